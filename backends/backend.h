@@ -1,0 +1,89 @@
+// A device that holds tables and runs batches of work items. It knows nothing of requests or names.
+// Thread-safe.
+
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "kernels/work_item.h"
+#include "tables/parallel_load.h"
+#include "tables/table_source.h"
+
+namespace hotrow {
+
+// Bytes in each tier of memory.
+struct MemoryUse {
+  size_t host = 0;
+  size_t device = 0;
+
+  MemoryUse& operator+=(const MemoryUse& other) {
+    host += other.host;
+    device += other.device;
+    return *this;
+  }
+};
+
+// One model's tables, in a backend's memory. Immutable. Must not outlive the backend.
+class TableSet {
+ public:
+  virtual ~TableSet() = default;
+
+  virtual MemoryUse memory() const = 0;
+};
+
+// Everything that a batch points to stays valid until its `done` is called.
+struct Batch {
+  const TableSet* tables = nullptr;    // From this backend's Load().
+  std::span<const WorkItem> items;     // Their outputs do not overlap.
+  std::span<const ColumnCopy> copies;  // Applied after the items.
+  size_t output_bytes = 0;
+
+  // The caller has nothing else to hand over, so a short batch may run on its thread.
+  bool may_run_inline = false;
+};
+
+// Keeps a buffer from being reused. It may outlive the backend.
+using Lease = std::shared_ptr<const std::byte[]>;
+
+struct BatchResult {
+  Lease output;
+
+  // Empty if every item succeeded; otherwise one per item.
+  std::vector<absl::Status> statuses;
+
+  // The backend is short of buffers: copy what is needed from `output`, and let go of it.
+  bool output_is_scarce = false;
+};
+
+class Backend {
+ public:
+  using Done = absl::AnyInvocable<void(BatchResult)>;
+
+  // No batch may be running.
+  virtual ~Backend() = default;
+
+  // Such as "cpu (AVX2)".
+  virtual std::string Describe() const = 0;
+
+  // How many batches may run at once.
+  virtual size_t concurrency() const = 0;
+
+  // The memory that there is for tables, and what Load() would take of it.
+  virtual MemoryUse Capacity() const = 0;
+  virtual MemoryUse Estimate(std::span<const TableSource> tables) const = 0;
+
+  // Work items name these tables by their position.
+  virtual absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                         const LoadOptions& options) = 0;
+
+  // Calls `done` once, on any thread, perhaps before returning. `done` may call Run().
+  virtual void Run(const Batch& batch, Done done) = 0;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,54 @@
+#include "backends/cpu/task_split.h"
+
+#include "base/bits.h"
+
+namespace hotrow::cpu {
+namespace {
+
+struct Prices {
+  Prices(RowFormat format, OutputType type)
+      : per_row(RoundUp(format.size(), kCacheLine)), per_output_row(format.dim * SizeOf(type)) {}
+
+  size_t For(size_t rows, size_t output_rows) const {
+    return rows * per_row + output_rows * per_output_row;
+  }
+
+  size_t per_row;
+  size_t per_output_row;
+};
+
+}  // namespace
+
+size_t CostOf(std::span<const TableView> tables, std::span<const WorkItem> items) {
+  size_t cost = 0;
+  for (const WorkItem& item : items) {
+    const Prices prices(tables[item.table].format, item.output_type);
+    cost += prices.For(item.rows.size(), item.output_rows());
+  }
+  return cost;
+}
+
+std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<const WorkItem> items,
+                                 size_t task_cost) {
+  std::vector<Task> tasks(1);
+  size_t spent = 0;  // By the last task.
+  for (WorkItem rest : items) {
+    const Prices prices(tables[rest.table].format, rest.output_type);
+    while (rest.output_rows() > 0) {
+      if (spent >= task_cost) {
+        tasks.emplace_back();
+        spent = 0;
+      }
+      size_t count = 0;
+      size_t rows = 0;
+      while (count < rest.output_rows() && spent + prices.For(rows, count) < task_cost) {
+        rows += rest.length(count++);
+      }
+      spent += prices.For(rows, count);
+      tasks.back().push_back(rest.TakeFront(count, rows));
+    }
+  }
+  return tasks;
+}
+
+}  // namespace hotrow::cpu

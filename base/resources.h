@@ -1,0 +1,26 @@
+// How much of the machine this process may use.
+
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+
+namespace hotrow {
+
+struct CgroupLimits {
+  std::optional<double> cpus;
+  std::optional<size_t> memory_bytes;
+};
+
+// The tightest limits on this process's cgroup (version 1 or 2) and its ancestors. `root` stands
+// for "/".
+CgroupLimits ReadCgroupLimits(const std::filesystem::path& root = "/");
+
+// The CPUs in the affinity mask, or the cgroup's limit rounded up if that is less.
+size_t UsableCpus(const CgroupLimits& limits = ReadCgroupLimits());
+
+// Physical memory, or the cgroup's limit if that is less.
+size_t UsableMemory(const CgroupLimits& limits = ReadCgroupLimits());
+
+}  // namespace hotrow

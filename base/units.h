@@ -1,0 +1,43 @@
+// Numbers, sizes and durations as people write them.
+
+#pragma once
+
+#include <charconv>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace hotrow {
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+inline constexpr size_t kGiB = 1024 * kMiB;
+
+using Duration = std::chrono::nanoseconds;
+
+inline double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
+
+// All of `text` as a decimal number that fits T, or nothing.
+template <typename T>
+std::optional<T> ParseNumber(std::string_view text) {
+  T value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+// "512", "64KiB", "1.5 GB": KiB to TiB are powers of 1024, kB to TB powers of 1000.
+absl::StatusOr<size_t> ParseSize(std::string_view text);
+
+// "250us", "1.5 s". Only zero may go without a unit.
+absl::StatusOr<Duration> ParseDuration(std::string_view text);
+
+// Three significant digits: "1.50 GiB", "250 us".
+std::string FormatSize(size_t bytes);
+std::string FormatDuration(Duration duration);
+
+}  // namespace hotrow

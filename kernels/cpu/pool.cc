@@ -1,0 +1,248 @@
+// A bag is summed in registers, one *tile* of columns at a time; most rows fit one tile. Only the
+// loop over a tile is a template, on precision and tile width. Mean, output type and long bags are
+// run-time steps around it.
+//
+// The time goes on waiting for memory, so each row that is added prefetches one some way ahead,
+// across bags, and the first rows of the next items are fetched before they are reached.
+
+#include "kernels/cpu/pool.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/pool.cc"
+#include "hwy/foreach_target.h"  // Includes this file again for each instruction set.
+#include "hwy/highway.h"
+#include "kernels/cpu/convert-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace hotrow::cpu::HWY_NAMESPACE {
+namespace {
+
+// Vectors of sums in the widest tile.
+constexpr size_t kMaxSums = 16;
+
+// Rows summed in fp32 before the sum moves to fp64, which keeps the error of a bag of any length
+// below 1e-5 of its magnitude.
+constexpr size_t kBlockRows = 64;
+
+// How far ahead to prefetch: enough cache lines to cover the latency of memory.
+constexpr size_t kPrefetchLines = 64;
+
+// Room for a row's sums, with the lanes that overhang its end.
+constexpr size_t kScratchFloats = kMaxDim + kLanes;
+
+static_assert(kLanes * sizeof(float) <= kRowOverread);
+
+HWY_INLINE const std::byte* RowAt(const TableView& table, int64_t row, size_t offset = 0) {
+  // As an integer, because prefetching computes the address of kPadding too.
+  return reinterpret_cast<const std::byte*>(  // NOLINT(performance-no-int-to-ptr)
+      table.base + static_cast<size_t>(row) * table.stride + offset);
+}
+
+HWY_INLINE void PrefetchBytes(const TableView& table, int64_t row, size_t offset, size_t size) {
+  HWY_UNROLL(16)
+  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(RowAt(table, row, offset + i));
+  __builtin_prefetch(RowAt(table, row, offset + size - 1));
+}
+
+// The bytes of a row that its first tile reads.
+size_t FirstTileBytes(RowFormat format) {
+  return std::min(format.size(), kMaxSums * kLanes * UnitBytes(format.precision) + 4);
+}
+
+size_t RowsAhead(RowFormat format) {
+  return kPrefetchLines / (FirstTileBytes(format) / kCacheLine + 1);
+}
+
+// Entries [begin, end) of an item's rows, to be summed and then multiplied by `factor`.
+struct Block {
+  size_t begin;
+  size_t end;
+  float factor;
+};
+
+// Sums an item's rows, in tiles of kLoads vectors of units.
+template <Precision kPrecision, size_t kLoads>
+class TileSummer {
+ public:
+  TileSummer(const TableView& table, const WorkItem& item)
+      : table_(table),
+        rows_(item.rows),
+        weights_(item.weights),
+        units_(CeilDiv(table.format.dim, kPlanes)),
+        scale_bias_offset_(table.format.scale_bias_offset()),
+        rows_ahead_(RowsAhead(table.format)) {}
+
+  // Whether Sum() writes nothing past the row's `dim` floats.
+  bool WritesExactly() const { return units_ >= kLanes && units_ * kPlanes == table_.format.dim; }
+
+  HWY_INLINE void Sum(Block block, float* out) const {
+    // The last tile is moved back to end with the row. Columns that it shares with the one before
+    // get the same values twice.
+    const size_t last = units_ - std::min(units_, kTileUnits);
+    for (size_t unit = 0;; unit = std::min(unit + kTileUnits, last)) {
+      SumTile(block, unit, out);
+      if (unit == last) break;
+    }
+  }
+
+ private:
+  static constexpr size_t kPlanes = Planes(kPrecision);
+  static constexpr size_t kUnitBytes = UnitBytes(kPrecision);
+  static constexpr size_t kTileUnits = kLoads * kLanes;
+  static constexpr bool kInteger = IsInteger(kPrecision);
+
+  HWY_INLINE void SumTile(Block block, size_t first_unit, float* out) const {
+    const FloatTag d;
+    const size_t offset = first_unit * kUnitBytes;
+    Floats sums[kPlanes * kLoads];
+    HWY_UNROLL(16)
+    for (Floats& sum : sums) sum = hn::Zero(d);
+    float bias = 0;  // The same for every column, so it is summed apart and added once.
+
+    for (size_t i = block.begin; i < block.end; ++i) {
+      Prefetch(rows_[std::min(i + rows_ahead_, rows_.size() - 1)], offset);
+      if (HWY_UNLIKELY(rows_[i] == kPadding)) continue;
+      const std::byte* row = RowAt(table_, rows_[i]);
+      float weight = weights_.empty() ? 1 : weights_[i];
+      if constexpr (kInteger) {
+        const Affine affine = LoadScaleBias(row + scale_bias_offset_);
+        bias += weight * affine.bias;
+        weight *= affine.scale;
+      } else if constexpr (kPrecision == Precision::kFp8) {
+        weight *= kFp8Scale;
+      }
+      const Floats scale = hn::Set(d, weight);
+      HWY_UNROLL(16)
+      for (size_t load = 0; load < kLoads; ++load) {
+        const std::byte* units = row + offset + load * kLanes * kUnitBytes;
+        HWY_UNROLL(4)
+        for (size_t plane = 0; plane < kPlanes; ++plane) {
+          Floats& sum = sums[plane * kLoads + load];
+          sum = hn::MulAdd(Decode<kPrecision>(units, plane), scale, sum);
+        }
+      }
+    }
+
+    // In plane order: where a plane is narrower than a vector, the next overwrites the overhang.
+    HWY_UNROLL(16)
+    for (size_t i = 0; i < kPlanes * kLoads; ++i) {
+      const Floats sum = kInteger ? hn::Add(sums[i], hn::Set(d, bias)) : sums[i];
+      const size_t column = i / kLoads * units_ + first_unit + i % kLoads * kLanes;
+      hn::StoreU(hn::Mul(sum, hn::Set(d, block.factor)), d, out + column);
+    }
+  }
+
+  HWY_INLINE void Prefetch(int64_t row, size_t offset) const {
+    PrefetchBytes(table_, row, offset,
+                  kTileUnits * kUnitBytes + (kInteger ? sizeof(ScaleBias) : 0));
+    if (kInteger && units_ > kTileUnits) __builtin_prefetch(RowAt(table_, row, scale_bias_offset_));
+  }
+
+  const TableView table_;
+  const std::span<const int64_t> rows_;
+  const std::span<const float> weights_;
+  const size_t units_;
+  const size_t scale_bias_offset_;
+  const size_t rows_ahead_;
+};
+
+template <Precision kPrecision, size_t kLoads>
+void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output) {
+  const TileSummer<kPrecision, kLoads> summer(table, item);
+  const size_t dim = table.format.dim;
+  const bool in_place = item.output_type == OutputType::kFloat32 && summer.WritesExactly();
+  HWY_ALIGN float scratch[kScratchFloats];
+  HWY_ALIGN double total[kMaxDim];
+
+  size_t next = 0;
+  for (size_t bag = 0; bag < item.output_rows(); ++bag) {
+    std::byte* out = output + item.output.offset + bag * item.output.stride;
+    float* sums = in_place ? reinterpret_cast<float*>(out) : scratch;
+    const float factor =
+        item.divisors.empty() ? 1 : 1 / static_cast<float>(std::max(item.divisors[bag], 1U));
+    const size_t end = next + item.length(bag);
+    const bool is_long = end - next > kBlockRows;
+
+    if (is_long) std::fill_n(total, dim, 0.0);
+    do {
+      const Block block{next, std::min(next + kBlockRows, end), factor};
+      summer.Sum(block, sums);
+      next = block.end;
+      if (is_long) std::transform(sums, sums + dim, total, total, std::plus<double>());
+    } while (next < end);
+    if (is_long) std::transform(total, total + dim, sums, [](double x) { return float(x); });
+
+    if (!in_place) StoreRow({sums, dim}, item.output_type, out);
+  }
+}
+
+// Picks the widest tile that the row fills.
+template <Precision kPrecision, size_t kLoads = kMaxSums / Planes(kPrecision)>
+void PoolAs(const TableView& table, const WorkItem& item, std::byte* output) {
+  if constexpr (kLoads > 1) {
+    if (table.format.units() < kLoads * kLanes) {
+      return PoolAs<kPrecision, kLoads / 2>(table, item, output);
+    }
+  }
+  PoolInTiles<kPrecision, kLoads>(table, item, output);
+}
+
+// In the order of Precision.
+constexpr std::array kPoolAs = {PoolAs<Precision::kFp32>, PoolAs<Precision::kFp16>,
+                                PoolAs<Precision::kBf16>, PoolAs<Precision::kFp8>,
+                                PoolAs<Precision::kInt8>, PoolAs<Precision::kInt4>,
+                                PoolAs<Precision::kInt2>};
+
+// The rows at an item's start, which its own loop is too late to prefetch.
+std::span<const int64_t> HeadOf(const TableView& table, const WorkItem& item) {
+  return item.rows.first(std::min(item.rows.size(), RowsAhead(table.format)));
+}
+
+}  // namespace
+
+void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items,
+               std::byte* output) {
+  constexpr size_t kHeadRowsAhead = 16;
+  auto ahead = items.begin();
+  size_t prefetched = 0;  // Head rows of the items from the current one up to `ahead`.
+  for (const WorkItem& item : items) {
+    const TableView& table = tables[item.table];
+    const size_t own = HeadOf(table, item).size();
+    for (; ahead != items.end() && prefetched < own + kHeadRowsAhead; ++ahead) {
+      const TableView& coming = tables[ahead->table];
+      for (const int64_t row : HeadOf(coming, *ahead)) {
+        PrefetchBytes(coming, row, 0, FirstTileBytes(coming.format));
+        ++prefetched;
+      }
+    }
+    prefetched -= own;
+    kPoolAs[static_cast<size_t>(table.format.precision)](table, item, output);
+  }
+}
+
+const char* TargetName() {
+  return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+}
+
+}  // namespace hotrow::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace hotrow::cpu {
+
+HWY_EXPORT(PoolItems);
+HWY_EXPORT(TargetName);
+
+void Pool(std::span<const TableView> tables, std::span<const WorkItem> items, std::byte* output) {
+  HWY_DYNAMIC_DISPATCH(PoolItems)(tables, items, output);
+}
+
+std::string_view InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+
+}  // namespace hotrow::cpu
+#endif

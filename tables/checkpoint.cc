@@ -1,0 +1,103 @@
+#include "tables/checkpoint.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace hotrow {
+namespace {
+
+constexpr std::string_view kWeight = ".weight";
+
+std::string_view WithoutWeight(std::string_view key) {
+  if (key.size() > kWeight.size() && key.ends_with(kWeight)) key.remove_suffix(kWeight.size());
+  return key;
+}
+
+std::optional<FoundTable> AsTorchRecTable(const StoredTensor& tensor) {
+  const std::vector<std::string_view> parts = Split(tensor.name, '.');
+  if (parts.size() < 3 || parts.back() != "weight") return std::nullopt;
+  const std::string_view module = parts[parts.size() - 3];
+  if (module != "embedding_bags" && module != "embeddings") return std::nullopt;
+  return FoundTable{std::string(parts[parts.size() - 2]), tensor, module == "embeddings"};
+}
+
+FoundTable AsPlainTable(const StoredTensor& tensor) {
+  return {std::string(WithoutWeight(tensor.name)), tensor};
+}
+
+// Gives each table whose name another has too the name that `rename` makes of its key.
+void RenameCollisions(std::vector<FoundTable>& tables, auto rename) {
+  std::map<std::string, size_t> uses;
+  for (const FoundTable& table : tables) ++uses[table.name];
+  for (FoundTable& table : tables) {
+    if (uses[table.name] > 1) table.name = rename(table.tensor.name);
+  }
+}
+
+std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors) {
+  std::vector<FoundTable> torchrec;
+  std::vector<FoundTable> plain;
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.shape.size() != 2) continue;
+    // Under a TorchRec key any dtype counts, so that a table which cannot be read is refused
+    // rather than left out.
+    if (auto table = AsTorchRecTable(tensor)) {
+      torchrec.push_back(*std::move(table));
+    } else if (tensor.dtype.starts_with('F') || tensor.dtype == "BF16") {
+      plain.push_back(AsPlainTable(tensor));
+    }
+  }
+  std::vector<FoundTable> tables = torchrec.empty() ? std::move(plain) : std::move(torchrec);
+  RenameCollisions(tables, WithoutWeight);
+  RenameCollisions(tables, std::identity());
+  std::ranges::sort(tables, {}, &FoundTable::name);
+  return tables;
+}
+
+template <typename Named>
+absl::Status NotAmong(const std::vector<Named>& all, std::string_view kind, std::string_view name) {
+  std::vector<std::string_view> names;
+  names.reserve(all.size());
+  for (const Named& each : all) names.emplace_back(each.name);
+  return NotFound("the checkpoint has no {} {}; {}", kind, Quote(name), Suggest(name, names));
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path) {
+  if (std::error_code ignored; is_directory(path, ignored)) {
+    return InvalidArgument(
+        "{}: is a folder, and folders of versions are not supported yet; name a .safetensors or "
+        ".index.json file",
+        path.native());
+  }
+  HOTROW_ASSIGN_OR_RETURN(auto tensors, path.extension() == ".json" ? ReadSafetensorsIndex(path)
+                                                                    : ReadSafetensors(path));
+  return Checkpoint(std::move(tensors));
+}
+
+Checkpoint::Checkpoint(std::vector<StoredTensor> tensors)
+    : tensors_(std::move(tensors)), tables_(FindTables(tensors_)) {}
+
+absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name) const {
+  const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
+  if (tensor == tensors_.end()) return NotAmong(tensors_, "tensor", name);
+  return AsTorchRecTable(*tensor).value_or(AsPlainTable(*tensor));
+}
+
+absl::StatusOr<FoundTable> Checkpoint::FindTable(std::string_view name) const {
+  const auto table = std::ranges::find(tables_, name, &FoundTable::name);
+  if (table != tables_.end()) return *table;
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.name == name || WithoutWeight(tensor.name) == name) return FindTensor(tensor.name);
+  }
+  return NotAmong(tables_, "table", name);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,85 @@
+#include "tables/parallel_load.h"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "base/units.h"
+
+namespace hotrow {
+namespace {
+
+// Stored bytes in a range: few enough to stay in a core's cache between reading and converting.
+constexpr uint64_t kRangeBytes = 256 * kKiB;
+
+struct Step {
+  size_t table;
+  RowRange range;
+};
+
+// Hands out steps in order, and collects their results. Thread-safe.
+class Walk {
+ public:
+  Walk(std::span<const TableSource> tables, const LoadOptions& options)
+      : tables_(tables), options_(options) {}
+
+  std::optional<Step> Next() {
+    const std::lock_guard lock(mutex_);
+    if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("loading was stopped");
+    if (!status_.ok() || table_ == tables_.size()) return std::nullopt;
+    const TableSource& table = tables_[table_];
+    const uint64_t count =
+        std::min(CeilDiv(kRangeBytes, table.stored_row_bytes()), table.rows() - row_);
+    const Step step{table_, {row_, count}};
+    row_ += count;
+    if (row_ == table.rows()) std::tie(table_, row_) = std::pair(table_ + 1, 0);
+    return step;
+  }
+
+  void Report(const Step& step, absl::Status status) {
+    const std::lock_guard lock(mutex_);
+    if (status.ok()) {
+      const uint64_t bytes = step.range.count * tables_[step.table].format().stride();
+      if (options_.on_progress) options_.on_progress(bytes);
+    } else if (const std::pair place(step.table, step.range.first); place < first_failure_) {
+      first_failure_ = place;
+      status_ = std::move(status);
+    }
+  }
+
+  absl::Status status() {
+    const std::lock_guard lock(mutex_);
+    return status_;
+  }
+
+ private:
+  const std::span<const TableSource> tables_;
+  const LoadOptions& options_;
+  std::mutex mutex_;
+  size_t table_ = 0;
+  uint64_t row_ = 0;
+  std::pair<size_t, uint64_t> first_failure_ = {SIZE_MAX, 0};
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptions& options,
+                            absl::FunctionRef<absl::Status(size_t table, RowRange range)> load) {
+  Walk walk(tables, options);
+  const auto work = [&] {
+    while (const auto step = walk.Next()) walk.Report(*step, load(step->table, step->range));
+  };
+  {
+    std::vector<std::jthread> helpers;
+    for (size_t i = 1; i < options.threads; ++i) helpers.emplace_back(work);
+    work();
+  }
+  return walk.status();
+}
+
+}  // namespace hotrow

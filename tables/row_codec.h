@@ -1,0 +1,21 @@
+// Converts one row between fp32 values and its stored form. Integer rows get the scale, bias and
+// codes of FBGEMM's "SBHalf" quantiser, which is the one that TorchRec uses.
+
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "absl/status/status.h"
+#include "tables/row_format.h"
+
+namespace hotrow {
+
+// Writes `format.stride()` bytes from `format.dim` values. Fails if a value is not finite, or if
+// the result would hold a value, scale or bias that is not.
+absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byte* row);
+
+// Writes `format.dim` values. `row` needs no alignment.
+void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values);
+
+}  // namespace hotrow
