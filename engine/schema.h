@@ -1,0 +1,82 @@
+// A model's names: the inputs that requests carry, and the features that they turn into. Immutable.
+
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+
+namespace hotrow {
+
+enum class Pooling : uint8_t { kSum, kMean, kNone };
+constexpr auto NamesOf(Pooling) { return std::array{"sum", "mean", "none"}; }
+
+// What a table does about a request's weights.
+enum class Weights : uint8_t { kOptional, kRequired, kIgnored };
+constexpr auto NamesOf(Weights) { return std::array{"optional", "required", "ignored"}; }
+
+// What stands in for an id that is outside the table.
+enum class UnknownIds : uint8_t { kError, kZero, kFirstRow, kLastRow };
+constexpr auto NamesOf(UnknownIds) { return std::array{"error", "zero", "first_row", "last_row"}; }
+
+struct TableSpec {
+  std::string name;
+  std::vector<std::string> inputs;
+  uint64_t rows = 0;
+  uint32_t dim = 0;
+  Pooling pooling = Pooling::kSum;
+  Weights weights = Weights::kOptional;
+  UnknownIds unknown_ids = UnknownIds::kError;
+};
+
+// One input looked up in one table.
+struct Feature {
+  std::string name;  // The input's, or "input@table" if the input feeds several tables.
+  uint32_t input = 0;
+  uint32_t table = 0;
+};
+
+struct Input {
+  std::string name;
+  std::vector<uint32_t> features;
+};
+
+// Tables, inputs and features refer to each other by position.
+class Schema {
+ public:
+  // Fails if two tables or two features would have one name.
+  static absl::StatusOr<Schema> Create(std::vector<TableSpec> tables);
+
+  // Not copyable, because the indexes point into the names.
+  Schema(Schema&&) = default;
+  Schema& operator=(Schema&&) = default;
+
+  std::span<const TableSpec> tables() const { return tables_; }
+  std::span<const Input> inputs() const { return inputs_; }
+  std::span<const Feature> features() const { return features_; }  // In table order.
+
+  const TableSpec& TableOf(const Feature& feature) const { return tables_[feature.table]; }
+
+  // NOT_FOUND, with the nearest name, if there is none.
+  absl::StatusOr<uint32_t> FindInput(std::string_view name) const;
+  absl::StatusOr<uint32_t> FindFeature(std::string_view name) const;
+
+ private:
+  using Index = absl::flat_hash_map<std::string_view, uint32_t>;
+
+  Schema() = default;
+
+  std::vector<TableSpec> tables_;
+  std::vector<Input> inputs_;
+  std::vector<Feature> features_;
+  Index input_index_;
+  Index feature_index_;
+};
+
+}  // namespace hotrow
