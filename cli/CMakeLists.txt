@@ -1,0 +1,8 @@
+hotrow_library(cli
+  SOURCES bag_syntax.cc inspect.cc lookup.cc model_source.cc progress.cc serve.cc synth.cc
+          text_table.cc
+  PUBLIC hotrow::config)
+
+add_executable(hotrow main.cc)
+target_link_libraries(hotrow PRIVATE hotrow::cli CLI11::CLI11)
+set_target_properties(hotrow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,55 @@
+// The subcommands, one file each. main.cc fills in their flags, and says what each flag means.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/model_source.h"
+
+namespace hotrow::cli {
+
+struct ServeFlags {
+  ModelSource source;
+  std::optional<std::string> listen;
+  std::optional<std::string> metrics_listen;
+  std::optional<std::string> device;
+  std::optional<std::string> threads;
+  std::optional<std::string> log_level;
+  std::optional<int> shard;
+};
+absl::Status Serve(const ServeFlags& flags);
+
+struct LookupFlags {
+  std::vector<std::string> features;
+  std::string target = "127.0.0.1:50051";
+  std::string model;
+  uint64_t model_version = 0;
+  std::vector<std::string> outputs;
+  std::string dtype = "float32";
+  std::string timeout = "10s";
+  size_t columns = 8;
+  size_t repeat = 0;
+  std::string interval = "0s";
+};
+absl::Status Lookup(const LookupFlags& flags);
+
+absl::Status Inspect(const ModelSource& source);
+
+struct SynthFlags {
+  std::string folder;
+  size_t tables = 4;
+  uint64_t rows = 100'000;
+  size_t dim = 64;
+  std::string precision = "int8";
+  std::string stored = "fp32";
+  uint64_t seed = 1;
+  bool force = false;
+};
+absl::Status Synth(const SynthFlags& flags);
+
+}  // namespace hotrow::cli

@@ -1,0 +1,23 @@
+// The models that a command line names: by a checkpoint, a config, or both.
+
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "config/config.h"
+#include "engine/model_plan.h"
+
+namespace hotrow::cli {
+
+struct ModelSource {
+  absl::StatusOr<Config> Read() const;
+
+  std::string checkpoint;
+  std::string config;
+};
+
+absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
+
+}  // namespace hotrow::cli

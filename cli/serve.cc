@@ -1,0 +1,138 @@
+// hotrow serve: checks all that it can, listens, loads the models, and serves until a signal.
+
+#include <pthread.h>
+
+#include <csignal>
+#include <stop_token>
+#include <thread>
+#include <utility>
+
+#include "backends/device.h"
+#include "base/enum_names.h"
+#include "base/log.h"
+#include "base/pages.h"
+#include "base/resources.h"
+#include "base/status.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "server/library_logs.h"
+#include "server/server.h"
+
+namespace hotrow::cli {
+namespace {
+
+// Turns SIGTERM and SIGINT into a stop request. Make it before any other thread, so that they all
+// inherit the blocked signals.
+class StopSignal {
+ public:
+  StopSignal() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGTERM);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+    waiter_ = std::jthread([this] {
+      int signal = 0;
+      sigwait(&signals_, &signal);
+      source_.request_stop();
+    });
+  }
+
+  ~StopSignal() {
+    if (waiter_.joinable()) pthread_kill(waiter_.native_handle(), SIGINT);
+  }
+
+  std::stop_token token() const { return source_.get_token(); }
+  void Await() { waiter_.join(); }
+
+ private:
+  sigset_t signals_{};
+  std::stop_source source_;
+  std::jthread waiter_;
+};
+
+template <typename T, typename Parse>
+absl::Status Override(std::string_view flag, const std::optional<std::string>& text, T& setting,
+                      Parse parse) {
+  if (!text) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(setting, Within(flag, parse(*text)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Config> ConfigFor(const ServeFlags& flags) {
+  if (flags.shard) return InvalidArgument("--shard: sharding is not supported yet");
+  HOTROW_ASSIGN_OR_RETURN(Config config, flags.source.Read());
+  ServerOptions& server = config.server;
+  absl::Status status = Override("--listen", flags.listen, server.listen, ParseAddress);
+  status.Update(
+      Override("--metrics-listen", flags.metrics_listen, server.metrics_listen, ParseAddress));
+  status.Update(Override("--device", flags.device, config.device, ParseDevice));
+  status.Update(Override("--threads", flags.threads, config.threads, ParseThreads));
+  status.Update(Override("--log-level", flags.log_level, config.log_level, ParseEnum<LogLevel>));
+  HOTROW_RETURN_IF_ERROR(status);
+  server.threads = config.threads.value_or(UsableCpus());
+  return config;
+}
+
+absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan plan,
+                                                                     Backend& backend,
+                                                                     LoadOptions options) {
+  uint64_t bytes = 0;
+  for (const TableSource& table : plan.sources) bytes += table.bytes();
+  std::optional<Progress> progress(std::in_place, "loading", plan.name, bytes);
+  options.on_progress = [&](uint64_t more) { progress->Advance(more); };
+  HOTROW_ASSIGN_OR_RETURN(auto version, LoadModel(std::move(plan), backend, options));
+  const Duration elapsed = progress->elapsed();
+  progress.reset();
+  Log(LogLevel::kInfo, "model loaded",
+      {{"model", version->name},
+       {"tables", version->schema.tables().size()},
+       {"bytes", bytes},
+       {"seconds", fmt::format("{:.2f}", Seconds(elapsed))}});
+  return version;
+}
+
+}  // namespace
+
+absl::Status Serve(const ServeFlags& flags) {
+  StopSignal stop;
+  std::signal(SIGPIPE, SIG_IGN);  // A closed log pipe must not end the server.
+  CaptureLibraryLogs();
+  HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags));
+  SetLogLevel(config.log_level);
+  const size_t threads = config.server.threads;
+
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans, PlanModels(config));
+  HOTROW_ASSIGN_OR_RETURN(const auto backend,
+                          OpenBackend({.device = config.device, .threads = threads}));
+  HOTROW_RETURN_IF_ERROR(CheckMemory(plans, *backend));
+  std::vector<std::string> names;
+  names.reserve(plans.size());
+  for (const ModelPlan& plan : plans) names.push_back(plan.name);
+  HOTROW_ASSIGN_OR_RETURN(auto server, Server::Start(config.server, names, *backend));
+  Log(LogLevel::kInfo, "listening",
+      {{"address", server->address().ToString()},
+       {"metrics", server->metrics_address().ToString()},
+       {"device", backend->Describe()},
+       {"threads", threads},
+       {"version", HOTROW_VERSION}});
+  if (!HugePagesEnabled()) {
+    Log(LogLevel::kWarning, "transparent huge pages are off, which slows lookups in large tables");
+  }
+
+  for (ModelPlan& plan : plans) {
+    auto version =
+        LoadWithProgress(std::move(plan), *backend, {.threads = threads, .stop = stop.token()});
+    if (stop.token().stop_requested()) break;
+    HOTROW_RETURN_IF_ERROR(version.status());
+    server->Publish(*std::move(version));
+  }
+  if (!stop.token().stop_requested()) Log(LogLevel::kInfo, "ready");
+
+  stop.Await();
+  Log(LogLevel::kInfo, "draining");
+  server.reset();
+  Log(LogLevel::kInfo, "stopped");
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow::cli

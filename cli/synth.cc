@@ -1,0 +1,116 @@
+// hotrow synth: writes a model of random tables, and a config for it. The same flags give the same
+// bytes on any machine.
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <random>
+#include <system_error>
+
+#include "base/enum_names.h"
+#include "base/file.h"
+#include "base/status.h"
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "tables/row_codec.h"
+#include "tables/safetensors.h"
+
+namespace hotrow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kCheckpointName = "model.safetensors";
+constexpr std::string_view kConfigName = "hotrow.yaml";
+
+// For the first values of Precision.
+constexpr std::array kDtypes = {"F32", "F16", "BF16"};
+
+std::string TableName(size_t table) { return fmt::format("t{}", table); }
+
+// Uniform in [-1, 1). The standard's distributions differ between libraries; its engines do not.
+void FillRandomly(std::span<float> values, std::mt19937_64& random) {
+  for (float& value : values) value = static_cast<float>(random() >> 40) * 0x1p-23F - 1;
+}
+
+absl::Status WriteCheckpoint(const SynthFlags& flags, Precision stored, const fs::path& path) {
+  const RowFormat format{stored, static_cast<uint32_t>(flags.dim)};
+  const uint64_t rows = flags.tables * flags.rows;
+  const uint64_t bytes = rows * format.size();
+  std::error_code error;
+  if (const uint64_t room = fs::space(flags.folder, error).available; !error && bytes > room) {
+    return ResourceExhausted("{} would take {}, but its disk has {} free", path.native(),
+                             FormatSize(bytes), FormatSize(room));
+  }
+
+  std::vector<TensorSpec> tensors;
+  tensors.reserve(flags.tables);
+  for (size_t t = 0; t < flags.tables; ++t) {
+    tensors.push_back({fmt::format("embedding_bags.{}.weight", TableName(t)),
+                       kDtypes[static_cast<size_t>(stored)],
+                       {flags.rows, flags.dim}});
+  }
+  HOTROW_ASSIGN_OR_RETURN(const std::string header, SafetensorsHeader(tensors));
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  HOTROW_RETURN_IF_ERROR(file.Append(header));
+
+  Progress progress("writing", path, bytes);
+  std::mt19937_64 random(flags.seed);
+  std::vector<float> values(format.dim);
+  const uint64_t rows_per_write = CeilDiv(kMiB, format.size());
+  // Tensors have no padding, so each row overwrites that of the one before.
+  std::vector<std::byte> buffer(rows_per_write * format.size() + format.stride());
+  for (uint64_t first = 0; first < rows; first += rows_per_write) {
+    const uint64_t count = std::min(rows_per_write, rows - first);
+    for (uint64_t i = 0; i < count; ++i) {
+      FillRandomly(values, random);
+      HOTROW_RETURN_IF_ERROR(EncodeRow(format, values, &buffer[i * format.size()]));
+    }
+    HOTROW_RETURN_IF_ERROR(file.Append(std::span(buffer).first(count * format.size())));
+    progress.Advance(count * format.size());
+  }
+  return file.Commit();
+}
+
+absl::Status WriteConfig(const SynthFlags& flags, Precision precision, const fs::path& path) {
+  std::string text =
+      fmt::format("models:\n  - name: synth\n    checkpoint: {}\n    tables:\n", kCheckpointName);
+  for (size_t t = 0; t < flags.tables; ++t) {
+    text += fmt::format("      - {{name: {}, precision: {}, pooling: sum}}\n", TableName(t),
+                        Name(precision));
+  }
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  HOTROW_RETURN_IF_ERROR(file.Append(text));
+  return file.Commit();
+}
+
+}  // namespace
+
+absl::Status Synth(const SynthFlags& flags) {
+  HOTROW_ASSIGN_OR_RETURN(const Precision precision,
+                          Within("--precision", ParseEnum<Precision>(flags.precision)));
+  const auto stored = ParseEnum<Precision>(flags.stored);
+  if (!stored.ok() || static_cast<size_t>(*stored) >= kDtypes.size()) {
+    return InvalidArgument("--stored: {} is not fp32, fp16 or bf16", Quote(flags.stored));
+  }
+
+  std::error_code error;
+  fs::create_directories(flags.folder, error);
+  if (error) return InvalidArgument("{}: {}", flags.folder, error.message());
+  const fs::path checkpoint = fs::path(flags.folder) / kCheckpointName;
+  const fs::path config = fs::path(flags.folder) / kConfigName;
+  for (const fs::path& path : {checkpoint, config}) {
+    if (!flags.force && fs::exists(path, error)) {
+      return FailedPrecondition("{} exists; pass --force to replace it", path.native());
+    }
+  }
+
+  HOTROW_RETURN_IF_ERROR(WriteCheckpoint(flags, *stored, checkpoint));
+  HOTROW_RETURN_IF_ERROR(WriteConfig(flags, precision, config));
+  fmt::print("wrote {} ({} of {} x {})\nserve it with: hotrow serve --config {}\n",
+             checkpoint.native(), Plural(flags.tables, "table"), flags.rows, flags.dim,
+             config.native());
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow::cli

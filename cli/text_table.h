@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace hotrow::cli {
+
+using TextRow = std::vector<std::string>;
+
+// Prints rows of equal length in aligned columns, indented, with control characters escaped.
+void PrintTable(std::vector<TextRow> rows);
+
+}  // namespace hotrow::cli

@@ -1,0 +1,30 @@
+// An address to listen on.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace hotrow {
+
+struct Address {
+  std::string ToString() const;
+
+  std::string host;   // A name or a number; IPv6 without brackets.
+  uint16_t port = 0;  // 0: any that is free.
+};
+
+// "127.0.0.1:50051", "localhost:0", "[::]:50051".
+absl::StatusOr<Address> ParseAddress(std::string_view text);
+
+// Says why `address` cannot be listened on, which gRPC and the metrics library do not. It also
+// catches a name of which only one address is taken, where gRPC would quietly settle for the rest.
+absl::Status CheckCanListen(const Address& address);
+
+// Connects and hangs up, to wake a listener in this process.
+void Knock(const Address& address);
+
+}  // namespace hotrow

@@ -1,0 +1,129 @@
+// The life of an RPC on a completion queue.
+//
+// An Acceptor keeps a Call waiting for one method. When a client arrives, a successor takes the
+// call's place and Handle() runs. A call deletes itself once its last operation has completed and
+// gRPC has reported the RPC done.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "engine/lookup.h"
+#include "grpcpp/completion_queue.h"
+#include "grpcpp/server_context.h"
+#include "grpcpp/support/async_unary_call.h"
+
+namespace hotrow {
+
+// Every tag on a queue points to one of these, which the polling thread calls.
+using Event = absl::AnyInvocable<void(bool ok)>;
+
+class Call;
+
+struct Acceptor {
+  // Makes one more call wait for a client.
+  void Arm() const;
+
+  grpc::ServerCompletionQueue* queue;
+  std::atomic<size_t>* live_calls;  // Notified when it falls to zero.
+  std::function<std::unique_ptr<Call>()> make_call;
+};
+
+class Call {
+ public:
+  virtual ~Call() = default;
+
+ protected:
+  // Asks the service for the method's next RPC.
+  virtual void Request(grpc::ServerCompletionQueue* queue, Event* accepted) = 0;
+
+  // Must lead, now or later, to one operation that is tagged finished().
+  virtual void Handle() = 0;
+
+  virtual void OnFinished(bool /*sent*/) {}
+  virtual void OnCancelled() {}
+
+  grpc::ServerContext& context() { return context_; }
+  const Cancellation& cancelled() const { return cancelled_; }
+  Event* finished() { return &finished_; }
+
+ private:
+  friend Acceptor;
+
+  void OnAccepted(bool ok);
+  void OnDone();
+  void Release();
+
+  const Acceptor* acceptor_ = nullptr;
+  grpc::ServerContext context_;
+  Cancellation cancelled_ = false;
+  std::atomic<int> awaited_events_ = 2;
+  Event accepted_ = [this](bool ok) { OnAccepted(ok); };
+  Event done_ = [this](bool) { OnDone(); };
+  Event finished_ = [this](bool ok) {
+    OnFinished(ok);
+    Release();
+  };
+};
+
+grpc::Status ToGrpc(const absl::Status& status);
+
+// A unary method of a generated asynchronous service.
+template <typename In, typename Out>
+using UnaryMethod =
+    std::function<void(grpc::ServerContext*, In*, grpc::ServerAsyncResponseWriter<Out>*,
+                       grpc::CompletionQueue*, grpc::ServerCompletionQueue*, void*)>;
+
+template <typename In, typename Out>
+class UnaryCall : public Call {
+ protected:
+  // `method` must outlive the call.
+  explicit UnaryCall(const UnaryMethod<In, Out>& method) : method_(method) {}
+
+  In& request() { return request_; }
+
+  // The call may be deleted before these return.
+  void Finish(const Out& response) { writer_.Finish(response, grpc::Status::OK, finished()); }
+  void Fail(const absl::Status& status) { writer_.FinishWithError(ToGrpc(status), finished()); }
+
+ private:
+  void Request(grpc::ServerCompletionQueue* queue, Event* accepted) final {
+    method_(&context(), &request_, &writer_, queue, queue, accepted);
+  }
+
+  const UnaryMethod<In, Out>& method_;
+  In request_;
+  grpc::ServerAsyncResponseWriter<Out> writer_{&context()};
+};
+
+// A method that is answered at once, on the polling thread.
+template <typename In, typename Out>
+struct ImmediateMethod {
+  std::unique_ptr<Call> NewCall() const {
+    class ImmediateCall final : public UnaryCall<In, Out> {
+     public:
+      explicit ImmediateCall(const ImmediateMethod& owner)
+          : UnaryCall<In, Out>(owner.method), owner_(owner) {}
+
+     private:
+      void Handle() override {
+        const absl::StatusOr<Out> response = owner_.answer(this->request());
+        response.ok() ? this->Finish(*response) : this->Fail(response.status());
+      }
+
+      const ImmediateMethod& owner_;
+    };
+    return std::make_unique<ImmediateCall>(*this);
+  }
+
+  UnaryMethod<In, Out> method;
+  std::function<absl::StatusOr<Out>(const In&)> answer;
+};
+
+}  // namespace hotrow

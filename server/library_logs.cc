@@ -1,0 +1,33 @@
+#include "server/library_logs.h"
+
+#include <string>
+
+#include "base/log.h"
+#include "google/protobuf/stubs/common.h"
+#include "grpc/support/log.h"
+
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+#include "google/protobuf/stubs/logging.h"
+#endif
+#if __has_include("grpcpp/version_info.h")
+#include "grpcpp/version_info.h"
+#endif
+
+namespace hotrow {
+
+void CaptureLibraryLogs() {
+#if !defined(GRPC_CPP_VERSION_MINOR) || (GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65)
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    Log(LogLevel::kDebug, entry->message, {{"library", "grpc"}});
+  });
+#endif
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  google::protobuf::SetLogHandler(
+      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
+        Log(level == google::protobuf::LOGLEVEL_FATAL ? LogLevel::kError : LogLevel::kDebug,
+            message, {{"library", "protobuf"}});
+      });
+#endif
+}
+
+}  // namespace hotrow

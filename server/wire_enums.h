@@ -1,0 +1,33 @@
+// The engine's enums, to and from those of hotrow.v1.
+
+#pragma once
+
+#include "base/status.h"
+#include "engine/schema.h"
+#include "hotrow/v1/embeddings.pb.h"
+#include "kernels/work_item.h"
+
+namespace hotrow {
+
+// The wire has the same values in the same order, after a 0 for "unspecified".
+constexpr v1::DataType ToWire(OutputType type) { return v1::DataType(static_cast<int>(type) + 1); }
+constexpr v1::Pooling ToWire(Pooling pooling) { return v1::Pooling(static_cast<int>(pooling) + 1); }
+
+static_assert(ToWire(OutputType::kFloat16) == v1::DATA_TYPE_FLOAT16);
+static_assert(ToWire(OutputType::kBfloat16) == v1::DataType_MAX);
+static_assert(ToWire(Pooling::kMean) == v1::POOLING_MEAN);
+static_assert(ToWire(Pooling::kNone) == v1::Pooling_MAX);
+
+inline absl::StatusOr<OutputType> FromWire(v1::DataType type) {
+  if (!v1::DataType_IsValid(type)) return InvalidArgument("unknown dtype {}", int{type});
+  return type == v1::DATA_TYPE_UNSPECIFIED ? OutputType::kFloat32 : OutputType(type - 1);
+}
+
+inline absl::StatusOr<Pooling> FromWire(v1::Pooling pooling) {
+  if (!v1::Pooling_IsValid(pooling) || pooling == v1::POOLING_UNSPECIFIED) {
+    return InvalidArgument("unknown pooling {}", int{pooling});
+  }
+  return Pooling(pooling - 1);
+}
+
+}  // namespace hotrow
