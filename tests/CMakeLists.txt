@@ -1,0 +1,42 @@
+include(GoogleTest)
+
+hotrow_library(test_support
+  SOURCES support/devices.cc support/files.cc support/reference.cc support/test_engine.cc
+  PUBLIC hotrow::engine GTest::gmock hwy::hwy)
+
+# hotrow_test(folder files...) builds that folder's files into one program.
+function(hotrow_test folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE sources)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE hotrow::test_support GTest::gmock_main)
+  gtest_discover_tests(${folder}_test TEST_PREFIX ${folder}/ DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+# Test code is mostly assertions, which are slow to optimise and gain nothing from it.
+add_compile_options(-O0)
+
+hotrow_test(base log_test.cc resources_test.cc system_test.cc text_test.cc units_test.cc)
+hotrow_test(tables checkpoint_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
+            table_source_test.cc)
+hotrow_test(kernels pool_test.cc)
+hotrow_test(backends buffer_pool_test.cc conformance_test.cc cpu_backend_test.cc)
+hotrow_test(engine answers_test.cc batching_test.cc model_plan_test.cc property_test.cc
+            refusals_test.cc)
+
+if(HOTROW_SERVER)
+  hotrow_library(test_client SOURCES support/client.cc PUBLIC hotrow::proto hotrow::test_support)
+
+  hotrow_test(config config_test.cc)
+  target_link_libraries(config_test PRIVATE hotrow::config)
+
+  hotrow_test(server server_test.cc)
+  target_link_libraries(server_test PRIVATE hotrow::server hotrow::test_client)
+
+  hotrow_test(cli commands_test.cc process.cc)
+  target_link_libraries(cli_test PRIVATE hotrow::test_client)
+  add_dependencies(cli_test hotrow)
+
+  add_executable(dump_rows peer/dump_rows.cc)
+  target_link_libraries(dump_rows PRIVATE hotrow::tables)
+endif()

@@ -1,0 +1,62 @@
+// Files, pages and the real clock.
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <future>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/pages.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+namespace hotrow::test {
+namespace {
+
+TEST(OutputFile, AppearsWholeOrNotAtAll) {
+  const TempDir dir;
+  const auto path = dir.Write("file", "old");
+  {
+    OutputFile abandoned = Must(OutputFile::Create(path));
+    Must(abandoned.Append("half"));
+  }
+  EXPECT_EQ(Must(ReadFile(path, 100)), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dir.path()), {}), 1);
+
+  OutputFile file = Must(OutputFile::Create(path));
+  Must(file.Append("new"));
+  Must(file.Commit());
+  EXPECT_EQ(Must(ReadFile(path, 100)), "new");
+}
+
+TEST(InputFile, RefusesAPipeWithoutWaitingForAWriter) {
+  const TempDir dir;
+  ASSERT_EQ(mkfifo((dir.path() / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(InputFile::Open(dir.path() / "pipe").status(),
+              IsError(Code::kInvalidArgument, "pipe: not a regular file"));
+}
+
+TEST(ReadFile, StopsAtItsLimit) {
+  EXPECT_THAT(ReadFile("/dev/zero", kMiB).status(), IsError(Code::kInvalidArgument, "1.00 MiB"));
+}
+
+TEST(Pages, LargeOnesAreAlignedForHugePages) {
+  const Pages pages = Must(AllocatePages(3 * kMiB));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(pages.get()) % (2 * kMiB), 0);
+  EXPECT_EQ(pages[3 * kMiB - 1], std::byte{0});
+  EXPECT_THAT(AllocatePages(size_t{1} << 60).status(), IsError(Code::kResourceExhausted));
+}
+
+TEST(SystemClock, AnAlarmRingsAtTheSoonestTimeAskedFor) {
+  std::promise<TimePoint> rang;
+  const auto alarm = SystemClock().NewAlarm([&] { rang.set_value(SystemClock().Now()); });
+  const TimePoint soon = SystemClock().Now() + std::chrono::milliseconds(5);
+  alarm->RingBy(soon + std::chrono::hours(2));
+  alarm->RingBy(soon);
+  alarm->RingBy(soon + std::chrono::hours(1));
+  EXPECT_GE(rang.get_future().get(), soon);
+}
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,152 @@
+#include "config/config.h"
+
+#include "tests/support/matchers.h"
+
+namespace hotrow::test {
+namespace {
+
+using std::chrono_literals::operator""us;
+using testing::ElementsAre;
+
+absl::Status StatusOf(const std::string& text) { return ParseConfig(text, "c.yaml").status(); }
+
+// The line that `settings` is on is the sixth.
+std::string WithTable(const std::string& settings) {
+  return "models:\n  - name: m\n    checkpoint: m.safetensors\n    tables:\n      - name: t\n      "
+         "  " +
+         settings + "\n";
+}
+
+template <typename... Parts>
+testing::Matcher<absl::Status> IsInvalid(const Parts&... parts) {
+  return IsError(Code::kInvalidArgument, parts...);
+}
+
+TEST(Config, EveryKeyReachesItsOption) {
+  const Config config = Must(ParseConfig(R"(
+listen: "[::1]:1"
+metrics_listen: 0.0.0.0:2
+device: cpu
+threads: 3
+batching: {max_ids: 4, max_delay: 5us, max_output_size: 6KiB, max_queued_requests: 7}
+limits: {max_request_ids: 8_000, max_response_size: 9MiB, max_in_flight_size: 10 GB}
+slow_request_log: 11us
+log_level: debug
+drain_delay: 12us
+drain_timeout: 13us
+models:
+  - name: ranker
+    checkpoint: ckpt/model.safetensors
+    tables:
+      - {name: item, tensor: w, features: [a, b], pooling: mean, weights: required,
+         precision: int2, unknown_ids: last_row, placement: resident, id_map: none, sharding: auto}
+  - {name: other, checkpoint: /abs.safetensors}
+)",
+                                         "/etc/hotrow/c.yaml"));
+  const ServerOptions& server = config.server;
+  EXPECT_EQ(server.listen.ToString(), "[::1]:1");
+  EXPECT_EQ(server.metrics_listen.ToString(), "0.0.0.0:2");
+  EXPECT_EQ(config.device.kind, DeviceKind::kCpu);
+  EXPECT_EQ(config.threads, 3);
+  EXPECT_THAT(server.engine.batching, testing::FieldsAre(4, 6 * kKiB, 7, 5us));
+  EXPECT_THAT(server.engine.limits, testing::FieldsAre(8000, 9 * kMiB, 10'000'000'000));
+  EXPECT_EQ(server.slow_request_log, 11us);
+  EXPECT_EQ(config.log_level, LogLevel::kDebug);
+  EXPECT_EQ(server.drain_delay, 12us);
+  EXPECT_EQ(server.drain_timeout, 13us);
+  ASSERT_EQ(config.models.size(), 2);
+  EXPECT_EQ(config.models[0].checkpoint, "/etc/hotrow/ckpt/model.safetensors");
+  EXPECT_EQ(config.models[1].checkpoint, "/abs.safetensors");
+  EXPECT_THAT(
+      config.models[0].tables.at(0),
+      testing::FieldsAre("item", "w", ElementsAre("a", "b"), Pooling::kMean, Precision::kInt2,
+                         Weights::kRequired, UnknownIds::kLastRow, "/etc/hotrow/c.yaml:16"));
+}
+
+TEST(Config, TheExampleShowsTheDefaults) {
+  const ServerOptions example = Must(ReadConfig("config/example.yaml")).server;
+  const ServerOptions defaults = Must(ParseConfig("", "c.yaml")).server;
+  const auto flatten = [](const ServerOptions& options) {
+    const auto& [batching, limits] = options.engine;
+    return std::tuple(options.listen.ToString(), options.metrics_listen.ToString(),
+                      options.slow_request_log, options.drain_delay, options.drain_timeout,
+                      batching.max_ids, batching.max_delay, batching.max_output_size,
+                      batching.max_queued_requests, limits.max_request_ids,
+                      limits.max_response_size, limits.max_in_flight_size);
+  };
+  EXPECT_EQ(flatten(example), flatten(defaults));
+}
+
+TEST(Config, ReadsAFileAsWindowsAndPeopleSaveIt) {
+  const Config config =
+      Must(ParseConfig("\xEF\xBB\xBF# note\r\n---\r\nDevice: CPU \r\nthreads: "
+                       "\"2\"\r\nslow_request_log: Off\r\nbatching:\r\n",
+                       "c.yaml"));
+  EXPECT_EQ(config.device.kind, DeviceKind::kCpu);
+  EXPECT_EQ(config.threads, 2);
+  EXPECT_EQ(config.server.slow_request_log, Duration::max());
+}
+
+TEST(Config, AMistakeGetsItsLineAndTheNearestWord) {
+  EXPECT_THAT(StatusOf(WithTable("presicion: int4")),
+              IsInvalid("c.yaml:6:", "'presicion'", "mean 'precision'"));
+  EXPECT_THAT(StatusOf(WithTable("pooling: maen")), IsInvalid("c.yaml:6: pooling", "mean 'mean'"));
+  EXPECT_THAT(StatusOf(WithTable("placement: residnet")),
+              IsInvalid("c.yaml:6:", "mean 'resident'"));
+  EXPECT_THAT(StatusOf("\nlimits: {max_respons_size: 1}"),
+              IsInvalid("c.yaml:2:", "mean 'max_response_size'"));
+}
+
+TEST(Config, BadValuesAreRefused) {
+  EXPECT_THAT(StatusOf("listen: 50051"), IsInvalid("c.yaml:1: listen", "HOST:PORT"));
+  EXPECT_THAT(StatusOf("listen: a:65536"), IsInvalid("HOST:PORT"));
+  EXPECT_THAT(StatusOf("listen: ::1:80"), IsInvalid("HOST:PORT"));
+  EXPECT_THAT(StatusOf("threads: 0"), IsInvalid("'0'", "from 1 to"));
+  EXPECT_THAT(StatusOf("batching: {max_ids: -1}"), IsInvalid("max_ids", "'-1'"));
+  EXPECT_THAT(StatusOf("batching: {max_ids: 65,536}"), IsInvalid("'536'"));
+  EXPECT_THAT(StatusOf("batching: {max_delay: 5}"), IsInvalid("max_delay", "duration"));
+  EXPECT_THAT(StatusOf("limits: {max_response_size: 2GiB}"), IsInvalid("'2GiB'", "1.95 GiB"));
+  EXPECT_THAT(StatusOf(WithTable("features: [\"a\\nb\"]")), IsInvalid("c.yaml:6:", "printable"));
+}
+
+TEST(Config, BadStructureIsRefused) {
+  EXPECT_THAT(StatusOf("device: cpu\ndevice: cpu"), IsInvalid("c.yaml:2: device", "twice"));
+  EXPECT_THAT(StatusOf("device: cpu\nlisten:\n"), IsInvalid("c.yaml:2: listen", "missing"));
+  EXPECT_THAT(StatusOf("device: [cpu]"), IsInvalid("single value"));
+  EXPECT_THAT(StatusOf("- device"), IsInvalid("c.yaml:1:", "pairs"));
+  EXPECT_THAT(StatusOf("models: {name: m}"), IsInvalid("models", "list"));
+  EXPECT_THAT(StatusOf("models:\n- checkpoint: x"), IsInvalid("c.yaml:2:", "'name' is missing"));
+  EXPECT_THAT(StatusOf("models:\n- name: m\n- name: m"),
+              IsInvalid("c.yaml:3:", "'m' is used twice"));
+  EXPECT_THAT(StatusOf(WithTable("features: []")), IsInvalid("c.yaml:6:", "at least one"));
+  EXPECT_THAT(StatusOf(WithTable("features: [a, a]")), IsInvalid("'a' is listed twice"));
+  EXPECT_THAT(StatusOf("a: b\n c: [\n"), IsInvalid("c.yaml:2:", "invalid YAML"));
+  EXPECT_THAT(StatusOf("device: cpu\n---\nthreads: 1"), IsInvalid("c.yaml:3:", "second"));
+  EXPECT_THAT(StatusOf("models: " + std::string(100'000, '[')), IsInvalid("invalid YAML"));
+}
+
+TEST(Config, WhatIsNotBuiltIsRefusedRatherThanIgnored) {
+  for (const std::string& text :
+       {WithTable("placement: cached"), WithTable("placement: mapped"), WithTable("id_map: modulo"),
+        WithTable("id_tensor: keys"), WithTable("sharding: row"), std::string("shards: [a:1, b:2]"),
+        std::string("models: [{name: m, cache: {size: 10%}}]"),
+        std::string("models: [{name: m, versions: {keep: 2}}]")}) {
+    EXPECT_THAT(StatusOf(text), IsInvalid("c.yaml:", "not supported yet")) << text;
+  }
+}
+
+TEST(Config, TheCommandLinesCheckpointMakesAModelOrReplacesOnes) {
+  Config config;
+  EXPECT_THAT(ResolveModels(config, ""), IsInvalid("no model"));
+  EXPECT_THAT(ResolveModels(config, "c.yaml"), IsInvalid("--config"));
+  Must(ResolveModels(config, "dir/ranker.safetensors.index.json"));
+  Must(ResolveModels(config, "other.safetensors"));
+  EXPECT_THAT(config.models,
+              ElementsAre(testing::FieldsAre("ranker", "other.safetensors", testing::_)));
+  config.models.push_back({.name = "second"});
+  EXPECT_THAT(ResolveModels(config, "x"), IsInvalid("2 models"));
+  EXPECT_THAT(ResolveModels(config, ""), IsInvalid("'second' has no checkpoint"));
+}
+
+}  // namespace
+}  // namespace hotrow::test

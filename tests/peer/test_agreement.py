@@ -1,0 +1,193 @@
+"""The server's answers agree with FBGEMM's inference TBE and with TorchRec's modules."""
+
+import itertools
+import json
+
+import pytest
+import torch
+import torchrec
+from fbgemm_gpu.split_embedding_configs import SparseType
+from fbgemm_gpu.split_table_batched_embeddings_ops_common import EmbeddingLocation, PoolingMode
+from fbgemm_gpu.split_table_batched_embeddings_ops_inference import (
+    IntNBitTableBatchedEmbeddingBagsCodegen,
+)
+from safetensors.torch import save_file
+from serving import serve
+from torchrec import KeyedJaggedTensor, KeyedTensor
+from torchrec.quant import embedding_modules as quantised
+
+ROWS = 300
+DIMS = {"narrow": 16, "odd": 72, "wide": 256}
+PRECISIONS = ["fp32", "fp16", "fp8", "int8", "int4", "int2"]
+TORCHREC_PRECISIONS = {
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "int8": torch.qint8,
+    "int4": torch.quint4x2,
+    "int2": torch.quint2x4,
+}
+POOLINGS = ["sum", "mean", "none"]
+OUTPUTS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+TABLES = {
+    name: torch.randn(ROWS, dim, generator=torch.Generator().manual_seed(dim))
+    for name, dim in DIMS.items()
+}
+
+# "shared" feeds two tables, and each table has two features.
+FEATURES = {"narrow": ["a", "shared"], "odd": ["b", "shared"], "wide": ["c", "d"]}
+INPUTS = ["d", "shared", "a", "c", "b"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """One model for each precision and pooling, named like "int4-mean"."""
+    folder = tmp_path_factory.mktemp("agreement")
+    save_file(TABLES, folder / "model.safetensors")
+    models = [
+        {
+            "name": f"{precision}-{pooling}",
+            "checkpoint": "model.safetensors",
+            "tables": [
+                {"name": name, "features": features, "precision": precision, "pooling": pooling}
+                for name, features in FEATURES.items()
+            ],
+        }
+        for precision, pooling in itertools.product([*PRECISIONS, "bf16"], POOLINGS)
+    ]
+    (folder / "hotrow.yaml").write_text(json.dumps({"models": models}))
+    with serve("--config", folder / "hotrow.yaml") as started:
+        yield started
+
+
+def random_batch(keys, weighted, padded=False):
+    generator = torch.Generator().manual_seed(1)
+    lengths = torch.randint(0, 12, (len(keys) * 17,), generator=generator)
+    lengths[::17] = 150
+    ids = torch.randint(0, ROWS, (int(lengths.sum()),), generator=generator)
+    if padded:
+        ids[::9] = -1
+    weights = torch.randn(len(ids), generator=generator) if weighted else None
+    return KeyedJaggedTensor(keys, ids, weights, lengths=lengths)
+
+
+def assert_agree(ours, theirs):
+    """Both sum in fp32, in their own orders, so a 16-bit output may round the other way."""
+    step = {torch.float32: 1e-6, torch.float16: 2**-10, torch.bfloat16: 2**-7}[ours.dtype]
+    torch.testing.assert_close(ours, theirs, rtol=step, atol=1e-5 * float(theirs.abs().max()))
+
+
+def fbgemm_tbe(table, precision, pooling, dtype):
+    tbe = IntNBitTableBatchedEmbeddingBagsCodegen(
+        [("t", *table.shape, SparseType(precision), EmbeddingLocation.HOST)],
+        pooling_mode=PoolingMode[pooling.upper()],
+        output_dtype=SparseType(OUTPUTS[dtype]),
+        device="cpu",
+    )
+    tbe.initialize_weights()
+    rows, scale_bias = tbe.split_embedding_weights()[0]
+    if precision.startswith("int"):
+        bits = int(precision[3:])
+        fused = torch.ops.fbgemm.FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(table, bits)
+        rows.copy_(fused[:, :-4])
+        scale_bias.copy_(fused[:, -4:])
+    elif precision == "fp8":
+        rows.copy_(torch.ops.fbgemm.FloatToHFP8Quantized(table, 4, 7, 240.0))
+    else:
+        rows.copy_((table.half() if precision == "fp16" else table).view(torch.uint8))
+    return tbe
+
+
+@pytest.mark.parametrize("dtype", OUTPUTS, ids=OUTPUTS.values())
+@pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
+@pytest.mark.parametrize("pooling", POOLINGS)
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_fbgemm_tbe(server, precision, pooling, weighted, dtype):
+    for name, table in TABLES.items():
+        # FBGEMM's CPU kernel takes -1 as an error in an FP8 table.
+        batch = random_batch(FEATURES[name][:1], weighted, padded=precision != "fp8")
+        tbe = fbgemm_tbe(table, precision, pooling, dtype)
+        theirs = tbe(batch.values().int(), batch.offsets().int(), batch.weights_or_none())
+        [(_, ours)] = server.lookup(batch, dtype, model=f"{precision}-{pooling}")
+        assert_agree(ours, theirs)
+
+
+def with_tables(module, layers):
+    with torch.no_grad():
+        for name, layer in layers.items():
+            layer.weight.copy_(TABLES[name])
+    return module
+
+
+def float_bags(pooling, weighted):
+    configs = [
+        torchrec.EmbeddingBagConfig(
+            ROWS,
+            DIMS[name],
+            name=name,
+            feature_names=features,
+            pooling=torchrec.PoolingType[pooling.upper()],
+        )
+        for name, features in FEATURES.items()
+    ]
+    module = torchrec.EmbeddingBagCollection(configs, is_weighted=weighted)
+    return with_tables(module, module.embedding_bags)
+
+
+def quantise(module, kind, precision):
+    observer = torch.quantization.PlaceholderObserver
+    module.qconfig = torchrec.modules.embedding_configs.QuantConfig(
+        activation=observer.with_args(dtype=torch.float),
+        weight=observer.with_args(dtype=TORCHREC_PRECISIONS[precision]),
+    )
+    return kind.from_float(module)
+
+
+def assert_pooled_agree(server, model, batch, theirs):
+    [(names, ours)] = server.lookup(batch, model=model)
+    assert sorted(names) == sorted(theirs.keys())
+    assert_agree(ours, torch.cat([theirs[name] for name in names], 1).detach())
+
+
+# TorchRec's float module takes weights only with a sum.
+@pytest.mark.parametrize(("pooling", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_torchrec_float_bags(server, precision, pooling, weighted):
+    module = float_bags(pooling, weighted)
+    if precision == "bf16":
+        module = module.bfloat16().float()
+    batch = random_batch(INPUTS, weighted)
+    assert_pooled_agree(server, f"{precision}-{pooling}", batch, module(batch))
+
+
+@pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+@pytest.mark.parametrize("precision", TORCHREC_PRECISIONS)
+def test_torchrec_quantised_bags(server, precision, pooling, weighted):
+    module = quantise(float_bags(pooling, weighted), quantised.EmbeddingBagCollection, precision)
+    batch = random_batch(INPUTS, weighted)
+    assert_pooled_agree(server, f"{precision}-{pooling}", batch, module(batch))
+
+
+@pytest.mark.parametrize("precision", [None, *TORCHREC_PRECISIONS])
+def test_torchrec_sequences(server, precision):
+    config = torchrec.EmbeddingConfig(ROWS, DIMS["wide"], name="wide", feature_names=["c", "d"])
+    module = torchrec.EmbeddingCollection([config])
+    module = with_tables(module, module.embeddings)
+    if precision:
+        module = quantise(module, quantised.EmbeddingCollection, precision)
+    batch = random_batch(["d", "c"], weighted=False)
+    theirs = module(batch)
+    tensors = server.lookup(batch, model=f"{precision or 'fp32'}-none")
+    assert [names for names, _ in tensors] == [["d"], ["c"]]
+    for [name], ours in tensors:
+        assert_agree(ours, theirs[name].values().detach())
+
+
+def test_output_groups_equal_torchrecs_regroup(server):
+    batch = random_batch(INPUTS, weighted=False)
+    groups = [["c", "shared@odd", "a"], ["a"], ["d", "c", "shared@narrow"]]
+    theirs = KeyedTensor.regroup([float_bags("sum", weighted=False)(batch)], groups)
+    tensors = server.lookup(batch, outputs=groups, model="fp32-sum")
+    assert [names for names, _ in tensors] == groups
+    for (_, ours), expected in zip(tensors, theirs, strict=True):
+        assert_agree(ours, expected.detach())

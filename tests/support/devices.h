@@ -1,0 +1,44 @@
+// Runs a test suite on each way that this machine has of computing.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "gtest/gtest.h"
+
+namespace hotrow::test {
+
+struct TestDevice {
+  std::string name;
+  int64_t instruction_set = 0;  // A Highway target.
+};
+
+// The CPU, once for each instruction set that is built and that it runs.
+std::vector<TestDevice> InstructionSets();
+
+std::vector<TestDevice> AllDevices();
+
+class DeviceTest : public testing::TestWithParam<TestDevice> {
+ public:
+  static std::string NameOf(const testing::TestParamInfo<TestDevice>& info) {
+    return info.param.name;
+  }
+
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  Backend& backend() { return *backend_; }
+
+ private:
+  std::unique_ptr<Backend> backend_;
+};
+
+// Runs a batch and waits for it.
+BatchResult RunAndWait(Backend& backend, const Batch& batch);
+
+}  // namespace hotrow::test

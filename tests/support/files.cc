@@ -1,0 +1,68 @@
+#include "tests/support/files.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
+#include "tests/support/matchers.h"
+
+namespace hotrow::test {
+
+TestTensor Matrix(std::string name, uint64_t dim, const std::vector<float>& values) {
+  return {{std::move(name), "F32", {values.size() / dim, dim}}, BytesOf(values)};
+}
+
+TestTensor CountingMatrix(std::string name, uint64_t rows, uint64_t dim) {
+  std::vector<float> values;
+  for (uint64_t row = 0; row < rows; ++row) values.insert(values.end(), dim, float(row + 1));
+  return Matrix(std::move(name), dim, values);
+}
+
+TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& random) {
+  std::vector<float> values;
+  for (uint64_t row = 0; row < rows; ++row) {
+    const float magnitude = std::ldexp(1.0F, static_cast<int>(random.Below(16)) - 12);
+    const float offset = random.OneIn(3) ? 4 * random.Unit() : 0;
+    const float spread = random.OneIn(10) ? 0 : 1;
+    for (uint64_t i = 0; i < dim; ++i)
+      values.push_back(magnitude * (offset + spread * random.Unit()));
+  }
+  return Matrix(std::move(name), dim, values);
+}
+
+std::string Safetensors(const std::vector<TestTensor>& tensors) {
+  std::vector<TensorSpec> specs;
+  std::string data;
+  for (const TestTensor& tensor : tensors) {
+    specs.push_back(tensor.spec);
+    data += tensor.bytes;
+  }
+  return Must(SafetensorsHeader(specs)) + data;
+}
+
+TempDir::TempDir() {
+  std::string pattern = std::filesystem::temp_directory_path() / "hotrow-test-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) Must(ErrnoStatus(pattern));
+  path_ = pattern;
+}
+
+TempDir::~TempDir() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::filesystem::path TempDir::Write(const std::string& name, std::string_view bytes) const {
+  std::filesystem::path path = path_ / name;
+  std::filesystem::create_directories(path.parent_path());
+  if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) Must(ErrnoStatus(name));
+  return path;
+}
+
+TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision) {
+  const TempDir dir;
+  auto stored = Must(ReadSafetensors(dir.Write("table.safetensors", Safetensors({tensor}))));
+  return Must(TableSource::Create(tensor.spec.name, stored.at(0), precision));
+}
+
+}  // namespace hotrow::test

@@ -1,0 +1,55 @@
+// Temporary files and checkpoints.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tables/safetensors.h"
+#include "tables/table_source.h"
+#include "tests/support/random.h"
+
+namespace hotrow::test {
+
+template <typename T>
+std::string BytesOf(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+struct TestTensor {
+  TensorSpec spec;
+  std::string bytes;
+};
+
+TestTensor Matrix(std::string name, uint64_t dim, const std::vector<float>& values);
+
+// Every element of row i is i + 1.
+TestTensor CountingMatrix(std::string name, uint64_t rows = 10, uint64_t dim = 4);
+
+// Rows of very different magnitudes and offsets, some of them constant.
+TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& random);
+
+std::string Safetensors(const std::vector<TestTensor>& tensors);
+
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  ~TempDir();
+
+  const std::filesystem::path& path() const { return path_; }
+
+  std::filesystem::path Write(const std::string& name, std::string_view bytes) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+// A table read from a file of its own, which has no name left by the time this returns.
+TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision);
+
+}  // namespace hotrow::test

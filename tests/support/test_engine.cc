@@ -1,0 +1,111 @@
+#include "tests/support/test_engine.h"
+
+#include <utility>
+
+#include "tests/support/matchers.h"
+
+namespace hotrow::test {
+namespace {
+
+std::vector<std::string> ModelNames(const std::vector<TestModel>& models) {
+  std::vector<std::string> names;
+  names.reserve(models.size());
+  for (const TestModel& model : models) names.push_back(model.name);
+  return names;
+}
+
+}  // namespace
+
+ModelPlan PlanOf(const TestModel& model) {
+  const TempDir dir;
+  return Must(PlanModel(
+      {model.name, dir.Write("model.safetensors", Safetensors(model.tensors)), model.tables}));
+}
+
+Request Bag(std::vector<int64_t> ids) {
+  return {.features = {"a"}, .lengths = {static_cast<uint32_t>(ids.size())}, .ids = std::move(ids)};
+}
+
+std::string BytesOf(const TensorView& tensor) {
+  std::string bytes;
+  for (const auto chunk : tensor.chunks) {
+    bytes.append(reinterpret_cast<const char*>(chunk.data()), chunk.size());
+  }
+  return bytes;
+}
+
+std::vector<std::string> NamesOf(const TensorView& tensor) {
+  std::vector<std::string> names;
+  names.reserve(tensor.features.size());
+  for (const Feature* feature : tensor.features) names.push_back(feature->name);
+  return names;
+}
+
+Ticket::Ticket(Engine& engine, Request request, TimePoint deadline) : request_(std::move(request)) {
+  for (const auto& group : request_.outputs) {
+    groups_.emplace_back(names_.emplace_back(group.begin(), group.end()));
+  }
+  names_.emplace_back(request_.features.begin(), request_.features.end());
+  std::promise<Outcome> promise;
+  outcome_ = promise.get_future();
+  engine.Enqueue({request_.model, request_.model_version, names_.back(), request_.batch_sizes,
+                  request_.lengths, request_.ids, request_.weights, groups_, request_.output_type},
+                 deadline, cancelled_, [promise = std::move(promise)](Outcome outcome) mutable {
+                   std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
+                 });
+}
+
+bool Ticket::ended() const { return outcome_.wait_for(Duration()) == std::future_status::ready; }
+
+const std::vector<TensorView>& Ticket::tensors() const {
+  Must(status());
+  return outcome().reply.tensors;
+}
+
+std::vector<float> Ticket::values(size_t tensor) const {
+  const std::string bytes = BytesOf(tensors().at(tensor));
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::copy(bytes.begin(), bytes.end(), reinterpret_cast<char*>(values.data()));
+  return values;
+}
+
+std::vector<float> Ticket::rows() const {
+  const std::vector<float> all = values();
+  std::vector<float> rows;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i % (all.size() / tensors()[0].rows) == 0) rows.push_back(all[i]);
+    EXPECT_EQ(all[i], rows.back()) << "element " << i;
+  }
+  return rows;
+}
+
+TestEngine::TestEngine(Backend& backend, const std::vector<TestModel>& models,
+                       const EngineOptions& options)
+    : engine_(options, ModelNames(models), backend, clock_, *this) {
+  for (const TestModel& model : models) {
+    if (!model.tensors.empty()) engine_.Publish(Must(LoadModel(PlanOf(model), backend, {})));
+  }
+}
+
+std::unique_ptr<Ticket> TestEngine::Enqueue(Request request, std::optional<Duration> timeout) {
+  return std::make_unique<Ticket>(engine_, std::move(request),
+                                  timeout ? clock_.Now() + *timeout : kNever);
+}
+
+std::unique_ptr<Ticket> TestEngine::Send(Request request, std::optional<Duration> timeout) {
+  auto ticket = Enqueue(std::move(request), timeout);
+  engine_.Dispatch();
+  return ticket;
+}
+
+std::vector<size_t> TestEngine::batch_sizes() {
+  const std::lock_guard lock(mutex_);
+  return batch_sizes_;
+}
+
+void TestEngine::OnBatch(size_t /*model*/, size_t requests, size_t /*ids*/) {
+  const std::lock_guard lock(mutex_);
+  batch_sizes_.push_back(requests);
+}
+
+}  // namespace hotrow::test
