@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import fbgemm_gpu
 import numpy as np
 import torch
 from fbgemm_gpu.split_embedding_configs import SparseType
@@ -62,6 +63,16 @@ def hotrow_lookup(checkpoint: Path, precision: str, threads: int) -> Iterator[Lo
         yield lookup
     finally:
         module.HotrowClose(engine)
+
+
+def check_fbgemm_is_optimised() -> None:
+    """Beating its reference kernels would prove nothing."""
+    library = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).with_name("fbgemm.so")))
+    has_avx2 = library["_ZN6fbgemm20fbgemmHasAvx2SupportEv"]
+    has_avx2.restype = ctypes.c_bool
+    library.cpuinfo_initialize()
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not has_avx2():
+        raise SystemExit("FBGEMM does not see this CPU's AVX2; set TORCH_USE_RTLD_GLOBAL=1")
 
 
 def fbgemm_lookup(checkpoint: Path, precision: str) -> Lookup:
@@ -134,6 +145,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="threads on each side")
     parser.add_argument("--passes", type=int, default=30, help="turns of 10 lookups each")
     shape = parser.parse_args()
+    check_fbgemm_is_optimised()
 
     with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
         size = [f"--tables={shape.tables}", f"--rows={shape.rows}", f"--dim={shape.dim}"]

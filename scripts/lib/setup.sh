@@ -60,4 +60,7 @@ need_python() {
     touch "$venv/complete"
   fi
   PATH=$venv/bin:$PATH
+  # PyPI's torch holds two copies of its CPU detection. Without this, FBGEMM binds to the one that
+  # is never filled in, sees no AVX2, and runs its reference kernels, which are many times slower.
+  export TORCH_USE_RTLD_GLOBAL=1
 }
