@@ -1,4 +1,4 @@
-// The Prometheus metrics that docs/metrics.md lists. Thread-safe.
+// The Prometheus metrics that docs/operations.md lists. Thread-safe.
 //
 // Every series is made up front, from the config's names alone, so recording a request looks up no
 // label and no request can add a series.
