@@ -1,6 +1,6 @@
 """Sends every user's history to hotrow with a stock gRPC client, and compares with TorchRec.
 
-    python query.py ratings.dat movies.safetensors
+python query.py ratings.dat movies.safetensors
 """
 
 import argparse

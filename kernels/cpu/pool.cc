@@ -25,9 +25,9 @@ namespace {
 // Vectors of sums in the widest tile.
 constexpr size_t kMaxSums = 16;
 
-// Rows summed in fp32 before the sum moves to fp64, which keeps the error of a bag of any length
-// below 1e-5 of its magnitude.
-constexpr size_t kBlockRows = 64;
+// Rows summed in fp32 before the sum moves to fp64. The sums of codes and of biases together can be
+// three times a bag's magnitude, so the error is at most 3 * 48 * 2^-24 of it, which is below 1e-5.
+constexpr size_t kBlockRows = 48;
 
 // How far ahead to prefetch: enough cache lines to cover the latency of memory.
 constexpr size_t kPrefetchLines = 64;

@@ -200,6 +200,19 @@ TEST_P(Conformance, OneIdRepeatedFourMillionTimesStaysAccurate) {
   scenario.ExpectRightAnswers();
 }
 
+TEST_P(Conformance, TheBoundHoldsWhenEveryAdditionRoundsTheSameWay) {
+  // After the first row, each of the others is just too small to change the running sums.
+  Scenario scenario(backend(),
+                    {SourceOf(Matrix("t", 2, {-1.0078125F, 1.0078125F, 1, 3}), Precision::kInt2)});
+  for (const uint32_t length : {48, 64, 128, 500}) {
+    Bags bag{std::vector<int64_t>(length, 1), {length}, std::vector(length, 0x1.fep-25F)};
+    bag.rows[0] = 0;
+    bag.weights[0] = 1;
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, std::move(bag));
+  }
+  scenario.ExpectRightAnswers();
+}
+
 TEST_P(Conformance, PaddingAddsNothingWhateverItsWeight) {
   Scenario scenario(backend(), AtEveryPrecision(CountingMatrix("t")));
   for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
