@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <stop_token>
 #include <thread>
 #include <utility>
@@ -42,7 +43,12 @@ class StopSignal {
   }
 
   std::stop_token token() const { return source_.get_token(); }
-  void Await() { waiter_.join(); }
+  // After this, another Ctrl-C ends the process at once.
+  void Await() {
+    waiter_.join();
+    sigdelset(&signals_, SIGTERM);
+    pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+  }
 
  private:
   sigset_t signals_{};
@@ -91,10 +97,22 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan p
   return version;
 }
 
+void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
+  Log(LogLevel::kInfo, "draining");
+  // gRPC cannot abandon a write to a client that has frozen, so the limit is kept from outside.
+  const auto watchdog = SystemClock().NewAlarm([] {
+    Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent");
+    std::_Exit(0);
+  });
+  watchdog->RingBy(SystemClock().Now() + options.drain_delay + options.drain_timeout +
+                   std::chrono::seconds(3));
+  server.reset();
+  Log(LogLevel::kInfo, "stopped");
+}
+
 }  // namespace
 
 absl::Status Serve(const ServeFlags& flags) {
-  StopSignal stop;
   std::signal(SIGPIPE, SIG_IGN);  // A closed log pipe must not end the server.
   CaptureLibraryLogs();
   HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags));
@@ -102,6 +120,7 @@ absl::Status Serve(const ServeFlags& flags) {
   const size_t threads = config.server.threads;
 
   HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans, PlanModels(config));
+  StopSignal stop;
   HOTROW_ASSIGN_OR_RETURN(const auto backend,
                           OpenBackend({.device = config.device, .threads = threads}));
   HOTROW_RETURN_IF_ERROR(CheckMemory(plans, *backend));
@@ -129,9 +148,7 @@ absl::Status Serve(const ServeFlags& flags) {
   if (!stop.token().stop_requested()) Log(LogLevel::kInfo, "ready");
 
   stop.Await();
-  Log(LogLevel::kInfo, "draining");
-  server.reset();
-  Log(LogLevel::kInfo, "stopped");
+  Drain(std::move(server), config.server);
   return absl::OkStatus();
 }
 

@@ -122,12 +122,6 @@ class Planner {
   }
 
   absl::Status AddRequestedTensors() {
-    size_t names = 0;
-    for (const NameList group : request_.outputs) names += group.size();
-    if (names > kMaxOutputFeatures) {
-      return ResourceExhausted("the outputs name {} features; the limit is {}", names,
-                               kMaxOutputFeatures);
-    }
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const auto features = ResolveGroup(request_.outputs[i]);
       if (!features.ok()) return Within(fmt::format("output {}", i), features.status());
@@ -172,6 +166,10 @@ class Planner {
         HOTROW_ASSIGN_OR_RETURN(sources.emplace_back(), NewSource(schema_.features()[feature]));
       }
       Source& source = sources[sources_[feature]->source];
+      if (source.slots.size() == kMaxUsesOfFeature) {
+        return ResourceExhausted("the outputs name feature {} more than {} times",
+                                 Quote(source.feature->name), kMaxUsesOfFeature);
+      }
       source.slots.push_back({index, row_bytes});
       row_bytes += source.row_bytes;
       tensor.features.push_back(source.feature);

@@ -21,8 +21,9 @@ struct Limits {
   size_t max_in_flight_size = kGiB;       // Bytes of all requests and replies together.
 };
 
-// The most names in a request's output groups, all counted together.
-inline constexpr size_t kMaxOutputFeatures = 65'536;
+// How often a request's output groups may name one feature. Each use costs memory in every piece of
+// a split request, which the reply's size does not show.
+inline constexpr size_t kMaxUsesOfFeature = 64;
 
 struct RequestPlan {
   // A place in the reply.

@@ -13,9 +13,25 @@
 namespace hotrow {
 namespace {
 
-// The most bytes of `features` and `outputs` in a request. Parsing turns two bytes of these into an
-// object of fifty, so they are measured first.
-constexpr size_t kMaxNameBytes = 2 * kMiB;
+// The most bytes of a request that are not its lists of numbers. Parsing can turn two bytes of
+// names, groups or unknown fields into an object of fifty, so they are measured first.
+constexpr size_t kMaxNameBytes = kMiB;
+
+// Unknown fields in a message up to this size are not worth looking for.
+constexpr size_t kSmallMessage = 16 * kKiB;
+
+// A list may come packed or one by one. With any other wire type it would be an unknown field.
+bool IsNumberList(uint32_t field, uint32_t wire_type) {
+  switch (field) {
+    case v1::LookupRequest::kIdsFieldNumber:
+      return wire_type == kDelimited || wire_type == kFixed64;
+    case v1::LookupRequest::kLengthsFieldNumber:
+    case v1::LookupRequest::kWeightsFieldNumber:
+      return wire_type == kDelimited || wire_type == kFixed32;
+    default:
+      return false;
+  }
+}
 
 absl::Status Malformed() { return InvalidArgument("the request is not a valid LookupRequest"); }
 
@@ -28,16 +44,14 @@ absl::Status CheckNameBytes(grpc::ByteBuffer& message) {
     uint64_t number = 0;
     int length = 0;
     const uint32_t wire_type = tag & 7;
-    const bool skipped = (wire_type == 0 && in.ReadVarint64(&number)) ||
-                         (wire_type == 1 && in.Skip(8)) || (wire_type == 5 && in.Skip(4)) ||
-                         (wire_type == 2 && in.ReadVarintSizeAsInt(&length) && in.Skip(length));
+    const bool skipped =
+        (wire_type == kVarint && in.ReadVarint64(&number)) ||
+        (wire_type == kFixed64 && in.Skip(8)) || (wire_type == kFixed32 && in.Skip(4)) ||
+        (wire_type == kDelimited && in.ReadVarintSizeAsInt(&length) && in.Skip(length));
     if (!skipped) return Malformed();
-    if (tag >> 3 == v1::LookupRequest::kFeaturesFieldNumber ||
-        tag >> 3 == v1::LookupRequest::kOutputsFieldNumber) {
-      bytes += in.CurrentPosition() - start;
-    }
+    if (!IsNumberList(tag >> 3, wire_type)) bytes += in.CurrentPosition() - start;
     if (bytes > kMaxNameBytes) {
-      return ResourceExhausted("the request's features and outputs pass the limit of {}",
+      return ResourceExhausted("the request has more than {} besides its lengths, ids and weights",
                                FormatSize(kMaxNameBytes));
     }
   }
@@ -77,6 +91,7 @@ class EmbeddingsExchange final : public Exchange {
         !reader.status().ok() || !request_.ParseFromZeroCopyStream(&reader)) {
       return Malformed();
     }
+    if (message.Length() > kSmallMessage) request_.DiscardUnknownFields();
     message.Clear();
     HOTROW_ASSIGN_OR_RETURN(const OutputType output_type, FromWire(request_.dtype()));
 
@@ -122,7 +137,7 @@ std::unique_ptr<Exchange> NewEmbeddingsExchange() { return std::make_unique<Embe
 
 size_t MaxRequestBytes(const Limits& limits) {
   constexpr size_t kBytesPerId = sizeof(int64_t) + sizeof(float) + sizeof(uint32_t);
-  return limits.max_request_ids * kBytesPerId + 2 * kMaxNameBytes;
+  return limits.max_request_ids * kBytesPerId + 4 * kMaxNameBytes;
 }
 
 absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {

@@ -10,9 +10,6 @@
 namespace hotrow {
 namespace {
 
-constexpr uint64_t kVarintWireType = 0;
-constexpr uint64_t kLengthWireType = 2;
-
 // All that a message's slices point to.
 struct Backing {
   static void Release(void* self) {
@@ -35,12 +32,12 @@ void AppendVarint(std::string& out, uint64_t value) {
 }
 
 void AppendNumberField(std::string& out, int field, uint64_t value) {
-  AppendVarint(out, field << 3 | kVarintWireType);
+  AppendVarint(out, field << 3 | kVarint);
   AppendVarint(out, value);
 }
 
 void AppendFieldHeader(std::string& out, int field, size_t bytes) {
-  AppendVarint(out, field << 3 | kLengthWireType);
+  AppendVarint(out, field << 3 | kDelimited);
   AppendVarint(out, bytes);
 }
 

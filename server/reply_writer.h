@@ -15,6 +15,12 @@
 
 namespace hotrow {
 
+// Protobuf's wire types.
+inline constexpr uint32_t kVarint = 0;
+inline constexpr uint32_t kFixed64 = 1;
+inline constexpr uint32_t kDelimited = 2;
+inline constexpr uint32_t kFixed32 = 5;
+
 // Protobuf's wire format, appended to a string.
 void AppendVarint(std::string& out, uint64_t value);
 void AppendNumberField(std::string& out, int field, uint64_t value);

@@ -9,6 +9,7 @@
 #include "base/bits.h"
 #include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
@@ -31,6 +32,9 @@ constexpr int kMaxBurst = 64;
 
 // How long connections stay open after the last reply has been handed to the kernel.
 constexpr Duration kLinger = std::chrono::seconds(1);
+
+// Each open reflection stream takes one.
+constexpr int kMaxReflectionThreads = 32;
 
 constexpr int kMinPingMilliseconds = 10'000;
 
@@ -112,6 +116,10 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                                kMinPingMilliseconds);
     builder.SetMaxReceiveMessageSize(static_cast<int>(MaxRequestBytes(engine_.limits())));
+    // gRPC would inflate a message in full before checking its size.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
     builder.RegisterService(&embeddings_);
     builder.RegisterService(&health_.service());
     for (size_t i = 0; i < CeilDiv(options_.threads, kThreadsPerQueue); ++i) {

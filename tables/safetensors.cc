@@ -54,8 +54,8 @@ absl::StatusOr<Json> ParseObject(std::string_view text) {
     } else if (event == Json::parse_event_t::key && !keys_by_depth[depth].insert(value).second) {
       fault = DataLoss("the key {} appears twice", Quote(value.get<std::string>()));
     }
-    // Keeping finished objects would make this pass quadratic.
-    return event != Json::parse_event_t::object_end;
+    // This pass keeps nothing: the parser searches what is kept at the end of every object.
+    return event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
   };
   try {
     std::ignore = Json::parse(text, inspect);

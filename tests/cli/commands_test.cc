@@ -82,12 +82,14 @@ TEST_F(Commands, SigtermFinishesWhatWasAcceptedAndExitsZero) {
   EXPECT_EQ(server.Wait(), 0);
 }
 
-TEST_F(Commands, DrainDelayServesOnWithReadinessOff) {
-  const Process server(Serve({checkpoint_, "--config", dir_.Write("c.yaml", "drain_delay: 1h")}));
+TEST_F(Commands, DrainDelayServesOnWithReadinessOffUntilCtrlC) {
+  Process server(Serve({checkpoint_, "--config", dir_.Write("c.yaml", "drain_delay: 1h")}));
   const Client client(server.Port());
   server.Signal(SIGTERM);
   EXPECT_TRUE(Eventually([&] { return Must(client.Health("")) == HealthResponse::NOT_SERVING; }));
   Must(client.Lookup(ParseRequest("features: 'item' lengths: 1 ids: 6")));
+  server.Signal(SIGINT);
+  EXPECT_EQ(server.Wait(), 128 + SIGINT);
 }
 
 TEST_F(Commands, SlowRequestsAreLoggedWithTheirTraceAndRateLimited) {

@@ -100,8 +100,8 @@ TEST_F(Refusals, WrongGroups) {
   EXPECT_THAT(with({{"wide"}}), IsInvalid("'wide' is not among"));
   EXPECT_THAT(with({{"a", "rows"}}), IsInvalid("'rows' is unpooled"));
   EXPECT_THAT(with({{"a", "mean"}}), IsInvalid("'mean' has 2 bags", "'a' has 1"));
-  EXPECT_THAT(with({std::vector<std::string>(kMaxOutputFeatures + 1, "a")}),
-              IsError(Code::kResourceExhausted, "65537"));
+  EXPECT_THAT(with({std::vector<std::string>(kMaxUsesOfFeature + 1, "a")}),
+              IsError(Code::kResourceExhausted, "'a' more than 64 times"));
 }
 
 TEST_F(Refusals, TooManyIds) {
@@ -115,8 +115,8 @@ TEST_F(Refusals, ASmallRequestForAHugeReply) {
               IsError(Code::kResourceExhausted, "1081344 bytes", "max_response_size is 1.00 MiB"));
   EXPECT_THAT(StatusOf({.features = {"wide"},
                         .lengths = std::vector<uint32_t>(100'000),
-                        .outputs = {std::vector<std::string>(60'000, "wide")}}),
-              IsError(Code::kResourceExhausted, "179 TiB"));
+                        .outputs = {std::vector<std::string>(64, "wide")}}),
+              IsError(Code::kResourceExhausted, "195 GiB"));
 }
 
 TEST_F(Refusals, WhatCanNeverBeInFlightIsNotWorthRetrying) {

@@ -148,12 +148,22 @@ TEST_F(ServerTest, MalformedMessagesAreRefusedAndCounted) {
 TEST_F(ServerTest, OversizedMessagesAreRefused) {
   options_.engine.limits.max_request_ids = 10;
   Serve();
-  std::string empty_groups;
-  while (empty_groups.size() < 3 * kMiB) empty_groups.append("\x3a\0", 2);
-  EXPECT_THAT(client_->Raw(kLookup, empty_groups).status(),
-              IsError(Code::kResourceExhausted, "features and outputs"));
+  // Empty groups, an unknown field, and ids with the wrong wire type.
+  for (const char tag : {'\x3a', '\x7a', '\x28'}) {
+    std::string bytes(2 * kMiB, '\0');
+    for (size_t i = 0; i < bytes.size(); i += 2) bytes[i] = tag;
+    EXPECT_THAT(client_->Raw(kLookup, bytes).status(),
+                IsError(Code::kResourceExhausted, "more than 1.00 MiB"));
+  }
   EXPECT_THAT(client_->Raw(kLookup, std::string(5 * kMiB, 'x')).status(),
               IsError(Code::kResourceExhausted, "larger than max"));
+}
+
+TEST_F(ServerTest, CompressedRequestsAreRefused) {
+  Serve();
+  grpc::ClientContext context;
+  context.set_compression_algorithm(GRPC_COMPRESS_GZIP);
+  EXPECT_THAT(client_->Lookup(Row(0), &context).status(), IsError(Code::kUnimplemented, "gzip"));
 }
 
 TEST_F(ServerTest, DescribeListsFeaturesAndTheDevice) {

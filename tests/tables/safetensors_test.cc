@@ -91,6 +91,14 @@ TEST_F(SafetensorsTest, BrokenJsonIsRefused) {
               IsDamaged("nested"));
 }
 
+TEST_F(SafetensorsTest, AHugeHeaderIsNotParsedInQuadraticTime) {
+  std::string list = "0";
+  for (const char* item : {",0", ",{}"}) {
+    for (int i = 0; i < 300'000; ++i) list += item;
+  }
+  EXPECT_THAT(Open(R"("a":[)" + list + R"(,{"x":1,"x":2}])", 0), IsDamaged("'x' appears twice"));
+}
+
 TEST_F(SafetensorsTest, OtherFormatsAreNamed) {
   EXPECT_THAT(Open("PK\x03\x04 and so on"), IsDamaged("not a safetensors file", "torch.save"));
   EXPECT_THAT(Open("version https://git-lfs"), IsDamaged("Git LFS"));
