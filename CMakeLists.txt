@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(hotrow VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HOTROW_SERVER "Build the server and the command line, which need gRPC" ON)
+option(HOTROW_GPU "Build a plug-in for each GPU toolkit that is found" ON)
 option(HOTROW_TESTS "Build the tests and the benchmarks" ON)
 option(HOTROW_WERROR "Treat warnings as errors" OFF)
 set(HOTROW_SANITIZE "" CACHE STRING "A value for -fsanitize=")

@@ -1,3 +1,12 @@
 hotrow_library(backends
-  SOURCES buffer_pool.cc cpu/cpu_backend.cc cpu/task_split.cc device.cc
-  PUBLIC hotrow::kernels)
+  SOURCES buffer_pool.cc device.cc cpu/cpu_backend.cc cpu/task_split.cc gpu/gpu_backend.cc
+          gpu/gpu_tables.cc gpu/pipeline.cc gpu/plugin_loader.cc gpu/staging.cc
+  PUBLIC hotrow::kernels
+  PRIVATE ${CMAKE_DL_LIBS})
+
+include(${PROJECT_SOURCE_DIR}/cmake/plugins.cmake)
+set_source_files_properties(gpu/plugin_loader.cc PROPERTIES COMPILE_DEFINITIONS ${HOTROW_BUILD_ID})
+if(HOTROW_GPU)
+  hotrow_cuda_plugin()
+  hotrow_hip_plugin()
+endif()

@@ -59,6 +59,9 @@ struct BatchResult {
 
   // The backend is short of buffers: copy what is needed from `output`, and let go of it.
   bool output_is_scarce = false;
+
+  // Not OK if the device has failed for good. Every item then fails too.
+  absl::Status device_fault;
 };
 
 class Backend {

@@ -1,7 +1,17 @@
 #include "backends/device.h"
 
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <utility>
+
 #include "backends/cpu/cpu_backend.h"
+#include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/plugin_loader.h"
 #include "base/enum_names.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -10,6 +20,41 @@ namespace hotrow {
 namespace {
 
 bool IsGpu(DeviceKind kind) { return kind != DeviceKind::kAuto && kind != DeviceKind::kCpu; }
+
+int OrdinalOf(const Device& device) { return device.ordinals.empty() ? 0 : device.ordinals[0]; }
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const BackendOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(auto runtime, OpenGpuRuntime(options));
+  return NewGpuBackend(
+      std::move(runtime),
+      {.label = fmt::format("{}:{}", Name(options.device.kind), OrdinalOf(options.device)),
+       .mapped_kind = options.uvm == Uvm::kManaged ? gpu::MemoryKind::kManaged
+                                                   : gpu::MemoryKind::kRegistered});
+}
+
+// ROCm 5 aborts at its first call if any GPU in the machine is one that the kernels were not built
+// for. That must not end a server that would run on its CPU, so a child process goes first.
+absl::Status CheckOpeningSurvives(const BackendOptions& options) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit no_core_dump{};
+    setrlimit(RLIMIT_CORE, &no_core_dump);
+    _exit(OpenGpuRuntime(options).ok() ? 0 : 1);
+  }
+  int status = 0;
+  if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || !WIFSIGNALED(status)) {
+    return absl::OkStatus();
+  }
+  return FailedPrecondition(
+      "its runtime crashed with signal {}, as it does on a GPU that the plug-in was not built for",
+      WTERMSIG(status));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> TryGpu(const BackendOptions& options) {
+  if (options.device.kind == DeviceKind::kHip)
+    HOTROW_RETURN_IF_ERROR(CheckOpeningSurvives(options));
+  return OpenGpu(options);
+}
 
 }  // namespace
 
@@ -28,10 +73,37 @@ absl::StatusOr<Device> ParseDevice(std::string_view text) {
   return device;
 }
 
+absl::StatusOr<std::unique_ptr<gpu::Runtime>> OpenGpuRuntime(const BackendOptions& options) {
+  const Device& device = options.device;
+  if (device.ordinals.size() > 1) return InvalidArgument("several GPUs are not supported yet");
+  gpu::RuntimeRequest request{.ordinal = OrdinalOf(device)};
+  if (device.kind == DeviceKind::kEmulator32) request.emulated_warp_width = 32;
+  if (device.kind == DeviceKind::kEmulator64) request.emulated_warp_width = 64;
+
+  std::error_code error;
+  const std::filesystem::path folder =
+      options.plugin_folder.empty()
+          ? std::filesystem::read_symlink("/proc/self/exe", error).parent_path()
+          : options.plugin_folder;
+  if (error) return NotFound("cannot find the program's folder: {}", error.message());
+  const std::string_view plugin = request.emulated_warp_width == 0 ? Name(device.kind) : "emulator";
+  return gpu::LoadRuntime(folder / fmt::format("libhotrow_{}.so", plugin), request);
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const BackendOptions& options) {
   if (IsGpu(options.device.kind)) {
-    return FailedPrecondition("device {}: this build has no such backend; use --device cpu",
-                              Name(options.device.kind));
+    return Within(fmt::format("device {}", Name(options.device.kind)), OpenGpu(options));
+  }
+  if (options.device.kind == DeviceKind::kAuto) {
+    BackendOptions attempt = options;
+    for (const DeviceKind kind : {DeviceKind::kCuda, DeviceKind::kHip}) {
+      attempt.device.kind = kind;
+      auto backend = TryGpu(attempt);
+      if (backend.ok()) return backend;
+      // A GPU that is there but does not work is worth a warning.
+      Log(absl::IsNotFound(backend.status()) ? LogLevel::kInfo : LogLevel::kWarning,
+          "device not used", {{"device", Name(kind)}, {"reason", Message(backend.status())}});
+    }
   }
   return NewCpuBackend({.threads = options.threads});
 }

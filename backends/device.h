@@ -4,17 +4,26 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "backends/gpu/runtime.h"
 
 namespace hotrow {
 
-enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda, kHip };
-constexpr auto NamesOf(DeviceKind) { return std::array{"auto", "cpu", "cuda", "hip"}; }
+// The emulators are in the build tree only, with the tests.
+enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda, kHip, kEmulator32, kEmulator64 };
+constexpr auto NamesOf(DeviceKind) {
+  return std::array{"auto", "cpu", "cuda", "hip", "emulator32", "emulator64"};
+}
+
+// The host memory that holds a GPU's mapped tables.
+enum class Uvm : uint8_t { kRegistered, kManaged };
+constexpr auto NamesOf(Uvm) { return std::array{"registered", "managed"}; }
 
 struct Device {
   DeviceKind kind = DeviceKind::kAuto;
@@ -26,10 +35,16 @@ absl::StatusOr<Device> ParseDevice(std::string_view text);
 
 struct BackendOptions {
   Device device;
+  Uvm uvm = Uvm::kRegistered;
   size_t threads = 1;
+  std::filesystem::path plugin_folder;  // Empty: the program's own.
 };
 
-// kAuto gives the best backend that works. A device that is named never falls back to another.
+// Loads the plug-in for `options.device`, which must be a GPU. NOT_FOUND if there is no such GPU.
+absl::StatusOr<std::unique_ptr<gpu::Runtime>> OpenGpuRuntime(const BackendOptions& options);
+
+// kAuto gives the first GPU that works, or else logs why not and gives the CPU. A device that is
+// named never falls back to another.
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const BackendOptions& options);
 
 }  // namespace hotrow

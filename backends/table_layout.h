@@ -1,4 +1,5 @@
-// Lays a model's tables end to end in one allocation, so that small ones share huge pages.
+// Lays a model's tables of one placement end to end in one allocation, so that small ones share
+// huge pages.
 
 #pragma once
 
@@ -12,15 +13,15 @@
 namespace hotrow {
 
 struct TableLayout {
-  explicit TableLayout(std::span<const TableSource> tables) {
+  TableLayout(std::span<const TableSource> tables, Placement placement) {
     for (const TableSource& table : tables) {
       offsets.push_back(bytes);
-      bytes += RoundUp(table.bytes(), kCacheLine);
+      if (table.placement() == placement) bytes += RoundUp(table.bytes(), kCacheLine);
     }
-    bytes += kRowOverread;
+    if (bytes > 0) bytes += kRowOverread;
   }
 
-  std::vector<size_t> offsets;
+  std::vector<size_t> offsets;  // Per table; meaningless for those placed elsewhere.
   size_t bytes = 0;
 };
 

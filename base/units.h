@@ -25,9 +25,9 @@ inline double Seconds(Duration duration) { return std::chrono::duration<double>(
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {
   T value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && stop == text.data() + text.size() ? std::optional(value)
+                                                                   : std::nullopt;
 }
 
 // "512", "64KiB", "1.5 GB": KiB to TiB are powers of 1024, kB to TB powers of 1000.

@@ -5,4 +5,5 @@ hotrow_library(cli
 
 add_executable(hotrow main.cc)
 target_link_libraries(hotrow PRIVATE hotrow::cli CLI11::CLI11)
+add_dependencies(hotrow hotrow_plugins)
 set_target_properties(hotrow PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -13,8 +13,8 @@ namespace {
 
 // Returns the bytes that the model's tables take.
 uint64_t PrintModel(const ModelPlan& plan) {
-  std::vector<TextRow> rows = {
-      {"TABLE", "ROWS", "DIM", "STORED", "PRECISION", "BYTES", "SIZE", "POOLING", "FEATURES"}};
+  std::vector<TextRow> rows = {{"TABLE", "ROWS", "DIM", "STORED", "PRECISION", "BYTES", "SIZE",
+                                "PLACEMENT", "POOLING", "FEATURES"}};
   uint64_t bytes = 0;
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     const TableSource& source = plan.sources[i];
@@ -23,7 +23,7 @@ uint64_t PrintModel(const ModelPlan& plan) {
     rows.push_back({table.name, std::to_string(table.rows), std::to_string(table.dim),
                     source.tensor().dtype, std::string(Name(source.format().precision)),
                     std::to_string(source.bytes()), FormatSize(source.bytes()),
-                    std::string(Name(table.pooling)),
+                    std::string(Name(source.placement())), std::string(Name(table.pooling)),
                     fmt::to_string(fmt::join(table.inputs, ", "))});
   }
   fmt::print("model {}: {}, {} in memory\n", Printable(plan.name),

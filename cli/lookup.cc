@@ -15,7 +15,7 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "hotrow/v1/embeddings.grpc.pb.h"
-#include "server/library_logs.h"
+#include "server/grpc_setup.h"
 #include "server/wire_enums.h"
 #include "tables/row_codec.h"
 
@@ -125,7 +125,7 @@ absl::Status PrintLatencies(const Connection& connection, const v1::LookupReques
 }  // namespace
 
 absl::Status Lookup(const LookupFlags& flags) {
-  CaptureLibraryLogs();
+  SetUpGrpc();
   HOTROW_ASSIGN_OR_RETURN(const auto timeout, Within("--timeout", ParseDuration(flags.timeout)));
   HOTROW_ASSIGN_OR_RETURN(const auto interval, Within("--interval", ParseDuration(flags.interval)));
   HOTROW_ASSIGN_OR_RETURN(const v1::LookupRequest request, RequestFor(flags));

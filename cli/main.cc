@@ -29,7 +29,7 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   AddModelSource(*command, flags.source);
   add("--listen", flags.listen, "HOST:PORT", "Where gRPC listens (127.0.0.1:50051)");
   add("--metrics-listen", flags.metrics_listen, "HOST:PORT", "Where /metrics is (127.0.0.1:9464)");
-  add("--device", flags.device, "DEVICE", "auto or cpu (auto)");
+  add("--device", flags.device, "DEVICE", "auto, cpu, cuda[:N] or hip[:N] (auto)");
   add("--threads", flags.threads, "N", "Threads to load and serve on (the CPU limit)");
   add("--log-level", flags.log_level, "LEVEL", "debug, info, warning or error (info)");
   add("--shard", flags.shard, "N", "Not supported yet")->group("");

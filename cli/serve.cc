@@ -16,7 +16,7 @@
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "server/library_logs.h"
+#include "server/grpc_setup.h"
 #include "server/server.h"
 
 namespace hotrow::cli {
@@ -114,16 +114,17 @@ void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
 
 absl::Status Serve(const ServeFlags& flags) {
   std::signal(SIGPIPE, SIG_IGN);  // A closed log pipe must not end the server.
-  CaptureLibraryLogs();
   HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags));
   SetLogLevel(config.log_level);
   const size_t threads = config.server.threads;
 
   HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans, PlanModels(config));
   StopSignal stop;
-  HOTROW_ASSIGN_OR_RETURN(const auto backend,
-                          OpenBackend({.device = config.device, .threads = threads}));
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto backend,
+      OpenBackend({.device = config.device, .uvm = config.uvm, .threads = threads}));
   HOTROW_RETURN_IF_ERROR(CheckMemory(plans, *backend));
+  SetUpGrpc();
   std::vector<std::string> names;
   names.reserve(plans.size());
   for (const ModelPlan& plan : plans) names.push_back(plan.name);

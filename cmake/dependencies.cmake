@@ -24,4 +24,5 @@ endif()
 
 if(HOTROW_TESTS)
   find_package(GTest CONFIG REQUIRED)
+  find_package(Boost CONFIG REQUIRED COMPONENTS context)
 endif()

@@ -55,6 +55,11 @@ absl::StatusOr<std::string> ParseText(std::string_view text) {
   return InvalidArgument("{} is empty, or is not printable UTF-8", Quote(text));
 }
 
+absl::StatusOr<Placement> ParsePlacement(std::string_view text) {
+  if (Lowercase(text) == "cached") return InvalidArgument("'cached' is not supported yet");
+  return ParseEnum<Placement>(text);
+}
+
 // A key of a later release, which is refused rather than ignored.
 Reader NotYet() {
   return [](const Value& value) { return value.Error("this is not supported yet"); };
@@ -106,7 +111,7 @@ Reader Table(TableOptions& table, const Value& where) {
       {"weights", Word(table.weights)},
       {"precision", Parsed(table.precision, ParseEnum<Precision>)},
       {"unknown_ids", Word(table.unknown_ids)},
-      {"placement", OnlyDefault({"resident", "mapped", "cached"})},
+      {"placement", Parsed(table.placement, ParsePlacement)},
       {"id_map", OnlyDefault({"none", "modulo", "keys", "remap"})},
       {"id_tensor", NotYet()},
       {"sharding", OnlyDefault({"auto", "table", "row", "column", "replicated"})},
@@ -131,6 +136,7 @@ Reader Root(Config& config) {
       {"listen", Parsed(server.listen, ParseAddress)},
       {"metrics_listen", Parsed(server.metrics_listen, ParseAddress)},
       {"device", Parsed(config.device, ParseDevice)},
+      {"uvm", Word(config.uvm)},
       {"threads", Parsed(config.threads, ParseThreads)},
       {"batching", Map({
                        {"max_ids", Count(batching.max_ids)},

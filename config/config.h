@@ -20,6 +20,7 @@ namespace hotrow {
 struct Config {
   ServerOptions server;
   Device device;
+  Uvm uvm = Uvm::kRegistered;
   std::optional<size_t> threads;  // Unset: one for each CPU that the process may use.
   LogLevel log_level = LogLevel::kInfo;
   std::vector<ModelOptions> models;

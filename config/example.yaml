@@ -2,6 +2,7 @@
 listen: 127.0.0.1:50051
 metrics_listen: 127.0.0.1:9464
 device: auto
+uvm: registered
 batching: {max_ids: 65536, max_delay: 0us, max_output_size: 16MiB, max_queued_requests: 10000}
 limits: {max_request_ids: 4000000, max_response_size: 256MiB, max_in_flight_size: 1GiB}
 slow_request_log: 50ms

@@ -173,6 +173,7 @@ bool Batcher::Launch(Flight& flight, bool may_run_inline) {
 }
 
 void Batcher::Land(Flight& flight, BatchResult result) {
+  if (!result.device_fault.ok()) observer_.OnDeviceFault(result.device_fault);
   flight.Deliver(result);
   result = {};
   {

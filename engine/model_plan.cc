@@ -11,8 +11,9 @@ namespace {
 
 struct Tables {
   absl::Status Add(const TableOptions& options, const FoundTable& found) {
-    HOTROW_ASSIGN_OR_RETURN(TableSource source,
-                            TableSource::Create(options.name, found.tensor, options.precision));
+    HOTROW_ASSIGN_OR_RETURN(
+        TableSource source,
+        TableSource::Create(options.name, found.tensor, options.precision, options.placement));
     specs.push_back({
         .name = options.name,
         .inputs = options.features.empty() ? std::vector{options.name} : options.features,

@@ -22,6 +22,7 @@ struct TableOptions {
   std::optional<Precision> precision;  // Unset: as stored.
   Weights weights = Weights::kOptional;
   UnknownIds unknown_ids = UnknownIds::kError;
+  Placement placement = Placement::kResident;
   std::string origin;  // Where the table is configured, such as "hotrow.yaml:12", for messages.
 };
 

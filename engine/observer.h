@@ -4,6 +4,8 @@
 
 #include <cstddef>
 
+#include "absl/status/status.h"
+
 namespace hotrow {
 
 // Called on the request path, from many threads at once. This base ignores everything.
@@ -13,6 +15,9 @@ class Observer {
 
   // `model` is a position in the engine's list.
   virtual void OnBatch(size_t /*model*/, size_t /*requests*/, size_t /*ids*/) {}
+
+  // The backend will never answer again. Called before each batch that fails for it is finished.
+  virtual void OnDeviceFault(const absl::Status& /*fault*/) {}
 };
 
 }  // namespace hotrow

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -58,6 +59,11 @@ struct WorkItem {
   // How many entries of `rows` go into an output row.
   size_t length(size_t output_row) const {
     return operation == Operation::kSum ? lengths[output_row] : 1;
+  }
+
+  // What an output row's sum is multiplied by.
+  float factor(size_t output_row) const {
+    return divisors.empty() ? 1 : 1 / static_cast<float>(std::max(divisors[output_row], 1U));
   }
 
   // Moves the first `count` output rows, whose lengths add up to `total_length`, to a new item.

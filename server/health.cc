@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -78,6 +79,13 @@ void Health::SetReady(bool ready) {
   UpdateWatches();
 }
 
+bool Health::Fail() {
+  const std::lock_guard lock(mutex_);
+  const bool was_live = std::exchange(live_, false);
+  UpdateWatches();
+  return was_live;
+}
+
 void Health::EndWatches() {
   const std::lock_guard lock(mutex_);
   ending_ = true;
@@ -85,9 +93,9 @@ void Health::EndWatches() {
 }
 
 Health::Response::ServingStatus Health::StatusOf(const std::string& service) const {
-  if (service == "liveness") return Response::SERVING;
+  if (service == "liveness") return live_ ? Response::SERVING : Response::NOT_SERVING;
   if (service.empty() || service == v1::Embeddings::service_full_name()) {
-    return ready_ ? Response::SERVING : Response::NOT_SERVING;
+    return live_ && ready_ ? Response::SERVING : Response::NOT_SERVING;
   }
   return Response::SERVICE_UNKNOWN;
 }

@@ -26,6 +26,9 @@ class Health {
   // The server starts out live but not ready.
   void SetReady(bool ready);
 
+  // Turns liveness off for good, and readiness with it. Returns false if it was off already.
+  bool Fail();
+
   // Ends every Watch, present and future, since a server cannot shut down while one is open.
   void EndWatches();
 
@@ -42,6 +45,7 @@ class Health {
   ImmediateMethod<Request, Response> check_;
 
   std::mutex mutex_;
+  bool live_ = true;
   bool ready_ = false;
   bool ending_ = false;
   std::set<Watch*> watches_;

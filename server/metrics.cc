@@ -142,7 +142,7 @@ Metrics::Metrics(std::span<const std::string> models)
 
 Metrics::~Metrics() = default;
 
-void Metrics::OnBatch(size_t model, size_t requests, size_t ids) {
+void Metrics::RecordBatch(size_t model, size_t requests, size_t ids) {
   series_[model].batch_requests->Observe(static_cast<double>(requests));
   series_[model].batch_ids->Observe(static_cast<double>(ids));
 }

@@ -13,7 +13,6 @@
 
 #include "absl/status/statusor.h"
 #include "engine/engine.h"
-#include "engine/observer.h"
 #include "server/address.h"
 #include "server/request_record.h"
 
@@ -25,13 +24,13 @@ class Registry;
 
 namespace hotrow {
 
-class Metrics final : public Observer {
+class Metrics {
  public:
   // `models` is the engine's list.
   explicit Metrics(std::span<const std::string> models);
-  ~Metrics() override;
+  ~Metrics();
 
-  void OnBatch(size_t model, size_t requests, size_t ids) override;
+  void RecordBatch(size_t model, size_t requests, size_t ids);
   void Record(const RequestRecord& record);
 
  private:

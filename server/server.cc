@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/bits.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/resource_quota.h"
@@ -57,14 +58,14 @@ void Poll(grpc::CompletionQueue& queue, Engine& engine) {
   }
 }
 
-class GrpcServer final : public Server {
+class GrpcServer final : public Server, private Observer {
  public:
   GrpcServer(const ServerOptions& options, const std::vector<std::string>& models, Backend& backend)
       : options_(options),
         unpublished_(models.size()),
         metrics_(models),
         slow_log_(options.slow_request_log, models),
-        engine_(options.engine, models, backend, SystemClock(), metrics_) {}
+        engine_(options.engine, models, backend, SystemClock(), *this) {}
 
   ~GrpcServer() override {
     if (server_) Drain();
@@ -105,6 +106,15 @@ class GrpcServer final : public Server {
   Address metrics_address() const override { return metrics_endpoint_->address(); }
 
  private:
+  void OnBatch(size_t model, size_t requests, size_t ids) override {
+    metrics_.RecordBatch(model, requests, ids);
+  }
+
+  void OnDeviceFault(const absl::Status& fault) override {
+    if (health_.Fail())
+      Log(LogLevel::kError, "liveness is off; restart the process", {{"error", Message(fault)}});
+  }
+
   std::unique_ptr<grpc::Server> BuildServer() {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -153,10 +163,10 @@ class GrpcServer final : public Server {
   std::atomic<size_t> unpublished_;
   Metrics metrics_;
   SlowLog slow_log_;
+  Health health_;
   Engine engine_;
   std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
 
-  Health health_;
   EmbeddingsService embeddings_;
   const LookupMethod lookup_ = {std::bind_front(&EmbeddingsService::RequestLookup, &embeddings_),
                                 NewEmbeddingsExchange, &engine_, &metrics_, &slow_log_};

@@ -38,12 +38,14 @@ absl::Status CheckShape(const StoredTensor& tensor) {
 }  // namespace
 
 absl::StatusOr<TableSource> TableSource::Create(std::string name, StoredTensor tensor,
-                                                std::optional<Precision> precision) {
+                                                std::optional<Precision> precision,
+                                                Placement placement) {
   TableSource source;
   HOTROW_RETURN_IF_ERROR(CheckShape(tensor));
   HOTROW_ASSIGN_OR_RETURN(source.stored_precision_, StoredPrecision(tensor));
   source.format_ = {precision.value_or(source.stored_precision_.value_or(Precision::kFp32)),
                     static_cast<uint32_t>(tensor.shape[1])};
+  source.placement_ = placement;
   source.name_ = std::move(name);
   source.tensor_ = std::move(tensor);
   return source;

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -15,6 +16,13 @@
 
 namespace hotrow {
 
+// Where a backend keeps a table.
+enum class Placement : uint8_t {
+  kResident,  // In the device's own memory.
+  kMapped,    // In host memory, which a GPU reads over the bus.
+};
+constexpr auto NamesOf(Placement) { return std::array{"resident", "mapped"}; }
+
 struct RowRange {
   uint64_t first = 0;
   uint64_t count = 0;
@@ -25,11 +33,13 @@ class TableSource {
   // Fails unless `tensor` is a matrix of F64, F32, F16 or BF16 that can be a table. Without a
   // `precision` the rows stay as stored, except that F64 becomes fp32.
   static absl::StatusOr<TableSource> Create(std::string name, StoredTensor tensor,
-                                            std::optional<Precision> precision);
+                                            std::optional<Precision> precision,
+                                            Placement placement = Placement::kResident);
 
   const std::string& name() const { return name_; }
   const StoredTensor& tensor() const { return tensor_; }
   RowFormat format() const { return format_; }
+  Placement placement() const { return placement_; }
   uint64_t rows() const { return tensor_.shape[0]; }
   uint64_t bytes() const { return rows() * format_.stride(); }
   uint64_t stored_row_bytes() const { return tensor_.bytes / rows(); }
@@ -47,6 +57,7 @@ class TableSource {
   StoredTensor tensor_;
   std::optional<Precision> stored_precision_;  // Nothing for F64.
   RowFormat format_;
+  Placement placement_ = Placement::kResident;
 };
 
 }  // namespace hotrow

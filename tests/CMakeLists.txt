@@ -1,8 +1,17 @@
 include(GoogleTest)
 
+hotrow_library(emulator
+  SOURCES emulator/address_space.cc emulator/emulated_gpu.cc emulator/executor.cc emulator/fiber.cc
+          emulator/kernels.cc
+  PUBLIC hotrow::kernels
+  PRIVATE Boost::context)
+target_compile_options(hotrow_emulator PRIVATE -O2)
+hotrow_plugin(emulator SOURCES emulator/plugin.cc LIBRARIES hotrow::emulator)
+
 hotrow_library(test_support
   SOURCES support/devices.cc support/files.cc support/reference.cc support/test_engine.cc
   PUBLIC hotrow::engine GTest::gmock hwy::hwy)
+add_dependencies(hotrow_test_support hotrow_plugins)
 
 # hotrow_test(folder files...) builds that folder's files into one program.
 function(hotrow_test folder)
@@ -20,7 +29,13 @@ hotrow_test(base log_test.cc resources_test.cc system_test.cc text_test.cc units
 hotrow_test(tables checkpoint_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
             table_source_test.cc)
 hotrow_test(kernels pool_test.cc)
-hotrow_test(backends buffer_pool_test.cc conformance_test.cc cpu_backend_test.cc)
+hotrow_test(emulator emulator_test.cc)
+target_link_libraries(emulator_test PRIVATE hotrow::emulator)
+hotrow_test(backends buffer_pool_test.cc conformance_test.cc cpu_backend_test.cc device_test.cc
+            gpu_backend_test.cc)
+target_link_libraries(backends_test PRIVATE hotrow::emulator)
+add_library(aborting_plugin MODULE backends/aborting_plugin.cc)
+add_dependencies(backends_test aborting_plugin)
 hotrow_test(engine answers_test.cc batching_test.cc model_plan_test.cc property_test.cc
             refusals_test.cc)
 
@@ -31,7 +46,7 @@ if(HOTROW_SERVER)
   target_link_libraries(config_test PRIVATE hotrow::config)
 
   hotrow_test(server server_test.cc)
-  target_link_libraries(server_test PRIVATE hotrow::server hotrow::test_client)
+  target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
   hotrow_test(cli commands_test.cc process.cc)
   target_link_libraries(cli_test PRIVATE hotrow::test_client)
@@ -40,3 +55,15 @@ if(HOTROW_SERVER)
   add_executable(dump_rows peer/dump_rows.cc)
   target_link_libraries(dump_rows PRIVATE hotrow::tables)
 endif()
+
+# The check on register spills can fail: it is shown each vendor's words for one, and silence.
+set(nvidia "0 bytes stack frame, 8 bytes spill stores")
+set(amd "VGPRs Spill: 10")
+set(silence "")
+foreach(report IN ITEMS nvidia amd silence)
+  add_test(NAME cmake/SpillCheck.Refuses/${report}
+           COMMAND ${CMAKE_COMMAND} "-DCOMPILE=echo;${${report}}" -DSTRICT=ON -DREPORT=unused.txt
+                   -P ${PROJECT_SOURCE_DIR}/cmake/compile_kernels.cmake)
+  set_tests_properties(cmake/SpillCheck.Refuses/${report} PROPERTIES
+                       PASS_REGULAR_EXPRESSION "CMake Error.*(spills registers|did not report)")
+endforeach()

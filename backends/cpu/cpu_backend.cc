@@ -8,6 +8,7 @@
 #include "backends/buffer_pool.h"
 #include "backends/cpu/task_split.h"
 #include "backends/table_layout.h"
+#include "base/enum_names.h"
 #include "base/pages.h"
 #include "base/resources.h"
 #include "base/status.h"
@@ -77,12 +78,18 @@ class CpuBackend final : public Backend {
   MemoryUse Capacity() const override { return {.host = UsableMemory()}; }
 
   MemoryUse Estimate(std::span<const TableSource> tables) const override {
-    return {.host = TableLayout(tables).bytes};
+    return {.host = TableLayout(tables, Placement::kResident).bytes};
   }
 
   absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
                                                  const LoadOptions& options) override {
-    const TableLayout layout(tables);
+    for (const TableSource& table : tables) {
+      if (table.placement() != Placement::kResident) {
+        return InvalidArgument("table {}: placement '{}' is not supported yet on a CPU",
+                               Quote(table.name()), Name(table.placement()));
+      }
+    }
+    const TableLayout layout(tables, Placement::kResident);
     auto set = std::make_unique<ResidentTables>();
     set->bytes = layout.bytes;
     HOTROW_ASSIGN_OR_RETURN(set->pages, AllocatePages(layout.bytes));

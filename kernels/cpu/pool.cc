@@ -163,8 +163,7 @@ void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output
   for (size_t bag = 0; bag < item.output_rows(); ++bag) {
     std::byte* out = output + item.output.offset + bag * item.output.stride;
     float* sums = in_place ? reinterpret_cast<float*>(out) : scratch;
-    const float factor =
-        item.divisors.empty() ? 1 : 1 / static_cast<float>(std::max(item.divisors[bag], 1U));
+    const float factor = item.factor(bag);
     const size_t end = next + item.length(bag);
     const bool is_long = end - next > kBlockRows;
 

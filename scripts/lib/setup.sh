@@ -6,10 +6,21 @@ BUILD_PACKAGES=(
   libabsl-dev libcli11-dev libfmt-dev libhwy-dev libspdlog-dev libyaml-cpp-dev nlohmann-json3-dev
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev zlib1g-dev
-  libgmock-dev libgtest-dev
+  libboost-context-dev libgmock-dev libgtest-dev
 )
 
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/hotrow
+
 say() { printf '\n== %s\n' "$*" >&2; }
+
+missing_packages() {
+  local package
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      echo "$package"
+    fi
+  done
+}
 
 # Installs those of the Debian or Ubuntu packages that are missing. Nothing else uses sudo.
 need_packages() {
@@ -17,12 +28,8 @@ need_packages() {
     say "This is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
     return
   fi
-  local package missing=() as_root=()
-  for package in "$@"; do
-    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
-      missing+=("$package")
-    fi
-  done
+  local missing as_root=()
+  mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]} > 0)) || return 0
   ((EUID == 0)) || as_root=(sudo)
   say "Installing missing packages${as_root[*]:+ with sudo}: ${missing[*]}"
@@ -49,7 +56,7 @@ build() {
 need_python() {
   local requirements=tests/peer/requirements.txt digest venv
   digest=$(sha256sum <"$requirements" | cut -c1-12)
-  venv=${XDG_CACHE_HOME:-$HOME/.cache}/hotrow/python-$digest
+  venv=$CACHE/python-$digest
   if [[ ! -e $venv/complete ]]; then
     need_packages python3-venv
     say "Installing $requirements into $venv"
@@ -63,4 +70,20 @@ need_python() {
   # PyPI's torch holds two copies of its CPU detection. Without this, FBGEMM binds to the one that
   # is never filled in, sees no AVX2, and runs its reference kernels, which are many times slower.
   export TORCH_USE_RTLD_GLOBAL=1
+}
+
+# Installs both vendors' compilers, so that the next build makes both plug-ins. No GPU is needed.
+need_gpu_toolkits() {
+  need_packages hipcc libamdhip64-dev rocm-device-libs
+  if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then return; fi
+  local venv=$CACHE/cuda-13.0
+  if [[ ! -e $venv/complete ]]; then
+    need_packages python3-venv
+    say "Installing NVIDIA's compiler into $venv"
+    /usr/bin/python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
+    touch "$venv/complete"
+  fi
+  CUDA_HOME=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13)
+  export CUDA_HOME
 }

@@ -2,141 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <deque>
 #include <numeric>
 #include <thread>
 #include <vector>
 
-#include "base/enum_names.h"
 #include "tables/small_float.h"
-#include "tests/support/devices.h"
-#include "tests/support/files.h"
-#include "tests/support/matchers.h"
-#include "tests/support/reference.h"
+#include "tests/backends/scenario.h"
 
 namespace hotrow::test {
 namespace {
-
-constexpr std::array kPrecisions = {Precision::kFp32, Precision::kFp16, Precision::kBf16,
-                                    Precision::kFp8,  Precision::kInt8, Precision::kInt4,
-                                    Precision::kInt2};
-
-// The data that a work item points to.
-struct Bags {
-  std::vector<int64_t> rows;
-  std::vector<uint32_t> lengths;
-  std::vector<float> weights;
-  std::vector<uint32_t> divisors;
-};
-
-// Tables on a backend, and a batch that grows item by item.
-class Scenario {
- public:
-  Scenario(Backend& backend, std::vector<TableSource> sources)
-      : backend_(backend), sources_(std::move(sources)), set_(Must(backend.Load(sources_, {}))) {
-    for (const TableSource& source : sources_) decoded_.push_back(DecodedRows(source));
-  }
-
-  const TableSet& tables() const { return *set_; }
-  std::span<const WorkItem> items() const { return items_; }
-
-  // The item's columns have `margin` others on each side, so that they start at any alignment.
-  const WorkItem& Add(uint32_t table, Operation operation, OutputType type, Bags bags,
-                      size_t margin = 0) {
-    const Bags& kept = bags_.emplace_back(std::move(bags));
-    const size_t stride = (sources_[table].format().dim + 2 * margin) * SizeOf(type);
-    items_.push_back({table, operation, type, kept.rows, kept.lengths, kept.weights, kept.divisors,
-                      OutputColumns{output_bytes_ + margin * SizeOf(type), stride}});
-    output_bytes_ += RoundUp(items_.back().output_rows() * stride, 16);
-    return items_.back();
-  }
-
-  void AddRandom(uint32_t table, Random& random, size_t max_bags) {
-    const bool gather = random.OneIn(5);
-    Bags bags;
-    for (size_t n = random.Between(1, max_bags); n > 0; --n) {
-      const size_t longest = random.Pick<size_t>({0, 1, 3, 8, 20, 20, 70, 300});
-      bags.lengths.push_back(static_cast<uint32_t>(random.Between(longest / 2, longest)));
-    }
-    bags.rows.resize(std::accumulate(bags.lengths.begin(), bags.lengths.end(), size_t{0}));
-    for (int64_t& row : bags.rows) {
-      row =
-          random.OneIn(10) ? kPadding : static_cast<int64_t>(random.Below(sources_[table].rows()));
-    }
-    if (gather) {
-      bags.lengths.clear();
-      bags.rows.resize(std::min(bags.rows.size(), 3 * max_bags));
-    } else {
-      if (random.OneIn(2)) bags.divisors = bags.lengths;
-      if (random.OneIn(2)) bags.weights.resize(bags.rows.size());
-      for (float& weight : bags.weights) weight = 2 * random.Unit();
-    }
-    Add(table, gather ? Operation::kGather : Operation::kSum, random.Any<OutputType>(),
-        std::move(bags), random.OneIn(2) ? 0 : random.Below(4));
-  }
-
-  Lease Run(std::span<const WorkItem> items, std::span<const ColumnCopy> copies = {},
-            size_t extra_bytes = 0, bool may_run_inline = false) const {
-    BatchResult result = RunAndWait(
-        backend_, {set_.get(), items, copies, output_bytes_ + extra_bytes, may_run_inline});
-    for (const absl::Status& status : result.statuses) Must(status);
-    return std::move(result.output);
-  }
-
-  void ExpectRightAnswers() const {
-    const Lease output = Run(items_);
-    for (const WorkItem& item : items_) {
-      const RowFormat format = sources_[item.table].format();
-      ASSERT_TRUE(Matches(output.get(), item, decoded_[item.table]))
-          << Name(format.precision) << " x " << format.dim << " to " << Name(item.output_type);
-    }
-  }
-
-  // The bytes that an item wrote.
-  std::string Extract(const Lease& output, const WorkItem& item) const {
-    std::string bytes;
-    for (size_t row = 0; row < item.output_rows(); ++row) {
-      bytes.append(reinterpret_cast<const char*>(output.get()) + item.output.offset +
-                       row * item.output.stride,
-                   sources_[item.table].format().dim * SizeOf(item.output_type));
-    }
-    return bytes;
-  }
-
-  size_t output_bytes() const { return output_bytes_; }
-
- private:
-  Backend& backend_;
-  std::vector<TableSource> sources_;
-  std::unique_ptr<TableSet> set_;
-  std::vector<std::vector<Row>> decoded_;
-  std::deque<Bags> bags_;
-  std::vector<WorkItem> items_;
-  size_t output_bytes_ = 0;
-};
-
-std::vector<TableSource> AtEveryPrecision(const TestTensor& tensor) {
-  std::vector<TableSource> sources;
-  sources.reserve(kPrecisions.size());
-  for (const Precision precision : kPrecisions) sources.push_back(SourceOf(tensor, precision));
-  return sources;
-}
-
-Scenario MixedScenario(Backend& backend, Random& random) {
-  std::vector<TableSource> sources;
-  for (size_t t = random.Between(1, 5); t > 0; --t) {
-    const size_t dim = random.OneIn(2) ? random.Between(1, 140) : size_t{4} << random.Below(7);
-    sources.push_back(
-        SourceOf(RandomMatrix("t", random.Between(1, 50), dim, random), random.Any<Precision>()));
-  }
-  const size_t tables = sources.size();
-  Scenario scenario(backend, std::move(sources));
-  for (size_t i = random.Between(1, 8); i > 0; --i) {
-    scenario.AddRandom(static_cast<uint32_t>(random.Below(tables)), random, 12);
-  }
-  return scenario;
-}
 
 class Conformance : public DeviceTest {};
 
@@ -174,6 +48,41 @@ TEST_P(Conformance, BatchingNeverChangesABit) {
         ASSERT_EQ(scenario.Extract(alone, bag), scenario.Extract(together, bag)) << "seed " << seed;
       }
     }
+  }
+}
+
+TEST_P(Conformance, PlacementNeverChangesABit) {
+  if (!on_gpu()) GTEST_SKIP() << "a CPU has one placement";
+  for (uint64_t seed = 400; seed < 420; ++seed) {
+    Random random(seed);
+    Random same(seed);
+    const Scenario resident = MixedScenario(backend(), random);
+    const Scenario mapped = MixedScenario(backend(), same, /*some_mapped=*/true);
+    const Lease wanted = resident.Run(resident.items());
+    const Lease actual = mapped.Run(mapped.items());
+    for (const WorkItem& item : resident.items()) {
+      ASSERT_EQ(mapped.Extract(actual, item), resident.Extract(wanted, item)) << "seed " << seed;
+    }
+  }
+}
+
+TEST_P(Conformance, BagsOfEveryLengthAroundTheKernelsBlocks) {
+  Random random(2);
+  for (const size_t dim : {1, 20, 136, 2100}) {
+    Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 9, dim, random)));
+    for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
+      Bags bags{.lengths = {129, 0, 1025}};
+      if (dim < 1000)
+        bags.lengths.insert(bags.lengths.end(), {7, 8, 9, 47, 48, 49, 96, 127, 128, 257});
+      if (dim == 1) bags.lengths.push_back(32'769);
+      bags.divisors = bags.lengths;
+      for (size_t n = std::accumulate(bags.lengths.begin(), bags.lengths.end(), size_t{0}); n > 0;
+           --n) {
+        bags.rows.push_back(static_cast<int64_t>(random.Below(10)) - 1);
+      }
+      scenario.Add(table, Operation::kSum, random.Any<OutputType>(), std::move(bags), table % 2);
+    }
+    ASSERT_NO_FATAL_FAILURE(scenario.ExpectRightAnswers());
   }
 }
 

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "backends/cpu/task_split.h"
-#include "backends/device.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -35,6 +34,12 @@ TEST(CpuBackend, OnlyAShortBatchRunsOnAnIdleCallersThread) {
   EXPECT_FALSE(RunsInline(1, false));
 }
 
+TEST(CpuBackend, RefusesMappedTables) {
+  const std::vector sources = {SourceOf(CountingMatrix("t"), {}, Placement::kMapped)};
+  EXPECT_THAT(NewCpuBackend({})->Load(sources, {}).status(),
+              IsError(Code::kInvalidArgument, "'t'", "'mapped'"));
+}
+
 TEST(TaskSplit, CutsBetweenBagsIntoEvenTasks) {
   const TableView table{{Precision::kFp32, 16}};  // A row, read or written, costs 64.
   const std::vector<int64_t> rows(19);
@@ -47,14 +52,6 @@ TEST(TaskSplit, CutsBetweenBagsIntoEvenTasks) {
   }
   EXPECT_THAT(parts, ElementsAre(ElementsAre(0, 2, 2), ElementsAre(2, 2, 2), ElementsAre(4, 1, 15),
                                  ElementsAre(5, 2, 0)));
-}
-
-TEST(Device, ParsesKindsAndOrdinals) {
-  EXPECT_EQ(Must(ParseDevice("CPU")).kind, DeviceKind::kCpu);
-  EXPECT_THAT(Must(ParseDevice("hip:0,1")).ordinals, ElementsAre(0, 1));
-  for (const char* text : {"gpu", "cpu:0", "cuda:", "cuda:-1", "cuda:x"}) {
-    EXPECT_THAT(ParseDevice(text).status(), IsError(Code::kInvalidArgument, text));
-  }
 }
 
 }  // namespace

@@ -118,6 +118,36 @@ TEST_F(Commands, FlagsOverrideTheConfig) {
   EXPECT_THAT(server.err(), HasSubstr("threads=3"));
 }
 
+TEST_F(Commands, WithoutAGpuAutoSaysWhyAndANamedDeviceFails) {
+  const Process server(Serve({checkpoint_, "--device=auto"}));
+  if (Lookup(server, {}).out.find("on cpu") == std::string::npos) GTEST_SKIP() << "there is a GPU";
+  for (const std::string device : {"cuda", "hip"}) {
+    const std::string reason = "(no usable GPU or driver|cannot load its plug-in)";
+    EXPECT_THAT(server.err(), ContainsRegex("device=" + device + " reason=\"" + reason));
+    EXPECT_THAT(Complaint(Hotrow(Serve({checkpoint_, "--device", device}))),
+                ContainsRegex("device " + device + ": " + reason));
+  }
+}
+
+TEST_F(Commands, ServesThroughTheGpuPathOnEitherEmulator) {
+  for (const auto& [device, uvm] :
+       {std::pair("emulator32", "registered"), {"emulator64", "managed"}}) {
+    const auto config =
+        dir_.Write("c.yaml", fmt::format("uvm: {}\nmodels: [{{name: m, tables: [{{name: item, "
+                                         "placement: mapped}}, {{name: user}}]}}]",
+                                         uvm));
+    Process server(Serve({checkpoint_, "--config", config, "--device", device}));
+    EXPECT_THAT(Lookup(server, {}).out, HasSubstr(fmt::format("on {}:0 (emulated", device)));
+    EXPECT_THAT(Lookup(server, {"item=1,2", "user=3", "--columns=1"}).out,
+                ContainsRegex("item.0. +5 .*\n.*user.0. +4 "));
+    EXPECT_EQ(Metric(server.Port("metrics"), R"(hotrow_memory_bytes{model="m",tier="host"})"), 192);
+    EXPECT_EQ(Metric(server.Port("metrics"), R"(hotrow_memory_bytes{model="m",tier="device"})"),
+              320);
+    server.Signal(SIGTERM);
+    EXPECT_EQ(server.Wait(), 0);
+  }
+}
+
 TEST_F(Commands, AStartThatFailsNamesTheCause) {
   const auto complaint = [](std::vector<std::string> arguments) {
     return Complaint(Hotrow(Serve(std::move(arguments))));
@@ -162,9 +192,9 @@ TEST_F(Commands, SynthIsSeededAndOverwritesOnlyByForce) {
   EXPECT_NE(bytes("a"), bytes("b"));
   EXPECT_EQ(Hotrow({"inspect", "--config", Path("a/hotrow.yaml")}).out,
             "model synth: 2 tables, 1.56 KiB in memory\n"
-            "  TABLE  ROWS  DIM  STORED  PRECISION  BYTES  SIZE   POOLING  FEATURES\n"
-            "  t0     100   5    F32     int4       800    800 B  sum      t0\n"
-            "  t1     100   5    F32     int4       800    800 B  sum      t1\n");
+            "  TABLE  ROWS  DIM  STORED  PRECISION  BYTES  SIZE   PLACEMENT  POOLING  FEATURES\n"
+            "  t0     100   5    F32     int4       800    800 B  resident   sum      t0\n"
+            "  t1     100   5    F32     int4       800    800 B  resident   sum      t1\n");
 }
 
 TEST_F(Commands, LoadingNeedsLittleMoreMemoryThanTheTables) {
@@ -176,8 +206,8 @@ TEST_F(Commands, LoadingNeedsLittleMoreMemoryThanTheTables) {
       Hotrow({"synth", Path("big"), "--tables=2", "--rows=262144", "--dim=128", "--precision=int4"})
           .code,
       0);
-  const Process small(Serve({checkpoint_, "--threads=4"}));
-  const Process big(Serve({"--config", Path("big/hotrow.yaml"), "--threads=4"}));
+  const Process small(Serve({checkpoint_, "--threads=4", "--device=cpu"}));
+  const Process big(Serve({"--config", Path("big/hotrow.yaml"), "--threads=4", "--device=cpu"}));
   ASSERT_NE(small.Port(), big.Port());
   EXPECT_GT(big.PeakMemory(), 40 * kMiB);
   EXPECT_LT(big.PeakMemory(), small.PeakMemory() + 56 * kMiB);

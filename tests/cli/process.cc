@@ -15,8 +15,7 @@
 namespace hotrow::test {
 
 Process::Process(std::vector<std::string> arguments) {
-  const auto build = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-  arguments.insert(arguments.begin(), build / "hotrow");
+  arguments.insert(arguments.begin(), BuildFolder() / "hotrow");
   std::vector<char*> argv(arguments.size() + 1);
   for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
 

@@ -27,6 +27,7 @@ TEST(Config, EveryKeyReachesItsOption) {
 listen: "[::1]:1"
 metrics_listen: 0.0.0.0:2
 device: cpu
+uvm: managed
 threads: 3
 batching: {max_ids: 4, max_delay: 5us, max_output_size: 6KiB, max_queued_requests: 7}
 limits: {max_request_ids: 8_000, max_response_size: 9MiB, max_in_flight_size: 10 GB}
@@ -39,7 +40,7 @@ models:
     checkpoint: ckpt/model.safetensors
     tables:
       - {name: item, tensor: w, features: [a, b], pooling: mean, weights: required,
-         precision: int2, unknown_ids: last_row, placement: resident, id_map: none, sharding: auto}
+         precision: int2, unknown_ids: last_row, placement: mapped, id_map: none, sharding: auto}
   - {name: other, checkpoint: /abs.safetensors}
 )",
                                          "/etc/hotrow/c.yaml"));
@@ -47,6 +48,7 @@ models:
   EXPECT_EQ(server.listen.ToString(), "[::1]:1");
   EXPECT_EQ(server.metrics_listen.ToString(), "0.0.0.0:2");
   EXPECT_EQ(config.device.kind, DeviceKind::kCpu);
+  EXPECT_EQ(config.uvm, Uvm::kManaged);
   EXPECT_EQ(config.threads, 3);
   EXPECT_THAT(server.engine.batching, testing::FieldsAre(4, 6 * kKiB, 7, 5us));
   EXPECT_THAT(server.engine.limits, testing::FieldsAre(8000, 9 * kMiB, 10'000'000'000));
@@ -57,10 +59,10 @@ models:
   ASSERT_EQ(config.models.size(), 2);
   EXPECT_EQ(config.models[0].checkpoint, "/etc/hotrow/ckpt/model.safetensors");
   EXPECT_EQ(config.models[1].checkpoint, "/abs.safetensors");
-  EXPECT_THAT(
-      config.models[0].tables.at(0),
-      testing::FieldsAre("item", "w", ElementsAre("a", "b"), Pooling::kMean, Precision::kInt2,
-                         Weights::kRequired, UnknownIds::kLastRow, "/etc/hotrow/c.yaml:16"));
+  EXPECT_THAT(config.models[0].tables.at(0),
+              testing::FieldsAre("item", "w", ElementsAre("a", "b"), Pooling::kMean,
+                                 Precision::kInt2, Weights::kRequired, UnknownIds::kLastRow,
+                                 Placement::kMapped, "/etc/hotrow/c.yaml:17"));
 }
 
 TEST(Config, TheExampleShowsTheDefaults) {
@@ -127,8 +129,8 @@ TEST(Config, BadStructureIsRefused) {
 
 TEST(Config, WhatIsNotBuiltIsRefusedRatherThanIgnored) {
   for (const std::string& text :
-       {WithTable("placement: cached"), WithTable("placement: mapped"), WithTable("id_map: modulo"),
-        WithTable("id_tensor: keys"), WithTable("sharding: row"), std::string("shards: [a:1, b:2]"),
+       {WithTable("placement: cached"), WithTable("id_map: modulo"), WithTable("id_tensor: keys"),
+        WithTable("sharding: row"), std::string("shards: [a:1, b:2]"),
         std::string("models: [{name: m, cache: {size: 10%}}]"),
         std::string("models: [{name: m, versions: {keep: 2}}]")}) {
     EXPECT_THAT(StatusOf(text), IsInvalid("c.yaml:", "not supported yet")) << text;

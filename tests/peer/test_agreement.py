@@ -38,8 +38,8 @@ FEATURES = {"narrow": ["a", "shared"], "odd": ["b", "shared"], "wide": ["c", "d"
 INPUTS = ["d", "shared", "a", "c", "b"]
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
+@pytest.fixture(scope="module", params=["cpu", "emulator32", "emulator64"])
+def server(request, tmp_path_factory):
     """One model for each precision and pooling, named like "int4-mean"."""
     folder = tmp_path_factory.mktemp("agreement")
     save_file(TABLES, folder / "model.safetensors")
@@ -55,7 +55,7 @@ def server(tmp_path_factory):
         for precision, pooling in itertools.product([*PRECISIONS, "bf16"], POOLINGS)
     ]
     (folder / "hotrow.yaml").write_text(json.dumps({"models": models}))
-    with serve("--config", folder / "hotrow.yaml") as started:
+    with serve("--config", folder / "hotrow.yaml", "--device", request.param) as started:
         yield started
 
 
@@ -191,3 +191,18 @@ def test_output_groups_equal_torchrecs_regroup(server):
     assert [names for names, _ in tensors] == groups
     for (_, ours), expected in zip(tensors, theirs, strict=True):
         assert_agree(ours, expected.detach())
+
+
+@pytest.mark.parametrize("dtype", OUTPUTS, ids=OUTPUTS.values())
+def test_a_second_group_equals_fbgemms_permute_of_the_first(server, dtype):
+    names = ["a", "b", "c", "d", "shared@narrow", "shared@odd"]
+    dims = torch.tensor([0, 16, 72, 256, 256, 16, 72])
+    permute = torch.tensor([3, 0, 5, 1, 4, 2])
+    groups = [names, [names[i] for i in permute]]
+    batch = random_batch(INPUTS, weighted=True)
+    [(_, pooled), (_, ours)] = server.lookup(batch, dtype, groups, model="int4-sum")
+    permuted_offsets = torch.cat([dims[:1], dims[1:][permute]]).cumsum(0)
+    theirs = torch.ops.fbgemm.permute_pooled_embs(
+        pooled, dims.cumsum(0), permute, permuted_offsets, permute.argsort()
+    )
+    assert torch.equal(ours, theirs)

@@ -5,7 +5,9 @@
 #include <future>
 #include <thread>
 
-#include "server/library_logs.h"
+#include "backends/gpu/gpu_backend.h"
+#include "server/grpc_setup.h"
+#include "tests/emulator/emulated_gpu.h"
 #include "tests/support/client.h"
 #include "tests/support/gated_backend.h"
 #include "tests/support/matchers.h"
@@ -26,7 +28,7 @@ v1::LookupRequest Row(int id) {
 class ServerTest : public testing::Test {
  protected:
   void Listen() {
-    CaptureLibraryLogs();
+    SetUpGrpc();
     server_ = Must(Server::Start(options_, {model_.name}, backend_));
     metrics_port_ = server_->metrics_address().port;
     client_ = std::make_unique<Client>(server_->address().port);
@@ -306,6 +308,22 @@ TEST_F(ServerTest, NamesStayTextInMetrics) {
   model_.tensors = {CountingMatrix("a\"} 1\nforged")};
   Serve();
   EXPECT_EQ(Metric(metrics_port_, R"(hotrow_ids_total{model="m",table="a\"} 1\nforged"})"), 0);
+}
+
+TEST(ServerOnAGpu, ADeviceFaultFailsLookupsAndTurnsLivenessOff) {
+  const auto gpu = std::make_shared<emulator::EmulatedGpu>(emulator::GpuOptions{});
+  const auto backend = Must(NewGpuBackend(gpu, {.label = "gpu"}));
+  const Address any = {"127.0.0.1", 0};
+  const auto server = Must(Server::Start({.listen = any, .metrics_listen = any}, {"m"}, *backend));
+  server->Publish(Must(LoadModel(PlanOf({}), *backend, {})));
+  const Client client(server->address().port);
+  Must(client.Lookup(Row(0)));
+  EXPECT_EQ(Must(client.Health("liveness")), HealthResponse::SERVING);
+
+  gpu->InjectFault(Internal("uncorrectable ECC error"));
+  EXPECT_THAT(client.Lookup(Row(0)).status(), IsError(Code::kUnavailable, "gpu has failed", "ECC"));
+  EXPECT_EQ(Must(client.Health("liveness")), HealthResponse::NOT_SERVING);
+  EXPECT_EQ(Must(client.Health("")), HealthResponse::NOT_SERVING);
 }
 
 TEST_F(ServerTest, APortInUseIsNamed) {

@@ -1,10 +1,15 @@
 #include "tests/support/devices.h"
 
+#include <cstdlib>
 #include <future>
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/device.h"
+#include "base/enum_names.h"
 #include "kernels/cpu/targets.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
 
 // After kernels/cpu/targets.h.
 #include "hwy/targets.h"
@@ -19,9 +24,24 @@ std::vector<TestDevice> InstructionSets() {
   return devices;
 }
 
-std::vector<TestDevice> AllDevices() { return InstructionSets(); }
+std::vector<TestDevice> AllDevices() {
+  std::vector<TestDevice> devices = InstructionSets();
+  for (const char* gpu : {"emulator32", "emulator64", "cuda", "hip"}) devices.push_back({gpu});
+  return devices;
+}
 
 void DeviceTest::SetUp() {
+  if (on_gpu()) {
+    // Managed memory can hang a shared GPU, so it is used only on request.
+    const char* uvm = std::getenv("HOTROW_TEST_UVM");
+    auto backend = OpenBackend({.device = Must(ParseDevice(GetParam().name)),
+                                .uvm = Must(ParseEnum<Uvm>(uvm == nullptr ? "registered" : uvm)),
+                                .plugin_folder = BuildFolder()});
+    const bool emulated = GetParam().name.starts_with("emulator");
+    if (absl::IsNotFound(backend.status()) && !emulated) GTEST_SKIP() << Message(backend.status());
+    backend_ = Must(std::move(backend));
+    return;
+  }
   hwy::SetSupportedTargetsForTest(GetParam().instruction_set);
   // Tasks are small, so that the tests' batches are spread over the threads.
   backend_ = NewCpuBackend({.threads = 3, .task_cost = 8 * kKiB, .max_inline_cost = 256 * kKiB});

@@ -14,12 +14,14 @@ namespace hotrow::test {
 
 struct TestDevice {
   std::string name;
-  int64_t instruction_set = 0;  // A Highway target.
+  int64_t instruction_set =
+      0;  // A Highway target, or 0 for a GPU, which `name` names as --device does.
 };
 
 // The CPU, once for each instruction set that is built and that it runs.
 std::vector<TestDevice> InstructionSets();
 
+// Those, the emulators, and real GPUs, whose tests skip where there is none.
 std::vector<TestDevice> AllDevices();
 
 class DeviceTest : public testing::TestWithParam<TestDevice> {
@@ -33,6 +35,7 @@ class DeviceTest : public testing::TestWithParam<TestDevice> {
   void TearDown() override;
 
   Backend& backend() { return *backend_; }
+  static bool on_gpu() { return GetParam().instruction_set == 0; }
 
  private:
   std::unique_ptr<Backend> backend_;

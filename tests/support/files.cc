@@ -41,6 +41,10 @@ std::string Safetensors(const std::vector<TestTensor>& tensors) {
   return Must(SafetensorsHeader(specs)) + data;
 }
 
+std::filesystem::path BuildFolder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
 TempDir::TempDir() {
   std::string pattern = std::filesystem::temp_directory_path() / "hotrow-test-XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) Must(ErrnoStatus(pattern));
@@ -59,10 +63,11 @@ std::filesystem::path TempDir::Write(const std::string& name, std::string_view b
   return path;
 }
 
-TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision) {
+TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision,
+                     Placement placement) {
   const TempDir dir;
   auto stored = Must(ReadSafetensors(dir.Write("table.safetensors", Safetensors({tensor}))));
-  return Must(TableSource::Create(tensor.spec.name, stored.at(0), precision));
+  return Must(TableSource::Create(tensor.spec.name, stored.at(0), precision, placement));
 }
 
 }  // namespace hotrow::test

@@ -35,6 +35,9 @@ TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& r
 
 std::string Safetensors(const std::vector<TestTensor>& tensors);
 
+// Where the hotrow program and its plug-ins are: above the folder of the running test.
+std::filesystem::path BuildFolder();
+
 class TempDir {
  public:
   TempDir();
@@ -50,6 +53,7 @@ class TempDir {
 };
 
 // A table read from a file of its own, which has no name left by the time this returns.
-TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision);
+TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision,
+                     Placement placement = Placement::kResident);
 
 }  // namespace hotrow::test

@@ -1,9 +1,10 @@
-#include "server/library_logs.h"
+#include "server/grpc_setup.h"
 
 #include <string>
 
 #include "base/log.h"
 #include "google/protobuf/stubs/common.h"
+#include "grpc/grpc.h"
 #include "grpc/support/log.h"
 
 #if GOOGLE_PROTOBUF_VERSION < 4022000
@@ -15,7 +16,7 @@
 
 namespace hotrow {
 
-void CaptureLibraryLogs() {
+void SetUpGrpc() {
 #if !defined(GRPC_CPP_VERSION_MINOR) || (GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65)
   gpr_set_log_function([](gpr_log_func_args* entry) {
     Log(LogLevel::kDebug, entry->message, {{"library", "grpc"}});
@@ -28,6 +29,8 @@ void CaptureLibraryLogs() {
             message, {{"library", "protobuf"}});
       });
 #endif
+  // With no matching grpc_shutdown(), which can take ten seconds after a large write.
+  grpc_init();
 }
 
 }  // namespace hotrow

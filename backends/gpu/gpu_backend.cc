@@ -1,0 +1,125 @@
+#include "backends/gpu/gpu_backend.h"
+
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "backends/buffer_pool.h"
+#include "backends/gpu/gpu_tables.h"
+#include "backends/gpu/pipeline.h"
+#include "base/resources.h"
+#include "base/status.h"
+#include "base/thread_pool.h"
+
+namespace hotrow {
+namespace {
+
+using gpu::Pipeline;
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(std::shared_ptr<gpu::Runtime> runtime, std::unique_ptr<Pipeline> pipeline,
+             GpuBackendOptions options, size_t free_memory)
+      : options_(std::move(options)),
+        free_memory_(free_memory),
+        runtime_(std::move(runtime)),
+        pipeline_(std::move(pipeline)),
+        pinned_(options_.buffer_pool_size, [this](size_t bytes) { return AllocatePinned(bytes); }),
+        waiters_(Pipeline::kDepth) {}
+
+  std::string Describe() const override {
+    return fmt::format("{} ({})", options_.label, runtime_->name());
+  }
+
+  size_t concurrency() const override { return Pipeline::kDepth; }
+
+  MemoryUse Capacity() const override { return {.host = UsableMemory(), .device = free_memory_}; }
+
+  MemoryUse Estimate(std::span<const TableSource> tables) const override {
+    return gpu::GpuTables::Estimate(tables);
+  }
+
+  absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                 const LoadOptions& options) override {
+    return gpu::GpuTables::Load(tables, options, *runtime_, options_.mapped_kind, pinned_);
+  }
+
+  void Run(const Batch& batch, Done done) override {
+    absl::StatusOr<InFlight> started = Start(batch);
+    if (!started.ok()) return done(Failure(started.status(), batch.items.size()));
+    waiters_.Post([this, flight = *std::move(started), items = batch.items.size(),
+                   done = std::move(done)]() mutable {
+      const absl::Status status = Pipeline::Await(*flight.slot);
+      flight.slot.reset();  // First, since `done` may start another batch.
+      done(status.ok() ? std::move(flight.result) : Failure(status, items));
+    });
+  }
+
+ private:
+  struct InFlight {
+    Pipeline::SlotPtr slot;
+    BatchResult result;
+  };
+
+  absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {
+    HOTROW_ASSIGN_OR_RETURN(gpu::Memory memory,
+                            runtime_->Allocate(gpu::MemoryKind::kPinned, bytes));
+    return BufferPool::Buffer(memory.owner, memory.host);
+  }
+
+  absl::StatusOr<InFlight> Start(const Batch& batch) {
+    HOTROW_RETURN_IF_ERROR(fault());
+    const auto& tables = static_cast<const gpu::GpuTables&>(*batch.tables);
+    const gpu::Staging staging{tables.views(), batch.items, batch.copies, runtime_->warp_width()};
+    HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(batch.output_bytes));
+    HOTROW_ASSIGN_OR_RETURN(Pipeline::SlotPtr slot,
+                            pipeline_->Prepare(staging, batch.output_bytes));
+    // Part of the work may be queued, so the fault is recorded before the slot can be reused.
+    if (const absl::Status status = pipeline_->Submit(*slot, reply.get()); !status.ok()) {
+      return RecordFault(status);
+    }
+    return InFlight{std::move(slot),
+                    {.output = std::move(reply), .output_is_scarce = pinned_.scarce()}};
+  }
+
+  // Running out of memory fails one batch. Anything else is a fault.
+  BatchResult Failure(const absl::Status& error, size_t items) {
+    if (absl::IsResourceExhausted(error)) return {.statuses = std::vector(items, error)};
+    const absl::Status status = RecordFault(error);
+    return {.statuses = std::vector(items, status), .device_fault = status};
+  }
+
+  // Returns the first fault. It is UNAVAILABLE, so that callers try another replica.
+  absl::Status RecordFault(const absl::Status& error) {
+    const std::lock_guard lock(mutex_);
+    fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
+    return fault_;
+  }
+
+  absl::Status fault() {
+    const std::lock_guard lock(mutex_);
+    return fault_;
+  }
+
+  const GpuBackendOptions options_;
+  const size_t free_memory_;  // Once the pipeline had its buffers.
+  const std::shared_ptr<gpu::Runtime> runtime_;
+  const std::unique_ptr<Pipeline> pipeline_;
+  BufferPool pinned_;
+  std::mutex mutex_;
+  absl::Status fault_;
+  ThreadPool waiters_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> NewGpuBackend(std::shared_ptr<gpu::Runtime> runtime,
+                                                       const GpuBackendOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(auto pipeline,
+                          Pipeline::Create(*runtime, options.input_size, options.output_size));
+  HOTROW_ASSIGN_OR_RETURN(const size_t free_memory, runtime->FreeMemory());
+  return std::make_unique<GpuBackend>(std::move(runtime), std::move(pipeline), options,
+                                      free_memory);
+}
+
+}  // namespace hotrow

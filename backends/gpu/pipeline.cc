@@ -1,0 +1,104 @@
+#include "backends/gpu/pipeline.h"
+
+#include <bit>
+#include <utility>
+
+#include "base/status.h"
+
+namespace hotrow::gpu {
+
+struct Pipeline::Slot {
+  Memory staging;  // Pinned.
+  Memory input;
+  Memory output;
+  std::unique_ptr<Event> uploaded;
+  std::unique_ptr<Event> computed;
+  std::unique_ptr<Event> downloaded;
+  StagedBatch batch;
+  size_t output_bytes = 0;
+};
+
+void Pipeline::ReturnSlot::operator()(Slot* slot) const {
+  const std::lock_guard lock(pipeline->free_mutex_);
+  pipeline->free_.push_back(slot);
+}
+
+Pipeline::Pipeline(Runtime& runtime) : runtime_(runtime), slots_(kDepth) {}
+Pipeline::~Pipeline() = default;
+
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, size_t input_bytes,
+                                                           size_t output_bytes) {
+  std::unique_ptr<Pipeline> pipeline(new Pipeline(runtime));
+  for (auto* stream : {&pipeline->uploads_, &pipeline->kernels_, &pipeline->downloads_}) {
+    HOTROW_ASSIGN_OR_RETURN(*stream, runtime.NewStream());
+  }
+  for (Slot& slot : pipeline->slots_) {
+    for (auto* event : {&slot.uploaded, &slot.computed, &slot.downloaded}) {
+      HOTROW_ASSIGN_OR_RETURN(*event, runtime.NewEvent());
+    }
+    HOTROW_RETURN_IF_ERROR(pipeline->Reserve(slot, input_bytes, output_bytes));
+    pipeline->free_.push_back(&slot);
+  }
+  HOTROW_RETURN_IF_ERROR(
+      Within("the kernels do not run on " + runtime.name(), pipeline->TryKernels()));
+  return pipeline;
+}
+
+absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size_t output_bytes) {
+  std::unique_lock lock(free_mutex_);
+  if (free_.empty()) return Internal("more than {} batches were started at once", kDepth);
+  SlotPtr slot(free_.back(), {this});
+  free_.pop_back();
+  lock.unlock();
+
+  HOTROW_RETURN_IF_ERROR(Reserve(*slot, staging.Bytes(), output_bytes));
+  slot->batch = staging.Write(slot->staging.host, slot->input.device, slot->output.device);
+  slot->output_bytes = output_bytes;
+  return slot;
+}
+
+absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
+  const StagedBatch& batch = slot.batch;
+  const std::lock_guard lock(submit_mutex_);
+  HOTROW_RETURN_IF_ERROR(uploads_->Upload(slot.input.device, slot.staging.host, batch.bytes));
+  HOTROW_RETURN_IF_ERROR(uploads_->Record(*slot.uploaded));
+
+  HOTROW_RETURN_IF_ERROR(kernels_->Wait(*slot.uploaded));
+  if (batch.pool.blocks() > 0) {
+    HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPool, batch.pool.blocks(), &batch.pool));
+  }
+  if (batch.permute.blocks() > 0) {
+    HOTROW_RETURN_IF_ERROR(
+        kernels_->Launch(Kernel::kPermute, batch.permute.blocks(), &batch.permute));
+  }
+  HOTROW_RETURN_IF_ERROR(kernels_->Record(*slot.computed));
+
+  HOTROW_RETURN_IF_ERROR(downloads_->Wait(*slot.computed));
+  HOTROW_RETURN_IF_ERROR(downloads_->Download(reply, slot.output.device, slot.output_bytes));
+  return downloads_->Record(*slot.downloaded);
+}
+
+absl::Status Pipeline::Await(Slot& slot) { return slot.downloaded->Await(); }
+
+absl::Status Pipeline::Reserve(Slot& slot, size_t input_bytes, size_t output_bytes) {
+  const auto grow = [&](Memory& memory, MemoryKind kind, size_t bytes) -> absl::Status {
+    if (memory.bytes >= bytes) return absl::OkStatus();
+    HOTROW_ASSIGN_OR_RETURN(memory, runtime_.Allocate(kind, std::bit_ceil(bytes)));
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(grow(slot.staging, MemoryKind::kPinned, input_bytes));
+  HOTROW_RETURN_IF_ERROR(grow(slot.input, MemoryKind::kDevice, input_bytes));
+  return grow(slot.output, MemoryKind::kDevice, output_bytes);
+}
+
+// Launches each kernel with no work. That also loads them, which the first request would wait for.
+absl::Status Pipeline::TryKernels() {
+  const PoolLaunch pool{.map = {.warp_width = runtime_.warp_width()}};
+  const PermuteLaunch permute{.warp_width = runtime_.warp_width()};
+  HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPool, 1, &pool));
+  HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPermute, 1, &permute));
+  HOTROW_RETURN_IF_ERROR(kernels_->Record(*slots_[0].computed));
+  return slots_[0].computed->Await();
+}
+
+}  // namespace hotrow::gpu

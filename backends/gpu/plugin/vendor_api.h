@@ -1,0 +1,59 @@
+// Where the CUDA and HIP runtime APIs differ by more than their prefix.
+
+#pragma once
+
+#include <cstddef>
+
+#ifdef __HIP_PLATFORM_AMD__
+#include <hip/hip_runtime_api.h>
+#define HOTROW_VENDOR(name) hip##name
+#define HOTROW_VENDOR_PREFIX "hip"
+#else
+#include <cuda_runtime_api.h>
+#define HOTROW_VENDOR(name) cuda##name
+#define HOTROW_VENDOR_PREFIX "cuda"
+#endif
+
+namespace hotrow::gpu::vendor {
+
+using Error = HOTROW_VENDOR(Error_t);
+using Advice = HOTROW_VENDOR(MemoryAdvise);
+
+#ifdef __HIP_PLATFORM_AMD__
+
+using Properties = hipDeviceProp_t;
+inline constexpr Error kOutOfMemory = hipErrorOutOfMemory;
+inline constexpr int kHost = hipCpuDeviceId;
+
+inline Error AllocatePinned(void** data, size_t bytes) {
+  return hipHostMalloc(data, bytes, hipHostMallocDefault);
+}
+inline Error FreePinned(void* data) { return hipHostFree(data); }
+inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
+  return hipMemAdvise(data, bytes, advice, location);
+}
+
+#else
+
+using Properties = cudaDeviceProp;
+inline constexpr Error kOutOfMemory = cudaErrorMemoryAllocation;
+inline constexpr int kHost = cudaCpuDeviceId;
+
+inline Error AllocatePinned(void** data, size_t bytes) {
+  return cudaHostAlloc(data, bytes, cudaHostAllocDefault);
+}
+inline Error FreePinned(void* data) { return cudaFreeHost(data); }
+inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
+#if CUDART_VERSION >= 13000
+  const cudaMemLocation place = location == kHost
+                                    ? cudaMemLocation{cudaMemLocationTypeHost, 0}
+                                    : cudaMemLocation{cudaMemLocationTypeDevice, location};
+  return cudaMemAdvise(data, bytes, advice, place);
+#else
+  return cudaMemAdvise(data, bytes, advice, location);
+#endif
+}
+
+#endif
+
+}  // namespace hotrow::gpu::vendor

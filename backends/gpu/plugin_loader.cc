@@ -1,0 +1,22 @@
+#include "backends/gpu/plugin_loader.h"
+
+#include <dlfcn.h>
+
+#include "base/status.h"
+
+namespace hotrow::gpu {
+
+absl::StatusOr<std::unique_ptr<Runtime>> LoadRuntime(const std::filesystem::path& plugin,
+                                                     const RuntimeRequest& request) {
+  // Never closed: vendors' runtimes leave threads and exit handlers behind.
+  void* library = dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return NotFound("cannot load its plug-in ({})", dlerror());
+  auto* entry = reinterpret_cast<PluginEntry*>(dlsym(library, kPluginEntryName));
+  absl::StatusOr<std::unique_ptr<Runtime>> runtime;
+  if (entry == nullptr || !entry(HOTROW_BUILD_ID, &request, &runtime)) {
+    return FailedPrecondition("{} is not from this build of hotrow", plugin.native());
+  }
+  return runtime;
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,205 @@
+#include "backends/gpu/staging.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cassert>
+#include <numeric>
+#include <utility>
+
+#include "base/bits.h"
+
+namespace hotrow::gpu {
+namespace {
+
+template <typename T>
+size_t RoomFor(size_t count) {
+  return RoundUp(count * sizeof(T), kChunkBytes);
+}
+
+uint32_t Narrow(size_t value) { return static_cast<uint32_t>(value); }
+
+// An array in the buffer, as the host writes it and as the GPU will find it.
+template <typename T>
+struct Array {
+  T* host = nullptr;
+  const T* device = nullptr;
+};
+
+class Arena {
+ public:
+  Arena(std::byte* host, uintptr_t device) : host_(host), device_(device) {}
+
+  size_t used() const { return used_; }
+
+  template <typename T>
+  Array<T> Take(size_t count) {
+    const size_t offset = std::exchange(used_, used_ + RoomFor<T>(count));
+    return {reinterpret_cast<T*>(host_ + offset), std::bit_cast<const T*>(device_ + offset)};
+  }
+
+  // Null for no values.
+  template <typename T>
+  const T* Copy(std::span<const T> values) {
+    const Array<T> array = Take<T>(values.size());
+    std::ranges::copy(values, array.host);
+    return values.empty() ? nullptr : array.device;
+  }
+
+ private:
+  std::byte* const host_;
+  const uintptr_t device_;
+  size_t used_ = 0;
+};
+
+// Fills in a WarpMap, item by item.
+template <typename Item>
+class WarpDealer {
+ public:
+  WarpDealer(Arena& arena, size_t items, size_t max_warps, uint32_t warp_width)
+      : items_(arena.Take<Item>(items)),
+        owners_(arena.Take<uint32_t>(max_warps)),
+        width_(warp_width) {}
+
+  void Add(Item item, size_t threads) {
+    const uint32_t warps = Narrow(CeilDiv(threads, width_));
+    item.first_warp = warps_;
+    std::fill_n(owners_.host + warps_, warps, count_);
+    items_.host[count_++] = item;
+    warps_ += warps;
+  }
+
+  WarpMap<Item> map() const { return {items_.device, owners_.device, warps_, width_}; }
+
+ private:
+  const Array<Item> items_;
+  const Array<uint32_t> owners_;
+  const uint32_t width_;
+  uint32_t count_ = 0;
+  uint32_t warps_ = 0;
+};
+
+// The widest word that a copy's every row start and length is a multiple of.
+uint32_t WordBytes(const ColumnCopy& copy) {
+  const size_t all =
+      copy.from.offset | copy.from.stride | copy.to.offset | copy.to.stride | copy.row_bytes;
+  if (all % 16 == 0) return 16;
+  return all % 4 == 0 ? 4 : 2;
+}
+
+// Upper bounds on the lists that all items share.
+struct Counts {
+  explicit Counts(const Staging& staging) {
+    for (const WorkItem& item : staging.items) {
+      const size_t chunks = ChunksOf(staging.tables[item.table].format);
+      pool_warps += CeilDiv(item.output_rows() * chunks, staging.warp_width);
+      long_bags += std::min(item.lengths.size(), item.rows.size() / (kMaxShortBag + 1)) *
+                   CeilDiv(chunks, kLongBagChunks);
+    }
+    for (const ColumnCopy& copy : staging.copies) {
+      permute_warps += CeilDiv(copy.rows * copy.row_bytes / WordBytes(copy), staging.warp_width);
+    }
+  }
+
+  size_t pool_warps = 0;
+  size_t long_bags = 0;
+  size_t permute_warps = 0;
+};
+
+// Writes an item's short bags to `out`, longest first, and returns how many there are. A warp takes
+// as long as its longest bag, so bags of like length must be neighbours or their lanes would idle.
+uint32_t SortBags(const WorkItem& item, Bag* out, const auto& on_long_bag) {
+  std::array<uint32_t, kMaxShortBag + 1> next{};  // Per length, where its next bag goes.
+  for (const uint32_t length : item.lengths) {
+    if (length <= kMaxShortBag) ++next[length];
+  }
+  std::exclusive_scan(next.rbegin(), next.rend(), next.rbegin(), 0U);
+
+  uint32_t begin = 0;
+  for (uint32_t row = 0; row < item.lengths.size(); ++row) {
+    const Bag bag{begin, item.lengths[row], row, item.factor(row)};
+    begin += bag.length;
+    if (bag.length <= kMaxShortBag) {
+      out[next[bag.length]++] = bag;
+    } else {
+      on_long_bag(bag);
+    }
+  }
+  return next[0];
+}
+
+PoolLaunch StagePool(const Staging& staging, const Counts& counts, Arena& arena, uintptr_t output) {
+  WarpDealer<PoolItem> dealer(arena, staging.items.size(), counts.pool_warps, staging.warp_width);
+  const Array<LongBag> long_bags = arena.Take<LongBag>(counts.long_bags);
+  uint32_t long_bag_count = 0;
+  for (uint32_t i = 0; i < staging.items.size(); ++i) {
+    const WorkItem& item = staging.items[i];
+    const TableView& table = staging.tables[item.table];
+    const uint32_t chunks = ChunksOf(table.format);
+    PoolItem staged{.table = table.base,
+                    .rows = arena.Copy(item.rows),
+                    .weights = arena.Copy(item.weights),
+                    .output = output + item.output.offset,
+                    .output_stride = Narrow(item.output.stride),
+                    .row_stride = Narrow(table.stride),
+                    .bag_count = Narrow(item.rows.size()),
+                    .dim = table.format.dim,
+                    .precision = table.format.precision,
+                    .output_type = item.output_type};
+    if (item.operation == Operation::kSum) {
+      const Array<Bag> bags = arena.Take<Bag>(item.lengths.size());
+      staged.bags = bags.device;
+      staged.bag_count = SortBags(item, bags.host, [&](const Bag& bag) {
+        for (uint32_t chunk = 0; chunk < chunks; chunk += kLongBagChunks) {
+          long_bags.host[long_bag_count++] = {bag, i, chunk};
+        }
+      });
+    }
+    dealer.Add(staged, size_t{staged.bag_count} * chunks);
+  }
+  return {dealer.map(), long_bags.device, long_bag_count};
+}
+
+PermuteLaunch StagePermute(const Staging& staging, const Counts& counts, Arena& arena,
+                           uintptr_t output) {
+  WarpDealer<PermuteItem> dealer(arena, staging.copies.size(), counts.permute_warps,
+                                 staging.warp_width);
+  for (const ColumnCopy& copy : staging.copies) {
+    const uint32_t word_bytes = WordBytes(copy);
+    dealer.Add({.from = output + copy.from.offset,
+                .to = output + copy.to.offset,
+                .from_stride = Narrow(copy.from.stride),
+                .to_stride = Narrow(copy.to.stride),
+                .rows = Narrow(copy.rows),
+                .row_words = Narrow(copy.row_bytes / word_bytes),
+                .word_bytes = word_bytes},
+               copy.rows * copy.row_bytes / word_bytes);
+  }
+  return dealer.map();
+}
+
+}  // namespace
+
+size_t Staging::Bytes() const {
+  const Counts counts(*this);
+  size_t bytes = RoomFor<PoolItem>(items.size()) + RoomFor<uint32_t>(counts.pool_warps) +
+                 RoomFor<LongBag>(counts.long_bags) + RoomFor<PermuteItem>(copies.size()) +
+                 RoomFor<uint32_t>(counts.permute_warps);
+  for (const WorkItem& item : items) {
+    bytes += RoomFor<int64_t>(item.rows.size()) + RoomFor<float>(item.weights.size()) +
+             RoomFor<Bag>(item.lengths.size());
+  }
+  return bytes;
+}
+
+StagedBatch Staging::Write(std::byte* host, uintptr_t input, uintptr_t output) const {
+  const Counts counts(*this);
+  Arena arena(host, input);
+  StagedBatch staged{StagePool(*this, counts, arena, output),
+                     StagePermute(*this, counts, arena, output)};
+  staged.bytes = arena.used();
+  assert(staged.bytes == Bytes());
+  return staged;
+}
+
+}  // namespace hotrow::gpu

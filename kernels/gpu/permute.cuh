@@ -1,0 +1,32 @@
+// The pooled permute on a GPU: repeats columns that the pooling kernel has written.
+
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gpu/common.cuh"
+
+namespace hotrow::gpu {
+
+template <typename Word>
+HOTROW_DEVICE void CopyWord(const PermuteItem& item, uintptr_t row, uint32_t word) {
+  Store(At<Word>(item.to + row * item.to_stride) + word,
+        Load(At<const Word>(item.from + row * item.from_stride) + word));
+}
+
+HOTROW_DEVICE void Permute(const PermuteLaunch& launch) {
+  WithItem(launch, BlockIndex(), [](const PermuteItem& item, uint32_t thread) {
+    const uint32_t row = thread / item.row_words;
+    const uint32_t word = thread % item.row_words;
+    if (row >= item.rows) return;
+    if (item.word_bytes == sizeof(Chunk)) {
+      CopyWord<Chunk>(item, row, word);
+    } else if (item.word_bytes == sizeof(uint32_t)) {
+      CopyWord<uint32_t>(item, row, word);
+    } else {
+      CopyWord<uint16_t>(item, row, word);
+    }
+  });
+}
+
+}  // namespace hotrow::gpu

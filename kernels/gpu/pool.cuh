@@ -1,0 +1,212 @@
+// The table-batched embedding (TBE) lookup on a GPU: one launch for a batch, whatever its tables.
+// launch.h says how work is dealt to threads.
+//
+// A thread adds the rows of a short bag in order, with no help from other lanes. A long bag is cut
+// into runs, one for each group of threads in a block, and the runs' sums are added in a fixed
+// order in fp64. Neither depends on the warp width or on the rest of the batch, so no answer does.
+
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/gpu/common.cuh"
+#include "kernels/gpu/convert.cuh"
+
+namespace hotrow::gpu {
+
+// One chunk of the rows of an item's table.
+template <Precision kPrecision>
+class ChunkPooler {
+ public:
+  using Shape = ChunkShape<kPrecision>;
+  using Sums = float[Shape::kValues];
+
+  HOTROW_DEVICE ChunkPooler(const PoolItem& item, uint32_t chunk) : item_(item), chunk_(chunk) {}
+
+  static HOTROW_DEVICE uint32_t Units(const PoolItem& item) {
+    return (item.dim + Shape::kPlanes - 1) / Shape::kPlanes;
+  }
+  static HOTROW_DEVICE uint32_t Chunks(const PoolItem& item) {
+    return (Units(item) + Shape::kUnits - 1) / Shape::kUnits;
+  }
+
+  // Adds entries [begin, end) of the item's rows to `sums`.
+  HOTROW_DEVICE void Add(uint32_t begin, uint32_t end, Sums& sums) const {
+    for (uint32_t first = begin; first < end; first += kRowsInFlight) {
+      // All of the loads are issued before any is waited for.
+      int64_t rows[kRowsInFlight];
+      HOTROW_UNROLL
+      for (uint32_t i = 0; i < kRowsInFlight; ++i) {
+        rows[i] = first + i < end ? Load(item_.rows + first + i) : kPadding;
+      }
+      Fetched fetched[kRowsInFlight] = {};
+      HOTROW_UNROLL
+      for (uint32_t i = 0; i < kRowsInFlight; ++i) {
+        if (rows[i] != kPadding) fetched[i] = Fetch(rows[i], first + i);
+      }
+      HOTROW_UNROLL
+      for (uint32_t i = 0; i < kRowsInFlight; ++i) {
+        if (first + i < end) Accumulate(fetched[i], sums);
+      }
+    }
+  }
+
+  // Where a value goes, and how many columns of its plane are left from there on; perhaps none.
+  struct Destination {
+    uintptr_t address;
+    uint32_t room;
+  };
+
+  HOTROW_DEVICE Destination DestinationOf(const Bag& bag, uint32_t value) const {
+    const uint32_t plane_start = value / Shape::kUnits * Units(item_);
+    const uint32_t plane_end = std::min(plane_start + Units(item_), item_.dim);
+    const uint32_t column = plane_start + chunk_ * Shape::kUnits + value % Shape::kUnits;
+    return {item_.output + uintptr_t{bag.output_row} * item_.output_stride +
+                column * SizeOf(item_.output_type),
+            column < plane_end ? plane_end - column : 0};
+  }
+
+ private:
+  // Fewer where the sums take more registers.
+  static constexpr uint32_t kRowsInFlight =
+      Shape::kValues <= 8 ? 8 : 128 / std::max(Shape::kValues, 32U);
+
+  // All zeros for padding.
+  struct Fetched {
+    Chunk chunk;
+    uint32_t skew;  // Where in the chunk the row starts, if rows are narrower than chunks.
+    uint32_t scale_bias;
+    float weight;
+  };
+
+  HOTROW_DEVICE Fetched Fetch(int64_t row, uint32_t entry) const {
+    const uintptr_t address = item_.table + static_cast<uintptr_t>(row) * item_.row_stride;
+    Fetched fetched{};
+    fetched.skew = address % kChunkBytes;
+    fetched.chunk = LoadRow(At<const Chunk>(address - fetched.skew) + chunk_);
+    if constexpr (Shape::kInteger) {
+      fetched.scale_bias = Load(At<const uint32_t>(address) + (Units(item_) + 3) / 4);
+    }
+    fetched.weight = item_.weights == nullptr ? 1 : Load(item_.weights + entry);
+    return fetched;
+  }
+
+  HOTROW_DEVICE void Accumulate(const Fetched& row, Sums& sums) const {
+    Chunk chunk = row.chunk;
+    if (row.skew != 0) {  // Such a row is within one half of its chunk.
+      const uint32_t low = row.skew < 8 ? chunk.words[0] : chunk.words[2];
+      const uint32_t high = row.skew < 8 ? chunk.words[1] : chunk.words[3];
+      const uint64_t bytes = (uint64_t{high} << 32 | low) >> row.skew % 8 * 8;
+      chunk.words[0] = static_cast<uint32_t>(bytes);
+      chunk.words[1] = static_cast<uint32_t>(bytes >> 32);
+    }
+    const float scale = WidenHalf(static_cast<uint16_t>(row.scale_bias));
+    const float bias = WidenHalf(static_cast<uint16_t>(row.scale_bias >> 16));
+    HOTROW_UNROLL
+    for (uint32_t i = 0; i < Shape::kValues; ++i) {
+      const float stored = Decode<kPrecision>(chunk, i);
+      sums[i] = Fma(row.weight, Shape::kInteger ? Fma(stored, scale, bias) : stored, sums[i]);
+    }
+  }
+
+  const PoolItem& item_;
+  const uint32_t chunk_;
+};
+
+// The work of an item's `thread`-th thread.
+template <Precision kPrecision>
+HOTROW_DEVICE void PoolShortBag(const PoolItem& item, uint32_t thread) {
+  using Pooler = ChunkPooler<kPrecision>;
+  const uint32_t index = thread / Pooler::Chunks(item);
+  if (index >= item.bag_count) return;
+  const Bag bag = item.bags == nullptr ? Bag{index, 1, index, 1} : Load(item.bags + index);
+  const Pooler pooler(item, thread % Pooler::Chunks(item));
+
+  typename Pooler::Sums sums = {};
+  pooler.Add(bag.begin, bag.begin + bag.length, sums);
+  HOTROW_UNROLL
+  for (uint32_t i = 0; i < Pooler::Shape::kValues; i += 4) {
+    const auto [address, room] = pooler.DestinationOf(bag, i);
+    const float f = bag.factor;
+    StoreFour(address, item.output_type,
+              {sums[i] * f, sums[i + 1] * f, sums[i + 2] * f, sums[i + 3] * f}, room);
+  }
+}
+
+// Threads pass their sums on a few at a time, so that little shared memory is needed.
+inline constexpr uint32_t kValuesPerExchange = kBlockThreads / kLongBagChunks;
+struct Exchange {
+  float values[kValuesPerExchange][kBlockThreads];
+};
+
+// The block forms *teams* with a thread for each chunk. In a round, each team sums a run of rows;
+// then, a few values at a time, team v adds up everyone's value v.
+template <Precision kPrecision>
+HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
+  using Pooler = ChunkPooler<kPrecision>;
+  constexpr uint32_t kValues = Pooler::Shape::kValues;
+  constexpr uint32_t kAtOnce = std::min(kValues, kValuesPerExchange);
+  const uint32_t team_size = std::min(Pooler::Chunks(item) - work.first_chunk, +kLongBagChunks);
+  const uint32_t teams = kBlockThreads / team_size;
+  const uint32_t team = ThreadIndex() / team_size;  // Threads that are left over get no rows.
+  const uint32_t member = ThreadIndex() % team_size;
+  const Pooler pooler(item, work.first_chunk + member);
+  Exchange& exchange = BlockShared<Exchange>();
+
+  double totals[kValues / kAtOnce] = {};
+  const uint32_t end = work.bag.begin + work.bag.length;
+  for (uint32_t first = work.bag.begin; first < end; first += teams * kMaxShortBag) {
+    const uint32_t run = std::min((end - first + teams - 1) / teams, +kMaxShortBag);
+    const uint32_t begin = team < teams ? first + team * run : end;
+    typename Pooler::Sums sums = {};
+    pooler.Add(begin, std::min(begin + run, end), sums);
+
+    HOTROW_UNROLL
+    for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
+      HOTROW_UNROLL
+      for (uint32_t i = 0; i < kAtOnce; ++i)
+        exchange.values[i][ThreadIndex()] = sums[step * kAtOnce + i];
+      SyncBlock();
+      for (uint32_t other = 0; team < kAtOnce && other < teams; ++other) {
+        totals[step] += exchange.values[team][other * team_size + member];
+      }
+      SyncBlock();
+    }
+  }
+
+  HOTROW_UNROLL
+  for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
+    const auto [address, room] = pooler.DestinationOf(work.bag, step * kAtOnce + team);
+    if (team < kAtOnce && room > 0) {
+      StoreOne(address, item.output_type, static_cast<float>(totals[step] * work.bag.factor));
+    }
+  }
+}
+
+// Calls `work.operator()<precision>()`.
+template <Precision kFirst = Precision::kFp32, typename Work>
+HOTROW_DEVICE void WithPrecision(Precision precision, Work work) {
+  if constexpr (kFirst != Precision::kInt2) {
+    constexpr auto kNext = static_cast<Precision>(static_cast<int>(kFirst) + 1);
+    if (precision != kFirst) return WithPrecision<kNext>(precision, work);
+  }
+  work.template operator()<kFirst>();
+}
+
+HOTROW_DEVICE void Pool(const PoolLaunch& launch) {
+  if (BlockIndex() < launch.long_bag_count) {
+    const LongBag work = Load(launch.long_bags + BlockIndex());
+    const PoolItem item = Load(launch.map.items + work.item);
+    WithPrecision(item.precision,
+                  [&]<Precision kPrecision> { PoolLongBag<kPrecision>(item, work); });
+  } else {
+    WithItem(launch.map, BlockIndex() - launch.long_bag_count,
+             [](const PoolItem& item, uint32_t n) {
+               WithPrecision(item.precision,
+                             [&]<Precision kPrecision> { PoolShortBag<kPrecision>(item, n); });
+             });
+  }
+}
+
+}  // namespace hotrow::gpu

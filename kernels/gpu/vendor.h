@@ -1,0 +1,90 @@
+// All that differs between NVIDIA and AMD in a kernel. For a host compiler the emulator supplies
+// the same names, so this is the only device code that the tests cannot run.
+
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace hotrow::gpu {
+
+// What one 16-byte load or store moves.
+struct alignas(16) Chunk {
+  uint32_t words[4];
+};
+
+}  // namespace hotrow::gpu
+
+#if defined(__CUDACC__) || defined(__HIP__)
+
+#ifdef __HIP__
+#include <hip/hip_fp16.h>
+#include <hip/hip_runtime.h>
+#else
+#include <cuda_fp16.h>
+#endif
+
+#define HOTROW_DEVICE __device__ __forceinline__
+#define HOTROW_UNROLL _Pragma("unroll")
+
+namespace hotrow::gpu {
+
+HOTROW_DEVICE uint32_t BlockIndex() { return blockIdx.x; }
+HOTROW_DEVICE uint32_t ThreadIndex() { return threadIdx.x; }
+
+// One object of each type per block, uninitialised.
+template <typename T>
+HOTROW_DEVICE T& BlockShared() {
+  __shared__ T shared;
+  return shared;
+}
+
+// Every thread of the block must reach the same call.
+HOTROW_DEVICE void SyncBlock() { __syncthreads(); }
+
+// Kernels touch global memory only through these, so that the emulator sees every access.
+template <typename T>
+HOTROW_DEVICE T Load(const T* from) {
+  return *from;
+}
+
+template <typename T>
+HOTROW_DEVICE void Store(T* to, T value) {
+  *to = value;
+}
+
+HOTROW_DEVICE float WidenHalf(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+HOTROW_DEVICE uint16_t NarrowToHalf(float x) { return __half_as_ushort(__float2half_rn(x)); }
+HOTROW_DEVICE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
+
+// LoadRow is for tables, which no kernel writes. A chunk has a Store of its own because compilers
+// split the plain one into four. Ballot and Shuffle need every lane of the warp.
+#ifdef __HIP__
+using Words = uint32_t __attribute__((ext_vector_type(4)));
+using GlobalWords = Words __attribute__((address_space(1)));
+HOTROW_DEVICE Chunk LoadRow(const Chunk* from) {
+  return std::bit_cast<Chunk>(Words(*(const GlobalWords*)from));
+}
+HOTROW_DEVICE void Store(Chunk* to, Chunk value) {
+  *(GlobalWords*)to = std::bit_cast<Words>(value);
+}
+HOTROW_DEVICE uint64_t Ballot(bool vote) { return __ballot(vote); }
+HOTROW_DEVICE uint32_t Shuffle(uint32_t value, uint32_t lane) { return __shfl(value, lane); }
+#else
+HOTROW_DEVICE Chunk LoadRow(const Chunk* from) {
+  const uint4 words = __ldg(reinterpret_cast<const uint4*>(from));
+  return {{words.x, words.y, words.z, words.w}};
+}
+HOTROW_DEVICE void Store(Chunk* to, Chunk value) {
+  __stwb(reinterpret_cast<uint4*>(to),
+         {value.words[0], value.words[1], value.words[2], value.words[3]});
+}
+HOTROW_DEVICE uint64_t Ballot(bool vote) { return __ballot_sync(~0U, vote); }
+HOTROW_DEVICE uint32_t Shuffle(uint32_t value, uint32_t lane) {
+  return __shfl_sync(~0U, value, lane);
+}
+#endif
+
+}  // namespace hotrow::gpu
+
+#endif

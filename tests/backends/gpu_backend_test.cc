@@ -1,0 +1,193 @@
+// What the GPU backend costs and how it fails, as counted and caused by the emulator.
+
+#include "backends/gpu/gpu_backend.h"
+
+#include <future>
+
+#include "tests/backends/scenario.h"
+#include "tests/emulator/emulated_gpu.h"
+
+namespace hotrow::test {
+namespace {
+
+using emulator::Counts;
+using gpu::MemoryKind;
+
+class GpuBackend : public testing::TestWithParam<uint32_t> {
+ protected:
+  Backend& Open(GpuBackendOptions options = {}, size_t memory = 256 * kMiB, uint64_t seed = 1) {
+    backend_.reset();
+    gpu_ = std::make_shared<emulator::EmulatedGpu>(emulator::GpuOptions{GetParam(), seed, memory});
+    options.label = "gpu";
+    backend_ = Must(NewGpuBackend(gpu_, options));
+    return *backend_;
+  }
+
+  Counts CountsOf(const Scenario& scenario) {
+    gpu_->TakeCounts();
+    scenario.ExpectRightAnswers();
+    return gpu_->TakeCounts();
+  }
+
+  std::future<BatchResult> Start(const Scenario& scenario) {
+    std::promise<BatchResult> promise;
+    auto future = promise.get_future();
+    backend_->Run(scenario.batch(), [promise = std::move(promise)](BatchResult result) mutable {
+      promise.set_value(std::move(result));
+    });
+    return future;
+  }
+
+  // 512 bags, whose lengths are drawn from `shortest` to `longest`.
+  Bags BagsOf(size_t shortest, size_t longest) {
+    Bags bags;
+    while (bags.lengths.size() < 512) {
+      bags.lengths.push_back(static_cast<uint32_t>(random_.Between(shortest, longest)));
+      for (size_t i = 0; i < bags.lengths.back(); ++i)
+        bags.rows.push_back(static_cast<int64_t>(random_.Below(10)));
+    }
+    return bags;
+  }
+
+  Random random_{1};
+  std::shared_ptr<emulator::EmulatedGpu> gpu_;
+  std::unique_ptr<Backend> backend_;
+};
+
+TEST_P(GpuBackend, ABatchIsOneUploadTwoLaunchesAndOneDownloadAtMostWhateverItsTables) {
+  for (const uint32_t tables : {1, 7, 100}) {
+    std::vector<TableSource> sources;
+    for (uint32_t t = 0; t < tables; ++t)
+      sources.push_back(SourceOf(RandomMatrix("t", 10, 1 + 3 * t, random_), kPrecisions[t % 7]));
+    Scenario scenario(Open(), std::move(sources));
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, {std::vector<int64_t>(500), {500}});
+    for (uint32_t t = 0; t < tables; ++t) scenario.AddRandom(t, random_, 3);
+    EXPECT_EQ(CountsOf(scenario).launches, 1);
+
+    const ColumnCopy copy{scenario.items()[0].output, {scenario.output_bytes(), 4}, 1, 4};
+    scenario.Run(scenario.items(), {&copy, 1}, 16);
+    const Counts counts = gpu_->TakeCounts();
+    EXPECT_EQ(counts.launches, 2);
+    EXPECT_EQ(counts.uploads, 1);
+    EXPECT_EQ(counts.downloads, 1);
+    EXPECT_EQ(counts.downloaded_bytes, scenario.output_bytes() + 16);
+    EXPECT_EQ(counts.syncs, 1);
+  }
+}
+
+TEST_P(GpuBackend, AtLeastThreeQuartersOfTheLanesLoadForInt4) {
+  for (const size_t dim : {64, 128}) {
+    for (const auto& [shortest, longest] :
+         {std::pair<size_t, size_t>(1, 1), {20, 20}, {100, 100}, {0, 40}, {129, 300}}) {
+      Scenario scenario(Open(), {SourceOf(RandomMatrix("t", 10, dim, random_), Precision::kInt4)});
+      const size_t rows =
+          scenario.Add(0, Operation::kSum, OutputType::kFloat16, BagsOf(shortest, longest))
+              .rows.size();
+      const emulator::KernelCounts counts = CountsOf(scenario).kernels;
+      const double share = double(counts.row_loads) / double(counts.row_load_slots);
+      fmt::print("dim {}, bags of {} to {}: {:.1f}% of lanes\n", dim, shortest, longest,
+                 100 * share);
+      EXPECT_EQ(counts.row_loads * 32, rows * dim);  // Each byte of codes is loaded once.
+      EXPECT_GE(share, 0.75);
+    }
+  }
+}
+
+TEST_P(GpuBackend, NothingIsAllocatedOnceBuffersHaveGrown) {
+  Scenario scenario(Open({.input_size = 16, .output_size = 16}),
+                    AtEveryPrecision(CountingMatrix("t")));
+  scenario.Add(0, Operation::kSum, OutputType::kFloat32, BagsOf(0, 5));
+  EXPECT_EQ(CountsOf(scenario).allocations, 3);  // Staging, input and output.
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(CountsOf(scenario).allocations, 0);
+}
+
+TEST_P(GpuBackend, RepliesAreInPinnedMemoryUntilThatIsScarce) {
+  Scenario scenario(Open({.buffer_pool_size = 16 * kKiB}), {SourceOf(CountingMatrix("t"), {})});
+  scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
+  const BatchResult held = Start(scenario).get();
+  const auto regions = gpu_->Regions();
+  const auto* region =
+      emulator::FindRegion(regions, reinterpret_cast<uintptr_t>(held.output.get()), 16);
+  ASSERT_NE(region, nullptr);
+  EXPECT_EQ(region->kind, MemoryKind::kPinned);
+  EXPECT_FALSE(held.output_is_scarce);
+  EXPECT_TRUE(Start(scenario).get().output_is_scarce);
+}
+
+TEST_P(GpuBackend, OnlyAMappedTablesRowsCrossTheBus) {
+  for (const MemoryKind kind : {MemoryKind::kRegistered, MemoryKind::kManaged}) {
+    const TestTensor tensor = CountingMatrix("t", 10, 16);
+    Scenario scenario(Open({.mapped_kind = kind}),
+                      {SourceOf(tensor, {}), SourceOf(tensor, {}, Placement::kMapped)});
+    EXPECT_EQ(std::ranges::count(gpu_->Regions(), MemoryKind::kManaged, &emulator::Region::kind),
+              kind == MemoryKind::kManaged ? 1 : 0);
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1, 2}, {2}});
+    EXPECT_EQ(CountsOf(scenario).kernels.host_bytes, 0);
+    scenario.Add(1, Operation::kSum, OutputType::kFloat32, {{3, kPadding, 4, 5}, {4}});
+    EXPECT_EQ(CountsOf(scenario).kernels.host_bytes, 3 * 64);
+  }
+}
+
+TEST_P(GpuBackend, BatchesInFlightOverlapAndAreRightInAnyOrderOfTheStreams) {
+  size_t overlapped = 0;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Backend& backend = Open({.input_size = 64 * kKiB, .output_size = 64 * kKiB}, kGiB, seed);
+    const std::array scenarios = {MixedScenario(backend, random_), MixedScenario(backend, random_),
+                                  MixedScenario(backend, random_)};
+    gpu_->TakeCounts();
+    gpu_->SetPaused(true);
+    std::array results = {Start(scenarios[0]), Start(scenarios[1]), Start(scenarios[2])};
+    gpu_->SetPaused(false);
+    for (size_t i = 0; i < results.size(); ++i)
+      scenarios[i].ExpectRightAnswers(results[i].get().output);
+    overlapped += gpu_->TakeCounts().overlapped_launches;
+  }
+  EXPECT_GT(overlapped, 10);
+}
+
+TEST_P(GpuBackend, TooLittleMemoryIsRefusedAtLoadWithTheNumbers) {
+  Backend& backend = Open({.input_size = kMiB, .output_size = kMiB}, 8 * kMiB);
+  EXPECT_EQ(backend.Capacity().device, 2 * kMiB);
+  const TestTensor tensor = CountingMatrix("t", 96, 8192);
+  EXPECT_THAT(backend.Load(std::vector{SourceOf(tensor, {})}, {}).status(),
+              IsError(Code::kResourceExhausted, "need 3.00 MiB of GPU memory", "2.00 MiB free"));
+  Must(backend.Load(std::vector{SourceOf(tensor, {}, Placement::kMapped)}, {}));
+}
+
+TEST_P(GpuBackend, ABatchThatDoesNotFitFailsAlone) {
+  Scenario scenario(Open({.input_size = kMiB, .output_size = kMiB}, 8 * kMiB),
+                    {SourceOf(CountingMatrix("t", 1, 8192), {})});
+  scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
+  Batch huge = scenario.batch();
+  huge.output_bytes = 4 * kMiB;
+  const BatchResult result = RunAndWait(*backend_, huge);
+  EXPECT_THAT(result.statuses, testing::ElementsAre(IsError(Code::kResourceExhausted)));
+  Must(result.device_fault);
+  scenario.ExpectRightAnswers();
+}
+
+TEST_P(GpuBackend, AFaultFailsTheBatchesInFlightAndAllLaterOnes) {
+  Backend& backend = Open();
+  Scenario good(backend, {SourceOf(CountingMatrix("t"), {})});
+  Scenario bad(backend, {SourceOf(CountingMatrix("t"), {})});
+  good.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
+  bad.Add(0, Operation::kSum, OutputType::kFloat32, {{int64_t{1} << 50}, {1}});
+  gpu_->SetPaused(true);
+  std::vector<std::future<BatchResult>> results;
+  results.push_back(Start(bad));
+  results.push_back(Start(good));
+  gpu_->SetPaused(false);
+  for (auto& result : results) result.wait();
+  results.push_back(Start(good));
+  for (auto& future : results) {
+    const BatchResult result = future.get();
+    EXPECT_THAT(result.device_fault,
+                IsError(Code::kUnavailable, "gpu has failed", "outside device"));
+    EXPECT_THAT(result.statuses, testing::ElementsAre(result.device_fault));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, GpuBackend, testing::Values(32, 64), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,107 @@
+// A GPU runtime on the CPU, which is strict where hardware is and unhelpful where it may be.
+// Thread-safe.
+//
+// Nothing that is queued runs until a host thread awaits an event. The GPU's own thread then takes
+// steps from the streams in a seeded random order, and stops as soon as that event is reached. So
+// code that lacks a Wait() or an Await() gets a wrong answer. A fault is sticky, as on hardware.
+
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "backends/gpu/runtime.h"
+#include "base/units.h"
+#include "tests/emulator/address_space.h"
+#include "tests/emulator/executor.h"
+
+namespace hotrow::emulator {
+
+struct GpuOptions {
+  uint32_t warp_width = 32;
+  uint64_t seed = 1;
+  size_t memory = 4 * kGiB;
+};
+
+struct Counts {
+  size_t allocations = 0;
+  size_t launches = 0;
+  size_t syncs = 0;  // Awaits by the host.
+  size_t uploads = 0;
+  size_t uploaded_bytes = 0;
+  size_t downloads = 0;
+  size_t downloaded_bytes = 0;
+  size_t overlapped_launches = 0;  // Those that began while a copy on another stream could run too.
+  KernelCounts kernels;
+};
+
+class EmulatedGpu final : public gpu::Runtime {
+ public:
+  explicit EmulatedGpu(const GpuOptions& options);
+  ~EmulatedGpu() override;
+
+  std::string name() const override;
+  uint32_t warp_width() const override { return options_.warp_width; }
+  absl::StatusOr<size_t> FreeMemory() override { return memory_.FreeDeviceBytes(); }
+  absl::StatusOr<gpu::Memory> Allocate(gpu::MemoryKind kind, size_t bytes) override;
+  absl::StatusOr<std::unique_ptr<gpu::Stream>> NewStream() override;
+  absl::StatusOr<std::unique_ptr<gpu::Event>> NewEvent() override;
+
+  // Queues any function as a kernel.
+  absl::Status Launch(gpu::Stream& stream, Grid grid, std::function<void()> kernel);
+
+  // What has happened since the last call.
+  Counts TakeCounts();
+
+  // While paused, the GPU runs nothing.
+  void SetPaused(bool paused);
+
+  // As if a kernel had just failed with `error`.
+  void InjectFault(const absl::Status& error);
+
+  std::vector<Region> Regions() const { return memory_.Regions(); }
+
+ private:
+  class EmulatedEvent;
+  class EmulatedStream;
+
+  // Set when a stream reaches a Record().
+  using Mark = std::shared_ptr<bool>;
+
+  struct Step {
+    enum Kind : uint8_t { kCopy, kKernel, kRecord, kWait } kind;
+    Mark mark;
+    std::function<absl::Status(Executor&, KernelCounts&)> run;  // Without the lock.
+  };
+  using Queue = std::deque<Step>;
+
+  absl::Status Enqueue(Queue& queue, Step step);
+  absl::Status Copy(Queue& queue, uintptr_t device, const std::byte* host, size_t bytes,
+                    bool upload);
+  absl::Status Await(const Mark& mark);
+  void Work();
+
+  const GpuOptions options_;
+  AddressSpace memory_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::mt19937_64 random_;
+  std::list<Queue> queues_;
+  std::list<Mark> awaited_;
+  Counts counts_;
+  absl::Status fault_;
+  bool paused_ = false;
+  bool stopping_ = false;
+  std::jthread worker_;
+};
+
+}  // namespace hotrow::emulator

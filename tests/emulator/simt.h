@@ -1,0 +1,78 @@
+// What a kernel sees of the emulator: the names that kernels/gpu/vendor.h gives it on a real GPU.
+// Include this before any kernel.
+
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "kernels/gpu/vendor.h"
+#include "tables/small_float.h"
+
+#define HOTROW_DEVICE inline
+#define HOTROW_UNROLL
+
+namespace hotrow::emulator {
+
+enum class Access : uint8_t { kLoad, kRowLoad, kStore };
+enum class Collective : uint8_t { kSyncBlock, kBallot, kShuffle };
+
+// Where in the source a collective is. All who take part must be at the same one.
+struct Site {
+  const char* file = nullptr;
+  int line = 0;
+};
+
+// These act for the lane that is running, and do not return if it has faulted.
+std::byte* Translate(const void* address, size_t bytes, size_t alignment, Access access);
+uint64_t Join(Collective collective, Site site, uint32_t value, uint32_t source_lane);
+void* Shared(const void* key, size_t bytes);
+
+}  // namespace hotrow::emulator
+
+namespace hotrow::gpu {
+
+uint32_t BlockIndex();
+uint32_t ThreadIndex();
+
+template <typename T>
+T& BlockShared() {
+  static char key;
+  return *static_cast<T*>(emulator::Shared(&key, sizeof(T)));
+}
+
+template <typename T>
+T Load(const T* from, emulator::Access access = emulator::Access::kLoad) {
+  T value;
+  std::memcpy(&value, emulator::Translate(from, sizeof(T), alignof(T), access), sizeof(T));
+  return value;
+}
+
+inline Chunk LoadRow(const Chunk* from) { return Load(from, emulator::Access::kRowLoad); }
+
+template <typename T>
+void Store(T* to, T value) {
+  std::memcpy(emulator::Translate(to, sizeof(T), alignof(T), emulator::Access::kStore), &value,
+              sizeof(T));
+}
+
+inline void SyncBlock(emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
+  emulator::Join(emulator::Collective::kSyncBlock, site, 0, 0);
+}
+
+inline uint64_t Ballot(bool vote, emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
+  return emulator::Join(emulator::Collective::kBallot, site, vote ? 1 : 0, 0);
+}
+
+inline uint32_t Shuffle(uint32_t value, uint32_t lane,
+                        emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
+  return static_cast<uint32_t>(emulator::Join(emulator::Collective::kShuffle, site, value, lane));
+}
+
+inline float WidenHalf(uint16_t bits) { return HalfToFloat(bits); }
+inline uint16_t NarrowToHalf(float x) { return FloatToHalf(x); }
+inline float Fma(float a, float b, float c) { return std::fma(a, b, c); }
+
+}  // namespace hotrow::gpu
