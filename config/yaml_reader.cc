@@ -33,6 +33,23 @@ absl::Status ReadMap(const Value& map, std::span<const Field> fields) {
   return absl::OkStatus();
 }
 
+// Characters that break YAML, and that an editor does not show.
+std::string InvisibleCause(std::string_view text) {
+  int number = 0;
+  for (const std::string_view line : Split(text, '\n')) {
+    ++number;
+    const auto has = [&](const char* what) {
+      return Trim(line).find(what) != std::string_view::npos;
+    };
+    if (line.substr(0, line.find_first_not_of(" \t")).find('\t') != std::string_view::npos) {
+      return fmt::format("; line {} is indented with a tab, where YAML needs spaces", number);
+    }
+    if (has("\u00a0")) return fmt::format("; line {} has a non-breaking space", number);
+    if (has("\r")) return "; its lines end with CR alone, where YAML needs LF or CRLF";
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::Status Value::Error(std::string_view message) const {
@@ -46,8 +63,8 @@ absl::Status Read(const std::string& text, std::string_view file, const Reader& 
       if (!document.IsNull()) documents.push_back(document);
     }
   } catch (const YAML::Exception& error) {
-    return InvalidArgument("{}:{}: invalid YAML: {}", file, error.mark.line + 1,
-                           Printable(error.msg));
+    return InvalidArgument("{}:{}: invalid YAML: {}{}", file, error.mark.line + 1,
+                           Printable(error.msg), InvisibleCause(text));
   }
   if (documents.size() > 1) {
     return InvalidArgument("{}:{}: a second YAML document starts here; there may be only one", file,

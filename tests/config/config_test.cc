@@ -127,6 +127,14 @@ TEST(Config, BadStructureIsRefused) {
   EXPECT_THAT(StatusOf("models: " + std::string(100'000, '[')), IsInvalid("invalid YAML"));
 }
 
+TEST(Config, InvisibleCausesAreNamed) {
+  EXPECT_THAT(StatusOf("limits:\n\tmax_request_ids: 1\n"),
+              IsInvalid("line 2 is indented with a tab"));
+  EXPECT_THAT(StatusOf("device:\u00a0cpu\nthreads: 1\n"),
+              IsInvalid("line 1 has a non-breaking space"));
+  EXPECT_THAT(StatusOf("device: cpu\rthreads: 1\r"), IsInvalid("CR alone"));
+}
+
 TEST(Config, WhatIsNotBuiltIsRefusedRatherThanIgnored) {
   for (const std::string& text :
        {WithTable("placement: cached"), WithTable("id_map: modulo"), WithTable("id_tensor: keys"),
