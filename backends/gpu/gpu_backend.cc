@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu_backend.h"
 
+#include <list>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ class GpuBackend final : public Backend {
         runtime_(std::move(runtime)),
         pipeline_(std::move(pipeline)),
         pinned_(options_.buffer_pool_size, [this](size_t bytes) { return AllocatePinned(bytes); }),
+        watchdog_(options_.clock->NewAlarm([this] { FailIfHung(); })),
         waiters_(Pipeline::kDepth) {}
 
   std::string Describe() const override {
@@ -47,11 +49,13 @@ class GpuBackend final : public Backend {
   void Run(const Batch& batch, Done done) override {
     absl::StatusOr<InFlight> started = Start(batch);
     if (!started.ok()) return done(Failure(started.status(), batch.items.size()));
-    waiters_.Post([this, flight = *std::move(started), items = batch.items.size(),
-                   done = std::move(done)]() mutable {
+    const auto caller = Watch({std::move(done), batch.items.size()});
+    waiters_.Post([this, flight = *std::move(started), caller]() mutable {
       const absl::Status status = Pipeline::Await(*flight.slot);
       flight.slot.reset();  // First, since `done` may start another batch.
-      done(status.ok() ? std::move(flight.result) : Failure(status, items));
+      if (Caller waiting = Unwatch(caller); waiting.done) {
+        waiting.done(status.ok() ? std::move(flight.result) : Failure(status, waiting.items));
+      }
     });
   }
 
@@ -60,6 +64,42 @@ class GpuBackend final : public Backend {
     Pipeline::SlotPtr slot;
     BatchResult result;
   };
+
+  struct Caller {
+    Done done;  // Null once the watchdog has answered.
+    size_t items;
+    TimePoint give_up;
+  };
+
+  std::list<Caller>::iterator Watch(Caller caller) {
+    const std::lock_guard lock(mutex_);
+    caller.give_up = options_.clock->Now() + options_.batch_timeout;
+    watchdog_->RingBy(caller.give_up);
+    return callers_.insert(callers_.end(), std::move(caller));
+  }
+
+  Caller Unwatch(std::list<Caller>::iterator entry) {
+    const std::lock_guard lock(mutex_);
+    Caller caller = std::move(*entry);
+    callers_.erase(entry);
+    return caller;
+  }
+
+  // The batches' buffers stay with their waiters, since the GPU may yet write to them.
+  void FailIfHung() {
+    std::unique_lock lock(mutex_);
+    if (callers_.empty()) return;
+    if (options_.clock->Now() < callers_.front().give_up)
+      return watchdog_->RingBy(callers_.front().give_up);
+    std::vector<Caller> stranded;
+    for (Caller& caller : callers_) {
+      if (caller.done) stranded.push_back({std::exchange(caller.done, nullptr), caller.items});
+    }
+    lock.unlock();
+    const absl::Status hung =
+        Internal("a batch did not end in {}", FormatDuration(options_.batch_timeout));
+    for (Caller& caller : stranded) caller.done(Failure(hung, caller.items));
+  }
 
   absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {
     HOTROW_ASSIGN_OR_RETURN(gpu::Memory memory,
@@ -108,6 +148,8 @@ class GpuBackend final : public Backend {
   BufferPool pinned_;
   std::mutex mutex_;
   absl::Status fault_;
+  std::list<Caller> callers_;  // Of the batches in flight, oldest first.
+  const std::unique_ptr<Alarm> watchdog_;
   ThreadPool waiters_;
 };
 

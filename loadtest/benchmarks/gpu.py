@@ -18,6 +18,7 @@ import torch
 
 DIM = 128
 BAG = 20
+LAUNCHES = 100  # As in gpu_kernel.cc.
 ROW_BYTES = {"fp32": 512, "fp16": 256, "int8": 132, "int4": 68}
 TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
@@ -41,10 +42,10 @@ class Bench:
         synchronize = getattr(torch, self.torch_device).synchronize
         synchronize()
         start = time.perf_counter()
-        for _ in range(10):
+        for _ in range(LAUNCHES):
             work()
         synchronize()
-        return (time.perf_counter() - start) / 10
+        return (time.perf_counter() - start) / LAUNCHES
 
     def time_embedding_bag(self, table: torch.Tensor) -> float:
         ids = torch.randint(self.rows, (self.bags * BAG,), device=self.torch_device)
@@ -94,7 +95,7 @@ def main() -> None:
     parser.add_argument("rows", type=int)
     parser.add_argument("bags", type=int)
     parser.add_argument("--libraries", default="", help="the program's LD_LIBRARY_PATH")
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, default=9)
     bench = Bench(**vars(parser.parse_args()))
     print(f"torch {torch.__version__}; medians, with quartiles")
     print("| Rows | hotrow, GB/s | Share of the copy's | Speed-up over embedding_bag |")

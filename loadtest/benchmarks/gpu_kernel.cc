@@ -3,6 +3,7 @@
 // seconds that a launch took, so that gpu.py can take turns with it.
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <random>
 #include <span>
@@ -21,7 +22,7 @@ namespace {
 using gpu::Memory;
 using gpu::MemoryKind;
 
-constexpr int kLaunches = 10;
+constexpr int kLaunches = 100;  // So that waking up after the last one hardly counts.
 
 struct Shape {
   RowFormat format;
@@ -60,6 +61,7 @@ class KernelTimer {
       for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random_);
       HOTROW_RETURN_IF_ERROR(EncodeRow(shape_.format, values, pinned_.host + row * stride));
     }
+    block_.assign(pinned_.host, pinned_.host + block * stride);
     for (size_t row = 0; row < shape_.rows; row += block) {
       const size_t bytes = std::min(block, shape_.rows - row) * stride;
       HOTROW_RETURN_IF_ERROR(stream_->Upload(table_.device + row * stride, pinned_.host, bytes));
@@ -77,10 +79,29 @@ class KernelTimer {
       HOTROW_RETURN_IF_ERROR(stream_->Launch(gpu::Kernel::kPool, batch.pool.blocks(), &batch.pool));
     }
     HOTROW_RETURN_IF_ERROR(Sync());
-    return (SystemClock().Now() - start) / kLaunches;
+    const Duration time = (SystemClock().Now() - start) / kLaunches;
+    HOTROW_RETURN_IF_ERROR(CheckBag(0));
+    HOTROW_RETURN_IF_ERROR(CheckBag(shape_.bags - 1));
+    return time;
   }
 
  private:
+  // The tests' tables are small, so this is what shows that rows past 4 GiB are found.
+  absl::Status CheckBag(size_t bag) {
+    const size_t bytes = item_.output.stride;
+    HOTROW_RETURN_IF_ERROR(stream_->Download(pinned_.host, output_.device + bag * bytes, bytes));
+    HOTROW_RETURN_IF_ERROR(Sync());
+    std::vector<float> error(shape_.format.dim);
+    std::vector<float> values(shape_.format.dim);
+    DecodeRow({Precision::kFp32, shape_.format.dim}, pinned_.host, error);
+    for (const int64_t row : item_.rows.subspan(bag * shape_.bag_length, shape_.bag_length)) {
+      DecodeRow(shape_.format, &block_[row * view_.stride % block_.size()], values);
+      std::ranges::transform(error, values, error.begin(), std::minus());
+    }
+    const auto is_small = [&](float x) { return std::abs(x) <= 1e-5 * shape_.bag_length; };
+    return std::ranges::all_of(error, is_small) ? absl::OkStatus()
+                                                : Internal("bag {} is wrong", bag);
+  }
   absl::Status Sync() {
     HOTROW_RETURN_IF_ERROR(stream_->Record(*event_));
     return event_->Await();
@@ -91,6 +112,7 @@ class KernelTimer {
   std::mt19937_64 random_{1};
   std::vector<int64_t> rows_;
   const std::vector<uint32_t> lengths_;
+  std::vector<std::byte> block_;
   TableView view_;
   const WorkItem item_;
   const gpu::Staging staging_;

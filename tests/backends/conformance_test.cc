@@ -41,6 +41,7 @@ TEST_P(Conformance, BatchingNeverChangesABit) {
     Random random(seed);
     const Scenario scenario = MixedScenario(backend(), random);
     const Lease together = scenario.Run(scenario.items());
+    scenario.Wipe();
     for (WorkItem rest : scenario.items()) {
       while (rest.output_rows() > 0) {
         const WorkItem bag = rest.TakeFront(1, rest.length(0));
@@ -59,6 +60,7 @@ TEST_P(Conformance, PlacementNeverChangesABit) {
     const Scenario resident = MixedScenario(backend(), random);
     const Scenario mapped = MixedScenario(backend(), same, /*some_mapped=*/true);
     const Lease wanted = resident.Run(resident.items());
+    resident.Wipe();
     const Lease actual = mapped.Run(mapped.items());
     for (const WorkItem& item : resident.items()) {
       ASSERT_EQ(mapped.Extract(actual, item), resident.Extract(wanted, item)) << "seed " << seed;

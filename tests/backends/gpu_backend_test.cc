@@ -6,6 +6,7 @@
 
 #include "tests/backends/scenario.h"
 #include "tests/emulator/emulated_gpu.h"
+#include "tests/support/fake_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -50,6 +51,7 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
   }
 
   Random random_{1};
+  FakeClock clock_;
   std::shared_ptr<emulator::EmulatedGpu> gpu_;
   std::unique_ptr<Backend> backend_;
 };
@@ -185,6 +187,22 @@ TEST_P(GpuBackend, AFaultFailsTheBatchesInFlightAndAllLaterOnes) {
                 IsError(Code::kUnavailable, "gpu has failed", "outside device"));
     EXPECT_THAT(result.statuses, testing::ElementsAre(result.device_fault));
   }
+}
+
+TEST_P(GpuBackend, AHangIsAFault) {
+  using std::chrono::seconds;
+  Scenario scenario(Open({.clock = &clock_}), {SourceOf(CountingMatrix("t"), {})});
+  scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
+  scenario.ExpectRightAnswers();
+  clock_.Advance(seconds(30));
+  gpu_->SetPaused(true);
+  std::future<BatchResult> stuck = Start(scenario);
+  clock_.Advance(seconds(59));
+  EXPECT_EQ(stuck.wait_for(seconds(0)), std::future_status::timeout);
+  clock_.Advance(seconds(1));
+  EXPECT_THAT(stuck.get().device_fault, IsError(Code::kUnavailable, "did not end in 60.0 s"));
+  EXPECT_THAT(Start(scenario).get().device_fault, IsError(Code::kUnavailable));
+  gpu_->SetPaused(false);
 }
 
 INSTANTIATE_TEST_SUITE_P(, GpuBackend, testing::Values(32, 64), testing::PrintToStringParamName());

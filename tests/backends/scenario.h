@@ -82,6 +82,14 @@ class Scenario {
     return std::move(result.output);
   }
 
+  // Zeroes the buffers that the next batch will get, lest it pass on the strength of the last.
+  void Wipe() const {
+    std::vector<WorkItem> items = items_;
+    std::deque<std::vector<int64_t>> padding;
+    for (WorkItem& item : items) item.rows = padding.emplace_back(item.rows.size(), kPadding);
+    Run(items);
+  }
+
   void ExpectRightAnswers() const { ExpectRightAnswers(Run(items_)); }
 
   void ExpectRightAnswers(const Lease& output) const {

@@ -33,6 +33,14 @@ inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
   return hipMemAdvise(data, bytes, advice, location);
 }
 
+// ROCm 5 disregards an event's flag, and goes by the device's.
+inline Error SleepWhenWaiting() { return hipSetDeviceFlags(hipDeviceScheduleBlockingSync); }
+
+// Given that devices could not be counted: whether there are none, rather than unusable ones.
+inline bool MeansAbsent(Error error) {
+  return error == hipErrorNoDevice || error == hipErrorInvalidDevice;
+}
+
 #else
 
 using Properties = cudaDeviceProp;
@@ -52,6 +60,15 @@ inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
 #else
   return cudaMemAdvise(data, bytes, advice, location);
 #endif
+}
+
+inline Error SleepWhenWaiting() { return cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync); }
+
+// No driver and one that is too old give the same error, but only no driver has version 0.
+inline bool MeansAbsent(Error error) {
+  int driver = 0;
+  return error == cudaErrorNoDevice || error == cudaErrorStubLibrary ||
+         (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0);
 }
 
 #endif

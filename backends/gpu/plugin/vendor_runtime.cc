@@ -209,12 +209,16 @@ class VendorRuntime final : public Runtime {
 
 absl::StatusOr<std::unique_ptr<Runtime>> OpenRuntime(const RuntimeRequest& request) {
   int count = 0;
-  if (const absl::Status status = HOTROW_CALL(GetDeviceCount, &count); !status.ok()) {
-    return NotFound("no usable GPU or driver ({})", Message(status));
+  if (const vendor::Error error = HOTROW_VENDOR(GetDeviceCount)(&count);
+      error != HOTROW_VENDOR(Success)) {
+    const ErrorMaker make = vendor::MeansAbsent(error) ? NotFound : FailedPrecondition;
+    return make("no usable GPU or driver ({})", HOTROW_VENDOR(GetErrorString)(error));
   }
   if (request.ordinal >= count) {
     return NotFound("there is no GPU {}; this machine has {}", request.ordinal, count);
   }
+  HOTROW_RETURN_IF_ERROR(Select(request.ordinal));
+  HOTROW_RETURN_IF_ERROR(Check(vendor::SleepWhenWaiting(), "setting the device's flags"));
   vendor::Properties properties{};
   HOTROW_RETURN_IF_ERROR(HOTROW_CALL(GetDeviceProperties, &properties, request.ordinal));
   return std::make_unique<VendorRuntime>(request.ordinal, properties);
