@@ -51,8 +51,9 @@ absl::Status CheckOpeningSurvives(const BackendOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> TryGpu(const BackendOptions& options) {
-  if (options.device.kind == DeviceKind::kHip)
+  if (options.device.kind == DeviceKind::kHip) {
     HOTROW_RETURN_IF_ERROR(CheckOpeningSurvives(options));
+  }
   return OpenGpu(options);
 }
 

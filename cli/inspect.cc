@@ -39,8 +39,9 @@ absl::Status Inspect(const ModelSource& source) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<ModelPlan> plans, PlanModels(config));
   uint64_t bytes = 0;
   for (const ModelPlan& plan : plans) bytes += PrintModel(plan);
-  if (plans.size() > 1)
+  if (plans.size() > 1) {
     fmt::print("all {} models: {} in memory\n", plans.size(), FormatSize(bytes));
+  }
   return absl::OkStatus();
 }
 

@@ -43,6 +43,7 @@ class StopSignal {
   }
 
   std::stop_token token() const { return source_.get_token(); }
+
   // After this, another Ctrl-C ends the process at once.
   void Await() {
     waiter_.join();

@@ -49,8 +49,9 @@ class Batcher::Flight {
         copies_.push_back(copy);
       }
     }
-    if (!std::is_sorted(origins_.begin(), origins_.end()))
+    if (!std::is_sorted(origins_.begin(), origins_.end())) {
       std::sort(origins_.begin(), origins_.end());
+    }
     for (const Origin& origin : origins_) {
       items_.emplace_back(*origin.item).output.offset += riders_[origin.rider].offset;
     }

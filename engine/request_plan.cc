@@ -114,8 +114,9 @@ class Planner {
     if (request_.batch_sizes.empty()) {
       alone = std::stable_partition(requested_.begin(), requested_.end(),
                                     [&](uint32_t feature) { return IsPooled(feature); });
-      if (alone != requested_.begin())
+      if (alone != requested_.begin()) {
         HOTROW_RETURN_IF_ERROR(AddTensor({requested_.begin(), alone}));
+      }
     }
     for (; alone != requested_.end(); ++alone) HOTROW_RETURN_IF_ERROR(AddTensor({alone, 1}));
     return absl::OkStatus();

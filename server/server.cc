@@ -111,8 +111,9 @@ class GrpcServer final : public Server, private Observer {
   }
 
   void OnDeviceFault(const absl::Status& fault) override {
-    if (health_.Fail())
+    if (health_.Fail()) {
       Log(LogLevel::kError, "liveness is off; restart the process", {{"error", Message(fault)}});
+    }
   }
 
   std::unique_ptr<grpc::Server> BuildServer() {

@@ -89,8 +89,9 @@ class GpuBackend final : public Backend {
   void FailIfHung() {
     std::unique_lock lock(mutex_);
     if (callers_.empty()) return;
-    if (options_.clock->Now() < callers_.front().give_up)
+    if (options_.clock->Now() < callers_.front().give_up) {
       return watchdog_->RingBy(callers_.front().give_up);
+    }
     std::vector<Caller> stranded;
     for (Caller& caller : callers_) {
       if (caller.done) stranded.push_back({std::exchange(caller.done, nullptr), caller.items});

@@ -165,8 +165,9 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
     HOTROW_UNROLL
     for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
       HOTROW_UNROLL
-      for (uint32_t i = 0; i < kAtOnce; ++i)
+      for (uint32_t i = 0; i < kAtOnce; ++i) {
         exchange.values[i][ThreadIndex()] = sums[step * kAtOnce + i];
+      }
       SyncBlock();
       for (uint32_t other = 0; team < kAtOnce && other < teams; ++other) {
         totals[step] += exchange.values[team][other * team_size + member];

@@ -50,8 +50,9 @@ class Benchmark {
                    });
     const Outcome outcome = future.get();
     if (out == nullptr || !outcome.status.ok()) return outcome.status;
-    for (const auto chunk : outcome.reply.tensors[0].chunks)
+    for (const auto chunk : outcome.reply.tensors[0].chunks) {
       out = std::ranges::copy(chunk, out).out;
+    }
     return absl::OkStatus();
   }
 

@@ -21,8 +21,9 @@ TEST_P(Conformance, EveryPrecisionAtEveryKindOfWidth) {
         48, 63, 64, 65, 96, 127, 128, 129, 200, 256, 257, 515, 1024, 8191, 8192}) {
     Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 12, dim, random)));
     for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
-      for (int i = dim < 500 ? 3 : 1; i > 0; --i)
+      for (int i = dim < 500 ? 3 : 1; i > 0; --i) {
         scenario.AddRandom(table, random, dim < 500 ? 6 : 2);
+      }
     }
     ASSERT_NO_FATAL_FAILURE(scenario.ExpectRightAnswers());
   }
@@ -74,8 +75,9 @@ TEST_P(Conformance, BagsOfEveryLengthAroundTheKernelsBlocks) {
     Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 9, dim, random)));
     for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
       Bags bags{.lengths = {129, 0, 1025}};
-      if (dim < 1000)
+      if (dim < 1000) {
         bags.lengths.insert(bags.lengths.end(), {7, 8, 9, 47, 48, 49, 96, 127, 128, 257});
+      }
       if (dim == 1) bags.lengths.push_back(32'769);
       bags.divisors = bags.lengths;
       for (size_t n = std::accumulate(bags.lengths.begin(), bags.lengths.end(), size_t{0}); n > 0;

@@ -44,8 +44,9 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
     Bags bags;
     while (bags.lengths.size() < 512) {
       bags.lengths.push_back(static_cast<uint32_t>(random_.Between(shortest, longest)));
-      for (size_t i = 0; i < bags.lengths.back(); ++i)
+      for (size_t i = 0; i < bags.lengths.back(); ++i) {
         bags.rows.push_back(static_cast<int64_t>(random_.Below(10)));
+      }
     }
     return bags;
   }
@@ -59,8 +60,9 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
 TEST_P(GpuBackend, ABatchIsOneUploadTwoLaunchesAndOneDownloadAtMostWhateverItsTables) {
   for (const uint32_t tables : {1, 7, 100}) {
     std::vector<TableSource> sources;
-    for (uint32_t t = 0; t < tables; ++t)
+    for (uint32_t t = 0; t < tables; ++t) {
       sources.push_back(SourceOf(RandomMatrix("t", 10, 1 + 3 * t, random_), kPrecisions[t % 7]));
+    }
     Scenario scenario(Open(), std::move(sources));
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {std::vector<int64_t>(500), {500}});
     for (uint32_t t = 0; t < tables; ++t) scenario.AddRandom(t, random_, 3);
@@ -140,8 +142,9 @@ TEST_P(GpuBackend, BatchesInFlightOverlapAndAreRightInAnyOrderOfTheStreams) {
     gpu_->SetPaused(true);
     std::array results = {Start(scenarios[0]), Start(scenarios[1]), Start(scenarios[2])};
     gpu_->SetPaused(false);
-    for (size_t i = 0; i < results.size(); ++i)
+    for (size_t i = 0; i < results.size(); ++i) {
       scenarios[i].ExpectRightAnswers(results[i].get().output);
+    }
     overlapped += gpu_->TakeCounts().overlapped_launches;
   }
   EXPECT_GT(overlapped, 10);

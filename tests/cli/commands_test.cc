@@ -82,6 +82,19 @@ TEST_F(Commands, SigtermFinishesWhatWasAcceptedAndExitsZero) {
   EXPECT_EQ(server.Wait(), 0);
 }
 
+TEST_F(Commands, AFrozenClientCannotHoldUpTheExit) {
+  const auto wide = dir_.Write("wide.safetensors", Safetensors({CountingMatrix("t", 1, 8192)}));
+  const auto config = dir_.Write("c.yaml", "batching: {max_delay: 1h}\ndrain_timeout: 0s");
+  Process server(Serve({wide, "--config", config}));
+  const Process client({"lookup", fmt::format("--target=127.0.0.1:{}", server.Port()),
+                        "--timeout=10h", "t=" + std::string(500, '/')});
+  ASSERT_TRUE(Eventually(
+      [&] { return Metric(server.Port("metrics"), "hotrow_in_flight_bytes") > 15 * kMiB; }));
+  client.Signal(SIGSTOP);
+  server.Signal(SIGTERM);
+  EXPECT_EQ(server.Wait(), 0);
+}
+
 TEST_F(Commands, DrainDelayServesOnWithReadinessOffUntilCtrlC) {
   Process server(Serve({checkpoint_, "--config", dir_.Write("c.yaml", "drain_delay: 1h")}));
   const Client client(server.Port());

@@ -50,8 +50,9 @@ absl::StatusOr<gpu::Memory> AddressSpace::Allocate(MemoryKind kind, size_t bytes
 
 size_t AddressSpace::FreeDeviceBytes() const {
   size_t used = 0;
-  for (const Region& region : Regions())
+  for (const Region& region : Regions()) {
     used += region.kind == MemoryKind::kDevice ? region.bytes : 0;
+  }
   return device_bytes_ - std::min(used, device_bytes_);
 }
 

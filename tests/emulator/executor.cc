@@ -64,8 +64,9 @@ class FiberExecutor final : public Executor {
   }
 
   uint64_t Join(Collective collective, Site site, uint32_t value, uint32_t source_lane) {
-    if (source_lane >= warp_width_)
+    if (source_lane >= warp_width_) {
       Fault(Internal("shuffle from lane {}, outside the warp", source_lane));
+    }
     Lane& lane = lanes_[thread_];
     lane = {lane.fiber, lane.row_loads, collective, site, value, source_lane};
     lane.fiber->Suspend();

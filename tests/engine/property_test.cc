@@ -32,8 +32,9 @@ class World {
       table.features.resize(random.Between(1, 2));
       model_.tensors.push_back(RandomMatrix(table.name, kRows, random.Between(1, 40), random));
       decoded_.push_back(DecodedRows(SourceOf(model_.tensors.back(), table.precision)));
-      for (const std::string& input : table.features)
+      for (const std::string& input : table.features) {
         tables_of_[input].push_back(model_.tables.size());
+      }
       model_.tables.push_back(table);
     }
   }
@@ -50,8 +51,9 @@ class World {
     for (size_t f = 0; f < request.features.size(); ++f) {
       const size_t bags = varied ? random.Pick<size_t>({1, batch}) : batch;
       if (varied) request.batch_sizes.push_back(static_cast<uint32_t>(bags));
-      for (size_t b = 0; b < bags; ++b)
+      for (size_t b = 0; b < bags; ++b) {
         request.lengths.push_back(static_cast<uint32_t>(random.Below(6)));
+      }
     }
     request.ids.resize(std::accumulate(request.lengths.begin(), request.lengths.end(), size_t{0}));
     for (int64_t& id : request.ids) id = static_cast<int64_t>(random.Below(kRows + 4)) - 2;
@@ -82,8 +84,9 @@ class World {
         }
       }
       const size_t rows = std::ranges::find(features, groups[t][0], &Expected::name)->rows.size();
-      if (at != bytes.size() || tensors[t].rows != rows)
+      if (at != bytes.size() || tensors[t].rows != rows) {
         return testing::AssertionFailure() << "wrong size";
+      }
     }
     return testing::AssertionSuccess();
   }
@@ -106,8 +109,9 @@ class World {
         ids, [](int64_t id) { return id < -1 || id >= int64_t{kRows}; },
         stand_ins.at(options.unknown_ids));
     if (!out.pooled) {
-      for (const int64_t& id : ids)
+      for (const int64_t& id : ids) {
         out.rows.push_back(ReferenceSum(decoded_[table], {&id, 1}, {}, 1));
+      }
       return;
     }
     if (options.weights == Weights::kIgnored) weights = {};
@@ -136,8 +140,9 @@ class World {
         const auto weights = request.weights.empty()
                                  ? std::span<const float>()
                                  : std::span(request.weights).subspan(id, ids.size());
-        for (size_t i = 0; i < tables.size(); ++i)
+        for (size_t i = 0; i < tables.size(); ++i) {
           AddBag(tables[i], {ids.begin(), ids.end()}, weights, features[first + i]);
+        }
       }
     }
     return features;
@@ -201,8 +206,9 @@ TEST_P(EngineProperty, AnswersAreRightAndTheSameHoweverTheyAreBatched) {
     tickets.reserve(requests.size());
     for (const Request& request : requests) tickets.push_back(cramped.Enqueue(request));
     cramped.engine().Dispatch();
-    for (size_t i = 0; i < requests.size(); ++i)
+    for (size_t i = 0; i < requests.size(); ++i) {
       ASSERT_EQ(AllBytes(*tickets[i]), answers[i]) << "seed " << seed;
+    }
   }
 }
 
@@ -220,8 +226,9 @@ TEST_P(EngineProperty, ManyCallersWithDeadlinesAndCancellationsEachGetOneOutcome
       if (fickle) ticket->Cancel();
       engine.clock().Advance(std::chrono::milliseconds(1));
       const Code code = ticket->status().code();
-      if ((hurried && code == Code::kDeadlineExceeded) || (fickle && code == Code::kCancelled))
+      if ((hurried && code == Code::kDeadlineExceeded) || (fickle && code == Code::kCancelled)) {
         continue;
+      }
       ASSERT_EQ(code, Code::kOk);
       ASSERT_TRUE(world.Check(request, ticket->tensors()));
     }

@@ -25,8 +25,9 @@ TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& r
     const float magnitude = std::ldexp(1.0F, static_cast<int>(random.Below(16)) - 12);
     const float offset = random.OneIn(3) ? 4 * random.Unit() : 0;
     const float spread = random.OneIn(10) ? 0 : 1;
-    for (uint64_t i = 0; i < dim; ++i)
+    for (uint64_t i = 0; i < dim; ++i) {
       values.push_back(magnitude * (offset + spread * random.Unit()));
+    }
   }
   return Matrix(std::move(name), dim, values);
 }

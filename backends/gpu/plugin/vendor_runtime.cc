@@ -33,8 +33,9 @@ absl::Status Select(int ordinal) { return HOTROW_CALL(SetDevice, ordinal); }
 void Release(int ordinal, const auto& release) {
   absl::Status status = Select(ordinal);
   status.Update(release());
-  if (!status.ok())
+  if (!status.ok()) {
     Log(LogLevel::kWarning, "releasing a GPU resource", {{"error", Message(status)}});
+  }
 }
 
 class VendorEvent final : public Event {
