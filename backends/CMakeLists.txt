@@ -1,7 +1,8 @@
 hotrow_library(backends
-  SOURCES buffer_pool.cc device.cc cpu/cpu_backend.cc cpu/task_split.cc gpu/gpu_backend.cc
-          gpu/gpu_tables.cc gpu/pipeline.cc gpu/plugin_loader.cc gpu/staging.cc
-  PUBLIC hotrow::kernels
+  SOURCES backend.cc buffer_pool.cc device.cc cpu/cpu_backend.cc cpu/cpu_tables.cc
+          cpu/running_batch.cc cpu/task_split.cc gpu/gpu_backend.cc gpu/gpu_tables.cc gpu/pipeline.cc
+          gpu/plugin_loader.cc gpu/staging.cc
+  PUBLIC hotrow::cache
   PRIVATE ${CMAKE_DL_LIBS})
 
 include(${PROJECT_SOURCE_DIR}/cmake/plugins.cmake)

@@ -11,6 +11,9 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "cache/counts.h"
+#include "cache/hot_rows.h"
+#include "cache/options.h"
 #include "kernels/work_item.h"
 #include "tables/parallel_load.h"
 #include "tables/table_source.h"
@@ -29,12 +32,15 @@ struct MemoryUse {
   }
 };
 
-// One model's tables, in a backend's memory. Immutable. Must not outlive the backend.
+// One model's tables, and its cache. The rows never change. Must not outlive the backend.
 class TableSet {
  public:
   virtual ~TableSet() = default;
 
   virtual MemoryUse memory() const = 0;
+
+  // What the cache holds. Batches may be running.
+  virtual absl::StatusOr<cache::HotRows> ListHotRows() const = 0;
 };
 
 // Everything that a batch points to stays valid until its `done` is called.
@@ -62,6 +68,12 @@ struct BatchResult {
 
   // Not OK if the device has failed for good. Every item then fails too.
   absl::Status device_fault;
+
+  // Any number of entries for each cached table.
+  std::vector<cache::Counts> cache_counts;
+
+  // Spent reading misses from files.
+  Duration fetch_time{};
 };
 
 class Backend {
@@ -74,19 +86,26 @@ class Backend {
   // Such as "cpu (AVX2)".
   virtual std::string Describe() const = 0;
 
-  // How many batches may run at once.
+  // How many batches may run at once. One more is allowed for upkeep, but Run() may then block.
   virtual size_t concurrency() const = 0;
+
+  // If so, a table that is not resident must be stored as it is served.
+  virtual bool slow_tier_is_the_file() const { return false; }
 
   // The memory that there is for tables, and what Load() would take of it.
   virtual MemoryUse Capacity() const = 0;
-  virtual MemoryUse Estimate(std::span<const TableSource> tables) const = 0;
+  virtual MemoryUse Estimate(std::span<const TableSource> tables,
+                             const cache::Options& cache) const = 0;
 
   // Work items name these tables by their position.
   virtual absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                         const cache::Options& cache,
                                                          const LoadOptions& options) = 0;
 
   // Calls `done` once, on any thread, perhaps before returning. `done` may call Run().
   virtual void Run(const Batch& batch, Done done) = 0;
 };
+
+BatchResult RunAndWait(Backend& backend, const Batch& batch);
 
 }  // namespace hotrow

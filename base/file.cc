@@ -4,13 +4,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <memory>
 #include <system_error>
 
+#include "base/bits.h"
 #include "base/status.h"
 #include "base/units.h"
+#include <random>
 
 namespace hotrow {
 
@@ -33,14 +37,49 @@ absl::StatusOr<InputFile> InputFile::Open(const std::filesystem::path& path) {
   return InputFile(std::move(fd), path, info.st_size);
 }
 
+absl::StatusOr<InputFile> InputFile::ForRandomReads(bool direct) const {
+  Descriptor fd(open(fmt::format("/proc/self/fd/{}", fd_.get()).c_str(),
+                     O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0)));
+  if (!fd.valid()) return ErrnoStatus(path_ + (direct ? ": direct I/O" : ""));
+  posix_fadvise(fd.get(), 0, 0, POSIX_FADV_RANDOM);
+  InputFile file(std::move(fd), path_, size_);
+  if (!direct) return file;
+
+  // Only a recent kernel would say what size of block a file needs, but any refuses a wrong one.
+  const auto block = std::make_unique<Block>();
+  for (file.block_bytes_ = 512; file.block_bytes_ <= Block::kBytes; file.block_bytes_ *= 2) {
+    if (pread(file.descriptor(), block.get(), file.block_bytes_, 0) >= 0) return file;
+  }
+  return ErrnoStatus(path_ + ": direct I/O");
+}
+
+ByteRange InputFile::BlocksOf(ByteRange range) const {
+  const size_t skipped = range.offset % block_bytes_;
+  return {range.offset - skipped, RoundUp(skipped + range.bytes, block_bytes_)};
+}
+
 absl::Status InputFile::Read(uint64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const ssize_t got =
-        TEMP_FAILURE_RETRY(pread(fd_.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+  if (!direct()) return ReadAtLeast(offset, out, out.size());
+  const ByteRange range = BlocksOf({offset, out.size()});
+  const size_t skipped = offset - range.offset;
+  const auto blocks = std::make_unique_for_overwrite<Block[]>(CeilDiv(range.bytes, Block::kBytes));
+  const std::span bytes(reinterpret_cast<std::byte*>(blocks.get()), range.bytes);
+  HOTROW_RETURN_IF_ERROR(ReadAtLeast(range.offset, bytes, skipped + out.size()));
+  std::ranges::copy(bytes.subspan(skipped, out.size()), out.begin());
+  return absl::OkStatus();
+}
+
+absl::Status InputFile::ReadAtLeast(uint64_t offset, std::span<std::byte> out,
+                                    size_t needed) const {
+  for (size_t done = 0; done < needed;) {
+    const ssize_t got = TEMP_FAILURE_RETRY(
+        pread(fd_.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done)));
     if (got < 0) return ErrnoStatus(path_);
-    if (got == 0) return DataLoss("{}: truncated while in use: byte {} is gone", path_, offset);
-    offset += got;
-    out = out.subspan(got);
+    done += got;
+    // Direct I/O stops within a block only at the file's end.
+    if (done < needed && (got == 0 || done % block_bytes_ != 0)) {
+      return DataLoss("{}: truncated while in use: byte {} is gone", path_, offset + done);
+    }
   }
   return absl::OkStatus();
 }
@@ -60,8 +99,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
 }
 
 absl::StatusOr<OutputFile> OutputFile::Create(const std::filesystem::path& path) {
-  std::string temporary = fmt::format("{}.{}.partial", path.native(), getpid());
-  Descriptor fd(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  // Not the process id, which containers that share a volume have in common.
+  std::string temporary = fmt::format("{}.{:08x}.partial", path.native(), std::random_device()());
+  Descriptor fd(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!fd.valid()) return ErrnoStatus(path.native());
   return OutputFile(std::move(fd), path, std::move(temporary));
 }
@@ -70,21 +110,41 @@ OutputFile::~OutputFile() {
   if (fd_.valid() && !temporary_.empty()) unlink(temporary_.c_str());
 }
 
-absl::Status OutputFile::Append(std::span<const std::byte> bytes) {
+absl::Status OutputFile::WriteAt(uint64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t wrote = TEMP_FAILURE_RETRY(write(fd_.get(), bytes.data(), bytes.size()));
+    const ssize_t wrote = TEMP_FAILURE_RETRY(
+        pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)));
     if (wrote < 0) return ErrnoStatus(path_);
+    offset += wrote;
     bytes = bytes.subspan(wrote);
   }
   return absl::OkStatus();
 }
 
-absl::Status OutputFile::Commit() {
-  if (fsync(fd_.get()) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
-    return ErrnoStatus(path_);
+absl::Status OutputFile::Append(std::span<const std::byte> bytes) {
+  return WriteAt(std::exchange(appended_, appended_ + bytes.size()), bytes);
+}
+
+absl::Status OutputFile::Commit(IfPresent if_present) {
+  if (fsync(fd_.get()) != 0) return ErrnoStatus(path_);
+  const char* from = temporary_.c_str();
+  const unsigned flags = if_present == IfPresent::kFail ? RENAME_NOREPLACE : 0;
+  int result = renameat2(AT_FDCWD, from, AT_FDCWD, path_.c_str(), flags);
+  // Some network file systems take no flags.
+  if (result != 0 && errno == EINVAL && access(path_.c_str(), F_OK) != 0) {
+    result = std::rename(from, path_.c_str());
   }
+  if (result != 0) return ErrnoStatus(path_);
   temporary_.clear();
   return absl::OkStatus();
+}
+
+absl::Status CheckDiskSpace(const std::filesystem::path& path, uint64_t bytes) {
+  std::error_code error;
+  const uint64_t room = space(absolute(path, error).parent_path(), error).available;
+  if (error || bytes <= room) return absl::OkStatus();
+  return ResourceExhausted("{} would take {}, but its disk has {} free", path.native(),
+                           FormatSize(bytes), FormatSize(room));
 }
 
 }  // namespace hotrow

@@ -31,13 +31,34 @@ class Descriptor {
 // The failure that errno holds now: "<what>: No such file or directory".
 absl::Status ErrnoStatus(std::string_view what);
 
+struct ByteRange {
+  uint64_t offset = 0;
+  size_t bytes = 0;
+};
+
+// Memory that is aligned for direct I/O on any disk.
+struct alignas(4096) Block {
+  static constexpr size_t kBytes = 4096;
+
+  std::byte bytes[kBytes];
+};
+
 // A regular file, open for reading. Thread-safe.
 class InputFile {
  public:
   static absl::StatusOr<InputFile> Open(const std::filesystem::path& path);
 
+  // The same file, even if its name has since gone to another, with no read-ahead. If `direct`,
+  // reads bypass the page cache.
+  absl::StatusOr<InputFile> ForRandomReads(bool direct) const;
+
   const std::string& path() const { return path_; }
   uint64_t size() const { return size_; }
+  int descriptor() const { return fd_.get(); }
+  bool direct() const { return block_bytes_ > 1; }
+
+  // What must be asked of the kernel to get `range`: for direct I/O, the whole blocks around it.
+  ByteRange BlocksOf(ByteRange range) const;
 
   // Fills all of `out`, or fails.
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
@@ -46,9 +67,13 @@ class InputFile {
   InputFile(Descriptor fd, std::string path, uint64_t size)
       : fd_(std::move(fd)), path_(std::move(path)), size_(size) {}
 
+  // Fills at least the first `needed` bytes of `out`.
+  absl::Status ReadAtLeast(uint64_t offset, std::span<std::byte> out, size_t needed) const;
+
   Descriptor fd_;
   std::string path_;
   uint64_t size_;
+  size_t block_bytes_ = 1;
 };
 
 // The whole of a small file, which may be a pipe or in /proc.
@@ -63,9 +88,15 @@ class OutputFile {
   OutputFile(OutputFile&&) = default;
   ~OutputFile();
 
+  // Thread-safe.
+  absl::Status WriteAt(uint64_t offset, std::span<const std::byte> bytes) const;
+
+  // After all that has been appended.
   absl::Status Append(std::span<const std::byte> bytes);
   absl::Status Append(std::string_view text) { return Append(std::as_bytes(std::span(text))); }
-  absl::Status Commit();
+  
+  enum class IfPresent : uint8_t { kReplace, kFail };
+  absl::Status Commit(IfPresent if_present = IfPresent::kReplace);
 
  private:
   OutputFile(Descriptor fd, std::string path, std::string temporary)
@@ -74,6 +105,10 @@ class OutputFile {
   Descriptor fd_;
   std::string path_;
   std::string temporary_;
+  uint64_t appended_ = 0;
 };
+
+// Fails, with the numbers, if the disk that would hold `path` is known to have no room for it.
+absl::Status CheckDiskSpace(const std::filesystem::path& path, uint64_t bytes);
 
 }  // namespace hotrow

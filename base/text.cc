@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cctype>
 #include <cstdint>
 #include <numeric>
 #include <utility>
@@ -78,6 +79,14 @@ std::string Suggest(std::string_view word, std::span<const std::string_view> cho
     out += Printable(fmt::format(" (one of: {})", fmt::join(choices, ", ")));
   }
   return out;
+}
+
+std::string ShellWord(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./:=+,@%").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  return fmt::format("'{}'", fmt::join(Split(Printable(text), '\''), R"('\'')"));
 }
 
 std::string Plural(size_t count, std::string_view noun) {

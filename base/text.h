@@ -15,6 +15,9 @@ std::string Printable(std::string_view text);
 // 'text', printable and cut to a length that fits a message.
 std::string Quote(std::string_view text);
 
+// `text` as one word of a command that a user can paste into a shell.
+std::string ShellWord(std::string_view text);
+
 // The end of a message about a word that is not among `choices`: "did you mean 'x'?" with the
 // nearest one, and the choices themselves if they are few.
 std::string Suggest(std::string_view word, std::span<const std::string_view> choices);

@@ -1,6 +1,6 @@
 hotrow_library(cli
-  SOURCES bag_syntax.cc inspect.cc lookup.cc model_source.cc progress.cc serve.cc synth.cc
-          text_table.cc
+  SOURCES bag_syntax.cc inspect.cc lookup.cc model_source.cc pack.cc progress.cc serve.cc
+          serve_checks.cc synth.cc text_table.cc
   PUBLIC hotrow::config)
 
 add_executable(hotrow main.cc)

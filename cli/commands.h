@@ -40,6 +40,15 @@ absl::Status Lookup(const LookupFlags& flags);
 
 absl::Status Inspect(const ModelSource& source);
 
+struct PackFlags {
+  ModelSource source;
+  std::string output;
+  std::string model;
+  std::optional<std::string> precision;
+  bool force = false;
+};
+absl::Status Pack(const PackFlags& flags);
+
 struct SynthFlags {
   std::string folder;
   size_t tables = 4;

@@ -14,6 +14,11 @@ namespace {
 
 constexpr int kUsageError = 2;
 
+CLI::Option* AddOption(CLI::App& command, const char* name, auto& value, const char* type,
+                       const char* help) {
+  return command.add_option(name, value, help)->type_name(type);
+}
+
 void AddModelSource(CLI::App& command, ModelSource& source) {
   command.add_option("checkpoint", source.checkpoint, "A .safetensors file, or an .index.json")
       ->type_name("FILE");
@@ -23,9 +28,7 @@ void AddModelSource(CLI::App& command, ModelSource& source) {
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   CLI::App* command = app.add_subcommand("serve", "Answer embedding lookups over gRPC");
-  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
-    return command->add_option(name, value, help)->type_name(type);
-  };
+  const auto add = [&](auto&&... option) { return AddOption(*command, option...); };
   AddModelSource(*command, flags.source);
   add("--listen", flags.listen, "HOST:PORT", "Where gRPC listens (127.0.0.1:50051)");
   add("--metrics-listen", flags.metrics_listen, "HOST:PORT", "Where /metrics is (127.0.0.1:9464)");
@@ -45,9 +48,7 @@ Examples:
 
 CLI::App* AddLookup(CLI::App& app, LookupFlags& flags) {
   CLI::App* command = app.add_subcommand("lookup", "Ask a running server, and print the numbers");
-  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
-    return command->add_option(name, value, help)->type_name(type);
-  };
+  const auto add = [&](auto&&... option) { return AddOption(*command, option...); };
   add("features", flags.features, "FEATURE=IDS", "Without any, lists the server's features");
   add("--target", flags.target, "HOST:PORT", "The server")->capture_default_str();
   add("--model", flags.model, "NAME", "Needed if the server has several");
@@ -82,10 +83,29 @@ Examples:
   return command;
 }
 
+CLI::App* AddPack(CLI::App& app, PackFlags& flags) {
+  CLI::App* command = app.add_subcommand("pack", "Write a model's tables as they are served");
+  AddModelSource(*command, flags.source);
+  AddOption(*command, "-o,--output", flags.output, "FILE", "The .safetensors file to write")
+      ->required();
+  AddOption(*command, "--model", flags.model, "NAME", "Needed if the config has several");
+  AddOption(*command, "--precision", flags.precision, "TYPE",
+            "For the tables that the config gives none");
+  command->add_flag("--force", flags.force, "Replace the output if it exists");
+  command->footer(
+      R"(The file carries its tables' settings, so it is served with no config and no conversion.
+A CPU needs this for a quantised table whose placement is mapped or cached.
+
+Examples:
+  hotrow pack model.safetensors --precision int4 --output packed.safetensors
+  hotrow pack --config hotrow.yaml --output packed.safetensors)");
+  return command;
+}
+
 CLI::App* AddSynth(CLI::App& app, SynthFlags& flags) {
   CLI::App* command = app.add_subcommand("synth", "Write a random model and its config");
-  const auto add = [&](const char* name, auto& value, const char* type, const char* help) {
-    return command->add_option(name, value, help)->type_name(type)->capture_default_str();
+  const auto add = [&](auto&&... option) {
+    return AddOption(*command, option...)->capture_default_str();
   };
   const auto up_to = [](int64_t most) { return CLI::Range(int64_t{1}, most).description(""); };
   add("folder", flags.folder, "DIR", "Gets model.safetensors and hotrow.yaml")->required();
@@ -111,11 +131,13 @@ int Main(int argc, char** argv) {
   ServeFlags serve;
   LookupFlags lookup;
   ModelSource inspect;
+  PackFlags pack;
   SynthFlags synth;
   absl::Status status;
   AddServe(app, serve)->callback([&] { status = Serve(serve); });
   AddLookup(app, lookup)->callback([&] { status = Lookup(lookup); });
   AddInspect(app, inspect)->callback([&] { status = Inspect(inspect); });
+  AddPack(app, pack)->callback([&] { status = Pack(pack); });
   AddSynth(app, synth)->callback([&] { status = Synth(synth); });
 
   try {

@@ -3,6 +3,9 @@
 #include <utility>
 
 #include "base/status.h"
+#include <algorithm>
+#include <system_error>
+#include "tables/checkpoint.h"
 
 namespace hotrow::cli {
 
@@ -19,6 +22,14 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
     plans.push_back(std::move(plan));
   }
   return plans;
+}
+
+bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config) {
+  std::error_code error;
+  return equivalent(file, source.config, error) || std::ranges::any_of(config.models, [&](const ModelOptions& model) {
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(model.checkpoint);
+    return equivalent(file, model.checkpoint, error) || (checkpoint.ok() && checkpoint->Uses(file));
+  });
 }
 
 }  // namespace hotrow::cli

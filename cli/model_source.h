@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "config/config.h"
 #include "engine/model_plan.h"
+#include <filesystem>
 
 namespace hotrow::cli {
 
@@ -19,5 +20,8 @@ struct ModelSource {
 };
 
 absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
+
+// Whether `file` is the config, or any part of one of its models' checkpoints.
+bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config);
 
 }  // namespace hotrow::cli

@@ -1,10 +1,8 @@
 // hotrow serve: checks all that it can, listens, loads the models, and serves until a signal.
 
-#include <pthread.h>
-
 #include <csignal>
 #include <cstdlib>
-#include <stop_token>
+#include <list>
 #include <thread>
 #include <utility>
 
@@ -16,46 +14,14 @@
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "cli/serve_checks.h"
+#include "cli/stop_signal.h"
+#include "engine/warm_start.h"
 #include "server/grpc_setup.h"
 #include "server/server.h"
 
 namespace hotrow::cli {
 namespace {
-
-// Turns SIGTERM and SIGINT into a stop request. Make it before any other thread, so that they all
-// inherit the blocked signals.
-class StopSignal {
- public:
-  StopSignal() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-    waiter_ = std::jthread([this] {
-      int signal = 0;
-      sigwait(&signals_, &signal);
-      source_.request_stop();
-    });
-  }
-
-  ~StopSignal() {
-    if (waiter_.joinable()) pthread_kill(waiter_.native_handle(), SIGINT);
-  }
-
-  std::stop_token token() const { return source_.get_token(); }
-
-  // After this, another Ctrl-C ends the process at once.
-  void Await() {
-    waiter_.join();
-    sigdelset(&signals_, SIGTERM);
-    pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
-  }
-
- private:
-  sigset_t signals_{};
-  std::stop_source source_;
-  std::jthread waiter_;
-};
 
 template <typename T, typename Parse>
 absl::Status Override(std::string_view flag, const std::optional<std::string>& text, T& setting,
@@ -83,8 +49,7 @@ absl::StatusOr<Config> ConfigFor(const ServeFlags& flags) {
 absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan plan,
                                                                      Backend& backend,
                                                                      LoadOptions options) {
-  uint64_t bytes = 0;
-  for (const TableSource& table : plan.sources) bytes += table.bytes();
+  const uint64_t bytes = plan.table_bytes();
   std::optional<Progress> progress(std::in_place, "loading", plan.name, bytes);
   options.on_progress = [&](uint64_t more) { progress->Advance(more); };
   HOTROW_ASSIGN_OR_RETURN(auto version, LoadModel(std::move(plan), backend, options));
@@ -95,19 +60,27 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan p
        {"tables", version->schema.tables().size()},
        {"bytes", bytes},
        {"seconds", fmt::format("{:.2f}", Seconds(elapsed))}});
+  HOTROW_RETURN_IF_ERROR(RestoreHotRows(*version, backend, options.stop));
   return version;
 }
 
-void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
+void Drain(std::unique_ptr<Server> server, const ServerOptions& options,
+           std::list<HotRowSaver>& savers) {
   Log(LogLevel::kInfo, "draining");
   // gRPC cannot abandon a write to a client that has frozen, so the limit is kept from outside.
   const auto watchdog = SystemClock().NewAlarm([] {
-    Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent");
+    Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent or hot rows unsaved");
     std::_Exit(0);
   });
   watchdog->RingBy(SystemClock().Now() + options.drain_delay + options.drain_timeout +
                    std::chrono::seconds(3));
-  server.reset();
+  {
+    // Meanwhile, so that a client which holds up the drain does not cost the next start its cache.
+    const std::jthread saving([&] {
+      for (HotRowSaver& saver : savers) saver.Save();
+    });
+    server.reset();
+  }
   Log(LogLevel::kInfo, "stopped");
 }
 
@@ -124,6 +97,8 @@ absl::Status Serve(const ServeFlags& flags) {
   HOTROW_ASSIGN_OR_RETURN(
       const auto backend,
       OpenBackend({.device = config.device, .uvm = config.uvm, .threads = threads}));
+  HOTROW_RETURN_IF_ERROR(CheckPacked(flags.source, config, plans, *backend));
+  HOTROW_RETURN_IF_ERROR(CheckCaches(flags.source, config, plans));
   HOTROW_RETURN_IF_ERROR(CheckMemory(plans, *backend));
   SetUpGrpc();
   std::vector<std::string> names;
@@ -140,17 +115,20 @@ absl::Status Serve(const ServeFlags& flags) {
     Log(LogLevel::kWarning, "transparent huge pages are off, which slows lookups in large tables");
   }
 
+  std::list<HotRowSaver> savers;
   for (ModelPlan& plan : plans) {
+    const Duration save_interval = plan.cache.save_interval;
     auto version =
         LoadWithProgress(std::move(plan), *backend, {.threads = threads, .stop = stop.token()});
     if (stop.token().stop_requested()) break;
     HOTROW_RETURN_IF_ERROR(version.status());
+    if ((*version)->state_file) savers.emplace_back(*version, save_interval, SystemClock());
     server->Publish(*std::move(version));
   }
   if (!stop.token().stop_requested()) Log(LogLevel::kInfo, "ready");
 
   stop.Await();
-  Drain(std::move(server), config.server);
+  Drain(std::move(server), config.server, savers);
   return absl::OkStatus();
 }
 

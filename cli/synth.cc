@@ -37,11 +37,7 @@ absl::Status WriteCheckpoint(const SynthFlags& flags, Precision stored, const fs
   const RowFormat format{stored, static_cast<uint32_t>(flags.dim)};
   const uint64_t rows = flags.tables * flags.rows;
   const uint64_t bytes = rows * format.size();
-  std::error_code error;
-  if (const uint64_t room = fs::space(flags.folder, error).available; !error && bytes > room) {
-    return ResourceExhausted("{} would take {}, but its disk has {} free", path.native(),
-                             FormatSize(bytes), FormatSize(room));
-  }
+  HOTROW_RETURN_IF_ERROR(CheckDiskSpace(path, bytes));
 
   std::vector<TensorSpec> tensors;
   tensors.reserve(flags.tables);

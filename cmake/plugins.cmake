@@ -1,11 +1,13 @@
-# The GPU plug-ins. A vendor's compiler sees only kernels/gpu/entries.cu, through a plain custom
+# The GPU plug-ins. A vendor's compiler sees only plugin/entries.cu, through a plain custom
 # command: CMake's own HIP support does not find Debian's ROCm.
 
 set(HOTROW_CUDA_ARCHITECTURES "80;90" CACHE STRING "Machine code for each, and PTX for the last")
 set(HOTROW_HIP_ARCHITECTURES "gfx90a;gfx942;gfx1030" CACHE STRING "Those that hipcc knows are built")
 
 # A plug-in loads only into a program that was built with the same view of what passes between them.
-set(interface backends/gpu/runtime.h kernels/gpu/launch.h kernels/work_item.h tables/row_format.h)
+set(interface backends/gpu/kernel.h backends/gpu/runtime.h cache/counts.h cache/directory.h
+    cache/geometry.h cache/gpu/launch.h cache/sketch.h kernels/gpu/launch.h kernels/work_item.h
+    tables/row_format.h)
 set(identity "${PROJECT_VERSION} ${CMAKE_CXX_COMPILER_VERSION} ${absl_VERSION} ${HOTROW_SANITIZE}")
 foreach(file IN LISTS interface)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
@@ -36,12 +38,13 @@ endfunction()
 # hotrow_vendor_plugin(name INCLUDE folder LIBRARIES ... COMPILE compiler flags...)
 function(hotrow_vendor_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "INCLUDE" "LIBRARIES;COMPILE")
-  set(source ${PROJECT_SOURCE_DIR}/kernels/gpu/entries.cu)
+  set(source ${PROJECT_SOURCE_DIR}/backends/gpu/plugin/entries.cu)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}_kernels.o)
   set(report ${PROJECT_BINARY_DIR}/${name}_resources.txt)
   set(script ${PROJECT_SOURCE_DIR}/cmake/compile_kernels.cmake)
-  file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/gpu/*h
-       ${PROJECT_SOURCE_DIR}/kernels/*.h ${PROJECT_SOURCE_DIR}/tables/*.h)
+  set(headers backends/gpu/kernel.h cache/*.h cache/gpu/*h kernels/*.h kernels/gpu/*h tables/*.h)
+  list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
+  file(GLOB headers CONFIGURE_DEPENDS ${headers})
   set(command ${arg_COMPILE} -std=c++20 -O3 -I${PROJECT_SOURCE_DIR} -c ${source} -o ${object})
   add_custom_command(
     OUTPUT ${object} ${report}

@@ -55,9 +55,28 @@ absl::StatusOr<std::string> ParseText(std::string_view text) {
   return InvalidArgument("{} is empty, or is not printable UTF-8", Quote(text));
 }
 
-absl::StatusOr<Placement> ParsePlacement(std::string_view text) {
-  if (Lowercase(text) == "cached") return InvalidArgument("'cached' is not supported yet");
-  return ParseEnum<Placement>(text);
+absl::StatusOr<cache::Size> ParseCacheSize(std::string_view text) {
+  if (text = Trim(text); text.ends_with('%')) {
+    const auto percent = ParseNumber<double>(Trim(text.substr(0, text.size() - 1)));
+    if (percent && *percent > 0 && *percent <= 100) return cache::Size{.share = *percent / 100};
+  } else if (const auto bytes = ParseSize(text); bytes.ok() && *bytes > 1) {
+    return cache::Size{.bytes = *bytes};
+  }
+  return InvalidArgument("{} is neither a size, such as 2GiB, nor a share of up to 100%",
+                         Quote(text));
+}
+
+absl::StatusOr<Duration> ParseInterval(std::string_view text) {
+  HOTROW_ASSIGN_OR_RETURN(const Duration interval, ParseDuration(text));
+  if (interval > Duration::zero()) return interval;
+  return InvalidArgument("an interval cannot be 0");
+}
+
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  if (const std::string word = Lowercase(text); word == "true" || word == "false") {
+    return word == "true";
+  }
+  return InvalidArgument("{} is not true or false", Quote(text));
 }
 
 // A key of a later release, which is refused rather than ignored.
@@ -108,14 +127,28 @@ Reader Table(TableOptions& table, const Value& where) {
       {"tensor", Parsed(table.tensor, ParseText)},
       {"features", Features(table.features)},
       {"pooling", Parsed(table.pooling, ParseEnum<Pooling>)},
-      {"weights", Word(table.weights)},
+      {"weights", Parsed(table.weights, ParseEnum<Weights>)},
       {"precision", Parsed(table.precision, ParseEnum<Precision>)},
-      {"unknown_ids", Word(table.unknown_ids)},
-      {"placement", Parsed(table.placement, ParsePlacement)},
+      {"unknown_ids", Parsed(table.unknown_ids, ParseEnum<UnknownIds>)},
+      {"placement", Parsed(table.placement, ParseEnum<Placement>)},
       {"id_map", OnlyDefault({"none", "modulo", "keys", "remap"})},
       {"id_tensor", NotYet()},
       {"sharding", OnlyDefault({"auto", "table", "row", "column", "replicated"})},
   });
+}
+
+Reader Cache(std::optional<cache::Options>& options) {
+  return [&options](const Value& value) {
+    cache::Options& cache = options.emplace();
+    return Map({
+        {"size", Parsed(cache.size, ParseCacheSize)},
+        {"policy", Word(cache.policy)},
+        {"state_file", Parsed(cache.state_file, ParseText)},
+        {"save_interval", Parsed(cache.save_interval, ParseInterval)},
+        {"reader", Word(cache.reader)},
+        {"direct_io", Parsed(cache.direct_io, ParseBool)},
+    })(value);
+  };
 }
 
 Reader Model(ModelOptions& model, const Value& /*where*/) {
@@ -124,7 +157,7 @@ Reader Model(ModelOptions& model, const Value& /*where*/) {
       {"checkpoint", Parsed(model.checkpoint, ParseText)},
       {"tables", NamedList(model.tables, Table)},
       {"versions", NotYet()},
-      {"cache", NotYet()},
+      {"cache", Cache(model.cache)},
   });
 }
 
@@ -173,6 +206,9 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::filesyste
   HOTROW_RETURN_IF_ERROR(yaml::Read(text, path.native(), Root(config)));
   for (ModelOptions& model : config.models) {
     if (!model.checkpoint.empty()) model.checkpoint = path.parent_path() / model.checkpoint;
+    if (model.cache && !model.cache->state_file.empty()) {
+      model.cache->state_file = path.parent_path() / model.cache->state_file;
+    }
   }
   return config;
 }

@@ -26,7 +26,7 @@ struct Config {
   std::vector<ModelOptions> models;
 };
 
-// Checkpoints are relative to `path`. A model's checkpoint may be missing, for ResolveModels().
+// Files are relative to `path`. A model's checkpoint may be missing, for ResolveModels().
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::filesystem::path& path);
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path);
 

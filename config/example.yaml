@@ -12,6 +12,13 @@ drain_timeout: 20s
 models:
   - name: ranker
     checkpoint: model.safetensors
+    cache:
+      size: 10%
+      policy: lru
+      state_file: ranker.state
+      save_interval: 5m
+      reader: auto
+      direct_io: false
     tables:
       - name: item
         tensor: embedding_bags.item.weight

@@ -1,4 +1,5 @@
 #include "engine/batcher.h"
+#include "cache/monitor.h"
 
 #include <algorithm>
 #include <utility>
@@ -57,6 +58,12 @@ class Batcher::Flight {
     }
     arrivals_ = 0;
     return {riders_[0].job->reply.version->tables.get(), items_, copies_, workload_.output_bytes};
+  }
+
+  void CountCacheUse(const BatchResult& result, TimePoint now) const {
+    if (const auto& cache = riders_[0].job->reply.version->cache) {
+      cache->Record(items_, result.cache_counts, now);
+    }
   }
 
   // Gives each rider its part of the output, or the first error among its items.
@@ -175,16 +182,19 @@ bool Batcher::Launch(Flight& flight, bool may_run_inline) {
 
 void Batcher::Land(Flight& flight, BatchResult result) {
   if (!result.device_fault.ok()) observer_.OnDeviceFault(result.device_fault);
+  const TimePoint now = clock_.Now();
+  flight.CountCacheUse(result, now);
   flight.Deliver(result);
+  const Duration fetch_time = result.fetch_time;
   result = {};
   {
     const std::lock_guard lock(mutex_);
     for (Flight::Rider& rider : flight.riders()) {
       rider.job->status.Update(rider.status);
+      rider.job->fetch_time += fetch_time;
       if (--rider.job->holders > 0) rider.job = nullptr;
     }
   }
-  const TimePoint now = clock_.Now();
   for (const Flight::Rider& rider : flight.riders()) {
     if (rider.job) rider.job->Finish(now);
   }

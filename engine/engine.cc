@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "cache/monitor.h"
 #include "engine/resolve_ids.h"
 
 namespace hotrow {
@@ -122,6 +123,7 @@ EngineSnapshot Engine::Snapshot() const {
     for (const IdCounters& table : published->counters) {
       model.tables.push_back({table.ids, table.unknown_ids});
     }
+    if (model.version->cache) model.cache = model.version->cache->Read(clock_.Now());
     snapshot.models.push_back(std::move(model));
   }
   return snapshot;

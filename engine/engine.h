@@ -10,11 +10,13 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backends/backend.h"
 #include "base/clock.h"
+#include "cache/report.h"
 #include "engine/batcher.h"
 #include "engine/budget.h"
 #include "engine/lookup.h"
@@ -36,6 +38,7 @@ struct EngineSnapshot {
   struct Model {
     std::shared_ptr<const ModelVersion> version;
     std::vector<Table> tables;  // In the schema's order.
+    std::optional<cache::Report> cache;
   };
 
   std::vector<Model> models;  // Those that are loaded.
@@ -72,6 +75,7 @@ class Engine {
 
   const Limits& limits() const { return options_.limits; }
   const Backend& backend() const { return backend_; }
+  size_t in_flight_bytes() const { return in_flight_.used(); }
   EngineSnapshot Snapshot() const;
 
  private:

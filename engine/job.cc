@@ -1,5 +1,6 @@
 #include "engine/job.h"
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <utility>
@@ -32,7 +33,9 @@ void Job::Store(size_t piece, const BatchResult& result, size_t offset) {
 
 void Job::Finish(TimePoint now) {
   const TimePoint start = started.value_or(now);
-  Outcome outcome{.status = status, .model = model, .times = {{start - arrived, now - start}}};
+  const Duration fetch = std::min(fetch_time, now - start);
+  Outcome outcome{
+      .status = status, .model = model, .times = {{start - arrived, fetch, now - start - fetch}}};
   Reply answer = std::move(reply);
   if (status.ok()) {
     for (size_t i = 0; i < pieces.size(); ++i) {

@@ -35,9 +35,9 @@ struct Job {
   // The batcher's lock guards the rest.
   absl::Status status;
   std::optional<TimePoint> started;
+  Duration fetch_time{};  // Summed over its batches, which may have overlapped.
   size_t next_piece = 0;
-  size_t holders =
-      1;  // The queue, and each batch that runs a piece. The last one finishes the job.
+  size_t holders = 1;  // The queue, and each batch with a piece. The last finishes the job.
 };
 
 }  // namespace hotrow

@@ -59,7 +59,8 @@ struct Reply {
 
 struct StageTimes {
   Duration queue{};    // Until its first batch began, or until it was dropped.
-  Duration compute{};  // From then until its last batch ended.
+  Duration fetch{};    // While its batches read cache misses from files.
+  Duration compute{};  // The rest, until its last batch ended.
 };
 
 struct Outcome {

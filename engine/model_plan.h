@@ -9,20 +9,22 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cache/options.h"
 #include "engine/schema.h"
 #include "tables/table_source.h"
 
 namespace hotrow {
 
+// What is empty or unset comes from the checkpoint.
 struct TableOptions {
   std::string name;
-  std::string tensor;                  // Empty: found by the table's name.
-  std::vector<std::string> features;   // Empty: the table's name.
-  std::optional<Pooling> pooling;      // Unset: none for an EmbeddingCollection, otherwise sum.
-  std::optional<Precision> precision;  // Unset: as stored.
-  Weights weights = Weights::kOptional;
-  UnknownIds unknown_ids = UnknownIds::kError;
-  Placement placement = Placement::kResident;
+  std::string tensor;
+  std::vector<std::string> features;
+  std::optional<Pooling> pooling;
+  std::optional<Precision> precision;
+  std::optional<Weights> weights;
+  std::optional<UnknownIds> unknown_ids;
+  std::optional<Placement> placement;
   std::string origin;  // Where the table is configured, such as "hotrow.yaml:12", for messages.
 };
 
@@ -30,12 +32,17 @@ struct ModelOptions {
   std::string name;
   std::filesystem::path checkpoint;
   std::vector<TableOptions> tables;  // Empty: all that the checkpoint has.
+  std::optional<cache::Options> cache;
+  std::optional<Precision> precision;  // For the tables that name none.
 };
 
 struct ModelPlan {
+  uint64_t table_bytes() const;
+
   std::string name;
   Schema schema;
   std::vector<TableSource> sources;  // One per table of the schema.
+  cache::Options cache;
 };
 
 absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options);

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -11,19 +10,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "tables/table_settings.h"
 
 namespace hotrow {
-
-enum class Pooling : uint8_t { kSum, kMean, kNone };
-constexpr auto NamesOf(Pooling) { return std::array{"sum", "mean", "none"}; }
-
-// What a table does about a request's weights.
-enum class Weights : uint8_t { kOptional, kRequired, kIgnored };
-constexpr auto NamesOf(Weights) { return std::array{"optional", "required", "ignored"}; }
-
-// What stands in for an id that is outside the table.
-enum class UnknownIds : uint8_t { kError, kZero, kFirstRow, kLastRow };
-constexpr auto NamesOf(UnknownIds) { return std::array{"error", "zero", "first_row", "last_row"}; }
 
 struct TableSpec {
   std::string name;

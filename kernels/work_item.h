@@ -23,13 +23,15 @@ constexpr Precision PrecisionOf(OutputType type) {
 }
 constexpr size_t SizeOf(OutputType type) { return type == OutputType::kFloat32 ? 4 : 2; }
 
-// Where a table's rows are: row r starts at address `base + r * stride`. With base 0 and stride 1
-// the row numbers are addresses, so the rows can be anywhere.
+// Where a table's rows are: row r starts at address `base + r * stride`.
 struct TableView {
   RowFormat format;
   uintptr_t base = 0;
   size_t stride = 0;
 };
+
+// The row numbers are addresses, so the rows can be anywhere. This is how a cache plugs in.
+constexpr TableView ByAddress(RowFormat format) { return {format, 0, 1}; }
 
 // Some columns of a matrix in a batch's output buffer.
 struct OutputColumns {

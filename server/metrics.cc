@@ -79,7 +79,7 @@ class EngineState final : public prometheus::Collectable {
         .Set(static_cast<double>(version.number));
     const MemoryUse memory = version.tables->memory();
     for (const auto& [tier, bytes] : {std::pair("host", memory.host), {"device", memory.device}}) {
-      AddGauge(registry, "hotrow_memory_bytes", "Memory that holds tables.",
+      AddGauge(registry, "hotrow_memory_bytes", "Memory that holds tables and their cache.",
                {{"model", version.name}, {"tier", tier}})
           .Set(static_cast<double>(bytes));
     }
@@ -90,6 +90,36 @@ class EngineState final : public prometheus::Collectable {
           .Increment(static_cast<double>(model.tables[i].ids));
       AddCounter(registry, "hotrow_unknown_ids_total", "Ids that were outside their table.", labels)
           .Increment(static_cast<double>(model.tables[i].unknown_ids));
+    }
+    if (model.cache) AddCache(registry, version, *model.cache);
+  }
+
+  static void AddCache(prometheus::Registry& registry, const ModelVersion& version,
+                       const cache::Report& cache) {
+    for (size_t i = 0; i < cache.tables.size(); ++i) {
+      if (!cache.tables[i]) continue;
+      const prometheus::Labels labels = {{"model", version.name},
+                                         {"table", version.schema.tables()[i].name}};
+      AddCounter(registry, "hotrow_cache_hits_total", "Ids whose rows were in the cache.", labels)
+          .Increment(static_cast<double>(cache.tables[i]->hits));
+      AddCounter(registry, "hotrow_cache_misses_total", "Ids whose rows were not in the cache.",
+                 labels)
+          .Increment(static_cast<double>(cache.tables[i]->misses));
+    }
+    const prometheus::Labels labels = {{"model", version.name}};
+    AddCounter(registry, "hotrow_cache_fetched_rows_total", "Rows read from the slow tier.", labels)
+        .Increment(static_cast<double>(cache.fetched_rows));
+    AddCounter(registry, "hotrow_cache_evictions_total", "Rows displaced from the cache.", labels)
+        .Increment(static_cast<double>(cache.evictions));
+    AddGauge(registry, "hotrow_cache_capacity_rows", "Rows that the cache can hold.", labels)
+        .Set(static_cast<double>(cache.capacity_rows));
+    AddGauge(registry, "hotrow_cache_hit_ratio", "Hits per id over the last minute.", labels)
+        .Set(cache.hit_ratio);
+    for (size_t i = 0; i < cache::kSizeFactors.size(); ++i) {
+      AddGauge(registry, "hotrow_cache_predicted_hit_ratio",
+               "An estimate of the hit ratio with a cache size_factor times as large.",
+               {{"model", version.name}, {"size_factor", fmt::to_string(cache::kSizeFactors[i])}})
+          .Set(cache.predicted_hit_ratios[i]);
     }
   }
 
@@ -117,6 +147,7 @@ struct Metrics::Series {
                           {{"model", model}, {"stage", name}}, TimeBuckets());
     };
     queue = stage("queue");
+    fetch = stage("fetch");
     compute = stage("compute");
     send = stage("send");
     batch_requests = AddHistogram(registry, "hotrow_batch_requests", "Requests in a batch.",
@@ -128,6 +159,7 @@ struct Metrics::Series {
   std::array<prometheus::Counter*, kCodes.size()> requests{};
   prometheus::Histogram* duration = nullptr;
   prometheus::Histogram* queue = nullptr;
+  prometheus::Histogram* fetch = nullptr;
   prometheus::Histogram* compute = nullptr;
   prometheus::Histogram* send = nullptr;
   prometheus::Histogram* batch_requests = nullptr;
@@ -153,6 +185,8 @@ void Metrics::Record(const RequestRecord& record) {
   if (record.times) {
     series.queue->Observe(Seconds(record.times->queue));
     if (record.code == Code::kOk) {
+      if (record.times->fetch > Duration::zero())
+        series.fetch->Observe(Seconds(record.times->fetch));
       series.compute->Observe(Seconds(record.times->compute));
       series.send->Observe(Seconds(record.send));
     }

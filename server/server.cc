@@ -145,7 +145,7 @@ class GrpcServer final : public Server, private Observer {
     engine_.Drain();
     // Shutdown() would wait for the replies too, but also for every idle client to answer a ping.
     const TimePoint give_up = SystemClock().Now() + options_.drain_timeout;
-    while (engine_.Snapshot().in_flight_bytes > 0 && SystemClock().Now() < give_up) {
+    while (engine_.in_flight_bytes() > 0 && SystemClock().Now() < give_up) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     health_.EndWatches();

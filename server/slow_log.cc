@@ -31,6 +31,7 @@ void SlowLog::Write(const RequestRecord& record, std::string_view traceparent, T
        {"ids", record.ids},
        {"total_ms", Milliseconds(record.total)},
        {"queue_ms", Milliseconds(times.queue)},
+       {"fetch_ms", Milliseconds(times.fetch)},
        {"compute_ms", Milliseconds(times.compute)},
        {"send_ms", Milliseconds(record.send)},
        {"traceparent", traceparent.substr(0, kMaxTraceparentBytes)},

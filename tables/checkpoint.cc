@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "tables/packed.h"
 
 namespace hotrow {
 namespace {
@@ -24,7 +25,9 @@ std::optional<FoundTable> AsTorchRecTable(const StoredTensor& tensor) {
   if (parts.size() < 3 || parts.back() != "weight") return std::nullopt;
   const std::string_view module = parts[parts.size() - 3];
   if (module != "embedding_bags" && module != "embeddings") return std::nullopt;
-  return FoundTable{std::string(parts[parts.size() - 2]), tensor, module == "embeddings"};
+  return FoundTable{std::string(parts[parts.size() - 2]),
+                    tensor,
+                    {.pooling = module == "embeddings" ? Pooling::kNone : Pooling::kSum}};
 }
 
 FoundTable AsPlainTable(const StoredTensor& tensor) {
@@ -77,15 +80,37 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path) {
         ".index.json file",
         path.native());
   }
-  HOTROW_ASSIGN_OR_RETURN(auto tensors, path.extension() == ".json" ? ReadSafetensorsIndex(path)
-                                                                    : ReadSafetensors(path));
-  return Checkpoint(std::move(tensors));
+  if (path.extension() == ".json") {
+    HOTROW_ASSIGN_OR_RETURN(auto tensors, ReadSafetensorsIndex(path));
+    return Checkpoint(std::move(tensors));
+  }
+  HOTROW_ASSIGN_OR_RETURN(TensorFile file, ReadSafetensors(path));
+  if (!IsPacked(file)) return Checkpoint(std::move(file.tensors));
+  HOTROW_ASSIGN_OR_RETURN(auto tables, Within(path.native(), ReadPackedTables(file)));
+  return Checkpoint(std::move(tables));
 }
 
 Checkpoint::Checkpoint(std::vector<StoredTensor> tensors)
     : tensors_(std::move(tensors)), tables_(FindTables(tensors_)) {}
 
-absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name) const {
+bool Checkpoint::Uses(const std::filesystem::path& file) const {
+  const auto is_there = [&](const StoredTensor& tensor) {
+    std::error_code error;
+    return equivalent(file, tensor.file->path(), error);
+  };
+  return std::ranges::any_of(tensors_, is_there) ||
+         std::ranges::any_of(tables_, is_there, &FoundTable::tensor);
+}
+
+absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,
+                                                  std::string_view table) const {
+  const FoundTable* packed = nullptr;
+  for (const FoundTable& each : tables_) {
+    const bool matches = each.packed && (each.source == name || each.tensor.name == name);
+    if (matches && (packed == nullptr || each.name == table)) packed = &each;
+  }
+  if (packed != nullptr) return *packed;
+
   const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
   if (tensor == tensors_.end()) return NotAmong(tensors_, "tensor", name);
   return AsTorchRecTable(*tensor).value_or(AsPlainTable(*tensor));

@@ -6,19 +6,13 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tables/safetensors.h"
+#include "tables/found_table.h"
 
 namespace hotrow {
-
-// A tensor under the name that its table has unless the config gives another.
-struct FoundTable {
-  std::string name;
-  StoredTensor tensor;
-  bool unpooled = false;  // It belongs to a TorchRec EmbeddingCollection.
-};
 
 class Checkpoint {
  public:
@@ -29,16 +23,22 @@ class Checkpoint {
 
   // In name order. These are the matrices under TorchRec's keys (`embedding_bags.NAME.weight` and
   // `embeddings.NAME.weight`, after any prefix) or, if there are none, all float matrices, less a
-  // final `.weight`. Names that would collide keep their prefixes.
+  // final `.weight`. Names that would collide keep their prefixes. A packed file lists its own.
   std::span<const FoundTable> tables() const { return tables_; }
 
-  // Any tensor, whether or not tables() has it.
-  absl::StatusOr<FoundTable> FindTensor(std::string_view name) const;
+  // Whether any tensor is stored in this file.
+  bool Uses(const std::filesystem::path& file) const;
+
+  // Any tensor, whether or not tables() has it, or what was packed from it. If it was packed more
+  // than once, `table` says which is meant.
+  absl::StatusOr<FoundTable> FindTensor(std::string_view name, std::string_view table = {}) const;
 
   // One of tables(), or else the tensor `name` or `name.weight`.
   absl::StatusOr<FoundTable> FindTable(std::string_view name) const;
 
  private:
+  explicit Checkpoint(std::vector<FoundTable> packed) : tables_(std::move(packed)) {}
+
   std::vector<StoredTensor> tensors_;
   std::vector<FoundTable> tables_;
 };

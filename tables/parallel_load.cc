@@ -13,7 +13,7 @@
 namespace hotrow {
 namespace {
 
-// Stored bytes in a range: few enough to stay in a core's cache between reading and converting.
+// Bytes in a range: few enough to stay in a core's cache between reading and converting.
 constexpr uint64_t kRangeBytes = 256 * kKiB;
 
 struct Step {
@@ -29,11 +29,11 @@ class Walk {
 
   std::optional<Step> Next() {
     const std::lock_guard lock(mutex_);
-    if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("loading was stopped");
+    if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("it was stopped");
     if (!status_.ok() || table_ == tables_.size()) return std::nullopt;
     const TableSource& table = tables_[table_];
-    const uint64_t count =
-        std::min(CeilDiv(kRangeBytes, table.stored_row_bytes()), table.rows() - row_);
+    const uint64_t row_bytes = std::max(table.stored_row_bytes(), table.format().stride());
+    const uint64_t count = std::min(CeilDiv(kRangeBytes, row_bytes), table.rows() - row_);
     const Step step{table_, {row_, count}};
     row_ += count;
     if (row_ == table.rows()) std::tie(table_, row_) = std::pair(table_ + 1, 0);

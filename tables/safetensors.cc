@@ -22,6 +22,7 @@ using Json = nlohmann::json;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr int kMaxJsonDepth = 16;
+constexpr const char* kMetadataKey = "__metadata__";
 
 constexpr auto kDtypeBits = std::to_array<std::pair<std::string_view, uint64_t>>(
     {{"F64", 64},    {"F32", 32},    {"F16", 16},        {"BF16", 16},       {"F8_E4M3", 8},
@@ -149,13 +150,23 @@ absl::StatusOr<std::string> ReadHeaderText(const InputFile& file) {
   return text;
 }
 
-absl::StatusOr<std::vector<StoredTensor>> ListTensors(
-    const std::shared_ptr<const InputFile>& file) {
+// The format allows only text here. Some writers put more, which is of no use to us.
+Metadata ParseMetadata(const Json& header) {
+  Metadata metadata;
+  if (const auto entries = header.find(kMetadataKey); entries != header.end()) {
+    for (const auto& [key, value] : entries->items()) {
+      metadata[key] = value.is_string() ? value.get<std::string>() : "";
+    }
+  }
+  return metadata;
+}
+
+absl::StatusOr<TensorFile> ListTensors(const std::shared_ptr<const InputFile>& file) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*file));
   HOTROW_ASSIGN_OR_RETURN(const Json header, Within("header", ParseObject(text)));
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadataKey) continue;
     HOTROW_ASSIGN_OR_RETURN(tensors.emplace_back(),
                             Within("tensor " + Quote(name), ParseEntry(name, entry)));
   }
@@ -165,7 +176,7 @@ absl::StatusOr<std::vector<StoredTensor>> ListTensors(
     tensor.file = file;
     tensor.offset += data_start;
   }
-  return tensors;
+  return TensorFile{std::move(tensors), ParseMetadata(header)};
 }
 
 // The tensors' names, by the file that should hold them.
@@ -193,7 +204,7 @@ absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<StoredTensor>> ReadSafetensors(const std::filesystem::path& path) {
+absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
   return Within(path.native(), ListTensors(std::make_shared<const InputFile>(std::move(file))));
 }
@@ -204,7 +215,7 @@ absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const std::filesy
   std::vector<StoredTensor> tensors;
   for (auto& [file, missing] : shards) {
     HOTROW_ASSIGN_OR_RETURN(auto stored, ReadSafetensors(path.parent_path() / file));
-    for (StoredTensor& tensor : stored) {
+    for (StoredTensor& tensor : stored.tensors) {
       if (missing.erase(tensor.name) != 0) tensors.push_back(std::move(tensor));
     }
     if (!missing.empty()) {
@@ -215,8 +226,10 @@ absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const std::filesy
   return tensors;
 }
 
-absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors) {
+absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
+                                              const Metadata& metadata, size_t alignment) {
   Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
   uint64_t end = 0;
   for (const TensorSpec& tensor : tensors) {
     HOTROW_ASSIGN_OR_RETURN(const uint64_t bytes, BytesOf(tensor));
@@ -225,7 +238,7 @@ absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensor
     end += bytes;
   }
   std::string text = std::string(kLengthBytes, '\0') + header.dump();
-  text.resize(RoundUp(text.size(), kLengthBytes), ' ');
+  text.resize(RoundUp(text.size(), alignment), ' ');
   StoreUnaligned<uint64_t>(text.size() - kLengthBytes, reinterpret_cast<std::byte*>(text.data()));
   return text;
 }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -28,13 +29,22 @@ struct StoredTensor : TensorSpec {
   uint64_t bytes = 0;
 };
 
-// Lists the tensors of one file, in no particular order, without reading their data.
-absl::StatusOr<std::vector<StoredTensor>> ReadSafetensors(const std::filesystem::path& path);
+using Metadata = std::map<std::string, std::string>;
+
+struct TensorFile {
+  std::vector<StoredTensor> tensors;  // In no particular order.
+  Metadata metadata;
+};
+
+// Reads the header of one file, and none of its data.
+absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
 
 // Lists the tensors that an index (`*.index.json`) spreads over the files beside it.
 absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const std::filesystem::path& path);
 
-// What a file starts with if these tensors' bytes follow, in this order.
-absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors);
+// What a file starts with if these tensors' bytes follow, in this order. Its size is a multiple of
+// `alignment`.
+absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
+                                              const Metadata& metadata = {}, size_t alignment = 8);
 
 }  // namespace hotrow

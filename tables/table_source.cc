@@ -37,17 +37,19 @@ absl::Status CheckShape(const StoredTensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<TableSource> TableSource::Create(std::string name, StoredTensor tensor,
-                                                std::optional<Precision> precision,
-                                                Placement placement) {
+absl::StatusOr<TableSource> TableSource::Create(FoundTable table,
+                                                std::optional<Precision> precision) {
   TableSource source;
-  HOTROW_RETURN_IF_ERROR(CheckShape(tensor));
-  HOTROW_ASSIGN_OR_RETURN(source.stored_precision_, StoredPrecision(tensor));
-  source.format_ = {precision.value_or(source.stored_precision_.value_or(Precision::kFp32)),
-                    static_cast<uint32_t>(tensor.shape[1])};
-  source.placement_ = placement;
-  source.name_ = std::move(name);
-  source.tensor_ = std::move(tensor);
+  if (table.packed) {
+    source.stored_precision_ = table.packed->precision;
+  } else {
+    HOTROW_RETURN_IF_ERROR(CheckShape(table.tensor));
+    HOTROW_ASSIGN_OR_RETURN(source.stored_precision_, StoredPrecision(table.tensor));
+  }
+  source.format_ = {
+      precision.value_or(source.stored_precision_.value_or(Precision::kFp32)),
+      table.packed ? table.packed->dim : static_cast<uint32_t>(table.tensor.shape[1])};
+  source.table_ = std::move(table);
   return source;
 }
 
@@ -56,17 +58,17 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
   const size_t row_bytes = stored_row_bytes();
   const size_t stride = format_.stride();
   const size_t stored_bytes = range.count * row_bytes;
-  const uint64_t offset = tensor_.offset + range.first * row_bytes;
-  if (stored_precision_ == format_.precision && row_bytes == stride) {
-    return tensor_.file->Read(offset, {out, stored_bytes});
+  const uint64_t offset = tensor().offset + range.first * row_bytes;
+  if (!needs_converting() && row_bytes == stride) {
+    return tensor().file->Read(offset, {out, stored_bytes});
   }
 
   const auto stored = std::make_unique_for_overwrite<std::byte[]>(stored_bytes);
-  HOTROW_RETURN_IF_ERROR(tensor_.file->Read(offset, {stored.get(), stored_bytes}));
+  HOTROW_RETURN_IF_ERROR(tensor().file->Read(offset, {stored.get(), stored_bytes}));
   std::vector<float> values(format_.dim);
   for (uint64_t i = 0; i < range.count; ++i) {
     if (auto status = Convert(&stored[i * row_bytes], values, out + i * stride); !status.ok()) {
-      return Within(fmt::format("table {}, row {}", Quote(name_), range.first + i), status);
+      return Within(fmt::format("table {}, row {}", Quote(name()), range.first + i), status);
     }
   }
   return absl::OkStatus();
@@ -74,7 +76,7 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
 
 absl::Status TableSource::Convert(const std::byte* stored, std::span<float> values,
                                   std::byte* out) const {
-  if (stored_precision_ == format_.precision) {
+  if (!needs_converting()) {
     std::memcpy(out, stored, format_.size());
     std::memset(out + format_.size(), 0, format_.stride() - format_.size());
     return absl::OkStatus();

@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,17 +10,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tables/row_format.h"
-#include "tables/safetensors.h"
+#include "tables/found_table.h"
 
 namespace hotrow {
-
-// Where a backend keeps a table.
-enum class Placement : uint8_t {
-  kResident,  // In the device's own memory.
-  kMapped,    // In host memory, which a GPU reads over the bus.
-};
-constexpr auto NamesOf(Placement) { return std::array{"resident", "mapped"}; }
 
 struct RowRange {
   uint64_t first = 0;
@@ -30,19 +21,23 @@ struct RowRange {
 
 class TableSource {
  public:
-  // Fails unless `tensor` is a matrix of F64, F32, F16 or BF16 that can be a table. Without a
-  // `precision` the rows stay as stored, except that F64 becomes fp32.
-  static absl::StatusOr<TableSource> Create(std::string name, StoredTensor tensor,
-                                            std::optional<Precision> precision,
-                                            Placement placement = Placement::kResident);
+  // Fails unless the tensor is packed, or is a matrix of F64, F32, F16 or BF16 that can be a table.
+  // Without a `precision` the rows stay as stored, except that F64 becomes fp32.
+  static absl::StatusOr<TableSource> Create(FoundTable table, std::optional<Precision> precision);
 
-  const std::string& name() const { return name_; }
-  const StoredTensor& tensor() const { return tensor_; }
+  const std::string& name() const { return table_.name; }
+  const StoredTensor& tensor() const { return table_.tensor; }
+  const std::string& origin() const { return table_.source; }  // The key before any packing.
+  const TableSettings& settings() const { return table_.settings; }
+  Placement placement() const { return settings().placement; }
   RowFormat format() const { return format_; }
-  Placement placement() const { return placement_; }
-  uint64_t rows() const { return tensor_.shape[0]; }
+  uint64_t rows() const { return tensor().shape[0]; }
   uint64_t bytes() const { return rows() * format_.stride(); }
-  uint64_t stored_row_bytes() const { return tensor_.bytes / rows(); }
+  uint64_t stored_row_bytes() const { return tensor().bytes / rows(); }
+  std::optional<Precision> stored_precision() const { return stored_precision_; }
+
+  // If not, a kernel can use the rows as they are in the file, `stored_row_bytes()` apart.
+  bool needs_converting() const { return stored_precision_ != format_.precision; }
 
   // Writes `range.count * format().stride()` bytes, and holds the range's stored bytes meanwhile.
   // A row that cannot be converted fails with the table's name and the row's number.
@@ -53,11 +48,9 @@ class TableSource {
 
   absl::Status Convert(const std::byte* stored, std::span<float> values, std::byte* out) const;
 
-  std::string name_;
-  StoredTensor tensor_;
+  FoundTable table_;
   std::optional<Precision> stored_precision_;  // Nothing for F64.
   RowFormat format_;
-  Placement placement_ = Placement::kResident;
 };
 
 }  // namespace hotrow

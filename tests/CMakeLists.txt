@@ -26,18 +26,20 @@ endfunction()
 add_compile_options(-O0)
 
 hotrow_test(base log_test.cc resources_test.cc system_test.cc text_test.cc units_test.cc)
-hotrow_test(tables checkpoint_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
-            table_source_test.cc)
+hotrow_test(tables checkpoint_test.cc packed_test.cc row_codec_test.cc safetensors_test.cc
+            small_float_test.cc table_source_test.cc)
 hotrow_test(kernels pool_test.cc)
+hotrow_test(cache directory_test.cc layout_test.cc row_reader_test.cc state_file_test.cc)
 hotrow_test(emulator emulator_test.cc)
 target_link_libraries(emulator_test PRIVATE hotrow::emulator)
-hotrow_test(backends buffer_pool_test.cc conformance_test.cc cpu_backend_test.cc device_test.cc
-            gpu_backend_test.cc)
+hotrow_test(backends buffer_pool_test.cc cache_test.cc conformance_test.cc cpu_backend_test.cc
+            device_test.cc file_tables_test.cc gpu_backend_test.cc)
 target_link_libraries(backends_test PRIVATE hotrow::emulator)
 add_library(aborting_plugin MODULE backends/aborting_plugin.cc)
 add_dependencies(backends_test aborting_plugin)
-hotrow_test(engine answers_test.cc batching_test.cc model_plan_test.cc property_test.cc
-            refusals_test.cc)
+hotrow_test(engine answers_test.cc batching_test.cc hit_ratio_test.cc model_plan_test.cc
+            property_test.cc refusals_test.cc)
+target_link_libraries(engine_test PRIVATE hotrow::id_stream)
 
 if(HOTROW_SERVER)
   hotrow_library(test_client SOURCES support/client.cc PUBLIC hotrow::proto hotrow::test_support)
@@ -48,7 +50,7 @@ if(HOTROW_SERVER)
   hotrow_test(server server_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
-  hotrow_test(cli commands_test.cc process.cc)
+  hotrow_test(cli cache_commands_test.cc commands_test.cc process.cc)
   target_link_libraries(cli_test PRIVATE hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

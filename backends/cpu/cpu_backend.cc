@@ -6,59 +6,40 @@
 #include <vector>
 
 #include "backends/buffer_pool.h"
+#include "backends/cpu/cpu_tables.h"
+#include "backends/cpu/running_batch.h"
 #include "backends/cpu/task_split.h"
-#include "backends/table_layout.h"
-#include "base/enum_names.h"
 #include "base/pages.h"
 #include "base/resources.h"
-#include "base/status.h"
 #include "base/thread_pool.h"
-#include "kernels/cpu/permute.h"
+#include "fmt/format.h"
 #include "kernels/cpu/pool.h"
 
 namespace hotrow {
 namespace {
 
-struct ResidentTables final : TableSet {
-  MemoryUse memory() const override { return {.host = bytes}; }
-
-  Pages pages;
-  size_t bytes = 0;
-  std::vector<TableView> views;
-};
-
-// A batch from Run() to `done`.
-struct Running {
-  void Finish() {
-    cpu::Permute(batch.copies, output.get());
-    done({.output = std::move(output), .output_is_scarce = output_is_scarce});
-  }
-
-  Batch batch;
-  std::span<const TableView> tables;
-  BufferPool::Buffer output;
-  bool output_is_scarce;
-  Backend::Done done;
-};
+using cpu::RunningBatch;
 
 // A batch that several threads work on. Whichever completes the last task finishes it, so none
 // waits for another.
 class SharedWork {
  public:
-  SharedWork(Running running, std::vector<cpu::Task> tasks)
-      : running_(std::move(running)), tasks_(std::move(tasks)), unfinished_(tasks_.size()) {}
+  SharedWork(std::unique_ptr<RunningBatch> batch, size_t task_cost)
+      : batch_(std::move(batch)),
+        tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), task_cost)),
+        unfinished_(tasks_.size()) {}
 
   size_t tasks() const { return tasks_.size(); }
 
   void Help() {
     for (size_t task = next_++; task < tasks_.size(); task = next_++) {
-      cpu::Pool(running_.tables, tasks_[task], running_.output.get());
-      if (--unfinished_ == 0) running_.Finish();
+      batch_->Pool(tasks_[task]);
+      if (--unfinished_ == 0) batch_->Finish();
     }
   }
 
  private:
-  Running running_;
+  const std::unique_ptr<RunningBatch> batch_;
   const std::vector<cpu::Task> tasks_;
   std::atomic<size_t> next_ = 0;
   std::atomic<size_t> unfinished_;
@@ -75,57 +56,55 @@ class CpuBackend final : public Backend {
 
   size_t concurrency() const override { return options_.threads; }
 
+  bool slow_tier_is_the_file() const override { return true; }
+
   MemoryUse Capacity() const override { return {.host = UsableMemory()}; }
 
-  MemoryUse Estimate(std::span<const TableSource> tables) const override {
-    return {.host = TableLayout(tables, Placement::kResident).bytes};
+  MemoryUse Estimate(std::span<const TableSource> tables,
+                     const cache::Options& cache) const override {
+    return cpu::CpuTables::Estimate(tables, cache);
   }
 
   absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                 const cache::Options& cache,
                                                  const LoadOptions& options) override {
-    for (const TableSource& table : tables) {
-      if (table.placement() != Placement::kResident) {
-        return InvalidArgument("table {}: placement '{}' is not supported yet on a CPU",
-                               Quote(table.name()), Name(table.placement()));
-      }
-    }
-    const TableLayout layout(tables, Placement::kResident);
-    auto set = std::make_unique<ResidentTables>();
-    set->bytes = layout.bytes;
-    HOTROW_ASSIGN_OR_RETURN(set->pages, AllocatePages(layout.bytes));
-    for (size_t i = 0; i < tables.size(); ++i) {
-      const RowFormat format = tables[i].format();
-      set->views.push_back(
-          {format, reinterpret_cast<uintptr_t>(&set->pages[layout.offsets[i]]), format.stride()});
-    }
-    HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, [&](size_t i, RowRange range) {
-      const size_t offset = layout.offsets[i] + range.first * tables[i].format().stride();
-      return tables[i].Read(range, &set->pages[offset]);
-    }));
-    return set;
+    return cpu::CpuTables::Load(
+        tables, cache, {.batches = concurrency() + 1, .spill_bytes = options_.spill_size}, options);
   }
 
   void Run(const Batch& batch, Done done) override {
     auto output = buffers_.Borrow(batch.output_bytes);
     if (!output.ok()) return done({.statuses = std::vector(batch.items.size(), output.status())});
-    const auto& tables = static_cast<const ResidentTables&>(*batch.tables).views;
-    Running running{batch, tables, *std::move(output), buffers_.scarce(), std::move(done)};
-
-    const size_t cost = cpu::CostOf(tables, batch.items);
-    const bool caller_helps = batch.may_run_inline && cost <= options_.max_inline_cost;
-    if (caller_helps && (options_.threads == 1 || cost < 2 * options_.task_cost)) {
-      cpu::Pool(tables, batch.items, running.output.get());
-      return running.Finish();
+    auto running = std::make_unique<RunningBatch>(batch, *std::move(output), buffers_.scarce(),
+                                                  std::move(done));
+    const cpu::CpuTables& tables = running->tables();
+    const auto is_mapped = [&](const WorkItem& item) {
+      return tables.table(item.table).placement == Placement::kMapped;
+    };
+    const size_t cost = cpu::CostOf(tables.views(), batch.items);
+    if (batch.may_run_inline && cost <= options_.max_inline_cost &&
+        std::ranges::none_of(batch.items, is_mapped) && !running->Probe()) {
+      return Pool(std::move(running), cost);
     }
-
-    const auto work = std::make_shared<SharedWork>(
-        std::move(running), cpu::SplitIntoTasks(tables, batch.items, options_.task_cost));
-    const size_t threads = std::min(work->tasks(), options_.threads);
-    for (size_t i = caller_helps ? 1 : 0; i < threads; ++i) workers_.Post([work] { work->Help(); });
-    if (caller_helps) work->Help();
+    workers_.Post([this, running = std::move(running), cost]() mutable {
+      running->Fetch();
+      Pool(std::move(running), cost);
+    });
   }
 
  private:
+  // On this thread, with help if the batch is worth it.
+  void Pool(std::unique_ptr<RunningBatch> batch, size_t cost) {
+    if (options_.threads == 1 || cost < 2 * options_.task_cost) {
+      batch->Pool(batch->items());
+      return batch->Finish();
+    }
+    const auto work = std::make_shared<SharedWork>(std::move(batch), options_.task_cost);
+    const size_t threads = std::min(work->tasks(), options_.threads);
+    for (size_t i = 1; i < threads; ++i) workers_.Post([work] { work->Help(); });
+    work->Help();
+  }
+
   const CpuBackendOptions options_;
   BufferPool buffers_;
   ThreadPool workers_;

@@ -1,8 +1,9 @@
-// The built-in backend: tables in RAM on huge pages, pooled by SIMD kernels.
+// The built-in backend: tables in RAM on huge pages or in their files, pooled by SIMD kernels.
 //
 // Waking a thread takes about as long as a small request does, so a small batch runs on its
 // caller's thread. A larger one is cut into tasks, which the caller and the backend's threads take
-// in turn. A very large one is left to those threads, so that callers are never held up for long.
+// in turn. A very large one, or one that may wait for a disk, is left to those threads, so that
+// callers are never held up for long.
 
 #pragma once
 
@@ -20,6 +21,7 @@ struct CpuBackendOptions {
   size_t task_cost = 512 * kKiB;
   size_t max_inline_cost = 16 * kMiB;
   size_t buffer_pool_size = 256 * kMiB;
+  size_t spill_size = 64 * kMiB;  // For the cache misses of one batch that get no slot.
 };
 
 std::unique_ptr<Backend> NewCpuBackend(const CpuBackendOptions& options);

@@ -1,5 +1,6 @@
 #include "backends/gpu/gpu_backend.h"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -37,13 +38,17 @@ class GpuBackend final : public Backend {
 
   MemoryUse Capacity() const override { return {.host = UsableMemory(), .device = free_memory_}; }
 
-  MemoryUse Estimate(std::span<const TableSource> tables) const override {
-    return gpu::GpuTables::Estimate(tables);
+  MemoryUse Estimate(std::span<const TableSource> tables,
+                     const cache::Options& cache) const override {
+    return gpu::GpuTables::Estimate(tables, cache);
   }
 
   absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                 const cache::Options& cache,
                                                  const LoadOptions& options) override {
-    return gpu::GpuTables::Load(tables, options, *runtime_, options_.mapped_kind, pinned_);
+    auto set = std::make_unique<gpu::GpuTables>(*runtime_, pinned_);
+    HOTROW_RETURN_IF_ERROR(set->Load(tables, cache, options_.mapped_kind, options));
+    return set;
   }
 
   void Run(const Batch& batch, Done done) override {
@@ -54,14 +59,23 @@ class GpuBackend final : public Backend {
       const absl::Status status = Pipeline::Await(*flight.slot);
       flight.slot.reset();  // First, since `done` may start another batch.
       if (Caller waiting = Unwatch(caller); waiting.done) {
-        waiting.done(status.ok() ? std::move(flight.result) : Failure(status, waiting.items));
+        waiting.done(status.ok() ? flight.TakeResult() : Failure(status, waiting.items));
       }
     });
   }
 
  private:
   struct InFlight {
+    // Once the output has come down.
+    BatchResult TakeResult() {
+      result.cache_counts.resize(counts.bytes / sizeof(cache::Counts));
+      std::copy_n(result.output.get() + counts.offset, counts.bytes,
+                  reinterpret_cast<std::byte*>(result.cache_counts.data()));
+      return std::move(result);
+    }
+
     Pipeline::SlotPtr slot;
+    ByteRange counts;
     BatchResult result;
   };
 
@@ -111,15 +125,18 @@ class GpuBackend final : public Backend {
   absl::StatusOr<InFlight> Start(const Batch& batch) {
     HOTROW_RETURN_IF_ERROR(fault());
     const auto& tables = static_cast<const gpu::GpuTables&>(*batch.tables);
-    const gpu::Staging staging{tables.views(), batch.items, batch.copies, runtime_->warp_width()};
-    HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(batch.output_bytes));
-    HOTROW_ASSIGN_OR_RETURN(Pipeline::SlotPtr slot,
-                            pipeline_->Prepare(staging, batch.output_bytes));
+    const gpu::Staging staging{tables.views(),         batch.items,        batch.copies,
+                               runtime_->warp_width(), batch.output_bytes, tables.banks()};
+    const ByteRange counts = staging.CountsRange();
+    const size_t output_bytes = counts.offset + counts.bytes;
+    HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(output_bytes));
+    HOTROW_ASSIGN_OR_RETURN(Pipeline::SlotPtr slot, pipeline_->Prepare(staging, output_bytes));
     // Part of the work may be queued, so the fault is recorded before the slot can be reused.
     if (const absl::Status status = pipeline_->Submit(*slot, reply.get()); !status.ok()) {
       return RecordFault(status);
     }
     return InFlight{std::move(slot),
+                    counts,
                     {.output = std::move(reply), .output_is_scarce = pinned_.scarce()}};
   }
 
@@ -134,7 +151,8 @@ class GpuBackend final : public Backend {
   absl::Status RecordFault(const absl::Status& error) {
     const std::lock_guard lock(mutex_);
     fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
-    return fault_;
+ pipeline_->Abandon(fault_);
+ return fault_;
   }
 
   absl::Status fault() {

@@ -1,5 +1,7 @@
 #include "backends/gpu/gpu_tables.h"
 
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "backends/table_layout.h"
@@ -7,63 +9,87 @@
 #include "base/units.h"
 
 namespace hotrow::gpu {
-namespace {
 
-absl::StatusOr<Memory> AllocateTables(Runtime& runtime, MemoryKind kind, size_t bytes) {
+MemoryUse GpuTables::Estimate(std::span<const TableSource> tables, const cache::Options& cache) {
+  return {
+      .host = TableLayout(tables, Tier::kSlow).bytes,
+      .device = cache::Layout::For(tables, cache).bytes + TableLayout(tables, Tier::kFast).bytes};
+}
+
+absl::Status GpuTables::Load(std::span<const TableSource> tables, const cache::Options& cache,
+                             MemoryKind mapped_kind, const LoadOptions& options) {
+  const TableLayout fast(tables, Tier::kFast);
+  const TableLayout slow(tables, Tier::kSlow);
+  const cache::Layout cached = cache::Layout::For(tables, cache);
+  HOTROW_ASSIGN_OR_RETURN(device_, Allocate(MemoryKind::kDevice, cached.bytes + fast.bytes));
+  HOTROW_ASSIGN_OR_RETURN(host_, Allocate(mapped_kind, slow.bytes));
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const uintptr_t base = tables[i].placement() == Placement::kResident
+                               ? device_.device + cached.bytes + fast.offsets[i]
+                               : host_.device + slow.offsets[i];
+    views_.push_back({tables[i].format(), base, tables[i].format().stride()});
+  }
+
+  HOTROW_ASSIGN_OR_RETURN(copies_, runtime_.NewStream());
+  if (!cached.empty()) {
+    HOTROW_RETURN_IF_ERROR(Clear(device_.device, cached.metadata_bytes));
+    banks_ = std::make_unique<cache::Banks>(cached, device_.device);
+  }
+  return LoadInParallel(tables, options, [&](size_t i, RowRange range) {
+    const size_t offset = range.first * views_[i].stride;
+    if (tables[i].placement() != Placement::kResident) {
+      return tables[i].Read(range, host_.host + slow.offsets[i] + offset);
+    }
+    return Upload(views_[i].base + offset, range.count * views_[i].stride,
+                  [&](std::byte* rows) { return tables[i].Read(range, rows); });
+  });
+}
+
+absl::StatusOr<cache::HotRows> GpuTables::ListHotRows() const {
+  if (!banks_) return cache::HotRows(views_.size());
+  return banks_->ListHotRows([&](uintptr_t address, std::span<uint64_t> out) {
+    HOTROW_ASSIGN_OR_RETURN(const BufferPool::Buffer buffer, pinned_.Borrow(out.size_bytes()));
+    HOTROW_RETURN_IF_ERROR(copies_->Download(buffer.get(), address, out.size_bytes()));
+    HOTROW_RETURN_IF_ERROR(AwaitCopies());
+    std::memcpy(out.data(), buffer.get(), out.size_bytes());
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Memory> GpuTables::Allocate(MemoryKind kind, size_t bytes) const {
   if (bytes == 0) return Memory();
-  absl::StatusOr<Memory> memory = runtime.Allocate(kind, bytes);
+  absl::StatusOr<Memory> memory = runtime_.Allocate(kind, bytes);
   if (kind != MemoryKind::kDevice || !absl::IsResourceExhausted(memory.status())) {
     return Within("allocating " + FormatSize(bytes), std::move(memory));
   }
-  HOTROW_ASSIGN_OR_RETURN(const size_t free, runtime.FreeMemory());
+  HOTROW_ASSIGN_OR_RETURN(const size_t free, runtime_.FreeMemory());
   return ResourceExhausted("its tables need {} of GPU memory, but {} has {} free",
-                           FormatSize(bytes), runtime.name(), FormatSize(free));
+                           FormatSize(bytes), runtime_.name(), FormatSize(free));
 }
 
-absl::Status Upload(const TableSource& table, RowRange range, uintptr_t to, Runtime& runtime,
-                    Stream& stream, BufferPool& pinned) {
-  const size_t bytes = range.count * table.format().stride();
-  HOTROW_ASSIGN_OR_RETURN(const BufferPool::Buffer buffer, pinned.Borrow(bytes));
-  HOTROW_ASSIGN_OR_RETURN(const std::unique_ptr<Event> uploaded, runtime.NewEvent());
-  HOTROW_RETURN_IF_ERROR(table.Read(range, buffer.get()));
-  HOTROW_RETURN_IF_ERROR(stream.Upload(to, buffer.get(), bytes));
-  HOTROW_RETURN_IF_ERROR(stream.Record(*uploaded));
-  return uploaded->Await();
+absl::Status GpuTables::Upload(uintptr_t to, size_t bytes,
+                               absl::FunctionRef<absl::Status(std::byte*)> fill) const {
+  HOTROW_ASSIGN_OR_RETURN(const BufferPool::Buffer buffer, pinned_.Borrow(bytes));
+  HOTROW_RETURN_IF_ERROR(fill(buffer.get()));
+  HOTROW_RETURN_IF_ERROR(copies_->Upload(to, buffer.get(), bytes));
+  return AwaitCopies();
 }
 
-}  // namespace
-
-MemoryUse GpuTables::Estimate(std::span<const TableSource> tables) {
-  return {.host = TableLayout(tables, Placement::kMapped).bytes,
-          .device = TableLayout(tables, Placement::kResident).bytes};
-}
-
-absl::StatusOr<std::unique_ptr<GpuTables>> GpuTables::Load(std::span<const TableSource> tables,
-                                                           const LoadOptions& options,
-                                                           Runtime& runtime, MemoryKind mapped_kind,
-                                                           BufferPool& pinned) {
-  const TableLayout resident(tables, Placement::kResident);
-  const TableLayout mapped(tables, Placement::kMapped);
-  auto set = std::make_unique<GpuTables>();
-  HOTROW_ASSIGN_OR_RETURN(set->resident_,
-                          AllocateTables(runtime, MemoryKind::kDevice, resident.bytes));
-  HOTROW_ASSIGN_OR_RETURN(set->mapped_, AllocateTables(runtime, mapped_kind, mapped.bytes));
-  for (size_t i = 0; i < tables.size(); ++i) {
-    const uintptr_t base = tables[i].placement() == Placement::kResident
-                               ? set->resident_.device + resident.offsets[i]
-                               : set->mapped_.device + mapped.offsets[i];
-    set->views_.push_back({tables[i].format(), base, tables[i].format().stride()});
+absl::Status GpuTables::Clear(uintptr_t address, size_t bytes) const {
+  for (size_t done = 0; done < bytes; done += kMiB) {
+    const size_t size = std::min(bytes - done, kMiB);
+    HOTROW_RETURN_IF_ERROR(Upload(address + done, size, [&](std::byte* zeros) {
+      std::memset(zeros, 0, size);
+      return absl::OkStatus();
+    }));
   }
+  return absl::OkStatus();
+}
 
-  HOTROW_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, runtime.NewStream());
-  HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, [&](size_t i, RowRange range) {
-    const size_t offset = range.first * set->views_[i].stride;
-    if (tables[i].placement() == Placement::kResident) {
-      return Upload(tables[i], range, set->views_[i].base + offset, runtime, *stream, pinned);
-    }
-    return tables[i].Read(range, set->mapped_.host + mapped.offsets[i] + offset);
-  }));
-  return set;
+absl::Status GpuTables::AwaitCopies() const {
+  HOTROW_ASSIGN_OR_RETURN(const std::unique_ptr<Event> copied, runtime_.NewEvent());
+  HOTROW_RETURN_IF_ERROR(copies_->Record(*copied));
+  return copied->Await();
 }
 
 }  // namespace hotrow::gpu

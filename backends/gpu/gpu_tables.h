@@ -1,5 +1,5 @@
-// A model's tables where a GPU can read them: resident ones in its memory, mapped ones in the
-// host's.
+// A model's tables where a GPU can read them: resident ones and the cache in its memory, mapped and
+// cached ones in the host's.
 
 #pragma once
 
@@ -11,26 +11,42 @@
 #include "backends/backend.h"
 #include "backends/buffer_pool.h"
 #include "backends/gpu/runtime.h"
+#include "cache/banks.h"
 
 namespace hotrow::gpu {
 
 class GpuTables final : public TableSet {
  public:
-  static MemoryUse Estimate(std::span<const TableSource> tables);
+  static MemoryUse Estimate(std::span<const TableSource> tables, const cache::Options& cache);
 
-  // `mapped_kind` is kRegistered or kManaged. Resident rows go up through buffers from `pinned`.
-  static absl::StatusOr<std::unique_ptr<GpuTables>> Load(std::span<const TableSource> tables,
-                                                         const LoadOptions& options,
-                                                         Runtime& runtime, MemoryKind mapped_kind,
-                                                         BufferPool& pinned);
+  // Copies go through buffers from `pinned`. It and `runtime` must outlive the tables.
+  GpuTables(Runtime& runtime, BufferPool& pinned) : runtime_(runtime), pinned_(pinned) {}
 
-  MemoryUse memory() const override { return {.host = mapped_.bytes, .device = resident_.bytes}; }
+  // Once. `mapped_kind` is kRegistered or kManaged.
+  absl::Status Load(std::span<const TableSource> tables, const cache::Options& cache,
+                    MemoryKind mapped_kind, const LoadOptions& options);
+
+  MemoryUse memory() const override { return {.host = host_.bytes, .device = device_.bytes}; }
+  absl::StatusOr<cache::HotRows> ListHotRows() const override;
+
+  // A cached table's view is of its rows in host memory.
   std::span<const TableView> views() const { return views_; }
+  cache::Banks* banks() const { return banks_.get(); }  // Null if no table is cached.
 
  private:
-  Memory resident_;
-  Memory mapped_;
+  absl::StatusOr<Memory> Allocate(MemoryKind kind, size_t bytes) const;
+  absl::Status Upload(uintptr_t to, size_t bytes,
+                      absl::FunctionRef<absl::Status(std::byte*)> fill) const;
+  absl::Status Clear(uintptr_t address, size_t bytes) const;
+  absl::Status AwaitCopies() const;
+
+  Runtime& runtime_;
+  BufferPool& pinned_;
+  std::unique_ptr<Stream> copies_;
+  Memory device_;  // The cache, then the resident tables.
+  Memory host_;
   std::vector<TableView> views_;
+  std::unique_ptr<cache::Banks> banks_;
 };
 
 }  // namespace hotrow::gpu

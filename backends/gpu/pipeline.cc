@@ -16,11 +16,13 @@ struct Pipeline::Slot {
   std::unique_ptr<Event> downloaded;
   StagedBatch batch;
   size_t output_bytes = 0;
+  cache::Banks* banks = nullptr;
 };
 
 void Pipeline::ReturnSlot::operator()(Slot* slot) const {
   const std::lock_guard lock(pipeline->free_mutex_);
   pipeline->free_.push_back(slot);
+  pipeline->freed_.notify_one();
 }
 
 Pipeline::Pipeline(Runtime& runtime) : runtime_(runtime), slots_(kDepth) {}
@@ -46,7 +48,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, siz
 
 absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size_t output_bytes) {
   std::unique_lock lock(free_mutex_);
-  if (free_.empty()) return Internal("more than {} batches were started at once", kDepth);
+  freed_.wait(lock, [this] { return !free_.empty() || !abandoned_.ok(); });
+ HOTROW_RETURN_IF_ERROR(abandoned_);
   SlotPtr slot(free_.back(), {this});
   free_.pop_back();
   lock.unlock();
@@ -54,23 +57,29 @@ absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size
   HOTROW_RETURN_IF_ERROR(Reserve(*slot, staging.Bytes(), output_bytes));
   slot->batch = staging.Write(slot->staging.host, slot->input.device, slot->output.device);
   slot->output_bytes = output_bytes;
+  slot->banks = staging.banks;
   return slot;
 }
 
+void Pipeline::Abandon(const absl::Status& reason) {
+  const std::lock_guard lock(free_mutex_);
+  abandoned_ = reason;
+  freed_.notify_all();
+}
+
 absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
-  const StagedBatch& batch = slot.batch;
+  StagedBatch& batch = slot.batch;
   const std::lock_guard lock(submit_mutex_);
   HOTROW_RETURN_IF_ERROR(uploads_->Upload(slot.input.device, slot.staging.host, batch.bytes));
   HOTROW_RETURN_IF_ERROR(uploads_->Record(*slot.uploaded));
 
   HOTROW_RETURN_IF_ERROR(kernels_->Wait(*slot.uploaded));
-  if (batch.pool.blocks() > 0) {
-    HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPool, batch.pool.blocks(), &batch.pool));
-  }
-  if (batch.permute.blocks() > 0) {
-    HOTROW_RETURN_IF_ERROR(
-        kernels_->Launch(Kernel::kPermute, batch.permute.blocks(), &batch.permute));
-  }
+  // Under the lock, so that a cache's time rises along the stream.
+  if (slot.banks != nullptr) batch.cache.now = slot.banks->BeginBatch();
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kProbe, batch.cache.map.blocks(), &batch.cache));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kFill, batch.cache.map.blocks(), &batch.cache));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPool, batch.pool.blocks(), &batch.pool));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPermute, batch.permute.blocks(), &batch.permute));
   HOTROW_RETURN_IF_ERROR(kernels_->Record(*slot.computed));
 
   HOTROW_RETURN_IF_ERROR(downloads_->Wait(*slot.computed));
@@ -91,12 +100,19 @@ absl::Status Pipeline::Reserve(Slot& slot, size_t input_bytes, size_t output_byt
   return grow(slot.output, MemoryKind::kDevice, output_bytes);
 }
 
+absl::Status Pipeline::Launch(Kernel kernel, uint32_t blocks, const void* argument) {
+  return blocks == 0 ? absl::OkStatus() : kernels_->Launch(kernel, blocks, argument);
+}
+
 // Launches each kernel with no work. That also loads them, which the first request would wait for.
 absl::Status Pipeline::TryKernels() {
+  const CacheLaunch cache{.map = {.warp_width = kBlockThreads}};
   const PoolLaunch pool{.map = {.warp_width = runtime_.warp_width()}};
   const PermuteLaunch permute{.warp_width = runtime_.warp_width()};
-  HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPool, 1, &pool));
-  HOTROW_RETURN_IF_ERROR(kernels_->Launch(Kernel::kPermute, 1, &permute));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kProbe, 1, &cache));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kFill, 1, &cache));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPool, 1, &pool));
+  HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPermute, 1, &permute));
   HOTROW_RETURN_IF_ERROR(kernels_->Record(*slots_[0].computed));
   return slots_[0].computed->Await();
 }

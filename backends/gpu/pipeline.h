@@ -1,4 +1,4 @@
-// Moves batches through a GPU: one upload, one or two launches and one download each. Thread-safe.
+// Moves batches through a GPU: one upload, one to four launches and one download each. Thread-safe.
 //
 // Every kernel runs on one stream, and the copies on one each way, so that the next batch's upload
 // and the last one's download overlap a batch's kernels. Each batch in flight has a *slot* with its
@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include <condition_variable>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -36,8 +37,11 @@ class Pipeline {
                                                           size_t output_bytes);
   ~Pipeline();
 
-  // Takes a free slot, of which there must be one, and stages a batch in it.
+  // Waits for a free slot, and stages a batch in it. `output_bytes` includes the cache's counts.
   absl::StatusOr<SlotPtr> Prepare(const Staging& staging, size_t output_bytes);
+
+  // Fails every Prepare() from now on, and any that waits: the slots in use may never come back.
+  void Abandon(const absl::Status& reason);
 
   // Queues the slot's work. `reply` is pinned memory, and holds the output once Await() returns.
   absl::Status Submit(Slot& slot, std::byte* reply);
@@ -48,6 +52,7 @@ class Pipeline {
 
   absl::Status Reserve(Slot& slot, size_t input_bytes, size_t output_bytes);
   absl::Status TryKernels();
+  absl::Status Launch(Kernel kernel, uint32_t blocks, const void* argument);
 
   Runtime& runtime_;
 
@@ -58,7 +63,9 @@ class Pipeline {
 
   std::vector<Slot> slots_;
   std::mutex free_mutex_;
+  std::condition_variable freed_;
   std::vector<Slot*> free_;
+ absl::Status abandoned_;
 };
 
 }  // namespace hotrow::gpu

@@ -9,10 +9,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "backends/gpu/kernel.h"
 
 namespace hotrow::gpu {
-
-enum class Kernel : uint8_t { kPool, kPermute };
 
 // Marks a point in a stream.
 class Event {

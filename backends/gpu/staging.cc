@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/bits.h"
+#include "cache/runs.h"
 
 namespace hotrow::gpu {
 namespace {
@@ -23,7 +24,7 @@ uint32_t Narrow(size_t value) { return static_cast<uint32_t>(value); }
 template <typename T>
 struct Array {
   T* host = nullptr;
-  const T* device = nullptr;
+  T* device = nullptr;
 };
 
 class Arena {
@@ -35,7 +36,7 @@ class Arena {
   template <typename T>
   Array<T> Take(size_t count) {
     const size_t offset = std::exchange(used_, used_ + RoomFor<T>(count));
-    return {reinterpret_cast<T*>(host_ + offset), std::bit_cast<const T*>(device_ + offset)};
+    return {reinterpret_cast<T*>(host_ + offset), std::bit_cast<T*>(device_ + offset)};
   }
 
   // Null for no values.
@@ -88,8 +89,8 @@ uint32_t WordBytes(const ColumnCopy& copy) {
 }
 
 // Upper bounds on the lists that all items share.
-struct Counts {
-  explicit Counts(const Staging& staging) {
+struct Sizes {
+  explicit Sizes(const Staging& staging) {
     for (const WorkItem& item : staging.items) {
       const size_t chunks = ChunksOf(staging.tables[item.table].format);
       pool_warps += CeilDiv(item.output_rows() * chunks, staging.warp_width);
@@ -99,11 +100,18 @@ struct Counts {
     for (const ColumnCopy& copy : staging.copies) {
       permute_warps += CeilDiv(copy.rows * copy.row_bytes / WordBytes(copy), staging.warp_width);
     }
+    if (staging.banks == nullptr) return;
+    cache::ForEachRun(*staging.banks, staging.items, [&](const cache::Run& run) {
+      ++cache_runs;
+      cache_blocks += CeilDiv(run.rows, kBlockThreads);
+    });
   }
 
   size_t pool_warps = 0;
   size_t long_bags = 0;
   size_t permute_warps = 0;
+  size_t cache_runs = 0;
+  size_t cache_blocks = 0;
 };
 
 // Writes an item's short bags to `out`, longest first, and returns how many there are. A warp takes
@@ -128,16 +136,51 @@ uint32_t SortBags(const WorkItem& item, Bag* out, const auto& on_long_bag) {
   return next[0];
 }
 
-PoolLaunch StagePool(const Staging& staging, const Counts& counts, Arena& arena, uintptr_t output) {
-  WarpDealer<PoolItem> dealer(arena, staging.items.size(), counts.pool_warps, staging.warp_width);
-  const Array<LongBag> long_bags = arena.Take<LongBag>(counts.long_bags);
+size_t RowsOf(std::span<const WorkItem> items) {
+  size_t rows = 0;
+  for (const WorkItem& item : items) rows += item.rows.size();
+  return rows;
+}
+
+// Every item's rows, end to end.
+Array<int64_t> StageRows(std::span<const WorkItem> items, Arena& arena) {
+  const Array<int64_t> rows = arena.Take<int64_t>(RowsOf(items));
+  int64_t* next = rows.host;
+  for (const WorkItem& item : items) next = std::ranges::copy(item.rows, next).out;
+  return rows;
+}
+
+CacheLaunch StageCache(const Staging& staging, const Sizes& sizes, Arena& arena, int64_t* rows,
+                       uintptr_t output) {
+  WarpDealer<CacheItem> dealer(arena, sizes.cache_runs, sizes.cache_blocks, kBlockThreads);
+  if (staging.banks != nullptr) {
+    cache::ForEachRun(*staging.banks, staging.items, [&](const cache::Run& run) {
+      dealer.Add({.cache = staging.banks->Open(run.table, run.rows),
+                  .home = staging.tables[run.table].base,
+                  .entries = rows + run.first_row,
+                  .count = Narrow(run.rows),
+                  .table = run.table},
+                 run.rows);
+    });
+  }
+  return {.map = dealer.map(),
+          .counts = std::bit_cast<cache::Counts*>(output + staging.CountsRange().offset),
+          .warp_width = staging.warp_width};
+}
+
+PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, const int64_t* rows,
+                     uintptr_t output) {
+  WarpDealer<PoolItem> dealer(arena, staging.items.size(), sizes.pool_warps, staging.warp_width);
+  const Array<LongBag> long_bags = arena.Take<LongBag>(sizes.long_bags);
   uint32_t long_bag_count = 0;
   for (uint32_t i = 0; i < staging.items.size(); ++i) {
     const WorkItem& item = staging.items[i];
-    const TableView& table = staging.tables[item.table];
+    TableView table = staging.tables[item.table];
+    if (staging.banks != nullptr && staging.banks->Holds(item.table))
+      table = ByAddress(table.format);
     const uint32_t chunks = ChunksOf(table.format);
     PoolItem staged{.table = table.base,
-                    .rows = arena.Copy(item.rows),
+                    .rows = std::exchange(rows, rows + item.rows.size()),
                     .weights = arena.Copy(item.weights),
                     .output = output + item.output.offset,
                     .output_stride = Narrow(item.output.stride),
@@ -160,9 +203,9 @@ PoolLaunch StagePool(const Staging& staging, const Counts& counts, Arena& arena,
   return {dealer.map(), long_bags.device, long_bag_count};
 }
 
-PermuteLaunch StagePermute(const Staging& staging, const Counts& counts, Arena& arena,
+PermuteLaunch StagePermute(const Staging& staging, const Sizes& sizes, Arena& arena,
                            uintptr_t output) {
-  WarpDealer<PermuteItem> dealer(arena, staging.copies.size(), counts.permute_warps,
+  WarpDealer<PermuteItem> dealer(arena, staging.copies.size(), sizes.permute_warps,
                                  staging.warp_width);
   for (const ColumnCopy& copy : staging.copies) {
     const uint32_t word_bytes = WordBytes(copy);
@@ -181,22 +224,29 @@ PermuteLaunch StagePermute(const Staging& staging, const Counts& counts, Arena& 
 }  // namespace
 
 size_t Staging::Bytes() const {
-  const Counts counts(*this);
-  size_t bytes = RoomFor<PoolItem>(items.size()) + RoomFor<uint32_t>(counts.pool_warps) +
-                 RoomFor<LongBag>(counts.long_bags) + RoomFor<PermuteItem>(copies.size()) +
-                 RoomFor<uint32_t>(counts.permute_warps);
+  const Sizes sizes(*this);
+  size_t bytes = RoomFor<PoolItem>(items.size()) + RoomFor<uint32_t>(sizes.pool_warps) +
+                 RoomFor<LongBag>(sizes.long_bags) + RoomFor<PermuteItem>(copies.size()) +
+                 RoomFor<uint32_t>(sizes.permute_warps) + RoomFor<CacheItem>(sizes.cache_runs) +
+                 RoomFor<uint32_t>(sizes.cache_blocks) + RoomFor<int64_t>(RowsOf(items));
   for (const WorkItem& item : items) {
-    bytes += RoomFor<int64_t>(item.rows.size()) + RoomFor<float>(item.weights.size()) +
-             RoomFor<Bag>(item.lengths.size());
+    bytes += RoomFor<float>(item.weights.size()) + RoomFor<Bag>(item.lengths.size());
   }
   return bytes;
 }
 
+ByteRange Staging::CountsRange() const {
+  const size_t blocks = banks == nullptr ? 0 : Sizes(*this).cache_blocks;
+  return {RoundUp(output_bytes, alignof(cache::Counts)), blocks * sizeof(cache::Counts)};
+}
+
 StagedBatch Staging::Write(std::byte* host, uintptr_t input, uintptr_t output) const {
-  const Counts counts(*this);
+  const Sizes sizes(*this);
   Arena arena(host, input);
-  StagedBatch staged{StagePool(*this, counts, arena, output),
-                     StagePermute(*this, counts, arena, output)};
+  const Array<int64_t> rows = StageRows(items, arena);
+  StagedBatch staged{StageCache(*this, sizes, arena, rows.device, output),
+                     StagePool(*this, sizes, arena, rows.device, output),
+                     StagePermute(*this, sizes, arena, output)};
   staged.bytes = arena.used();
   assert(staged.bytes == Bytes());
   return staged;

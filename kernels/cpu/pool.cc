@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/cpu/targets.h"
 
@@ -119,7 +120,7 @@ class TileSummer {
       const Floats scale = hn::Set(d, weight);
       HWY_UNROLL(16)
       for (size_t load = 0; load < kLoads; ++load) {
-        const std::byte* units = row + offset + load * kLanes * kUnitBytes;
+        const std::byte* units = Readable(row) + offset + load * kLanes * kUnitBytes;
         HWY_UNROLL(4)
         for (size_t plane = 0; plane < kPlanes; ++plane) {
           Floats& sum = sums[plane * kLoads + load];
@@ -135,6 +136,15 @@ class TileSummer {
       const size_t column = i / kLoads * units_ + first_unit + i % kLoads * kLanes;
       hn::StoreU(hn::Mul(sum, hn::Set(d, block.factor)), d, out + column);
     }
+  }
+
+  // A row that is narrower than a vector is loaded with its neighbour, which a cache may be
+  // writing. Those lanes are thrown away, but ThreadSanitizer cannot know that, so for it the row
+  // is copied.
+  HWY_INLINE const std::byte* Readable(const std::byte* row) const {
+    if (!HWY_IS_TSAN || units_ >= kLanes) return row;
+    thread_local std::byte copy[kRowOverread];
+    return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
   }
 
   HWY_INLINE void Prefetch(int64_t row, size_t offset) const {

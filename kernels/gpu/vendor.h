@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "kernels/device_code.h"
+
 namespace hotrow::gpu {
 
 // What one 16-byte load or store moves.
@@ -23,9 +25,6 @@ struct alignas(16) Chunk {
 #else
 #include <cuda_fp16.h>
 #endif
-
-#define HOTROW_DEVICE __device__ __forceinline__
-#define HOTROW_UNROLL _Pragma("unroll")
 
 namespace hotrow::gpu {
 
@@ -53,6 +52,15 @@ HOTROW_DEVICE void Store(T* to, T value) {
   *to = value;
 }
 
+// For words that other threads of the launch may be changing. Neither orders any other access.
+HOTROW_DEVICE uint64_t LoadFresh(const uint64_t* from) {
+  return *static_cast<const volatile uint64_t*>(from);
+}
+HOTROW_DEVICE uint64_t CompareAndSwap(uint64_t* word, uint64_t expected, uint64_t desired) {
+  return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, desired);
+}
+
+HOTROW_DEVICE uint32_t CountOnes(uint64_t bits) { return __popcll(bits); }
 HOTROW_DEVICE float WidenHalf(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 HOTROW_DEVICE uint16_t NarrowToHalf(float x) { return __half_as_ushort(__float2half_rn(x)); }
 HOTROW_DEVICE float Fma(float a, float b, float c) { return fmaf(a, b, c); }

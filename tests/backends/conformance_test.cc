@@ -53,22 +53,6 @@ TEST_P(Conformance, BatchingNeverChangesABit) {
   }
 }
 
-TEST_P(Conformance, PlacementNeverChangesABit) {
-  if (!on_gpu()) GTEST_SKIP() << "a CPU has one placement";
-  for (uint64_t seed = 400; seed < 420; ++seed) {
-    Random random(seed);
-    Random same(seed);
-    const Scenario resident = MixedScenario(backend(), random);
-    const Scenario mapped = MixedScenario(backend(), same, /*some_mapped=*/true);
-    const Lease wanted = resident.Run(resident.items());
-    resident.Wipe();
-    const Lease actual = mapped.Run(mapped.items());
-    for (const WorkItem& item : resident.items()) {
-      ASSERT_EQ(mapped.Extract(actual, item), resident.Extract(wanted, item)) << "seed " << seed;
-    }
-  }
-}
-
 TEST_P(Conformance, BagsOfEveryLengthAroundTheKernelsBlocks) {
   Random random(2);
   for (const size_t dim : {1, 20, 136, 2100}) {
@@ -193,8 +177,8 @@ TEST_P(Conformance, CopiesRepeatPooledColumns) {
 
 TEST_P(Conformance, TheEstimateIsWhatLoadingTakes) {
   const auto sources = AtEveryPrecision(CountingMatrix("t", 1000, 128));
-  const MemoryUse estimate = backend().Estimate(sources);
-  const MemoryUse taken = Must(backend().Load(sources, {.threads = 2}))->memory();
+  const MemoryUse estimate = backend().Estimate(sources, {});
+  const MemoryUse taken = Must(backend().Load(sources, {}, {.threads = 2}))->memory();
   EXPECT_EQ(estimate.host, taken.host);
   EXPECT_EQ(estimate.device, taken.device);
   EXPECT_NEAR(double(taken.host + taken.device), 1000 * (512 + 256 + 256 + 128 + 144 + 80 + 48),
@@ -203,7 +187,8 @@ TEST_P(Conformance, TheEstimateIsWhatLoadingTakes) {
 
 TEST_P(Conformance, ARowThatCannotBeConvertedFailsTheLoad) {
   const std::vector sources = {SourceOf(Matrix("t", 1, {1, NAN}), Precision::kInt8)};
-  EXPECT_THAT(backend().Load(sources, {}).status(), IsError(Code::kInvalidArgument, "'t', row 1"));
+  EXPECT_THAT(backend().Load(sources, {}, {}).status(),
+              IsError(Code::kInvalidArgument, "'t', row 1"));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(AllDevices()), DeviceTest::NameOf);

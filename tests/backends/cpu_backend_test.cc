@@ -16,7 +16,7 @@ using testing::ElementsAre;
 bool RunsInline(size_t count, bool may_run_inline) {
   const auto backend = NewCpuBackend({.threads = 1, .max_inline_cost = 128 * kKiB});
   const auto tables =
-      Must(backend->Load(std::vector{SourceOf(CountingMatrix("a", 1, 16), {})}, {}));
+      Must(backend->Load(std::vector{SourceOf(CountingMatrix("a", 1, 16), {})}, {}, {}));
   const std::vector<int64_t> rows(count);
   const WorkItem item{.operation = Operation::kGather, .rows = rows, .output = {0, 64}};
   std::promise<std::thread::id> finisher;
@@ -32,12 +32,6 @@ TEST(CpuBackend, OnlyAShortBatchRunsOnAnIdleCallersThread) {
   EXPECT_TRUE(RunsInline(1024, true));
   EXPECT_FALSE(RunsInline(1025, true));
   EXPECT_FALSE(RunsInline(1, false));
-}
-
-TEST(CpuBackend, RefusesMappedTables) {
-  const std::vector sources = {SourceOf(CountingMatrix("t"), {}, Placement::kMapped)};
-  EXPECT_THAT(NewCpuBackend({})->Load(sources, {}).status(),
-              IsError(Code::kInvalidArgument, "'t'", "'mapped'"));
 }
 
 TEST(TaskSplit, CutsBetweenBagsIntoEvenTasks) {

@@ -7,6 +7,7 @@
 #include "tests/backends/scenario.h"
 #include "tests/emulator/emulated_gpu.h"
 #include "tests/support/fake_clock.h"
+#include "backends/gpu/pipeline.h"
 
 namespace hotrow::test {
 namespace {
@@ -30,10 +31,12 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
     return gpu_->TakeCounts();
   }
 
-  std::future<BatchResult> Start(const Scenario& scenario) {
+  std::future<BatchResult> Start(const Scenario& scenario) { return Start(scenario.batch()); }
+
+  std::future<BatchResult> Start(const Batch& batch) {
     std::promise<BatchResult> promise;
     auto future = promise.get_future();
-    backend_->Run(scenario.batch(), [promise = std::move(promise)](BatchResult result) mutable {
+    backend_->Run(batch, [promise = std::move(promise)](BatchResult result) mutable {
       promise.set_value(std::move(result));
     });
     return future;
@@ -132,6 +135,58 @@ TEST_P(GpuBackend, OnlyAMappedTablesRowsCrossTheBus) {
   }
 }
 
+TEST_P(GpuBackend, ACacheAddsTwoLaunchesAndNoSyncCopyOrAllocation) {
+  for (const uint32_t tables : {1, 7, 40}) {
+    std::vector<TableSource> sources;
+    for (uint32_t t = 0; t < tables; ++t) {
+      sources.push_back(SourceOf(RandomMatrix("t", 100, 1 + 3 * t, random_), kPrecisions[t % 7],
+                                 Placement::kCached));
+    }
+    Scenario scenario(Open(), std::move(sources), {.policy = cache::Policy::kTinyLfu});
+    for (uint32_t t = 0; t < tables; ++t) scenario.AddRandom(t, random_, 3);
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1}, {1}});
+    scenario.ExpectRightAnswers();
+    const Counts counts = CountsOf(scenario);
+    EXPECT_EQ(counts.launches, 3);
+    EXPECT_EQ(counts.uploads, 1);
+    EXPECT_EQ(counts.downloads, 1);
+    EXPECT_EQ(counts.syncs, 1);  // At the batch's end.
+    EXPECT_EQ(counts.allocations, 0);
+  }
+}
+
+TEST_P(GpuBackend, EachDistinctAdmittedMissCrossesTheBusOnce) {
+  for (const cache::Policy policy : {cache::Policy::kLru, cache::Policy::kTinyLfu}) {
+    for (const size_t dim : {1, 20, 1000}) {
+      // Ten rows, hundreds of times each, compete for the ways of one set.
+      const TableSource table = SourceOf(CountingMatrix("t", 100, dim), {}, Placement::kCached);
+      Scenario scenario(Open(), {table}, {{.share = 0.16}, policy});
+      scenario.Add(0, Operation::kSum, OutputType::kFloat32, BagsOf(0, dim < 100 ? 20 : 1));
+      EXPECT_EQ(CountsOf(scenario).kernels.host_bytes, 10 * table.format().stride());
+      EXPECT_EQ(CountsOf(scenario).kernels.host_bytes, 0);
+    }
+  }
+}
+
+TEST_P(GpuBackend, ALaterBatchDoesNotEvictWhatAnEarlierOneHasYetToPool) {
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    Scenario scenario(Open({.input_size = 64 * kKiB, .output_size = 64 * kKiB}, kGiB, seed),
+                      {SourceOf(CountingMatrix("t", 48), {}, Placement::kCached)});
+    for (int64_t first = 0; first < 48; first += 16) {
+      scenario.Add(0, Operation::kGather, OutputType::kFloat32, {RowsFrom(first, 16)});
+    }
+    gpu_->SetPaused(true);
+    std::vector<std::future<BatchResult>> results;
+    for (const WorkItem& item : scenario.items()) results.push_back(Start(scenario.BatchOf(item)));
+    gpu_->SetPaused(false);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const BatchResult result = results[i].get();
+      scenario.ExpectRightAnswer(result.output, scenario.items()[i]);
+      EXPECT_EQ(Total(result).evictions, i == 0 ? 0 : 16);
+    }
+  }
+}
+
 TEST_P(GpuBackend, BatchesInFlightOverlapAndAreRightInAnyOrderOfTheStreams) {
   size_t overlapped = 0;
   for (uint64_t seed = 0; seed < 20; ++seed) {
@@ -154,9 +209,9 @@ TEST_P(GpuBackend, TooLittleMemoryIsRefusedAtLoadWithTheNumbers) {
   Backend& backend = Open({.input_size = kMiB, .output_size = kMiB}, 8 * kMiB);
   EXPECT_EQ(backend.Capacity().device, 2 * kMiB);
   const TestTensor tensor = CountingMatrix("t", 96, 8192);
-  EXPECT_THAT(backend.Load(std::vector{SourceOf(tensor, {})}, {}).status(),
+  EXPECT_THAT(backend.Load(std::vector{SourceOf(tensor, {})}, {}, {}).status(),
               IsError(Code::kResourceExhausted, "need 3.00 MiB of GPU memory", "2.00 MiB free"));
-  Must(backend.Load(std::vector{SourceOf(tensor, {}, Placement::kMapped)}, {}));
+  Must(backend.Load(std::vector{SourceOf(tensor, {}, Placement::kMapped)}, {}, {}));
 }
 
 TEST_P(GpuBackend, ABatchThatDoesNotFitFailsAlone) {
@@ -205,6 +260,18 @@ TEST_P(GpuBackend, AHangIsAFault) {
   clock_.Advance(seconds(1));
   EXPECT_THAT(stuck.get().device_fault, IsError(Code::kUnavailable, "did not end in 60.0 s"));
   EXPECT_THAT(Start(scenario).get().device_fault, IsError(Code::kUnavailable));
+  gpu_->SetPaused(false);
+}
+
+TEST_P(GpuBackend, AHangFailsABatchThatWaitsForItsTurn) {
+  Scenario scenario(Open({.clock = &clock_}), {SourceOf(CountingMatrix("t"), {})});
+  scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
+  gpu_->SetPaused(true);
+  for (size_t i = 0; i < gpu::Pipeline::kDepth; ++i) Start(scenario);
+  auto waiting = std::async(std::launch::async, [&] { return Start(scenario).get(); });
+  EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  clock_.Advance(std::chrono::minutes(1));
+  EXPECT_THAT(waiting.get().device_fault, IsError(Code::kUnavailable, "did not end"));
   gpu_->SetPaused(false);
 }
 

@@ -28,15 +28,37 @@ struct Bags {
   std::vector<uint32_t> divisors;
 };
 
+inline std::vector<int64_t> RowsFrom(int64_t first, size_t count) {
+  std::vector<int64_t> rows(count);
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
+}
+
+// Over all tables.
+inline cache::Counts Total(const BatchResult& result) {
+  cache::Counts total;
+  for (const cache::Counts& counts : result.cache_counts) {
+    total.hits += counts.hits;
+    total.misses += counts.misses;
+    total.fetched_rows += counts.fetched_rows;
+    total.evictions += counts.evictions;
+  }
+  return total;
+}
+
 // Tables on a backend, and a batch that grows item by item.
 class Scenario {
  public:
-  Scenario(Backend& backend, std::vector<TableSource> sources)
-      : backend_(backend), sources_(std::move(sources)), set_(Must(backend.Load(sources_, {}))) {
+  Scenario(Backend& backend, std::vector<TableSource> sources, const cache::Options& cache = {})
+      : backend_(backend),
+        sources_(std::move(sources)),
+        set_(Must(backend.Load(sources_, cache, {}))) {
     for (const TableSource& source : sources_) decoded_.push_back(DecodedRows(source));
   }
 
   Batch batch() const { return {set_.get(), items_, {}, output_bytes_}; }
+  Batch BatchOf(const WorkItem& item) const { return {set_.get(), {&item, 1}, {}, output_bytes_}; }
+  const TableSet& tables() const { return *set_; }
   std::span<const WorkItem> items() const { return items_; }
 
   // The item's columns have `margin` others on each side, so that they start at any alignment.
@@ -93,11 +115,25 @@ class Scenario {
   void ExpectRightAnswers() const { ExpectRightAnswers(Run(items_)); }
 
   void ExpectRightAnswers(const Lease& output) const {
-    for (const WorkItem& item : items_) {
-      const RowFormat format = sources_[item.table].format();
-      ASSERT_TRUE(Matches(output.get(), item, decoded_[item.table]))
-          << Name(format.precision) << " x " << format.dim << " to " << Name(item.output_type);
-    }
+    for (const WorkItem& item : items_) ASSERT_NO_FATAL_FAILURE(ExpectRightAnswer(output, item));
+  }
+
+  void ExpectRightAnswer(const Lease& output, const WorkItem& item) const {
+    const RowFormat format = sources_[item.table].format();
+    ASSERT_TRUE(Matches(output.get(), item, decoded_[item.table]))
+        << Name(format.precision) << " x " << format.dim << " to " << Name(item.output_type);
+  }
+
+  // Gathers rows in a batch of their own, checks them, and returns what the cache did.
+  cache::Counts Gather(std::vector<int64_t> rows, uint32_t table = 0) const {
+    const size_t stride = sources_[table].format().dim * sizeof(float);
+    const WorkItem item{table, Operation::kGather, OutputType::kFloat32, rows, {}, {},
+                        {},    {0, stride}};
+    const BatchResult result =
+        RunAndWait(backend_, {set_.get(), {&item, 1}, {}, rows.size() * stride, true});
+    for (const absl::Status& status : result.statuses) Must(status);
+    ExpectRightAnswer(result.output, item);
+    return Total(result);
   }
 
   // The bytes that an item wrote.
@@ -130,15 +166,13 @@ inline std::vector<TableSource> AtEveryPrecision(const TestTensor& tensor) {
   return sources;
 }
 
-// Random tables and items. With `some_mapped`, the same ones, but every other table is mapped.
-inline Scenario MixedScenario(Backend& backend, Random& random, bool some_mapped = false) {
+// Random tables and items.
+inline Scenario MixedScenario(Backend& backend, Random& random) {
   std::vector<TableSource> sources;
   for (size_t t = random.Between(1, 5); t > 0; --t) {
     const size_t dim = random.OneIn(2) ? random.Between(1, 140) : size_t{4} << random.Below(7);
     const TestTensor tensor = RandomMatrix("t", random.Between(1, 50), dim, random);
-    sources.push_back(
-        SourceOf(tensor, random.Any<Precision>(),
-                 some_mapped && t % 2 == 1 ? Placement::kMapped : Placement::kResident));
+    sources.push_back(SourceOf(tensor, random.Any<Precision>()));
   }
   const size_t tables = sources.size();
   Scenario scenario(backend, std::move(sources));

@@ -30,6 +30,18 @@ TEST(OutputFile, AppearsWholeOrNotAtAll) {
   EXPECT_EQ(Must(ReadFile(path, 100)), "new");
 }
 
+TEST(OutputFile, TwoWritersOfOneFileKeepApart) {
+  const TempDir dir;
+  const auto path = dir.path() / "file";
+  OutputFile first = Must(OutputFile::Create(path));
+  OutputFile second = Must(OutputFile::Create(path));
+  Must(first.Append("first"));
+  Must(second.Append("2nd"));
+  Must(first.Commit(OutputFile::IfPresent::kFail));
+  EXPECT_THAT(second.Commit(OutputFile::IfPresent::kFail), IsError(Code::kAlreadyExists));
+  EXPECT_EQ(Must(ReadFile(path, 100)), "first");
+}
+
 TEST(InputFile, RefusesAPipeWithoutWaitingForAWriter) {
   const TempDir dir;
   ASSERT_EQ(mkfifo((dir.path() / "pipe").c_str(), 0600), 0);

@@ -42,5 +42,11 @@ TEST(Text, EnumsParseInAnyCase) {
               IsError(Code::kInvalidArgument, "'eror'", "did you mean 'error'?"));
 }
 
+TEST(Text, AShellWordIsQuotedOnlyIfItMustBe) {
+  EXPECT_EQ(ShellWord("a/b-1.yaml"), "a/b-1.yaml");
+  EXPECT_EQ(ShellWord("it's $HOME"), R"('it'\''s $HOME')");
+  EXPECT_EQ(ShellWord(""), "''");
+}
+
 }  // namespace
 }  // namespace hotrow::test

@@ -5,8 +5,7 @@
 namespace hotrow::test {
 namespace {
 
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""us;
+using namespace std::chrono_literals;
 
 TEST(Units, SizesParseAsPeopleWriteThem) {
   EXPECT_EQ(Must(ParseSize("4096")), 4096);

@@ -5,7 +5,7 @@
 namespace hotrow::test {
 namespace {
 
-using std::chrono_literals::operator""us;
+using namespace std::chrono_literals;
 using testing::ElementsAre;
 
 absl::Status StatusOf(const std::string& text) { return ParseConfig(text, "c.yaml").status(); }
@@ -135,12 +135,31 @@ TEST(Config, InvisibleCausesAreNamed) {
   EXPECT_THAT(StatusOf("device: cpu\rthreads: 1\r"), IsInvalid("CR alone"));
 }
 
+TEST(Config, ACacheHasASizeOrAShare) {
+  const auto parse = [](const std::string& keys) {
+    return ParseConfig("models: [{name: m, cache: {" + keys + "}}]", "/etc/c.yaml");
+  };
+  const auto cache = [&](const std::string& keys) { return Must(parse(keys)).models[0].cache; };
+  EXPECT_THAT(
+      *cache("size: 2GiB, policy: tinylfu, state_file: s, save_interval: 9us, reader: pread, "
+             "direct_io: true"),
+      testing::FieldsAre(testing::Field(&cache::Size::bytes, 2 * kGiB), cache::Policy::kTinyLfu,
+                         "/etc/s", 9us, cache::Reader::kPread, true));
+  EXPECT_THAT(cache("size: 12.5 %")->size, testing::FieldsAre(0, 0.125));
+  for (const std::string size :
+       {"0", "0%", "101%", "-1%", "nan%", "'%'", "0.1", "0.9", "1.0", "half"}) {
+    EXPECT_THAT(parse("size: " + size).status(), IsInvalid("c.yaml:1", "neither a size")) << size;
+  }
+  EXPECT_THAT(parse("policy: lfu").status(), IsInvalid("did you mean"));
+  EXPECT_THAT(parse("save_interval: 0s").status(), IsInvalid("cannot be 0"));
+  EXPECT_THAT(parse("direct_io: 1").status(), IsInvalid("not true or false"));
+}
+
 TEST(Config, WhatIsNotBuiltIsRefusedRatherThanIgnored) {
-  for (const std::string& text :
-       {WithTable("placement: cached"), WithTable("id_map: modulo"), WithTable("id_tensor: keys"),
-        WithTable("sharding: row"), std::string("shards: [a:1, b:2]"),
-        std::string("models: [{name: m, cache: {size: 10%}}]"),
-        std::string("models: [{name: m, versions: {keep: 2}}]")}) {
+  for (const std::string& text : {WithTable("id_map: modulo"), WithTable("id_tensor: keys"),
+                                  WithTable("sharding: row"), std::string("shards: [a:1, b:2]"),
+
+                                  std::string("models: [{name: m, versions: {keep: 2}}]")}) {
     EXPECT_THAT(StatusOf(text), IsInvalid("c.yaml:", "not supported yet")) << text;
   }
 }

@@ -27,6 +27,8 @@ struct Lane {
            site.line == other.site.line && std::string_view(site.file) == other.site.file;
   }
 
+  bool has_yielded() const { return fiber != nullptr && collective == Collective::kYield; }
+
   std::string Whereabouts() const {
     return fiber == nullptr ? "has exited" : fmt::format("is at {}:{}", site.file, site.line);
   }
@@ -111,8 +113,8 @@ class FiberExecutor final : public Executor {
         Step(thread);
         if (!fault_.ok()) return Within(fmt::format("thread {}", thread), fault_);
       }
-      ready_.clear();
-      HOTROW_RETURN_IF_ERROR(CompleteCollectives());
+      std::erase_if(ready_, [&](uint32_t thread) { return !lanes_[thread].has_yielded(); });
+      if (ready_.empty()) HOTROW_RETURN_IF_ERROR(CompleteCollectives());
     }
     for (uint32_t first = 0; first < threads; first += warp_width_) {
       const std::span<Lane> warp = WarpAt(first);

@@ -1,8 +1,8 @@
 // Runs a kernel's threads on the CPU, one at a time. For one thread only.
 //
 // Blocks, and the lanes of a block, run in a seeded random order, and a lane runs until it ends or
-// reaches a collective. So a lane that reads what another writes, with no barrier between, gets a
-// wrong answer.
+// reaches a collective or a compare-and-swap. So a lane that reads what another writes, with no
+// barrier between, gets a wrong answer.
 
 #pragma once
 

@@ -3,16 +3,32 @@
 #include "tests/emulator/simt.h"
 
 // After simt.h.
+#include "cache/gpu/kernels.cuh"
 #include "kernels/gpu/permute.cuh"
 #include "kernels/gpu/pool.cuh"
 
 namespace hotrow::emulator {
+namespace {
+
+template <typename Launch>
+std::function<void()> Bind(void (*kernel)(const Launch&), const void* argument) {
+  return std::bind_front(kernel, *static_cast<const Launch*>(argument));
+}
+
+}  // namespace
 
 std::function<void()> Bind(gpu::Kernel kernel, const void* argument) {
-  if (kernel == gpu::Kernel::kPool) {
-    return std::bind_front(gpu::Pool, *static_cast<const gpu::PoolLaunch*>(argument));
+  switch (kernel) {
+    case gpu::Kernel::kProbe:
+      return Bind(gpu::Probe, argument);
+    case gpu::Kernel::kFill:
+      return Bind(gpu::Fill, argument);
+    case gpu::Kernel::kPool:
+      return Bind(gpu::Pool, argument);
+    case gpu::Kernel::kPermute:
+      return Bind(gpu::Permute, argument);
   }
-  return std::bind_front(gpu::Permute, *static_cast<const gpu::PermuteLaunch*>(argument));
+  return nullptr;
 }
 
 }  // namespace hotrow::emulator

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -11,13 +12,10 @@
 #include "kernels/gpu/vendor.h"
 #include "tables/small_float.h"
 
-#define HOTROW_DEVICE inline
-#define HOTROW_UNROLL
-
 namespace hotrow::emulator {
 
 enum class Access : uint8_t { kLoad, kRowLoad, kStore };
-enum class Collective : uint8_t { kSyncBlock, kBallot, kShuffle };
+enum class Collective : uint8_t { kSyncBlock, kBallot, kShuffle, kYield };
 
 // Where in the source a collective is. All who take part must be at the same one.
 struct Site {
@@ -58,6 +56,16 @@ void Store(T* to, T value) {
               sizeof(T));
 }
 
+inline uint64_t LoadFresh(const uint64_t* from) { return Load(from); }
+
+// Other lanes run first, so that what this one saw may be out of date.
+inline uint64_t CompareAndSwap(uint64_t* word, uint64_t expected, uint64_t desired) {
+  emulator::Join(emulator::Collective::kYield, {}, 0, 0);
+  const uint64_t seen = Load(word);
+  if (seen == expected) Store(word, desired);
+  return seen;
+}
+
 inline void SyncBlock(emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
   emulator::Join(emulator::Collective::kSyncBlock, site, 0, 0);
 }
@@ -71,6 +79,7 @@ inline uint32_t Shuffle(uint32_t value, uint32_t lane,
   return static_cast<uint32_t>(emulator::Join(emulator::Collective::kShuffle, site, value, lane));
 }
 
+inline uint32_t CountOnes(uint64_t bits) { return std::popcount(bits); }
 inline float WidenHalf(uint16_t bits) { return HalfToFloat(bits); }
 inline uint16_t NarrowToHalf(float x) { return FloatToHalf(x); }
 inline float Fma(float a, float b, float c) { return std::fma(a, b, c); }

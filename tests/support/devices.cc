@@ -1,7 +1,7 @@
 #include "tests/support/devices.h"
 
 #include <cstdlib>
-#include <future>
+
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
@@ -50,15 +50,6 @@ void DeviceTest::SetUp() {
 void DeviceTest::TearDown() {
   backend_.reset();
   hwy::SetSupportedTargetsForTest(0);
-}
-
-BatchResult RunAndWait(Backend& backend, const Batch& batch) {
-  std::promise<BatchResult> promise;
-  std::future<BatchResult> future = promise.get_future();
-  backend.Run(batch, [promise = std::move(promise)](BatchResult result) mutable {
-    promise.set_value(std::move(result));
-  });
-  return future.get();
 }
 
 }  // namespace hotrow::test

@@ -41,7 +41,4 @@ class DeviceTest : public testing::TestWithParam<TestDevice> {
   std::unique_ptr<Backend> backend_;
 };
 
-// Runs a batch and waits for it.
-BatchResult RunAndWait(Backend& backend, const Batch& batch);
-
 }  // namespace hotrow::test

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <utility>
 
+#include "tables/packed.h"
 #include "tests/support/matchers.h"
 
 namespace hotrow::test {
@@ -67,8 +68,21 @@ std::filesystem::path TempDir::Write(const std::string& name, std::string_view b
 TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision,
                      Placement placement) {
   const TempDir dir;
-  auto stored = Must(ReadSafetensors(dir.Write("table.safetensors", Safetensors({tensor}))));
-  return Must(TableSource::Create(tensor.spec.name, stored.at(0), precision, placement));
+  const TensorFile file = Must(ReadSafetensors(dir.Write("table", Safetensors({tensor}))));
+  return Must(TableSource::Create({tensor.spec.name, file.tensors.at(0), {.placement = placement}},
+                                  precision));
+}
+
+std::vector<TableSource> Packed(std::span<const TableSource> tables,
+                                const std::filesystem::path& path) {
+  const TempDir dir;
+  const std::filesystem::path file = path.empty() ? dir.path() / "packed" : path;
+  Must(WritePacked(file, tables, {}));
+  std::vector<TableSource> packed;
+  for (const FoundTable& table : Must(ReadPackedTables(Must(ReadSafetensors(file))))) {
+    packed.push_back(Must(TableSource::Create(table, {})));
+  }
+  return packed;
 }
 
 }  // namespace hotrow::test

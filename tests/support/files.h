@@ -56,4 +56,8 @@ class TempDir {
 TableSource SourceOf(const TestTensor& tensor, std::optional<Precision> precision,
                      Placement placement = Placement::kResident);
 
+// The same tables, which need distinct names, from a packed file. It keeps its name if given one.
+std::vector<TableSource> Packed(std::span<const TableSource> tables,
+                                const std::filesystem::path& path = {});
+
 }  // namespace hotrow::test

@@ -63,12 +63,14 @@ class GatedBackend final : public Backend {
   std::string Describe() const override { return real_->Describe(); }
   size_t concurrency() const override { return 1; }
   MemoryUse Capacity() const override { return {.host = 16 * kMiB}; }
-  MemoryUse Estimate(std::span<const TableSource> tables) const override {
-    return real_->Estimate(tables);
+  MemoryUse Estimate(std::span<const TableSource> tables,
+                     const cache::Options& cache) const override {
+    return real_->Estimate(tables, cache);
   }
   absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
+                                                 const cache::Options& cache,
                                                  const LoadOptions& options) override {
-    return real_->Load(tables, options);
+    return real_->Load(tables, cache, options);
   }
 
   void Run(const Batch& batch, Done done) override {

@@ -18,8 +18,8 @@ std::vector<std::string> ModelNames(const std::vector<TestModel>& models) {
 
 ModelPlan PlanOf(const TestModel& model) {
   const TempDir dir;
-  return Must(PlanModel(
-      {model.name, dir.Write("model.safetensors", Safetensors(model.tensors)), model.tables}));
+  return Must(PlanModel({model.name, dir.Write("model.safetensors", Safetensors(model.tensors)),
+                         model.tables, model.cache}));
 }
 
 Request Bag(std::vector<int64_t> ids) {

@@ -20,6 +20,7 @@ struct TestModel {
   std::string name = "m";
   std::vector<TestTensor> tensors = {CountingMatrix("a")};  // None: it stays loading.
   std::vector<TableOptions> tables;
+  cache::Options cache;
 };
 
 ModelPlan PlanOf(const TestModel& model);

@@ -18,7 +18,7 @@ std::vector<std::string> TablesOf(std::vector<StoredTensor> tensors) {
   const Checkpoint checkpoint(std::move(tensors));
   std::vector<std::string> names;
   for (const FoundTable& table : checkpoint.tables()) {
-    names.push_back(table.name + (table.unpooled ? "*" : ""));
+    names.push_back(table.name + (table.settings.pooling == Pooling::kNone ? "*" : ""));
   }
   return names;
 }

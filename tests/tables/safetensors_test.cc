@@ -49,7 +49,8 @@ TEST_F(SafetensorsTest, ReadsDataAtAnyAlignment) {
                                Entry("pad", "[1]", "[0,1]", "U8") + "," +
                                Entry("t", "[1,2]", "[1,9]") + "}" + std::string(spaces, ' ');
     const auto path = dir_.Write("m", File(header, "x" + BytesOf(std::vector{1.5F, -2.0F})));
-    const auto table = Must(TableSource::Create("t", Must(ReadSafetensors(path)).at(1), {}));
+    const auto table =
+        Must(TableSource::Create({"t", Must(ReadSafetensors(path)).tensors.at(1)}, {}));
     EXPECT_THAT(DecodedRows(table), ElementsAre(Row{1.5, -2}));
   }
 }
@@ -125,7 +126,7 @@ TEST_F(SafetensorsTest, AnIndexJoinsTheTensorsThatItLists) {
   dir_.Write("sub/2.safetensors", Safetensors({CountingMatrix("b", 3, 1)}));
   const auto tensors = Must(OpenIndex(R"({"a":"1.safetensors","b":"sub/2.safetensors"})"));
   ASSERT_EQ(tensors.size(), 2);
-  EXPECT_THAT(DecodedRows(Must(TableSource::Create("b", tensors[1], {}))),
+  EXPECT_THAT(DecodedRows(Must(TableSource::Create({"b", tensors[1]}, {}))),
               ElementsAre(Row{1}, Row{2}, Row{3}));
 }
 

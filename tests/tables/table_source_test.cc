@@ -35,7 +35,7 @@ TEST(TableSource, ReadsEveryFloatType) {
 
 TEST(TableSource, RefusesWhatCannotBeATable) {
   const auto create = [](const char* dtype, std::vector<uint64_t> shape) {
-    return TableSource::Create("t", {{"w", dtype, std::move(shape)}}, {}).status();
+    return TableSource::Create({"t", {{"w", dtype, std::move(shape)}}}, {}).status();
   };
   EXPECT_THAT(create("U8", {2, 2}), IsError(Code::kInvalidArgument, "'w' holds U8"));
   EXPECT_THAT(create("F32", {2}), IsError(Code::kInvalidArgument, "1 dimension"));
@@ -61,7 +61,8 @@ TEST(TableSource, ADoubleThatOverflowsFp32IsRefused) {
 TEST(TableSource, AFileTruncatedWhileLoadingIsAnError) {
   const TempDir dir;
   const auto path = dir.Write("m", Safetensors({CountingMatrix("a", 1000)}));
-  const auto table = Must(TableSource::Create("a", Must(ReadSafetensors(path)).at(0), {}));
+  const auto table =
+      Must(TableSource::Create({"a", Must(ReadSafetensors(path)).tensors.at(0)}, {}));
   std::filesystem::resize_file(path, 1000);
   EXPECT_THAT(ReadAll(table), IsError(Code::kDataLoss, "truncated while in use"));
 }

@@ -7,12 +7,12 @@
 #include <string>
 #include <utility>
 
+#include "backends/gpu/plugin/entries.h"
 #include "backends/gpu/plugin/vendor_api.h"
 #include "backends/gpu/runtime.h"
 #include "base/log.h"
 #include "base/pages.h"
 #include "base/status.h"
-#include "kernels/gpu/entries.h"
 #include "kernels/gpu/launch.h"
 
 // HOTROW_CALL(Malloc, &data, bytes) calls cudaMalloc or hipMalloc, and gives a status.
@@ -79,8 +79,8 @@ class VendorStream final : public Stream {
   absl::Status Launch(Kernel kernel, uint32_t blocks, const void* argument) override {
     HOTROW_RETURN_IF_ERROR(Select(ordinal_));
     void* arguments[] = {const_cast<void*>(argument)};
-    return HOTROW_CALL(LaunchKernel, kernel == Kernel::kPool ? PoolEntry() : PermuteEntry(),
-                       dim3(blocks), dim3(kBlockThreads), arguments, 0, handle_);
+    return HOTROW_CALL(LaunchKernel, EntryOf(kernel), dim3(blocks), dim3(kBlockThreads), arguments,
+                       0, handle_);
   }
 
   absl::Status Record(Event& event) override {

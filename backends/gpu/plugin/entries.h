@@ -3,9 +3,10 @@
 
 #pragma once
 
+#include "backends/gpu/kernel.h"
+
 namespace hotrow::gpu {
 
-const void* PoolEntry();     // Takes a PoolLaunch.
-const void* PermuteEntry();  // Takes a PermuteLaunch.
+const void* EntryOf(Kernel kernel);
 
 }  // namespace hotrow::gpu

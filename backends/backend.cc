@@ -1,0 +1,17 @@
+#include "backends/backend.h"
+
+#include <future>
+#include <utility>
+
+namespace hotrow {
+
+BatchResult RunAndWait(Backend& backend, const Batch& batch) {
+  std::promise<BatchResult> promise;
+  std::future<BatchResult> future = promise.get_future();
+  backend.Run(batch, [promise = std::move(promise)](BatchResult result) mutable {
+    promise.set_value(std::move(result));
+  });
+  return future.get();
+}
+
+}  // namespace hotrow

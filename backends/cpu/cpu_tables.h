@@ -1,0 +1,56 @@
+// A model's tables where a CPU can read them: resident ones in RAM, and the others in their files,
+// mapped or behind a cache.
+
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+#include "base/mapping.h"
+#include "cache/cpu/file_cache.h"
+
+namespace hotrow::cpu {
+
+class CpuTables final : public TableSet {
+ public:
+  struct Table {
+    std::string name;
+    Placement placement;
+    std::optional<Mapping> mapping;  // Unless it is resident.
+    size_t stride;                   // In the mapping.
+  };
+
+  // A mapping is the page cache's to keep or drop, so it does not count.
+  static MemoryUse Estimate(std::span<const TableSource> tables, const cache::Options& cache);
+
+  static absl::StatusOr<std::unique_ptr<CpuTables>> Load(std::span<const TableSource> tables,
+                                                         const cache::Options& cache,
+                                                         const cache::FileCacheLimits& limits,
+                                                         const LoadOptions& options);
+
+  MemoryUse memory() const override { return memory_; }
+  absl::StatusOr<cache::HotRows> ListHotRows() const override;
+
+  // A cached table's rows are found by address.
+  std::span<const TableView> views() const { return views_; }
+
+  const Table& table(uint32_t table) const { return tables_[table]; }
+  cache::FileCache* cache() const { return cache_.get(); }  // Null if no table is cached.
+
+ private:
+  MemoryUse memory_;
+  Pages resident_;
+
+  std::unique_ptr<cache::FileCache> cache_;
+
+  // Per table.
+  std::vector<TableView> views_;
+  std::vector<Table> tables_;
+};
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,50 @@
+// A layout in some device's memory, and the counts of batches and lookups that are its time.
+// Thread-safe.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "cache/directory.h"
+#include "cache/hot_rows.h"
+#include "cache/layout.h"
+
+namespace hotrow::cache {
+
+class Banks {
+ public:
+  // `base` is the address of the allocation, whose metadata is zero.
+  Banks(Layout layout, uintptr_t base);
+
+  const Layout& layout() const { return layout_; }
+  bool Holds(uint32_t table) const { return layout_.tables[table].has_value(); }
+
+  // Returns the new time.
+  uint64_t BeginBatch() { return ++clock_; }
+  const std::atomic<uint64_t>& clock() const { return clock_; }
+
+  // For a batch that is about to make this many lookups in a table that is held.
+  TableCache Open(uint32_t table, uint64_t lookups);
+
+  // Copies the words at an address in the device's memory. Batches may be changing them.
+  using ReadWords = absl::FunctionRef<absl::Status(uintptr_t address, std::span<uint64_t> out)>;
+
+  absl::StatusOr<HotRows> ListHotRows(ReadWords read) const;
+
+ private:
+  uint8_t EraOf(uint32_t bank, uint64_t lookups) const;
+  absl::Status ListBank(uint32_t bank, ReadWords read, HotRows& hot) const;
+
+  const Layout layout_;
+  const uintptr_t base_;
+  std::atomic<uint64_t> clock_ = 0;
+  std::vector<std::atomic<uint64_t>> lookups_;  // Per bank.
+};
+
+}  // namespace hotrow::cache

@@ -1,0 +1,86 @@
+#include "cache/cpu/file_cache.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <thread>
+#include <utility>
+
+#include "base/status.h"
+#include "cache/host_batch.h"
+
+namespace hotrow::cache {
+namespace {
+
+// After this many batches with no miss, only one in this many is on record.
+constexpr uint64_t kQuietBatches = 64;
+
+}  // namespace
+
+FileCache::FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits)
+    : pages_(std::move(pages)),
+      spill_bytes_(limits.spill_bytes),
+      banks_(layout, reinterpret_cast<uintptr_t>(pages_.get())),
+      homes_(layout.tables.size()),
+      seats_(limits.batches) {}
+
+absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const TableSource> tables,
+                                                             std::span<const TableView> mapped,
+                                                             const Options& options,
+                                                             const FileCacheLimits& limits) {
+  const Layout layout = Layout::For(tables, options);
+  HOTROW_ASSIGN_OR_RETURN(Pages pages, AllocatePages(layout.bytes));
+  std::unique_ptr<FileCache> cache(new FileCache(layout, std::move(pages), limits));
+  HOTROW_ASSIGN_OR_RETURN(cache->reader_, RowReader::Create(options.reader));
+
+  std::map<const InputFile*, std::shared_ptr<const InputFile>> reopened;
+  for (uint32_t i = 0; i < tables.size(); ++i) {
+    if (!cache->banks_.Holds(i)) continue;
+    const StoredTensor& tensor = tables[i].tensor();
+    std::shared_ptr<const InputFile>& file = reopened[tensor.file.get()];
+    if (!file) {
+      HOTROW_ASSIGN_OR_RETURN(InputFile again, tensor.file->ForRandomReads(options.direct_io));
+      file = std::make_shared<const InputFile>(std::move(again));
+    }
+    cache->homes_[i] = {file, tensor.offset, mapped[i]};
+  }
+  return cache;
+}
+
+HotRows FileCache::ListHotRows() const {
+  return *banks_.ListHotRows([](uintptr_t address, std::span<uint64_t> out) {
+    const auto* words = std::bit_cast<const uint64_t*>(address);
+    for (uint64_t& word : out) word = HostBatch::Load(words++);
+    return absl::OkStatus();
+  });
+}
+
+// The seat comes first, so that a batch which does not see it began no later than this one does.
+FileCache::Ticket FileCache::BeginBatch() {
+  const uint64_t calm = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
+  const bool quiet = calm > kQuietBatches && calm % kQuietBatches != 0;
+  Seat& seat = TakeSeat();
+  const uint64_t began = quiet ? banks_.clock().load() : banks_.BeginBatch();
+  seat.since = began;
+  return {seat, began, quiet};
+}
+
+FileCache::Seat& FileCache::TakeSeat() {
+  while (true) {
+    for (Seat& seat : seats_) {
+      uint64_t free = Seat::kFree;
+      if (seat.since == free && seat.since.compare_exchange_strong(free, banks_.clock())) {
+        return seat;
+      }
+    }
+    std::this_thread::yield();
+  }
+}
+
+uint64_t FileCache::Oldest() const {
+  uint64_t oldest = Seat::kFree;
+  for (const Seat& seat : seats_) oldest = std::min(oldest, seat.since.load());
+  return oldest;
+}
+
+}  // namespace hotrow::cache

@@ -1,0 +1,93 @@
+// The cache on a CPU: rows stay in their files, and the hot ones are also in RAM. Thread-safe.
+//
+// Several batches use it at once, each through a Visit (visit.h). Hits take no lock. A batch
+// holds a *seat* that says when it began, which is what keeps its rows from being evicted.
+//
+// While everything hits, the cache is *quiet*: stamps and frequencies decide nothing, and keeping
+// them would cost as much as the lookups. Most batches then share the time of the one before, so
+// that they find their ways stamped already, and leave the sketch alone.
+
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/bits.h"
+#include "base/pages.h"
+#include "cache/banks.h"
+#include "cache/cpu/row_reader.h"
+#include "kernels/work_item.h"
+
+namespace hotrow::cache {
+
+struct FileCacheLimits {
+  size_t batches = 1;  // At once. A further one waits.
+
+  // For each batch's misses that get no slot. Any more are read through the table's mapping.
+  size_t spill_bytes = 0;
+};
+
+class FileCache {
+ public:
+  // The cached ones among `tables` must be stored as they are served. For each of those, `mapped`
+  // says where its file is mapped.
+  static absl::StatusOr<std::unique_ptr<FileCache>> Create(std::span<const TableSource> tables,
+                                                           std::span<const TableView> mapped,
+                                                           const Options& options,
+                                                           const FileCacheLimits& limits);
+
+  HotRows ListHotRows() const;
+
+ private:
+  friend class Visit;
+
+  // Where a cached table's rows are when they are not here.
+  struct Home {
+    std::shared_ptr<const InputFile> file;
+    uint64_t offset = 0;
+    TableView mapped;  // Its stride is the file's.
+  };
+
+  struct alignas(kCacheLine) Seat {
+    static constexpr uint64_t kFree = UINT64_MAX;
+
+    std::atomic<uint64_t> since = kFree;  // No later than its batch began.
+  };
+
+  FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits);
+
+  struct Ticket {
+    Seat& seat;
+    uint64_t began;
+    bool quiet;
+  };
+
+  Ticket BeginBatch();
+  Seat& TakeSeat();
+  void EndQuiet() { batches_since_miss_.store(0, std::memory_order_relaxed); }
+
+  // No running batch began before this, and no later one will. The caller holds a seat.
+  uint64_t Oldest() const;
+
+  const Pages pages_;
+  const size_t spill_bytes_;
+  Banks banks_;
+  std::vector<Home> homes_;  // Per table.
+  std::unique_ptr<RowReader> reader_;
+  std::vector<Seat> seats_;
+  std::atomic<uint64_t> batches_since_miss_ = 0;
+
+  // For a batch that needs a row which another is reading.
+  std::mutex loading_mutex_;
+  std::condition_variable loaded_;
+};
+
+}  // namespace hotrow::cache

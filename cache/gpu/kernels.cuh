@@ -1,0 +1,128 @@
+// The cache on a GPU: two launches before the pooling kernel, with no sort, lock or host sync.
+//
+// Probe() turns the hits into addresses, and stamps them. Fill() finds slots for the misses, and
+// copies each distinct one over the bus once. A miss that gets no slot is given its address in host
+// memory, which is slower and never wrong. All of a cache's kernels run on one stream, so a batch
+// has been pooled before the next can evict anything.
+
+#pragma once
+
+#include <cstdint>
+
+#include "cache/gpu/launch.h"
+#include "kernels/gpu/common.cuh"
+
+namespace hotrow::gpu {
+
+struct KernelBatch {
+  static constexpr uint64_t kClaimFlags = 0;  // No one reads a slot before the next launch.
+
+  static HOTROW_DEVICE uint64_t Peek(const uint64_t* word) { return gpu::Load(word); }
+  static HOTROW_DEVICE uint64_t Load(const uint64_t* word) { return LoadFresh(word); }
+  static HOTROW_DEVICE bool Swap(uint64_t* word, uint64_t& seen, uint64_t desired) {
+    const uint64_t expected = seen;
+    seen = CompareAndSwap(word, expected, desired);
+    return seen == expected;
+  }
+  static HOTROW_DEVICE uint32_t Find(const uint64_t* set, uint32_t tag) {
+    return cache::FindByPeeking<KernelBatch>(set, tag);
+  }
+  HOTROW_DEVICE uint64_t Now() const { return began; }
+
+  uint64_t began;
+};
+
+// Between the kernels, a miss is below kPadding, where no address is. This is its own inverse.
+constexpr int64_t FlipMiss(int64_t entry) { return kPadding - 1 - entry; }
+
+HOTROW_DEVICE void Probe(const CacheLaunch& launch) {
+  WithItem(launch.map, BlockIndex(), [&](const CacheItem& item, uint32_t n) {
+    const int64_t row = n < item.count ? Load(item.entries + n) : kPadding;
+    if (row == kPadding) return;
+    const cache::Directory directory(item.cache, KernelBatch{launch.now});
+    const uint64_t slot = directory.Probe(directory.PlaceOf(row));
+    Store(item.entries + n,
+          slot == cache::kNoSlot ? FlipMiss(row) : static_cast<int64_t>(item.cache.RowAt(slot)));
+  });
+}
+
+// How many of a block's threads voted yes: in all, and before this one.
+struct Poll {
+  uint32_t total;
+  uint32_t before;
+};
+
+// Every thread of the block must call it.
+HOTROW_DEVICE Poll PollBlock(bool vote, uint32_t warp_width) {
+  struct PerWarp {
+    uint32_t votes[kBlockThreads / 32];
+  };
+  PerWarp& shared = BlockShared<PerWarp>();
+  const uint32_t warp = ThreadIndex() / warp_width;
+  const uint32_t lane = ThreadIndex() % warp_width;
+  const uint64_t votes = Ballot(vote);
+  if (lane == 0) shared.votes[warp] = CountOnes(votes);
+  SyncBlock();
+  Poll poll{0, CountOnes(votes & ((uint64_t{1} << lane) - 1))};
+  for (uint32_t other = 0; other < kBlockThreads / warp_width; ++other) {
+    poll.total += shared.votes[other];
+    poll.before += other < warp ? shared.votes[other] : 0;
+  }
+  SyncBlock();
+  return poll;
+}
+
+// The rows that a block's threads have claimed slots for.
+struct Moves {
+  uintptr_t from[kBlockThreads];
+  uintptr_t to[kBlockThreads];
+};
+
+// The whole block shares the words of all of the rows, so that short rows leave no lane idle.
+template <typename Word>
+HOTROW_DEVICE void CopyRows(const Moves& moves, uint32_t rows, uint32_t stride) {
+  const uint32_t words = stride / sizeof(Word);
+  for (uint32_t i = ThreadIndex(); i < rows * words; i += kBlockThreads) {
+    Store(At<Word>(moves.to[i / words]) + i % words,
+          Load(At<const Word>(moves.from[i / words]) + i % words));
+  }
+}
+
+HOTROW_DEVICE void Fill(const CacheLaunch& launch) {
+  WithItem(launch.map, BlockIndex(), [&](const CacheItem& item, uint32_t n) {
+    const int64_t entry = n < item.count ? Load(item.entries + n) : kPadding;
+    const bool missed = entry < kPadding;
+    cache::Claim claim{cache::Claim::kPresent};
+    uintptr_t home = 0;
+    if (missed) {
+      const cache::Directory directory(item.cache, KernelBatch{launch.now});
+      claim = directory.Admit(directory.PlaceOf(FlipMiss(entry)), launch.now);
+      home = item.home + static_cast<uintptr_t>(FlipMiss(entry)) * item.cache.stride;
+      const bool refused = claim.kind == cache::Claim::kRefused;
+      Store(item.entries + n, static_cast<int64_t>(refused ? home : item.cache.RowAt(claim.slot)));
+    }
+
+    const auto poll = [&](bool vote) { return PollBlock(vote, launch.warp_width); };
+    const Poll writers = poll(claim.must_write());
+    Moves& moves = BlockShared<Moves>();
+    if (claim.must_write()) {
+      moves.from[writers.before] = home;
+      moves.to[writers.before] = item.cache.RowAt(claim.slot);
+    }
+    SyncBlock();
+    if (item.cache.stride % sizeof(Chunk) == 0) {
+      CopyRows<Chunk>(moves, writers.total, item.cache.stride);
+    } else {
+      CopyRows<uint8_t>(moves, writers.total, item.cache.stride);
+    }
+
+    const cache::Counts counts{.table = item.table,
+                               .hits = poll(entry > kPadding).total,
+                               .misses = poll(missed).total,
+                               .fetched_rows = poll(claim.kind != cache::Claim::kPresent).total,
+                               .evictions = poll(claim.kind == cache::Claim::kEviction).total};
+    if (ThreadIndex() == 0) Store(launch.counts + BlockIndex(), counts);
+  });
+}
+
+}  // namespace hotrow::gpu

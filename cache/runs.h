@@ -1,0 +1,34 @@
+// A batch's items are in table order, so those of one cached table are probed as one *run*.
+
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "cache/banks.h"
+#include "kernels/work_item.h"
+
+namespace hotrow::cache {
+
+struct Run {
+  uint32_t table;
+  size_t first_item;
+  size_t end_item;
+  size_t first_row;  // Among the rows of all of the batch's items, end to end.
+  size_t rows;
+};
+
+// Calls `visit` with each run of neighbouring items that look up the same cached table.
+void ForEachRun(const Banks& banks, std::span<const WorkItem> items, const auto& visit) {
+  for (size_t next = 0, row = 0; next < items.size();) {
+    Run run{.table = items[next].table, .first_item = next, .first_row = row};
+    for (; next < items.size() && items[next].table == run.table; ++next) {
+      run.rows += items[next].rows.size();
+    }
+    run.end_item = next;
+    row += run.rows;
+    if (banks.Holds(run.table)) visit(run);
+  }
+}
+
+}  // namespace hotrow::cache

@@ -1,0 +1,138 @@
+#include "cache/state_file.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <string>
+#include <utility>
+
+#include "base/file.h"
+#include "base/status.h"
+
+namespace hotrow::cache {
+namespace {
+
+constexpr auto kMagic = std::bit_cast<uint64_t>(std::array{'h', 'o', 't', 'r', 'o', 'w', 'C', 'S'});
+constexpr uint64_t kVersion = 1;
+
+struct Header {
+  uint64_t magic;
+  uint64_t version;
+  uint64_t fingerprint;
+};
+
+uint64_t Crc(uint64_t so_far, std::span<const std::byte> bytes) {
+  // zlib takes a null pointer as a request to start again.
+  if (bytes.empty()) return so_far;
+  return crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+// Reads a file from its start, and sums what it reads.
+class CheckedReader {
+ public:
+  explicit CheckedReader(const InputFile& file) : file_(file) {}
+
+  uint64_t crc() const { return crc_; }
+  uint64_t left() const { return file_.size() - offset_; }
+
+  template <typename T>
+  absl::StatusOr<std::vector<T>> Take(uint64_t count) {
+    if (count > left() / sizeof(T)) return DataLoss("{}: it is cut short", file_.path());
+    std::vector<T> values(count);
+    const std::span bytes = std::as_writable_bytes(std::span(values));
+    HOTROW_RETURN_IF_ERROR(file_.Read(std::exchange(offset_, offset_ + bytes.size()), bytes));
+    crc_ = Crc(crc_, bytes);
+    return values;
+  }
+
+  template <typename T>
+  absl::StatusOr<T> Take() {
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<T> one, Take<T>(1));
+    return one[0];
+  }
+
+ private:
+  const InputFile& file_;
+  uint64_t offset_ = 0;
+  uint64_t crc_ = 0;
+};
+
+}  // namespace
+
+StateFile::StateFile(std::filesystem::path path, std::span<const TableSource> tables)
+    : path_(std::move(path)) {
+  for (const TableSource& table : tables) {
+    const bool cached = table.placement() == Placement::kCached;
+    cached_rows_.push_back(cached ? table.rows() : 0);
+    if (!cached) continue;
+    const std::string line =
+        fmt::format("{} {} {}\n", table.name(), table.rows(), table.format().dim);
+    fingerprint_ = Crc(fingerprint_, std::as_bytes(std::span(line)));
+  }
+}
+
+absl::StatusOr<HotRows> StateFile::Read() const {
+  HOTROW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path_));
+  CheckedReader reader(file);
+  HOTROW_ASSIGN_OR_RETURN(const auto header, reader.Take<Header>());
+  if (header.magic != kMagic) return DataLoss("{}: it is not a cache's state", file.path());
+  if (header.version != kVersion) {
+    return FailedPrecondition("{}: it has version {}, and this release reads only version {}",
+                              file.path(), header.version, kVersion);
+  }
+  if (header.fingerprint != fingerprint_) {
+    return FailedPrecondition("{}: it is stale: it was saved for other tables", file.path());
+  }
+
+  HotRows hot(cached_rows_.size());
+  bool in_range = true;
+  for (size_t table = 0; table < hot.size(); ++table) {
+    if (cached_rows_[table] == 0) continue;
+    HOTROW_ASSIGN_OR_RETURN(const auto count, reader.Take<uint64_t>());
+    if (count > cached_rows_[table]) return DataLoss("{}: it is damaged", file.path());
+    HOTROW_ASSIGN_OR_RETURN(hot[table], reader.Take<HotRow>(count));
+    for (const HotRow entry : hot[table]) in_range &= entry.row() < cached_rows_[table];
+  }
+  const uint64_t crc = reader.crc();
+  HOTROW_ASSIGN_OR_RETURN(const auto stored_crc, reader.Take<uint64_t>());
+  if (stored_crc != crc || reader.left() > 0 || !in_range) {
+    return DataLoss("{}: it is damaged", file.path());
+  }
+  return hot;
+}
+
+absl::StatusOr<OutputFile> StateFile::Open() const {
+  const absl::StatusOr<InputFile> old = InputFile::Open(path_);
+  if (!absl::IsNotFound(old.status())) {
+    HOTROW_RETURN_IF_ERROR(old.status());
+    uint64_t start = kMagic;
+    const std::span bytes = std::as_writable_bytes(std::span(&start, 1));
+    HOTROW_RETURN_IF_ERROR(old->Read(0, bytes.first(std::min(bytes.size(), old->size()))));
+    if (start != kMagic) {
+      return FailedPrecondition("{}: it is not a cache's state, so it is left alone; remove it, or name another file", old->path());
+    }
+  }
+  return OutputFile::Create(path_);
+}
+
+absl::Status StateFile::Write(const HotRows& hot) const {
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, Open());
+  uint64_t crc = 0;
+  const auto append = [&](const auto& values) {
+    const std::span bytes = std::as_bytes(std::span(values));
+    crc = Crc(crc, bytes);
+    return file.Append(bytes);
+  };
+  HOTROW_RETURN_IF_ERROR(append(std::array{Header{kMagic, kVersion, fingerprint_}}));
+  for (size_t table = 0; table < hot.size(); ++table) {
+    if (cached_rows_[table] == 0) continue;
+    HOTROW_RETURN_IF_ERROR(append(std::array{uint64_t{hot[table].size()}}));
+    HOTROW_RETURN_IF_ERROR(append(hot[table]));
+  }
+  HOTROW_RETURN_IF_ERROR(append(std::array{crc}));
+  return file.Commit();
+}
+
+}  // namespace hotrow::cache

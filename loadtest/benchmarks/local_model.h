@@ -1,0 +1,41 @@
+// One model behind an engine in this process. A lookup goes through the same door as the server's,
+// so it pays for validation and batching.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/engine.h"
+
+namespace hotrow::loadtest {
+
+class LocalModel {
+ public:
+  // `backend` must outlive the model.
+  static absl::StatusOr<std::unique_ptr<LocalModel>> Load(const ModelOptions& options,
+                                                          Backend& backend);
+
+  // For every input, in order. Thread-safe.
+  absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids);
+
+  const ModelVersion& version() const { return *version_; }
+
+  // Some table must be cached.
+  cache::Report CacheReport() const { return *engine_.Snapshot().models[0].cache; }
+
+ private:
+  LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend);
+
+  const std::shared_ptr<const ModelVersion> version_;
+  const Cancellation cancelled_ = false;
+  Observer observer_;
+  Engine engine_;
+  std::vector<std::string_view> inputs_;
+};
+
+}  // namespace hotrow::loadtest

@@ -1,0 +1,53 @@
+// Endless seeded streams of row numbers, as skewed as real ones. For one thread each.
+
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <random>
+#include <span>
+
+#include "absl/random/discrete_distribution.h"
+#include <vector>
+
+namespace hotrow::loadtest {
+
+enum class Popularity : uint8_t {
+  kUniform,
+  kZipf,   // The row of rank k has weight 1 / k^exponent. The hot rows are scattered.
+  kDrift,  // Likewise, but new rows keep coming in at the top, and push the others down.
+};
+constexpr auto NamesOf(Popularity) { return std::array{"uniform", "zipf", "drift"}; }
+
+struct IdOptions {
+  Popularity popularity = Popularity::kZipf;
+  double exponent = 1.05;         // 0 or more.
+  uint64_t drift_interval = 100;  // Ids between one new row and the next.
+};
+
+// Streams with different seeds agree on which rows are hot.
+class IdStream {
+ public:
+  IdStream(uint64_t rows, const IdOptions& options, uint64_t seed);
+
+  int64_t Next();
+
+  void Fill(std::span<int64_t> ids) {
+    for (int64_t& id : ids) id = Next();
+  }
+
+ private:
+  uint64_t Rank();
+
+// A permutation of the rows.
+  uint64_t Scatter(uint64_t rank) const;
+
+  uint64_t rows_;
+  IdOptions options_;
+  std::mt19937_64 random_;
+  std::vector<uint64_t> edges_;  // The first rank of each bucket, and then `rows_`.
+ absl::discrete_distribution<int> buckets_;
+  uint64_t drawn_ = 0;
+};
+
+}  // namespace hotrow::loadtest

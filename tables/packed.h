@@ -1,0 +1,27 @@
+// Packed checkpoints: safetensors files whose tables are in the row format already, and whose
+// metadata says how each is served. docs/formats.md describes them.
+
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tables/found_table.h"
+#include "tables/parallel_load.h"
+#include "tables/table_source.h"
+#include "base/file.h"
+
+namespace hotrow {
+
+bool IsPacked(const TensorFile& file);
+
+// In the order in which they were packed. Fails on a format version that it does not know.
+absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file);
+
+// Converts a few rows at a time. The file appears whole, or not at all.
+absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
+                         const LoadOptions& options, OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail);
+
+}  // namespace hotrow

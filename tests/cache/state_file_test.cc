@@ -1,0 +1,74 @@
+#include "cache/state_file.h"
+
+#include "base/units.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+namespace hotrow::test {
+namespace {
+
+using cache::HotRow;
+using testing::ElementsAre;
+using testing::FieldsAre;
+using testing::IsEmpty;
+
+class StateFile : public testing::Test {
+ protected:
+  cache::StateFile For(const std::string& name = "a", uint64_t rows = 10) const {
+    return {dir_.path() / "state",
+            std::vector{SourceOf(CountingMatrix(name, rows), {}, Placement::kCached),
+                        SourceOf(CountingMatrix("resident"), {}),
+                        SourceOf(CountingMatrix("unused"), {}, Placement::kCached)}};
+  }
+
+  TempDir dir_;
+  const cache::StateFile file_ = For();
+
+  // Written out from docs/formats.md. Every later release must read it.
+  const std::string version_1_ =
+      "hotrowCS" + BytesOf<uint64_t>({1, 0xFC0FD19C, 2, 0x93F, 0x001, 0, 0x1AE5A8F7});
+};
+
+TEST_F(StateFile, Version1IsWhatTheManualSays) {
+  Must(file_.Write({{HotRow::Of(9, 3, 15), HotRow::Of(0, 0, 1)}, {}, {}}));
+  EXPECT_EQ(Must(ReadFile(file_.path(), kKiB)), version_1_);
+  EXPECT_THAT(Must(file_.Read()),
+              ElementsAre(ElementsAre(FieldsAre(0x93F), FieldsAre(1)), IsEmpty(), IsEmpty()));
+}
+
+TEST_F(StateFile, AnyDamageIsNoticed) {
+  for (size_t i = 0; i < version_1_.size(); ++i) {
+    std::string flipped = version_1_;
+    flipped[i] ^= 0x10;
+    for (const std::string& bytes : {flipped, version_1_.substr(0, i), version_1_ + 'x'}) {
+      dir_.Write("state", bytes);
+      ASSERT_FALSE(file_.Read().ok()) << i;
+    }
+  }
+  for (const auto& rows : {std::vector{HotRow::Of(10, 0, 0)}, std::vector<HotRow>(11)}) {
+    Must(file_.Write({rows, {}, {}}));
+    EXPECT_THAT(file_.Read().status(), IsError(Code::kDataLoss, "state: it is damaged"));
+  }
+}
+
+TEST_F(StateFile, ReplacesOnlyItsOwnKind) {
+  for (const char* old : {"", "hot", "hotrowCS, damaged"}) {
+    dir_.Write("state", old);
+    Must(file_.Write({{}, {}, {}}));
+  }
+  for (const char* old : {"x", "someone's model"}) {
+    dir_.Write("state", old);
+    EXPECT_THAT(file_.Write({{}, {}, {}}), IsError(Code::kFailedPrecondition, "left alone"));
+    EXPECT_EQ(Must(ReadFile(file_.path(), kKiB)), old);
+  }
+}
+
+TEST_F(StateFile, OneForOtherTablesIsStale) {
+  EXPECT_THAT(file_.Read().status(), IsError(Code::kNotFound));
+  dir_.Write("state", version_1_);
+  EXPECT_THAT(For("b").Read().status(), IsError(Code::kFailedPrecondition, "stale"));
+  EXPECT_THAT(For("a", 11).Read().status(), IsError(Code::kFailedPrecondition, "stale"));
+}
+
+}  // namespace
+}  // namespace hotrow::test
