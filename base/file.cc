@@ -11,10 +11,10 @@
 #include <memory>
 #include <system_error>
 
+#include <random>
 #include "base/bits.h"
 #include "base/status.h"
 #include "base/units.h"
-#include <random>
 
 namespace hotrow {
 

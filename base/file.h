@@ -94,7 +94,7 @@ class OutputFile {
   // After all that has been appended.
   absl::Status Append(std::span<const std::byte> bytes);
   absl::Status Append(std::string_view text) { return Append(std::as_bytes(std::span(text))); }
-  
+
   enum class IfPresent : uint8_t { kReplace, kFail };
   absl::Status Commit(IfPresent if_present = IfPresent::kReplace);
 

@@ -111,7 +111,9 @@ absl::StatusOr<OutputFile> StateFile::Open() const {
     const std::span bytes = std::as_writable_bytes(std::span(&start, 1));
     HOTROW_RETURN_IF_ERROR(old->Read(0, bytes.first(std::min(bytes.size(), old->size()))));
     if (start != kMagic) {
-      return FailedPrecondition("{}: it is not a cache's state, so it is left alone; remove it, or name another file", old->path());
+      return FailedPrecondition(
+          "{}: it is not a cache's state, so it is left alone; remove it, or name another file",
+          old->path());
     }
   }
   return OutputFile::Create(path_);

@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 #include "cache/hot_rows.h"
 #include "tables/table_source.h"
-#include "base/file.h"
 
 namespace hotrow::cache {
 

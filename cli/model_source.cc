@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/status.h"
 #include <algorithm>
 #include <system_error>
+#include "base/status.h"
 #include "tables/checkpoint.h"
 
 namespace hotrow::cli {
@@ -26,10 +26,12 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
 
 bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config) {
   std::error_code error;
-  return equivalent(file, source.config, error) || std::ranges::any_of(config.models, [&](const ModelOptions& model) {
-    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(model.checkpoint);
-    return equivalent(file, model.checkpoint, error) || (checkpoint.ok() && checkpoint->Uses(file));
-  });
+  return equivalent(file, source.config, error) ||
+         std::ranges::any_of(config.models, [&](const ModelOptions& model) {
+           const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(model.checkpoint);
+           return equivalent(file, model.checkpoint, error) ||
+                  (checkpoint.ok() && checkpoint->Uses(file));
+         });
 }
 
 }  // namespace hotrow::cli

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include <filesystem>
 #include "absl/status/statusor.h"
 #include "config/config.h"
 #include "engine/model_plan.h"
-#include <filesystem>
 
 namespace hotrow::cli {
 

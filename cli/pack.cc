@@ -1,6 +1,5 @@
 // hotrow pack: writes a model's tables as they are served, so that nothing is converted at load.
 
-
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -35,7 +34,7 @@ absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
   std::error_code error;
   if (!std::filesystem::exists(flags.output, error)) return absl::OkStatus();
   if (IsInput(flags.output, flags.source, config)) {
-return InvalidArgument("--output: {} is one of the inputs", flags.output);
+    return InvalidArgument("--output: {} is one of the inputs", flags.output);
   }
   if (!std::filesystem::is_regular_file(flags.output, error)) {
     return InvalidArgument("--output: {} is not a regular file", flags.output);
@@ -63,7 +62,8 @@ absl::Status Pack(const PackFlags& flags) {
         WritePacked(flags.output, plan.sources,
                     {.threads = config.threads.value_or(UsableCpus()),
                      .on_progress = [&](uint64_t bytes) { progress.Advance(bytes); },
-                     .stop = stop.token()}, flags.force ? OutputFile::IfPresent::kReplace : OutputFile::IfPresent::kFail));
+                     .stop = stop.token()},
+                    flags.force ? OutputFile::IfPresent::kReplace : OutputFile::IfPresent::kFail));
   }
   fmt::print("wrote {} ({}, {})\nserve it with: hotrow serve {}\n", Printable(flags.output),
              Plural(plan.sources.size(), "table"), FormatSize(plan.table_bytes()),

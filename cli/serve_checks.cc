@@ -52,7 +52,7 @@ absl::Status CheckPacked(const ModelSource& source, const Config& config,
 absl::Status CheckCaches(const ModelSource& source, const Config& config,
                          std::span<const ModelPlan> plans) {
   std::set<fs::path> state_files;
-for (size_t i = 0; i < plans.size(); ++i) {
+  for (size_t i = 0; i < plans.size(); ++i) {
     const ModelPlan& plan = plans[i];
     if (config.models[i].cache &&
         std::ranges::count(plan.sources, Placement::kCached, &TableSource::placement) == 0) {

@@ -56,20 +56,21 @@ absl::Status WarmUp(const ModelVersion& version, Backend& backend, const cache::
   return absl::OkStatus();
 }
 
-absl::Status RestoreHotRows(const ModelVersion& version, Backend& backend, const std::stop_token& stop) {
+absl::Status RestoreHotRows(const ModelVersion& version, Backend& backend,
+                            const std::stop_token& stop) {
   if (!version.state_file) return absl::OkStatus();
   const TimePoint start = SystemClock().Now();
   const absl::StatusOr<cache::HotRows> hot = version.state_file->Read();
   if (!hot.ok()) {
-    Log(absl::IsNotFound(hot.status()) ? LogLevel::kInfo : LogLevel::kWarning, "the cache starts cold",
-        {{"model", version.name}, {"reason", Message(hot.status())}});
+    Log(absl::IsNotFound(hot.status()) ? LogLevel::kInfo : LogLevel::kWarning,
+        "the cache starts cold", {{"model", version.name}, {"reason", Message(hot.status())}});
     return absl::OkStatus();
   }
   Log(LogLevel::kInfo, "warming the cache", {{"model", version.name}, {"rows", CountRows(*hot)}});
   HOTROW_RETURN_IF_ERROR(Within("warming the cache", WarmUp(version, backend, *hot, stop)));
   Log(LogLevel::kInfo, "the cache is warm",
-        {{"model", version.name},
-         {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
+      {{"model", version.name},
+       {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
   return absl::OkStatus();
 }
 

@@ -21,7 +21,8 @@ absl::Status WarmUp(const ModelVersion& version, Backend& backend, const cache::
                     const std::stop_token& stop);
 
 // Warms up from the model's state file, if it has one. Fails only if the lookups do.
-absl::Status RestoreHotRows(const ModelVersion& version, Backend& backend, const std::stop_token& stop);
+absl::Status RestoreHotRows(const ModelVersion& version, Backend& backend,
+                            const std::stop_token& stop);
 
 // Writes a model's state file now and then. Thread-safe.
 class HotRowSaver {

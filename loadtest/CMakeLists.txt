@@ -1,4 +1,4 @@
-hotrow_library(id_stream SOURCES id_stream.cc PUBLIC absl::random_distributions)
+hotrow_library(id_stream SOURCES id_stream.cc PUBLIC absl::int128 absl::random_distributions)
 hotrow_library(local_model SOURCES benchmarks/local_model.cc PUBLIC hotrow::engine)
 
 add_executable(cache_benchmark benchmarks/cache.cc)

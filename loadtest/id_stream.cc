@@ -1,7 +1,7 @@
 #include "loadtest/id_stream.h"
 
-#include <bit>
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include "absl/numeric/int128.h"
 
@@ -10,8 +10,8 @@ namespace hotrow::loadtest {
 namespace {
 
 // A rank is drawn in two steps, which is several times faster than inverting Zipf's law: a bucket
-// by its weight, then any rank in it. Buckets are so narrow that the weights of their first and last
-// ranks differ by about 1%.
+// by its weight, then any rank in it. Buckets are so narrow that the weights of their first and
+// last ranks differ by about 1%.
 std::vector<uint64_t> BucketEdges(uint64_t rows) {
   std::vector<uint64_t> edges = {0};
   while (edges.back() < rows) {
@@ -26,7 +26,7 @@ absl::discrete_distribution<int> BucketsBy(std::span<const uint64_t> edges, doub
     const double middle = static_cast<double>(edges[i - 1] + 1 + edges[i]) / 2;
     weights.push_back(static_cast<double>(edges[i] - edges[i - 1]) * std::pow(middle, -exponent));
   }
-  return {weights.begin(), weights.end()};
+  return absl::discrete_distribution<int>(weights.begin(), weights.end());
 }
 
 uint64_t Below(uint64_t limit, uint64_t random) {
@@ -43,7 +43,8 @@ IdStream::IdStream(uint64_t rows, const IdOptions& options, uint64_t seed)
       buckets_(BucketsBy(edges_, options.exponent)) {}
 
 int64_t IdStream::Next() {
-  if (options_.popularity == Popularity::kUniform) return static_cast<int64_t>(Below(rows_, random_()));
+  if (options_.popularity == Popularity::kUniform)
+    return static_cast<int64_t>(Below(rows_, random_()));
   uint64_t rank = Rank();
   if (options_.popularity == Popularity::kDrift) {
     rank = (rank + rows_ - drawn_++ / options_.drift_interval % rows_) % rows_;

@@ -7,8 +7,8 @@
 #include <random>
 #include <span>
 
-#include "absl/random/discrete_distribution.h"
 #include <vector>
+#include "absl/random/discrete_distribution.h"
 
 namespace hotrow::loadtest {
 
@@ -39,14 +39,14 @@ class IdStream {
  private:
   uint64_t Rank();
 
-// A permutation of the rows.
+  // A permutation of the rows.
   uint64_t Scatter(uint64_t rank) const;
 
   uint64_t rows_;
   IdOptions options_;
   std::mt19937_64 random_;
   std::vector<uint64_t> edges_;  // The first rank of each bucket, and then `rows_`.
- absl::discrete_distribution<int> buckets_;
+  absl::discrete_distribution<int> buckets_;
   uint64_t drawn_ = 0;
 };
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 #include "tables/found_table.h"
 #include "tables/parallel_load.h"
 #include "tables/table_source.h"
-#include "base/file.h"
 
 namespace hotrow {
 
@@ -22,6 +22,7 @@ absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file)
 
 // Converts a few rows at a time. The file appears whole, or not at all.
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
-                         const LoadOptions& options, OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail);
+                         const LoadOptions& options,
+                         OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail);
 
 }  // namespace hotrow

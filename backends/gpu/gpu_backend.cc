@@ -151,8 +151,8 @@ class GpuBackend final : public Backend {
   absl::Status RecordFault(const absl::Status& error) {
     const std::lock_guard lock(mutex_);
     fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
- pipeline_->Abandon(fault_);
- return fault_;
+    pipeline_->Abandon(fault_);
+    return fault_;
   }
 
   absl::Status fault() {

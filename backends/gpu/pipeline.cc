@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, siz
 absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size_t output_bytes) {
   std::unique_lock lock(free_mutex_);
   freed_.wait(lock, [this] { return !free_.empty() || !abandoned_.ok(); });
- HOTROW_RETURN_IF_ERROR(abandoned_);
+  HOTROW_RETURN_IF_ERROR(abandoned_);
   SlotPtr slot(free_.back(), {this});
   free_.pop_back();
   lock.unlock();

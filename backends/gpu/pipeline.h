@@ -65,7 +65,7 @@ class Pipeline {
   std::mutex free_mutex_;
   std::condition_variable freed_;
   std::vector<Slot*> free_;
- absl::Status abandoned_;
+  absl::Status abandoned_;
 };
 
 }  // namespace hotrow::gpu

@@ -242,7 +242,7 @@ absl::Status Benchmark(const std::vector<std::string_view>& words) {
   found.settings.placement = Placement::kCached;
   HOTROW_ASSIGN_OR_RETURN(const TableSource table, TableSource::Create(found, {}));
   if (words[0] == "hits") return Hits({table});
-  
+
   if (words[0] != "disk" || words.size() != 3) return usage;
   HOTROW_ASSIGN_OR_RETURN(const size_t size, ParseSize(words[2]));
   return Disk({table}, size);

@@ -4,10 +4,10 @@
 
 #include <future>
 
+#include "backends/gpu/pipeline.h"
 #include "tests/backends/scenario.h"
 #include "tests/emulator/emulated_gpu.h"
 #include "tests/support/fake_clock.h"
-#include "backends/gpu/pipeline.h"
 
 namespace hotrow::test {
 namespace {

@@ -64,7 +64,7 @@ TEST(Directory, ARowThatIsStillLoadingIsNotAHitAndIsNotClaimedTwice) {
 }
 
 TEST(Sketch, CountsUpToItsLimitAndHalvesWithEachEra) {
-  for (const uint8_t era : {0, 254}) {
+  for (const int era : {0, 254}) {
     const auto in = [&](int eras_later) {
       return Tally(7, static_cast<uint8_t>(era + eras_later));
     };

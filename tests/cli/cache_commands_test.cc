@@ -72,9 +72,12 @@ TEST_F(CacheCommands, PackDestroysNothing) {
 }
 
 TEST_F(CacheCommands, PackSparesEveryFileOfAnIndex) {
-  const std::string dense = dir_.Write("dense.safetensors", Safetensors({{{"b", "F32", {1}}, "1234"}}));
-  const std::string index = dir_.Write("m.index.json", R"({"weight_map": {"t": "big.safetensors", "b": "dense.safetensors"}})");
-  EXPECT_THAT(Complaint(Hotrow({"pack", index, "-o", dense, "--force"})), HasSubstr("is one of the inputs"));
+  const std::string dense =
+      dir_.Write("dense.safetensors", Safetensors({{{"b", "F32", {1}}, "1234"}}));
+  const std::string index = dir_.Write(
+      "m.index.json", R"({"weight_map": {"t": "big.safetensors", "b": "dense.safetensors"}})");
+  EXPECT_THAT(Complaint(Hotrow({"pack", index, "-o", dense, "--force"})),
+              HasSubstr("is one of the inputs"));
 }
 
 TEST_F(CacheCommands, MetricsAreExactAndARestartIsWarmOnAnyDevice) {
@@ -127,7 +130,7 @@ TEST_F(CacheCommands, AStateFileCannotBeAnythingElse) {
     Process server(Serve({"--config", Config("state_file: " + name)}));
     Lookup(server, {"t=1"});
     EXPECT_THAT(Stop(server),
-              AllOf(HasSubstr("hot rows cannot be saved"), HasSubstr("hot rows not saved")));
+                AllOf(HasSubstr("hot rows cannot be saved"), HasSubstr("hot rows not saved")));
   }
   EXPECT_EQ(Hotrow({"inspect", Path("shop.safetensors")}).code, 0);
 }

@@ -170,8 +170,8 @@ TEST(Config, TheCommandLinesCheckpointMakesAModelOrReplacesOnes) {
   EXPECT_THAT(ResolveModels(config, "c.yaml"), IsInvalid("--config"));
   Must(ResolveModels(config, "dir/ranker.safetensors.index.json"));
   Must(ResolveModels(config, "other.safetensors"));
-  EXPECT_THAT(config.models,
-              ElementsAre(testing::FieldsAre("ranker", "other.safetensors", testing::_)));
+  EXPECT_THAT(config.models, ElementsAre(testing::FieldsAre("ranker", "other.safetensors",
+                                                            testing::_, testing::_, testing::_)));
   config.models.push_back({.name = "second"});
   EXPECT_THAT(ResolveModels(config, "x"), IsInvalid("2 models"));
   EXPECT_THAT(ResolveModels(config, ""), IsInvalid("'second' has no checkpoint"));

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <list>
 #include <numeric>
+#include <unordered_map>
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/enum_names.h"
@@ -134,6 +136,25 @@ double ExpectGoodPredictions(const Trace& trace, Policy policy) {
   return ExpectGoodPredictions(trace, policy, trace.FirstHalf(), trace.SecondHalf());
 }
 
+// In per cent. As in the cache, a row that a request brings in is no hit for that same request.
+double ExactLruOnSecondHalf(const Trace& trace) {
+  std::list<int64_t> order;
+  std::unordered_map<int64_t, std::list<int64_t>::iterator> places;
+  size_t hits = 0;
+  for (size_t first = 0; first < trace.ids.size(); first += trace.ids_per_request) {
+    const auto request = std::span(trace.ids).subspan(first, trace.ids_per_request);
+    if (first >= trace.FirstHalf().size()) {
+      hits += std::ranges::count_if(request, [&](int64_t id) { return places.contains(id); });
+    }
+    for (const int64_t id : request) {
+      if (places.contains(id)) order.erase(places[id]);
+      places[id] = order.insert(order.begin(), id);
+    }
+    for (; order.size() > trace.cache_rows; order.pop_back()) places.erase(order.back());
+  }
+  return 100.0 * double(hits) / double(trace.SecondHalf().size());
+}
+
 // Compares the 10,000 ids after a restart with the same ids in a server that kept running.
 void ExpectAWarmRestart(const Trace& trace, Policy policy) {
   const TempDir dir;
@@ -163,14 +184,13 @@ TEST(HitRatio, OnRealRatings) {
 
 TEST(HitRatio, OnGeneratedIds) {
   if (kSanitized) GTEST_SKIP() << "needs a release build";
-  for (const Trace& trace : {Generated(Popularity::kZipf), WithScans()}) {
+  for (const Trace& trace :
+       {Generated(Popularity::kZipf), Generated(Popularity::kDrift), WithScans()}) {
     const double lru = ExpectGoodPredictions(trace, Policy::kLru);
+    EXPECT_NEAR(lru, ExactLruOnSecondHalf(trace), 1);
     EXPECT_GT(ExpectGoodPredictions(trace, Policy::kTinyLfu), lru + 2);
   }
-  for (const Policy policy : kPolicies) {
-    EXPECT_GT(ExpectGoodPredictions(Generated(Popularity::kDrift), policy), 65);
-    ExpectAWarmRestart(Generated(Popularity::kZipf), policy);
-  }
+  for (const Policy policy : kPolicies) ExpectAWarmRestart(Generated(Popularity::kZipf), policy);
 }
 
 TEST(HitRatio, SurvivesARestart) {

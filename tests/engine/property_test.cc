@@ -107,7 +107,7 @@ class World {
         {UnknownIds::kZero, -1}, {UnknownIds::kFirstRow, 0}, {UnknownIds::kLastRow, kRows - 1}};
     std::ranges::replace_if(
         ids, [](int64_t id) { return id < -1 || id >= int64_t{kRows}; },
-        stand_ins.at(options.unknown_ids));
+        stand_ins.at(*options.unknown_ids));
     if (!out.pooled) {
       for (const int64_t& id : ids) {
         out.rows.push_back(ReferenceSum(decoded_[table], {&id, 1}, {}, 1));

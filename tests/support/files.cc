@@ -77,7 +77,7 @@ std::vector<TableSource> Packed(std::span<const TableSource> tables,
                                 const std::filesystem::path& path) {
   const TempDir dir;
   const std::filesystem::path file = path.empty() ? dir.path() / "packed" : path;
-  Must(WritePacked(file, tables, {}));
+  Must(WritePacked(file, tables, {}, OutputFile::IfPresent::kReplace));
   std::vector<TableSource> packed;
   for (const FoundTable& table : Must(ReadPackedTables(Must(ReadSafetensors(file))))) {
     packed.push_back(Must(TableSource::Create(table, {})));

@@ -112,9 +112,9 @@ TEST_F(SafetensorsTest, ADamagedHeaderNeverPointsOutsideTheFile) {
   for (int trial = 0; trial < 2000; ++trial) {
     std::string bytes = whole;
     bytes[random.Below(bytes.size() - 80)] = "0129[]{},:\"-e\xff"[random.Below(15)];
-    const auto tensors = ReadSafetensors(dir_.Write("m", bytes));
-    refused += tensors.ok() ? 0 : 1;
-    for (const StoredTensor& tensor : tensors.value_or(std::vector<StoredTensor>())) {
+    const auto file = ReadSafetensors(dir_.Write("m", bytes));
+    refused += file.ok() ? 0 : 1;
+    for (const StoredTensor& tensor : file.value_or(TensorFile()).tensors) {
       ASSERT_LE(tensor.offset + tensor.bytes, bytes.size()) << bytes;
     }
   }
