@@ -62,4 +62,13 @@ Clock& SystemClock() {
   return clock;
 }
 
+bool SleepUntil(TimePoint time, const std::stop_token& stop) {
+  if (SystemClock().Now() < time) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
+  }
+  return !stop.stop_requested();
+}
+
 }  // namespace hotrow

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <stop_token>
 
 #include "base/units.h"
 
@@ -35,5 +36,8 @@ class Clock {
 
 // The monotonic clock. Each of its alarms has a thread.
 Clock& SystemClock();
+
+// By that clock. Returns false, at once, if a stop is requested.
+bool SleepUntil(TimePoint time, const std::stop_token& stop);
 
 }  // namespace hotrow

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <string>
 #include <thread>
 #include <vector>
@@ -17,6 +18,12 @@ namespace hotrow {
 namespace {
 
 namespace fs = std::filesystem;
+
+Duration ReadClock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
 
 // A missing file reads as empty: it sets no limit.
 std::string Contents(const fs::path& path) { return ReadFile(path, kMiB).value_or(""); }
@@ -76,5 +83,8 @@ size_t UsableMemory(const CgroupLimits& limits) {
   const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(physical, limits.memory_bytes.value_or(physical));
 }
+
+Duration ProcessCpuTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
+Duration ThreadCpuTime() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }
 
 }  // namespace hotrow

@@ -1,10 +1,12 @@
-// How much of the machine this process may use.
+// How much of the machine this process may use, and has used.
 
 #pragma once
 
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+
+#include "base/units.h"
 
 namespace hotrow {
 
@@ -22,5 +24,9 @@ size_t UsableCpus(const CgroupLimits& limits = ReadCgroupLimits());
 
 // Physical memory, or the cgroup's limit if that is less.
 size_t UsableMemory(const CgroupLimits& limits = ReadCgroupLimits());
+
+// In user and kernel mode together.
+Duration ProcessCpuTime();
+Duration ThreadCpuTime();
 
 }  // namespace hotrow

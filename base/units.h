@@ -21,6 +21,10 @@ using Duration = std::chrono::nanoseconds;
 
 inline double Seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+inline Duration DurationOf(double seconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
 // All of `text` as a decimal number that fits T, or nothing.
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {

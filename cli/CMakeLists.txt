@@ -1,7 +1,7 @@
 hotrow_library(cli
-  SOURCES bag_syntax.cc inspect.cc lookup.cc model_source.cc pack.cc progress.cc serve.cc
-          serve_checks.cc synth.cc text_table.cc
-  PUBLIC hotrow::config)
+  SOURCES bag_syntax.cc inspect.cc loadtest.cc lookup.cc model_source.cc pack.cc report_file.cc
+          serve.cc serve_checks.cc status_line.cc synth.cc text_table.cc
+  PUBLIC hotrow::config hotrow::loadtest)
 
 add_executable(hotrow main.cc)
 target_link_libraries(hotrow PRIVATE hotrow::cli CLI11::CLI11)

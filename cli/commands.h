@@ -10,6 +10,8 @@
 
 #include "absl/status/status.h"
 #include "cli/model_source.h"
+#include "loadtest/load.h"
+#include "loadtest/workload_options.h"
 
 namespace hotrow::cli {
 
@@ -38,6 +40,32 @@ struct LookupFlags {
 };
 absl::Status Lookup(const LookupFlags& flags);
 
+struct LoadTestFlags {
+  loadtest::GeneratorOptions generator;  // Less its timeout.
+  std::string timeout = "5s";
+  std::string model;
+
+  loadtest::WorkloadOptions workload;  // Less its enums.
+  std::string kind;
+  std::string dtype = "float32";
+
+  std::string duration = "10s";
+  std::string warm_up = "1s";
+  std::vector<size_t> concurrency;
+  std::vector<double> rates;
+  bool find_rate = false;
+
+  std::string checkpoint;
+  size_t verify_samples = 100;
+  std::optional<std::string> max_p99;
+  std::optional<double> min_throughput;
+  std::optional<std::string> max_errors;
+  std::string json;
+  std::string html;
+};
+// ABORTED if the test ran, but did not pass.
+absl::Status LoadTest(const LoadTestFlags& flags);
+
 absl::Status Inspect(const ModelSource& source);
 
 struct PackFlags {
@@ -51,6 +79,8 @@ absl::Status Pack(const PackFlags& flags);
 
 struct SynthFlags {
   std::string folder;
+  std::string shape;
+  double scale = 0.01;
   size_t tables = 4;
   uint64_t rows = 100'000;
   size_t dim = 64;

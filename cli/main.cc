@@ -13,6 +13,17 @@ namespace hotrow::cli {
 namespace {
 
 constexpr int kUsageError = 2;
+constexpr int kTargetMissed = 3;
+
+// CLI11's own ranges let NaN through, and read -1 as a huge unsigned number.
+CLI::Validator Between(double least, double most) {
+  return {[=](const std::string& text) {
+            const std::optional<double> number = ParseNumber<double>(text);
+            if (number >= least && number <= most) return std::string();
+            return fmt::format("{} is not a number from {} to {}", Quote(text), least, most);
+          },
+          ""};
+}
 
 CLI::Option* AddOption(CLI::App& command, const char* name, auto& value, const char* type,
                        const char* help) {
@@ -24,6 +35,12 @@ void AddModelSource(CLI::App& command, ModelSource& source) {
       ->type_name("FILE");
   command.add_option("--config", source.config, "A YAML config; see docs/configuration.md")
       ->type_name("FILE");
+}
+
+void AddTarget(CLI::App& command, std::string& target, std::string& model, uint64_t& version) {
+  AddOption(command, "--target", target, "HOST:PORT", "The server")->capture_default_str();
+  AddOption(command, "--model", model, "NAME", "Needed if the server has several");
+  AddOption(command, "--model-version", version, "N", "Fail unless this version is loaded");
 }
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
@@ -50,9 +67,7 @@ CLI::App* AddLookup(CLI::App& app, LookupFlags& flags) {
   CLI::App* command = app.add_subcommand("lookup", "Ask a running server, and print the numbers");
   const auto add = [&](auto&&... option) { return AddOption(*command, option...); };
   add("features", flags.features, "FEATURE=IDS", "Without any, lists the server's features");
-  add("--target", flags.target, "HOST:PORT", "The server")->capture_default_str();
-  add("--model", flags.model, "NAME", "Needed if the server has several");
-  add("--model-version", flags.model_version, "N", "Fail unless this version is loaded");
+  AddTarget(*command, flags.target, flags.model, flags.model_version);
   add("--output", flags.outputs, "A,B", "A tensor to return; repeat for more")
       ->allow_extra_args(false);
   add("--dtype", flags.dtype, "TYPE", "float32, float16 or bfloat16")->capture_default_str();
@@ -60,7 +75,7 @@ CLI::App* AddLookup(CLI::App& app, LookupFlags& flags) {
   add("--columns", flags.columns, "N", "Numbers to print per row; 0 for all")
       ->capture_default_str();
   add("--repeat", flags.repeat, "N", "Send it N more times, and print the latency")
-      ->check(CLI::Range(0, 10'000'000).description(""));
+      ->check(Between(0, 1e7));
   add("--interval", flags.interval, "TIME", "The pause before each repeat")->capture_default_str();
   command->footer(R"(A comma separates ids, a slash separates bags, and ID:WEIGHT gives a weight.
 
@@ -69,6 +84,94 @@ Examples:
   hotrow lookup clicked=1,2,3 genre=7           one sample
   hotrow lookup clicked=1,2/ genre=3/4          two samples; the second has no clicks
   hotrow lookup clicked=1:0.5,2:2 --columns 0   weighted, and printed in full)");
+  return command;
+}
+
+void AddWorkload(CLI::App& command, LoadTestFlags& flags) {
+  const auto add = [&](auto&&... option) {
+    return AddOption(command, option...)->group("Requests");
+  };
+  const auto add_number = [&](auto&&... option) { return add(option...)->capture_default_str(); };
+  loadtest::WorkloadOptions& workload = flags.workload;
+  add("--workload", flags.kind, "KIND",
+      "zipf (the default), uniform, drift, candidates, dlrm or trace");
+  add("--features", workload.features, "A,B", "The features to ask for (all)")->delimiter(',');
+  add_number("--samples", workload.samples, "N", "Samples, or candidates, in a request")
+      ->check(Between(1, 1e7));
+  add_number("--bag", workload.bag, "N", "Ids in a bag")->check(Between(0, 1e7));
+  add_number("--skew", workload.skew, "X", "Zipf's exponent")->check(Between(0, 10));
+  add_number("--drift-interval", workload.drift_interval, "N",
+             "For drift: ids between new hot rows")
+      ->check(Between(1, 1e15));
+  add("--user-features", workload.user_features, "A,B", "For candidates (the first half)")
+      ->delimiter(',');
+  command.add_flag("--weighted", workload.weighted, "Send a weight with each id")
+      ->group("Requests");
+  add_number("--dtype", flags.dtype, "TYPE", "float32, float16 or bfloat16");
+  add_number("--seed", workload.seed, "N", "The same seed gives the same requests");
+  CLI::Option* trace = add("--trace", workload.trace.file, "FILE", "Replay CSV, TSV or :: records");
+  add("--columns", workload.trace.columns, "FEATURE=COLUMN,...", "By header or from 1")
+      ->delimiter(',')
+      ->needs(trace);
+  add("--time-column", workload.trace.time_column, "COLUMN", "Sort the records by it")
+      ->needs(trace);
+  command.add_flag("--wrap-ids", workload.trace.wrap_ids, "Take ids modulo the table's rows")
+      ->group("Requests")
+      ->needs(trace);
+}
+
+void AddLoad(CLI::App& command, LoadTestFlags& flags) {
+  const auto add = [&](auto&&... option) { return AddOption(command, option...)->group("Load"); };
+  const auto add_number = [&](auto&&... option) { return add(option...)->capture_default_str(); };
+  loadtest::GeneratorOptions& generator = flags.generator;
+  add_number("--duration", flags.duration, "TIME", "How long each load is measured");
+  add_number("--warm-up", flags.warm_up, "TIME", "How long it runs before that");
+  add("--concurrency", flags.concurrency, "N,...",
+      "Requests in flight (8; with a rate, at most 1024)")
+      ->delimiter(',')
+      ->check(Between(1, 1e5));
+  CLI::Option* rate = add("--rate", flags.rates, "N,...", "Requests a second, as Poisson arrivals")
+                          ->delimiter(',')
+                          ->check(Between(0.001, 1e8));
+  command.add_flag("--find-rate", flags.find_rate, "Find the highest rate that holds --max-p99")
+      ->group("Load")
+      ->excludes(rate);
+  add_number("--connections", generator.connections, "N", "To each server")->check(Between(1, 1e4));
+  add_number("--threads", generator.threads, "N", "That generate load")->check(Between(1, 1024));
+  add("--reuse", generator.reuse, "N", "Make N requests a thread, and repeat them")
+      ->check(Between(0, 1e7));
+  add_number("--timeout", flags.timeout, "TIME", "Each request's deadline");
+}
+
+CLI::App* AddLoadTest(CLI::App& app, LoadTestFlags& flags) {
+  CLI::App* command =
+      app.add_subcommand("loadtest", "Put load on a running server, and measure it");
+  AddTarget(*command, flags.generator.target, flags.model, flags.workload.model_version);
+  AddLoad(*command, flags);
+  AddWorkload(*command, flags);
+  const auto add = [&](auto&&... option) {
+    return AddOption(*command, option...)->group("Results");
+  };
+  CLI::Option* verify = add("--verify", flags.checkpoint, "CHECKPOINT", "Check answers against it");
+  add("--verify-samples", flags.verify_samples, "N", "The most replies to check for each load")
+      ->capture_default_str()
+      ->check(Between(1, 1e7))
+      ->needs(verify);
+  command->get_option("--find-rate")
+      ->needs(add("--max-p99", flags.max_p99, "TIME", "Fail if p99 is longer"));
+  add("--min-throughput", flags.min_throughput, "N", "Fail if fewer succeed in a second")
+      ->check(Between(0, 1e9));
+  add("--max-errors", flags.max_errors, "SHARE", "Fail if more fail: 0, or such as 0.1%");
+  add("--json", flags.json, "FILE", "Write the results there; - is standard output");
+  add("--html", flags.html, "FILE", "Write a page with the latency-throughput curve");
+  command->footer(
+      R"(It exits with 3 if a target is missed, an answer is wrong or no request succeeds.
+
+Examples:
+  hotrow loadtest --target 127.0.0.1:50051 --duration 10s --json result.json
+  hotrow loadtest --rate 1000,2000,4000 --verify model.safetensors --html report.html
+  hotrow loadtest --workload dlrm --samples 200 --find-rate --max-p99 20ms
+  hotrow loadtest --trace ratings.dat --columns user=1,movie=2 --time-column 4)");
   return command;
 }
 
@@ -107,17 +210,26 @@ CLI::App* AddSynth(CLI::App& app, SynthFlags& flags) {
   const auto add = [&](auto&&... option) {
     return AddOption(*command, option...)->capture_default_str();
   };
-  const auto up_to = [](int64_t most) { return CLI::Range(int64_t{1}, most).description(""); };
+
   add("folder", flags.folder, "DIR", "Gets model.safetensors and hotrow.yaml")->required();
-  add("--tables", flags.tables, "N", "Tables, named t0, t1, ...")->check(up_to(10'000));
-  add("--rows", flags.rows, "N", "Rows in each table")->check(up_to(10'000'000'000));
-  add("--dim", flags.dim, "N", "Columns in each table")->check(up_to(kMaxDim));
+  CLI::Option* shape = add("--shape", flags.shape, "SHAPE", "dlrm: the tables of MLPerf's DLRM-v2");
+  add("--scale", flags.scale, "X", "For dlrm: the share of its 204 million rows")
+      ->check(Between(1e-9, 100))
+      ->needs(shape);
+  add("--tables", flags.tables, "N", "Tables, named t0, t1, ...")
+      ->check(Between(1, 1e4))
+      ->excludes(shape);
+  add("--rows", flags.rows, "N", "Rows in each table")->check(Between(1, 1e10))->excludes(shape);
+  add("--dim", flags.dim, "N", "Columns in each table")
+      ->check(Between(1, kMaxDim))
+      ->excludes(shape);
   add("--precision", flags.precision, "TYPE", "To serve: fp32, fp16, bf16, fp8, int8, int4, int2");
   add("--stored", flags.stored, "TYPE", "In the checkpoint: fp32, fp16 or bf16");
   add("--seed", flags.seed, "N", "The same seed gives the same bytes");
   command->add_flag("--force", flags.force, "Replace files that exist");
-  command->footer(R"(Example:
-  hotrow synth demo --tables 8 --rows 1000000 --dim 128 --precision int4)");
+  command->footer(R"(Examples:
+  hotrow synth demo --tables 8 --rows 1000000 --dim 128 --precision int4
+  hotrow synth dlrm --shape dlrm --scale 0.05 --stored fp16)");
   return command;
 }
 
@@ -130,12 +242,14 @@ int Main(int argc, char** argv) {
 
   ServeFlags serve;
   LookupFlags lookup;
+  LoadTestFlags load_test;
   ModelSource inspect;
   PackFlags pack;
   SynthFlags synth;
   absl::Status status;
   AddServe(app, serve)->callback([&] { status = Serve(serve); });
   AddLookup(app, lookup)->callback([&] { status = Lookup(lookup); });
+  AddLoadTest(app, load_test)->callback([&] { status = LoadTest(load_test); });
   AddInspect(app, inspect)->callback([&] { status = Inspect(inspect); });
   AddPack(app, pack)->callback([&] { status = Pack(pack); });
   AddSynth(app, synth)->callback([&] { status = Synth(synth); });
@@ -153,8 +267,10 @@ int Main(int argc, char** argv) {
     return kUsageError;
   }
   if (status.ok() && std::fflush(stdout) != 0) status = DataLoss("cannot write to standard output");
-  if (!status.ok()) Complain(Message(status));
-  return status.ok() ? 0 : 1;
+  if (status.ok()) return 0;
+  std::fflush(stdout);
+  Complain(Message(status));
+  return absl::IsAborted(status) ? kTargetMissed : 1;
 }
 
 }  // namespace

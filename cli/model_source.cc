@@ -24,13 +24,17 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
   return plans;
 }
 
+bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint) {
+  std::error_code error;
+  const absl::StatusOr<Checkpoint> opened = Checkpoint::Open(checkpoint);
+  return equivalent(file, checkpoint, error) || (opened.ok() && opened->Uses(file));
+}
+
 bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config) {
   std::error_code error;
   return equivalent(file, source.config, error) ||
          std::ranges::any_of(config.models, [&](const ModelOptions& model) {
-           const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(model.checkpoint);
-           return equivalent(file, model.checkpoint, error) ||
-                  (checkpoint.ok() && checkpoint->Uses(file));
+           return IsPartOf(file, model.checkpoint);
          });
 }
 

@@ -21,6 +21,9 @@ struct ModelSource {
 
 absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
 
+// Whether `file` is the checkpoint, or one of its shards.
+bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint);
+
 // Whether `file` is the config, or any part of one of its models' checkpoints.
 bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config);
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <random>
 #include <system_error>
@@ -12,6 +13,7 @@
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "loadtest/dlrm.h"
 #include "tables/row_codec.h"
 #include "tables/safetensors.h"
 
@@ -26,32 +28,64 @@ constexpr std::string_view kConfigName = "hotrow.yaml";
 // For the first values of Precision.
 constexpr std::array kDtypes = {"F32", "F16", "BF16"};
 
-std::string TableName(size_t table) { return fmt::format("t{}", table); }
+struct Shape {
+  struct Table {
+    std::string name;
+    uint64_t rows;
+  };
+
+  std::vector<Table> tables;
+  uint32_t dim = 0;
+  uint64_t rows = 0;  // In all.
+
+  void Add(std::string name, uint64_t table_rows) {
+    tables.push_back({std::move(name), table_rows});
+    rows += table_rows;
+  }
+};
+
+absl::StatusOr<Shape> ShapeOf(const SynthFlags& flags) {
+  if (flags.shape.empty()) {
+    Shape shape{.dim = static_cast<uint32_t>(flags.dim)};
+    for (size_t t = 0; t < flags.tables; ++t) shape.Add(fmt::format("t{}", t), flags.rows);
+    return shape;
+  }
+  if (Lowercase(flags.shape) != "dlrm")
+    return InvalidArgument("--shape: {} is not dlrm", Quote(flags.shape));
+  Shape shape{.dim = loadtest::kDlrmDim};
+  for (const loadtest::DlrmTable& table : loadtest::kDlrmTables) {
+    // With two digits, so that the tables keep their order when they are served by name.
+    shape.Add(fmt::format("t{:02}", shape.tables.size()),
+              std::max<uint64_t>(std::llround(static_cast<double>(table.rows) * flags.scale), 1));
+  }
+  return shape;
+}
 
 // Uniform in [-1, 1). The standard's distributions differ between libraries; its engines do not.
 void FillRandomly(std::span<float> values, std::mt19937_64& random) {
   for (float& value : values) value = static_cast<float>(random() >> 40) * 0x1p-23F - 1;
 }
 
-absl::Status WriteCheckpoint(const SynthFlags& flags, Precision stored, const fs::path& path) {
-  const RowFormat format{stored, static_cast<uint32_t>(flags.dim)};
-  const uint64_t rows = flags.tables * flags.rows;
+absl::Status WriteCheckpoint(const Shape& shape, Precision stored, uint64_t seed,
+                             const fs::path& path) {
+  const RowFormat format{stored, shape.dim};
+  const uint64_t rows = shape.rows;
   const uint64_t bytes = rows * format.size();
   HOTROW_RETURN_IF_ERROR(CheckDiskSpace(path, bytes));
 
   std::vector<TensorSpec> tensors;
-  tensors.reserve(flags.tables);
-  for (size_t t = 0; t < flags.tables; ++t) {
-    tensors.push_back({fmt::format("embedding_bags.{}.weight", TableName(t)),
+  tensors.reserve(shape.tables.size());
+  for (const Shape::Table& table : shape.tables) {
+    tensors.push_back({fmt::format("embedding_bags.{}.weight", table.name),
                        kDtypes[static_cast<size_t>(stored)],
-                       {flags.rows, flags.dim}});
+                       {table.rows, shape.dim}});
   }
   HOTROW_ASSIGN_OR_RETURN(const std::string header, SafetensorsHeader(tensors));
   HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
   HOTROW_RETURN_IF_ERROR(file.Append(header));
 
   Progress progress("writing", path, bytes);
-  std::mt19937_64 random(flags.seed);
+  std::mt19937_64 random(seed);
   std::vector<float> values(format.dim);
   const uint64_t rows_per_write = CeilDiv(kMiB, format.size());
   // Tensors have no padding, so each row overwrites that of the one before.
@@ -68,11 +102,11 @@ absl::Status WriteCheckpoint(const SynthFlags& flags, Precision stored, const fs
   return file.Commit();
 }
 
-absl::Status WriteConfig(const SynthFlags& flags, Precision precision, const fs::path& path) {
+absl::Status WriteConfig(const Shape& shape, Precision precision, const fs::path& path) {
   std::string text =
       fmt::format("models:\n  - name: synth\n    checkpoint: {}\n    tables:\n", kCheckpointName);
-  for (size_t t = 0; t < flags.tables; ++t) {
-    text += fmt::format("      - {{name: {}, precision: {}, pooling: sum}}\n", TableName(t),
+  for (const Shape::Table& table : shape.tables) {
+    text += fmt::format("      - {{name: {}, precision: {}, pooling: sum}}\n", table.name,
                         Name(precision));
   }
   HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
@@ -90,6 +124,8 @@ absl::Status Synth(const SynthFlags& flags) {
     return InvalidArgument("--stored: {} is not fp32, fp16 or bf16", Quote(flags.stored));
   }
 
+  HOTROW_ASSIGN_OR_RETURN(const Shape shape, ShapeOf(flags));
+
   std::error_code error;
   fs::create_directories(flags.folder, error);
   if (error) return InvalidArgument("{}: {}", flags.folder, error.message());
@@ -101,10 +137,10 @@ absl::Status Synth(const SynthFlags& flags) {
     }
   }
 
-  HOTROW_RETURN_IF_ERROR(WriteCheckpoint(flags, *stored, checkpoint));
-  HOTROW_RETURN_IF_ERROR(WriteConfig(flags, precision, config));
-  fmt::print("wrote {} ({} of {} x {})\nserve it with: hotrow serve --config {}\n",
-             checkpoint.native(), Plural(flags.tables, "table"), flags.rows, flags.dim,
+  HOTROW_RETURN_IF_ERROR(WriteCheckpoint(shape, *stored, flags.seed, checkpoint));
+  HOTROW_RETURN_IF_ERROR(WriteConfig(shape, precision, config));
+  fmt::print("wrote {} ({}, {} x {} in all)\nserve it with: hotrow serve --config {}\n",
+             checkpoint.native(), Plural(shape.tables.size(), "table"), shape.rows, shape.dim,
              config.native());
   return absl::OkStatus();
 }

@@ -7,7 +7,7 @@
 
 namespace hotrow::cli {
 
-void PrintTable(std::vector<TextRow> rows) {
+void PrintTable(std::vector<TextRow> rows, std::FILE* out) {
   std::vector<size_t> widths(rows.front().size());
   for (TextRow& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
@@ -17,8 +17,8 @@ void PrintTable(std::vector<TextRow> rows) {
   }
   widths.back() = 0;
   for (const TextRow& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) fmt::print("  {:<{}}", row[i], widths[i]);
-    fmt::print("\n");
+    for (size_t i = 0; i < row.size(); ++i) fmt::print(out, "  {:<{}}", row[i], widths[i]);
+    fmt::print(out, "\n");
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,6 @@ namespace hotrow::cli {
 using TextRow = std::vector<std::string>;
 
 // Prints rows of equal length in aligned columns, indented, with control characters escaped.
-void PrintTable(std::vector<TextRow> rows);
+void PrintTable(std::vector<TextRow> rows, std::FILE* out = stdout);
 
 }  // namespace hotrow::cli

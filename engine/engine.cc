@@ -119,7 +119,7 @@ EngineSnapshot Engine::Snapshot() const {
   for (size_t i = 0; i < names_.size(); ++i) {
     const std::shared_ptr<Published> published = PublishedAt(i);
     if (!published) continue;
-    EngineSnapshot::Model model{published->version};
+    EngineSnapshot::Model model{i, published->version};
     for (const IdCounters& table : published->counters) {
       model.tables.push_back({table.ids, table.unknown_ids});
     }

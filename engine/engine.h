@@ -36,6 +36,7 @@ struct EngineSnapshot {
     uint64_t unknown_ids;
   };
   struct Model {
+    size_t position;  // In the engine's list.
     std::shared_ptr<const ModelVersion> version;
     std::vector<Table> tables;  // In the schema's order.
     std::optional<cache::Report> cache;

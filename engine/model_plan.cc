@@ -29,7 +29,9 @@ struct Tables {
                      .dim = source.format().dim,
                      .pooling = settings.pooling,
                      .weights = settings.weights,
-                     .unknown_ids = settings.unknown_ids});
+                     .unknown_ids = settings.unknown_ids,
+                     .precision = source.format().precision,
+                     .tensor = source.origin()});
     sources.push_back(std::move(source));
     return absl::OkStatus();
   }

@@ -22,12 +22,6 @@ bool AllKnown(std::span<const int64_t> ids, uint64_t rows) {
   return unknown == 0;
 }
 
-int64_t StandIn(const TableSpec& table) {
-  if (table.unknown_ids == UnknownIds::kFirstRow) return 0;
-  if (table.unknown_ids == UnknownIds::kLastRow) return static_cast<int64_t>(table.rows) - 1;
-  return kPadding;
-}
-
 absl::StatusOr<std::vector<int64_t>> ReplaceUnknown(const RequestPlan::Source& source,
                                                     const TableSpec& table, IdCounters& counters) {
   const std::span<const int64_t> ids = source.item.rows;
@@ -40,7 +34,8 @@ absl::StatusOr<std::vector<int64_t>> ReplaceUnknown(const RequestPlan::Source& s
                            Quote(table.name), Plural(table.rows, "row"));
   }
   std::vector<int64_t> rows(ids.size());
-  std::ranges::replace_copy_if(ids, rows.begin(), is_unknown, StandIn(table));
+  std::ranges::replace_copy_if(ids, rows.begin(), is_unknown,
+                               StandIn(table.unknown_ids, table.rows));
   return rows;
 }
 

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "tables/row_format.h"
 #include "tables/table_settings.h"
 
 namespace hotrow {
@@ -22,6 +23,8 @@ struct TableSpec {
   Pooling pooling = Pooling::kSum;
   Weights weights = Weights::kOptional;
   UnknownIds unknown_ids = UnknownIds::kError;
+  Precision precision = Precision::kFp32;
+  std::string tensor;  // Its key in the checkpoint, before any packing.
 };
 
 // One input looked up in one table.

@@ -8,12 +8,20 @@
 #include <cstdint>
 #include <span>
 
+#include "base/spans.h"
 #include "tables/row_format.h"
+#include "tables/table_settings.h"
 
 namespace hotrow {
 
 // In place of a row number: adds nothing to a sum, and gathers as zeros.
 inline constexpr int64_t kPadding = -1;
+
+// The row that is looked up in place of an id outside a table of `rows`.
+constexpr int64_t StandIn(UnknownIds policy, uint64_t rows) {
+  if (policy == UnknownIds::kFirstRow) return 0;
+  return policy == UnknownIds::kLastRow ? static_cast<int64_t>(rows) - 1 : kPadding;
+}
 
 enum class OutputType : uint8_t { kFloat32, kFloat16, kBfloat16 };
 constexpr auto NamesOf(OutputType) { return std::array{"float32", "float16", "bfloat16"}; }
@@ -70,16 +78,11 @@ struct WorkItem {
 
   // Moves the first `count` output rows, whose lengths add up to `total_length`, to a new item.
   WorkItem TakeFront(size_t count, size_t total_length) {
-    const auto take = [](auto& span, size_t size) {
-      const auto front = span.first(span.empty() ? 0 : size);
-      span = span.subspan(front.size());
-      return front;
-    };
     WorkItem front = *this;
-    front.rows = take(rows, total_length);
-    front.weights = take(weights, total_length);
-    front.lengths = take(lengths, count);
-    front.divisors = take(divisors, count);
+    front.rows = hotrow::TakeFront(rows, total_length);
+    front.weights = hotrow::TakeFront(weights, total_length);
+    front.lengths = hotrow::TakeFront(lengths, count);
+    front.divisors = hotrow::TakeFront(divisors, count);
     output.offset += count * output.stride;
     return front;
   }

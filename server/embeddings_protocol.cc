@@ -7,8 +7,9 @@
 #include "base/status.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/support/proto_buffer_reader.h"
+#include "proto/messages.h"
+#include "proto/wire_enums.h"
 #include "server/reply_writer.h"
-#include "server/wire_enums.h"
 
 namespace hotrow {
 namespace {
@@ -58,11 +59,6 @@ absl::Status CheckNameBytes(grpc::ByteBuffer& message) {
   return absl::OkStatus();
 }
 
-template <typename T>
-std::span<const T> AsSpan(const google::protobuf::RepeatedField<T>& field) {
-  return {field.data(), static_cast<size_t>(field.size())};
-}
-
 void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writer) {
   std::string head;
   std::string dims;
@@ -87,10 +83,7 @@ class EmbeddingsExchange final : public Exchange {
  public:
   absl::StatusOr<RequestView> Decode(grpc::ByteBuffer& message) override {
     HOTROW_RETURN_IF_ERROR(CheckNameBytes(message));
-    if (grpc::ProtoBufferReader reader(&message);
-        !reader.status().ok() || !request_.ParseFromZeroCopyStream(&reader)) {
-      return Malformed();
-    }
+    if (!Parse(message, request_)) return Malformed();
     if (message.Length() > kSmallMessage) request_.DiscardUnknownFields();
     message.Clear();
     HOTROW_ASSIGN_OR_RETURN(const OutputType output_type, FromWire(request_.dtype()));
@@ -138,31 +131,6 @@ std::unique_ptr<Exchange> NewEmbeddingsExchange() { return std::make_unique<Embe
 size_t MaxRequestBytes(const Limits& limits) {
   constexpr size_t kBytesPerId = sizeof(int64_t) + sizeof(float) + sizeof(uint32_t);
   return limits.max_request_ids * kBytesPerId + 4 * kMaxNameBytes;
-}
-
-absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {
-  const EngineSnapshot snapshot = engine.Snapshot();
-  if (snapshot.models.empty()) return Unavailable("the models are still loading");
-  v1::DescribeResponse response;
-  response.set_device(engine.backend().Describe());
-  for (const EngineSnapshot::Model& loaded : snapshot.models) {
-    const Schema& schema = loaded.version->schema;
-    v1::Model& model = *response.add_models();
-    model.set_name(loaded.version->name);
-    model.set_version(loaded.version->number);
-    model.set_is_default(true);
-    for (const Feature& feature : schema.features()) {
-      const TableSpec& table = schema.TableOf(feature);
-      v1::Feature& out = *model.add_features();
-      out.set_name(feature.name);
-      out.set_input(schema.inputs()[feature.input].name);
-      out.set_table(table.name);
-      out.set_table_rows(table.rows);
-      out.set_dim(table.dim);
-      out.set_pooling(ToWire(table.pooling));
-    }
-  }
-  return response;
 }
 
 }  // namespace hotrow

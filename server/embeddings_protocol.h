@@ -1,4 +1,4 @@
-// The messages of hotrow.v1.Embeddings, to and from the engine's types.
+// The messages of hotrow.v1.Embeddings.Lookup, to and from the engine's types.
 
 #pragma once
 
@@ -15,8 +15,5 @@ std::unique_ptr<Exchange> NewEmbeddingsExchange();
 
 // A size that fits any request within `limits` that has no more bags than it may have ids.
 size_t MaxRequestBytes(const Limits& limits);
-
-// UNAVAILABLE until a model has loaded.
-absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine);
 
 }  // namespace hotrow

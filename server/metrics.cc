@@ -195,6 +195,14 @@ void Metrics::Record(const RequestRecord& record) {
   series.requests[code - kCodes.begin()]->Increment();
 }
 
+Metrics::Totals Metrics::TotalsOf(size_t model) const {
+  const Series& series = series_[model];
+  const auto batches = series.batch_requests->Collect().histogram;
+  return {series.duration->Collect().histogram.sample_count, batches.sample_count,
+          static_cast<uint64_t>(batches.sample_sum),
+          static_cast<uint64_t>(series.batch_ids->Collect().histogram.sample_sum)};
+}
+
 MetricsEndpoint::MetricsEndpoint() = default;
 
 MetricsEndpoint::~MetricsEndpoint() {

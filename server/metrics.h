@@ -33,6 +33,14 @@ class Metrics {
   void RecordBatch(size_t model, size_t requests, size_t ids);
   void Record(const RequestRecord& record);
 
+  struct Totals {
+    uint64_t requests;
+    uint64_t batches;
+    uint64_t batch_requests;
+    uint64_t batch_ids;
+  };
+  Totals TotalsOf(size_t model) const;
+
  private:
   friend class MetricsEndpoint;
   struct Series;

@@ -18,6 +18,7 @@
 #include "server/call.h"
 #include "server/embeddings_protocol.h"
 #include "server/health.h"
+#include "server/introspection.h"
 #include "server/lookup_call.h"
 #include "server/metrics.h"
 #include "server/slow_log.h"
@@ -39,8 +40,9 @@ constexpr int kMaxReflectionThreads = 32;
 
 constexpr int kMinPingMilliseconds = 10'000;
 
-using EmbeddingsService = v1::Embeddings::WithRawMethod_Lookup<
-    v1::Embeddings::WithAsyncMethod_Describe<v1::Embeddings::Service>>;
+using EmbeddingsService =
+    v1::Embeddings::WithRawMethod_Lookup<v1::Embeddings::WithAsyncMethod_Describe<
+        v1::Embeddings::WithAsyncMethod_Stats<v1::Embeddings::Service>>>;
 
 // Requests that have already arrived are all queued before any is run, which is how batches form
 // without a timer. The thread that reads a short request also runs it and sends the reply.
@@ -87,6 +89,7 @@ class GrpcServer final : public Server, private Observer {
     for (const auto& queue : queues_) {
       Accept(*queue, [this] { return lookup_.NewCall(); });
       Accept(*queue, [this] { return describe_.NewCall(); });
+      Accept(*queue, [this] { return stats_.NewCall(); });
       Accept(*queue, [this] { return health_.NewCheckCall(); });
       Accept(*queue, [this] { return health_.NewWatchCall(); });
     }
@@ -174,6 +177,9 @@ class GrpcServer final : public Server, private Observer {
   const ImmediateMethod<v1::DescribeRequest, v1::DescribeResponse> describe_ = {
       std::bind_front(&EmbeddingsService::RequestDescribe, &embeddings_),
       [this](const v1::DescribeRequest&) { return Describe(engine_); }};
+  const ImmediateMethod<v1::StatsRequest, v1::StatsResponse> stats_ = {
+      std::bind_front(&EmbeddingsService::RequestStats, &embeddings_),
+      [this](const v1::StatsRequest&) { return Stats(engine_, metrics_); }};
 
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::deque<Acceptor> acceptors_;  // Calls point to them.

@@ -1,4 +1,4 @@
-// An engine behind gRPC (lookups, Describe, health and reflection), with its metrics over HTTP.
+// An engine behind gRPC (hotrow.v1, health and reflection), with its metrics over HTTP.
 
 #pragma once
 

@@ -50,7 +50,10 @@ if(HOTROW_SERVER)
   hotrow_test(server server_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
-  hotrow_test(cli cache_commands_test.cc commands_test.cc process.cc)
+  hotrow_test(loadtest load_test_test.cc report_test.cc trace_test.cc workload_test.cc)
+  target_link_libraries(loadtest_test PRIVATE hotrow::loadtest)
+
+  hotrow_test(cli cache_commands_test.cc commands_test.cc loadtest_commands_test.cc process.cc)
   target_link_libraries(cli_test PRIVATE hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

@@ -1,4 +1,4 @@
-// A LocalModel behind a few C functions, for Python's ctypes.
+// A LocalModel, the touch-only loop and streams of ids behind C functions, for native.py.
 
 #include <algorithm>
 #include <cstdint>
@@ -8,6 +8,9 @@
 #include "backends/cpu/cpu_backend.h"
 #include "base/enum_names.h"
 #include "loadtest/benchmarks/local_model.h"
+#include "loadtest/benchmarks/touch.h"
+#include "loadtest/dlrm.h"
+#include "loadtest/id_stream.h"
 
 #define HOTROW_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -18,7 +21,8 @@ class Benchmark {
   explicit Benchmark(size_t threads) : backend_(NewCpuBackend({.threads = threads})) {}
 
   // Every table of the checkpoint, at one precision.
-  absl::Status Load(const char* path, const char* precision_name) {
+  absl::Status Load(const char* path, const char* precision_name, const char* output_type) {
+    HOTROW_ASSIGN_OR_RETURN(output_type_, ParseEnum<OutputType>(output_type));
     ModelOptions options{"benchmark", path};
     HOTROW_ASSIGN_OR_RETURN(options.precision, ParseEnum<Precision>(precision_name));
     HOTROW_ASSIGN_OR_RETURN(model_, loadtest::LocalModel::Load(options, *backend_));
@@ -28,7 +32,7 @@ class Benchmark {
   // Copies the answer to `out`, unless that is null.
   absl::Status Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
                       std::byte* out) {
-    HOTROW_ASSIGN_OR_RETURN(const Reply reply, model_->Lookup(lengths, ids));
+    HOTROW_ASSIGN_OR_RETURN(const Reply reply, model_->Lookup(lengths, ids, output_type_));
     if (out == nullptr) return absl::OkStatus();
     for (const auto chunk : reply.tensors[0].chunks) out = std::ranges::copy(chunk, out).out;
     return absl::OkStatus();
@@ -37,6 +41,7 @@ class Benchmark {
  private:
   const std::unique_ptr<Backend> backend_;
   std::unique_ptr<loadtest::LocalModel> model_;
+  OutputType output_type_ = OutputType::kFloat32;
 };
 
 namespace {
@@ -48,9 +53,11 @@ bool Report(const absl::Status& status) {
 
 }  // namespace
 
-HOTROW_EXPORT Benchmark* HotrowOpen(const char* checkpoint, const char* precision, size_t threads) {
+HOTROW_EXPORT Benchmark* HotrowOpen(const char* checkpoint, const char* precision,
+                                    const char* output_type, size_t threads) {
   auto benchmark = std::make_unique<Benchmark>(threads);
-  return Report(benchmark->Load(checkpoint, precision)) ? benchmark.release() : nullptr;
+  return Report(benchmark->Load(checkpoint, precision, output_type)) ? benchmark.release()
+                                                                     : nullptr;
 }
 
 HOTROW_EXPORT bool HotrowLookup(Benchmark* benchmark, const uint32_t* lengths, size_t bags,
@@ -59,5 +66,29 @@ HOTROW_EXPORT bool HotrowLookup(Benchmark* benchmark, const uint32_t* lengths, s
 }
 
 HOTROW_EXPORT void HotrowClose(Benchmark* benchmark) { delete benchmark; }
+
+HOTROW_EXPORT loadtest::TouchOnly* TouchOpen(const char* precision_name, size_t dim, size_t rows) {
+  const auto precision = ParseEnum<Precision>(precision_name);
+  if (!Report(precision.status())) return nullptr;
+  auto touch = loadtest::TouchOnly::Create({*precision, static_cast<uint32_t>(dim)}, rows);
+  return Report(touch.status()) ? new loadtest::TouchOnly(*std::move(touch)) : nullptr;
+}
+
+HOTROW_EXPORT bool TouchRows(loadtest::TouchOnly* touch, const int64_t* rows, size_t count,
+                             size_t threads) {
+  return touch->Touch({rows, count}, threads) >= count;
+}
+
+HOTROW_EXPORT void TouchClose(loadtest::TouchOnly* touch) { delete touch; }
+
+// A `skew` of 0 is uniform.
+HOTROW_EXPORT void DrawIds(size_t rows, double skew, size_t seed, int64_t* ids, size_t count) {
+  using loadtest::Popularity;
+  loadtest::IdStream(rows, {skew > 0 ? Popularity::kZipf : Popularity::kUniform, skew}, seed)
+      .Fill({ids, count});
+}
+
+// The ids in a sample of DLRM-v2's `table`th table.
+HOTROW_EXPORT uint32_t DlrmBag(size_t table) { return loadtest::kDlrmTables.at(table).bag; }
 
 }  // namespace hotrow

@@ -24,11 +24,11 @@ absl::StatusOr<std::unique_ptr<LocalModel>> LocalModel::Load(const ModelOptions&
 }
 
 absl::StatusOr<Reply> LocalModel::Lookup(std::span<const uint32_t> lengths,
-                                         std::span<const int64_t> ids) {
+                                         std::span<const int64_t> ids, OutputType type) {
   std::promise<Outcome> promise;
   std::future<Outcome> future = promise.get_future();
-  engine_.Lookup({.features = inputs_, .lengths = lengths, .ids = ids}, kNever, cancelled_,
-                 [promise = std::move(promise)](Outcome outcome) mutable {
+  engine_.Lookup({.features = inputs_, .lengths = lengths, .ids = ids, .output_type = type}, kNever,
+                 cancelled_, [promise = std::move(promise)](Outcome outcome) mutable {
                    promise.set_value(std::move(outcome));
                  });
   Outcome outcome = future.get();

@@ -21,7 +21,8 @@ class LocalModel {
                                                           Backend& backend);
 
   // For every input, in order. Thread-safe.
-  absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids);
+  absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
+                               OutputType type = OutputType::kFloat32);
 
   const ModelVersion& version() const { return *version_; }
 

@@ -197,7 +197,7 @@ TEST_F(Commands, LoadingNeedsLittleMoreMemoryThanTheTables) {
 }
 
 TEST_F(Commands, EachCommandHasHelpWithAnExample) {
-  for (const std::string command : {"serve", "lookup", "inspect", "pack", "synth"}) {
+  for (const std::string command : {"serve", "lookup", "loadtest", "inspect", "pack", "synth"}) {
     const Finished help = Hotrow({command, "--help"});
     EXPECT_EQ(help.code, 0);
     EXPECT_THAT(help.out, HasSubstr("\n  hotrow " + command + " "));

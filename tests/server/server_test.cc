@@ -175,13 +175,16 @@ TEST_F(ServerTest, DescribeListsFeaturesAndTheDevice) {
   const auto description = Must(client_->Describe());
   EXPECT_THAT(description.device(), testing::StartsWith("cpu ("));
   ASSERT_EQ(description.models_size(), 1);
-  EXPECT_EQ(
-      description.models(0).ShortDebugString(),
-      R"(name: "m" version: 1 )"
-      R"(features { name: "x@s" table: "s" table_rows: 10 dim: 4 pooling: POOLING_SUM input: "x" } )"
-      R"(features { name: "y" table: "s" table_rows: 10 dim: 4 pooling: POOLING_SUM input: "y" } )"
-      R"(features { name: "x@u" table: "u" table_rows: 10 dim: 4 pooling: POOLING_NONE input: "x" } )"
-      R"(is_default: true)");
+  const std::string shape = "table_rows: 10 dim: 4 pooling: POOLING_";
+  const std::string rest =
+      R"(tensor: "a" precision: "fp32" weights: "optional" unknown_ids: "error")";
+  EXPECT_EQ(description.models(0).ShortDebugString(),
+            fmt::format(R"(name: "m" version: 1 )"
+                        R"(features {{ name: "x@s" table: "s" {0}SUM input: "x" {1} }} )"
+                        R"(features {{ name: "y" table: "s" {0}SUM input: "y" {1} }} )"
+                        R"(features {{ name: "x@u" table: "u" {0}NONE input: "x" {1} }} )"
+                        R"(is_default: true)",
+                        shape, rest));
 }
 
 TEST_F(ServerTest, IsLiveButNotReadyWhileLoading) {

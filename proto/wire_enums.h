@@ -3,9 +3,10 @@
 #pragma once
 
 #include "base/status.h"
-#include "engine/schema.h"
+
 #include "hotrow/v1/embeddings.pb.h"
 #include "kernels/work_item.h"
+#include "tables/table_settings.h"
 
 namespace hotrow {
 

@@ -1,0 +1,88 @@
+"""FBGEMM behind the Triton server of `nvidia-pytriton`, and a closed loop that speaks its wire.
+
+The model runs in Triton's Python backend, which is quicker than going through PyTriton's proxy.
+"""
+
+import itertools
+import os
+import shutil
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import torch
+import wire
+from servers import Figures, Server, cpu_seconds, started
+
+HERE = Path(__file__).parent
+CONFIG = """backend: "python"
+input { name: "lengths" data_type: TYPE_INT32 dims: -1 }
+input { name: "ids" data_type: TYPE_INT64 dims: -1 }
+output { name: "pooled" data_type: TYPE_FP32 dims: [-1, -1] }
+instance_group { kind: KIND_CPU }
+"""
+
+
+@contextmanager
+def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator[Server]:
+    """`packages` holds nvidia-pytriton, and the NumPy that it needs."""
+    home = packages / "pytriton" / "tritonserver"
+    model = checkpoint.parent / "models" / "tbe"
+    (model / "1").mkdir(parents=True)
+    (model / "config.pbtxt").write_text(CONFIG)
+    shutil.copy(HERE / "triton_model.py", model / "1" / "model.py")
+    stub = home / "python_backend_stubs" / "{}.{}".format(*sys.version_info)
+    (model / "triton_python_backend_stub").symlink_to(stub / "triton_python_backend_stub")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [
+        *(home / "bin" / "tritonserver", f"--model-repository={model.parent}"),
+        *(
+            f"--backend-directory={home / 'backends'}",
+            "--allow-http=false",
+            "--allow-metrics=false",
+        ),
+        *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
+    ]
+    path = os.pathsep.join([str(packages), *sys.path])
+    environment = {
+        **os.environ,
+        "PYTHONPATH": path,
+        "CHECKPOINT": str(checkpoint),
+        "PRECISION": precision,
+    }
+    with started(command, r"Started GRPCInferenceService at (\S+)", environment) as server:
+        yield server
+
+
+def infer_request(lengths: torch.Tensor, ids: torch.Tensor) -> bytes:
+    """A ModelInferRequest."""
+    message = wire.delimited(1, b"tbe")
+    for name, dtype, tensor in [(b"lengths", b"INT32", lengths), (b"ids", b"INT64", ids)]:
+        described = wire.delimited(1, name) + wire.delimited(2, dtype) + wire.number(3, len(tensor))
+        message += wire.delimited(5, described) + wire.delimited(7, tensor.numpy().tobytes())
+    return message
+
+
+def saturate(
+    server: Server, requests: Sequence[bytes], reply_bytes: int, seconds: float, concurrency: int
+) -> Figures:
+    with grpc.insecure_channel(server.target, [("grpc.max_receive_message_length", -1)]) as channel:
+        infer = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+        if len(infer(requests[0], timeout=10)) < reply_bytes:
+            raise RuntimeError("Triton's reply is too short")
+        calls = (infer.future(request, timeout=10) for request in itertools.cycle(requests))
+        cpu, start, replies = cpu_seconds(server.pid), time.monotonic(), 0
+        in_flight = deque(itertools.islice(calls, concurrency))
+        while in_flight:
+            in_flight.popleft().result()
+            replies += 1
+            if time.monotonic() < start + seconds:
+                in_flight.append(next(calls))
+        elapsed = time.monotonic() - start
+    return Figures(replies / elapsed, 1e6 * (cpu_seconds(server.pid) - cpu) / replies)

@@ -1,0 +1,41 @@
+"""Comparisons on a noisy machine: the sides take turns, and a ratio is of one round's figures."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def in_turn(sides: Iterable[T], round_number: int) -> list[T]:
+    """Each side gets to go first, and follows different ones."""
+    order = list(sides)
+    if round_number // len(order) % 2:
+        order.reverse()
+    first = round_number % len(order)
+    return order[first:] + order[:first]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The quartiles of the rounds' ratios."""
+
+    low: float
+    median: float
+    high: float
+
+    @staticmethod
+    def of(over: Sequence[float], under: Sequence[float]) -> "Ratio":
+        ratios = [a / b for a, b in zip(over, under, strict=True)]
+        return Ratio(*statistics.quantiles(ratios, n=4, method="inclusive"))
+
+    def __str__(self) -> str:
+        return f"{self.median:.2f} ({self.low:.2f}-{self.high:.2f})"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown."""
+    print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

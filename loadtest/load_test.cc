@@ -1,0 +1,82 @@
+#include "loadtest/load_test.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/status.h"
+#include "loadtest/model_input.h"
+#include "loadtest/rate_search.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+// Describe may be the call that has to connect, so it does not get a lookup's tight deadline.
+constexpr Duration kDescribeTimeout = std::chrono::seconds(10);
+
+void Judge(const Run& run, const Targets& targets, Report& report) {
+  for (const std::string& missed : targets.MissedBy(run)) {
+    report.missed.push_back(fmt::format("at {}, {}", run.Label(), missed));
+  }
+}
+
+void RunEach(const LoadTestOptions& options, Runner& runner, const std::stop_token& stop,
+             Report& report) {
+  for (const Load& load : options.loads) {
+    Judge(report.runs.emplace_back(runner.Measure(load, stop)), options.targets, report);
+    if (stop.stop_requested()) break;
+  }
+  report.headline =
+      std::ranges::max_element(report.runs, {}, &Run::throughput) - report.runs.begin();
+}
+
+void Search(const LoadTestOptions& options, Runner& runner, const std::stop_token& stop,
+            Report& report) {
+  const Targets to_hold{.max_p99 = options.targets.max_p99,
+                        .max_error_share = options.targets.max_error_share.value_or(0)};
+  report.runs.push_back(runner.Measure(options.loads[0], stop));
+  const double peak = report.runs[0].throughput();
+  std::optional<size_t> best;
+  for (RateSearch search(peak / 2); search.next() && peak > 0 && !stop.stop_requested();) {
+    report.runs.push_back(runner.Measure({search.next(), kOpenLoopConcurrency}, stop));
+    const bool held = to_hold.MissedBy(report.runs.back()).empty() && !stop.stop_requested();
+    if (held) best = report.runs.size() - 1;
+    search.Record(held);
+  }
+
+  report.searched = true;
+  report.headline = best.value_or(report.runs.size() - 1);
+  if (!best) report.missed.emplace_back("no rate held");
+  for (size_t i = 0; i < report.runs.size(); ++i) {
+    const Run& run = report.runs[i];
+    if (i == report.headline) {
+      Judge(run, best ? options.targets : to_hold, report);
+    } else if (run.verification && run.verification->wrong > 0) {
+      Judge(run, {}, report);  // Overload excuses errors, but never a wrong answer.
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::stop_token& stop) {
+  const std::string& target = options.generator.target;
+  HOTROW_ASSIGN_OR_RETURN(const v1::DescribeResponse description,
+                          client::Connection(target, kDescribeTimeout).Describe());
+  HOTROW_ASSIGN_OR_RETURN(const v1::Model model,
+                          FindModel(description, options.model, options.workload.model_version));
+  HOTROW_ASSIGN_OR_RETURN(const auto workload, Workload::Create(model, options.workload));
+  std::optional<Verifier> verifier;
+  if (!options.checkpoint.empty()) {
+    HOTROW_ASSIGN_OR_RETURN(verifier,
+                            Within("--verify", Verifier::Open(options.checkpoint, model)));
+  }
+
+  Runner runner(options.generator, options.run, model.name(), *workload,
+                verifier ? &*verifier : nullptr);
+  Report report{target, description.device(), model.name(), workload->Summary()};
+  (options.find_rate ? Search : RunEach)(options, runner, stop, report);
+  report.interrupted = stop.stop_requested();
+  return report;
+}
+
+}  // namespace hotrow::loadtest

@@ -1,0 +1,39 @@
+#include "loadtest/report.h"
+
+#include "base/text.h"
+#include "fmt/format.h"
+
+namespace hotrow::loadtest {
+
+std::string Run::Label() const {
+  return load.rate ? fmt::format("{:.10g}/s", *load.rate)
+                   : fmt::format("{} in flight", load.concurrency);
+}
+
+std::vector<std::string> Targets::MissedBy(const Run& run) const {
+  const Tally& tally = run.tally;
+  if (tally.latency.count() == 0) return {"no request succeeded"};
+  std::vector<std::string> missed;
+  if (run.verification && run.verification->wrong > 0) {
+    missed.push_back(fmt::format("{} of {} checked were wrong ({})", run.verification->wrong,
+                                 Plural(run.verification->checked, "answer"),
+                                 run.verification->example));
+  }
+  if (const Duration p99 = tally.latency.Percentile(99); max_p99 && p99 > *max_p99) {
+    missed.push_back(
+        fmt::format("p99 was {}, over {}", FormatDuration(p99), FormatDuration(*max_p99)));
+  }
+  if (min_throughput && run.throughput() < *min_throughput) {
+    missed.push_back(
+        fmt::format("throughput was {:.1f}/s, under {}/s", run.throughput(), *min_throughput));
+  }
+  const double error_share =
+      static_cast<double>(tally.errors) / static_cast<double>(tally.requests());
+  if (max_error_share && error_share > *max_error_share) {
+    missed.push_back(fmt::format("{} of {} failed, over {:g}%", tally.errors,
+                                 Plural(tally.requests(), "request"), *max_error_share * 100));
+  }
+  return missed;
+}
+
+}  // namespace hotrow::loadtest

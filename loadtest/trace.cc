@@ -1,0 +1,175 @@
+#include "loadtest/trace.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "loadtest/delimited.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+using Record = DelimitedReader::Record;
+
+// So a bag may be 1 2, 1|2, "1,2" or "[1, 2]".
+constexpr std::string_view kBetweenIds = " |,[]";
+
+bool IsWord(std::string_view field) {
+  const size_t first = field.find_first_not_of(kBetweenIds);
+  return first != std::string_view::npos && field.find_first_of("0123456789+-.") != first;
+}
+
+// Which column holds what, as the options and the first record say.
+class Columns {
+ public:
+  static absl::StatusOr<Columns> Find(const Record& first, const TraceOptions& options,
+                                      std::span<const ModelInput> model) {
+    Columns columns;
+    if (!options.time_column.empty()) {
+      HOTROW_ASSIGN_OR_RETURN(columns.time, columns.Locate(first, options.time_column));
+    }
+    for (const std::string_view pair : options.columns) {
+      const size_t equals = pair.find('=');
+      HOTROW_ASSIGN_OR_RETURN(const size_t input, FindInput(model, pair.substr(0, equals)));
+      const std::string_view column = equals == pair.npos ? pair : pair.substr(equals + 1);
+      HOTROW_ASSIGN_OR_RETURN(const size_t position, columns.Locate(first, column));
+      HOTROW_RETURN_IF_ERROR(columns.Add(model[input], position));
+    }
+    if (options.columns.empty()) HOTROW_RETURN_IF_ERROR(columns.Guess(first, model));
+    columns.header |=
+        std::ranges::all_of(columns.positions, [&](size_t i) { return IsWord(first[i]); });
+    return columns;
+  }
+
+  std::vector<ModelInput> inputs;
+  std::vector<size_t> positions;  // Per input.
+  std::optional<size_t> time;
+  bool header = false;
+
+ private:
+  absl::Status Add(const ModelInput& input, size_t position) {
+    if (FindInput(inputs, input.name).ok()) {
+      return InvalidArgument("feature {} has two columns", Quote(input.name));
+    }
+    inputs.push_back(input);
+    positions.push_back(position);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<size_t> Locate(const Record& first, std::string_view column) {
+    if (const auto number = ParseNumber<size_t>(column)) {
+      if (*number >= 1 && *number <= first.size()) return *number - 1;
+      return InvalidArgument("there is no column {}; they are 1 to {}", *number, first.size());
+    }
+    header = true;
+    const auto found = std::ranges::find(first, column);
+    if (found != first.end()) return found - first.begin();
+    return InvalidArgument("no column is headed {}; {}", Quote(column), Suggest(column, first));
+  }
+
+  // The columns that are headed by a feature's name or, with no header, the first ones.
+  absl::Status Guess(const Record& first, std::span<const ModelInput> model) {
+    header |= IsWord(first[0]) || std::ranges::all_of(first, [](std::string_view field) {
+                return field.empty() || IsWord(field);
+              });
+    for (size_t i = 0; i < first.size(); ++i) {
+      if (i == time) continue;
+      if (const auto input = FindInput(model, first[i]); header && input.ok()) {
+        HOTROW_RETURN_IF_ERROR(Add(model[*input], i));
+      } else if (!header && inputs.size() < model.size()) {
+        HOTROW_RETURN_IF_ERROR(Add(model[inputs.size()], i));
+      }
+    }
+    if (!inputs.empty()) return absl::OkStatus();
+    return InvalidArgument(
+        "no column is headed by a feature's name; say which is which, as in --columns {}",
+        ShellWord(model[0].name + "=1"));
+  }
+};
+
+absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap,
+                      std::vector<int64_t>& ids) {
+  const auto rows = static_cast<int64_t>(input.rows);
+  for (size_t begin = 0; (begin = field.find_first_not_of(kBetweenIds)) != field.npos;) {
+    const std::string_view word =
+        field.substr(begin, field.find_first_of(kBetweenIds, begin) - begin);
+    field.remove_prefix(begin + word.size());
+    std::optional<int64_t> id = ParseNumber<int64_t>(word);
+    if (const auto hash = ParseNumber<uint64_t>(word); wrap && hash) id = *hash % input.rows;
+    if (!id) return InvalidArgument("feature {}: {} is not an id", Quote(input.name), Quote(word));
+    const bool unknown = *id < kPadding || *id >= rows;
+    if (unknown && wrap) {
+      id = (*id % rows + rows) % rows;
+    } else if (unknown && input.refuses_unknown_ids) {
+      return InvalidArgument("feature {}: id {} is outside its {}; --wrap-ids would fold it in",
+                             Quote(input.name), *id, Plural(input.rows, "row"));
+    }
+    ids.push_back(*id);
+  }
+  return absl::OkStatus();
+}
+
+// Numbers by their values, and anything else, such as ISO 8601, as text.
+std::vector<size_t> TimeOrder(std::span<const std::string_view> times) {
+  std::vector<std::pair<long double, std::string_view>> keys;
+  for (const std::string_view time : times) {
+    const auto number = ParseNumber<long double>(time);
+    keys.push_back(number && std::isfinite(*number) ? std::pair(*number, std::string_view())
+                                                    : std::pair(0.0L, time));
+  }
+  std::vector<size_t> order(times.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return keys[a] < keys[b]; });
+  return order;
+}
+
+absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options,
+                            std::span<const ModelInput> model) {
+  HOTROW_ASSIGN_OR_RETURN(Record record, reader.Next());
+  if (record.empty()) return InvalidArgument("the trace is empty");
+  HOTROW_ASSIGN_OR_RETURN(const Columns columns, Columns::Find(record, options, model));
+  const size_t needed = std::max(std::ranges::max(columns.positions), columns.time.value_or(0)) + 1;
+  if (columns.header) {
+    HOTROW_ASSIGN_OR_RETURN(record, reader.Next());
+    if (record.empty()) return InvalidArgument("the trace has only a header");
+  }
+
+  Trace trace{columns.inputs};
+  std::vector<std::string_view> times;
+  while (!record.empty()) {
+    if (record.size() < needed) {
+      return InvalidArgument("expected at least {}, got {}", Plural(needed, "field"),
+                             record.size());
+    }
+    for (size_t i = 0; i < trace.inputs.size(); ++i) {
+      HOTROW_RETURN_IF_ERROR(
+          ParseBag(record[columns.positions[i]], trace.inputs[i], options.wrap_ids, trace.ids));
+      trace.bag_starts.push_back(trace.ids.size());
+    }
+    times.push_back(columns.time ? record[*columns.time] : "");
+    HOTROW_ASSIGN_OR_RETURN(record, reader.Next());
+  }
+  trace.order = TimeOrder(times);
+  return trace;
+}
+
+}  // namespace
+
+absl::StatusOr<Trace> ParseTrace(std::string_view text, const TraceOptions& options,
+                                 std::span<const ModelInput> inputs) {
+  if (text.find('\0') != std::string_view::npos) {
+    return InvalidArgument("{}: a trace must be uncompressed UTF-8 text", options.file);
+  }
+  DelimitedReader reader(text);
+  absl::StatusOr<Trace> trace = Parse(reader, options, inputs);
+  return Within(fmt::format("{}:{}", options.file, std::max<size_t>(reader.line(), 1)),
+                std::move(trace));
+}
+
+}  // namespace hotrow::loadtest

@@ -1,0 +1,76 @@
+// Makes an endless, seeded series of requests for one model.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "hotrow/v1/embeddings.pb.h"
+#include "loadtest/id_stream.h"
+#include "loadtest/trace.h"
+#include "loadtest/workload_options.h"
+
+namespace hotrow::loadtest {
+
+// Thread-safe.
+class Workload {
+ public:
+  // One thread's requests. Each stream has different ones, but they agree on which rows are hot,
+  // and take a trace's samples in turn.
+  class Stream {
+   public:
+    // Valid until the next call.
+    const v1::LookupRequest& Next();
+
+   private:
+    friend Workload;
+    Stream(Workload& workload, uint64_t seed);
+
+    void Replay(const Trace& trace);
+
+    Workload* workload_;
+    v1::LookupRequest request_;
+    std::vector<IdStream> ids_;  // Per part.
+    std::minstd_rand weights_;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Workload>> Create(const v1::Model& model,
+                                                          const WorkloadOptions& options);
+
+  // The workload must outlive it.
+  Stream NewStream() { return {*this, options_.seed * 0x10000 + streams_++}; }
+
+  // Such as "zipf 1.05: 16 samples of 4 features, 1280 ids a request".
+  std::string Summary() const;
+
+ private:
+  // One feature's share of a generated request.
+  struct Part {
+    ModelInput input;
+    uint32_t bags;
+    uint32_t length;
+  };
+
+  explicit Workload(WorkloadOptions options) : options_(std::move(options)) {}
+
+  absl::Status Shape(std::span<const ModelInput> inputs);
+  absl::Status ShapeCandidates();
+  void AddFeature(const ModelInput& input);
+  uint64_t IdsPerRequest() const;
+
+  const WorkloadOptions options_;
+  v1::LookupRequest blank_;  // All that every request has in common.
+  bool weighted_ = options_.weighted;
+  std::vector<Part> parts_;
+  std::optional<Trace> trace_;
+  std::atomic<uint64_t> next_sample_ = 0;  // Of the trace, which repeats.
+  std::atomic<uint64_t> streams_ = 0;
+};
+
+}  // namespace hotrow::loadtest
