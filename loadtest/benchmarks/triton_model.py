@@ -1,5 +1,7 @@
 """FBGEMM as a model of Triton's Python backend. triton_peer.py installs it."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

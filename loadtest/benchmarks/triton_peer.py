@@ -19,7 +19,6 @@ import torch
 import wire
 from servers import Figures, Server, cpu_seconds, started
 
-HERE = Path(__file__).parent
 CONFIG = """backend: "python"
 input { name: "lengths" data_type: TYPE_INT32 dims: -1 }
 input { name: "ids" data_type: TYPE_INT64 dims: -1 }
@@ -35,9 +34,11 @@ def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator
     model = checkpoint.parent / "models" / "tbe"
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(CONFIG)
-    shutil.copy(HERE / "triton_model.py", model / "1" / "model.py")
+    path = [str(packages), *sys.path]  # Triton ignores PYTHONPATH.
+    loader = f"import sys\nsys.path[:0] = {path}\nfrom triton_model import TritonPythonModel\n"
+    (model / "1" / "model.py").write_text(loader)
     stub = home / "python_backend_stubs" / "{}.{}".format(*sys.version_info)
-    (model / "triton_python_backend_stub").symlink_to(stub / "triton_python_backend_stub")
+    shutil.copy(stub / "triton_python_backend_stub", home / "backends" / "python")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
@@ -49,14 +50,8 @@ def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator
         ),
         *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
     ]
-    path = os.pathsep.join([str(packages), *sys.path])
-    environment = {
-        **os.environ,
-        "PYTHONPATH": path,
-        "CHECKPOINT": str(checkpoint),
-        "PRECISION": precision,
-    }
-    with started(command, r"Started GRPCInferenceService at (\S+)", environment) as server:
+    environment = {**os.environ, "CHECKPOINT": str(checkpoint), "PRECISION": precision}
+    with started(command, r"Started GRPCInferenceService at ([\d.:]+)", environment) as server:
         yield server
 
 
