@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/synchronization/mutex.h"
 #include "base/log.h"
 #include "google/protobuf/stubs/common.h"
 #include "grpc/grpc.h"
@@ -29,6 +30,8 @@ void SetUpGrpc() {
             message, {{"library", "protobuf"}});
       });
 #endif
+  // Debian and Ubuntu build Abseil with this on, which takes a global lock for each of gRPC's own.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // With no matching grpc_shutdown(), which can take ten seconds after a large write.
   grpc_init();
 }

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "kernels/cpu/targets.h"
 
@@ -30,8 +31,8 @@ constexpr size_t kMaxSums = 16;
 // three times a bag's magnitude, so the error is at most 3 * 48 * 2^-24 of it, which is below 1e-5.
 constexpr size_t kBlockRows = 48;
 
-// How far ahead to prefetch: enough cache lines to cover the latency of memory.
-constexpr size_t kPrefetchLines = 64;
+// How far ahead to prefetch: enough to cover the latency of memory with the narrowest rows.
+constexpr size_t kRowsAhead = 32;
 
 // Room for a row's sums, with the lanes that overhang its end.
 constexpr size_t kScratchFloats = kMaxDim + kLanes;
@@ -45,18 +46,17 @@ HWY_INLINE const std::byte* RowAt(const TableView& table, int64_t row, size_t of
 }
 
 HWY_INLINE void PrefetchBytes(const TableView& table, int64_t row, size_t offset, size_t size) {
+  const std::byte* first = RowAt(table, row, offset);
   HWY_UNROLL(16)
-  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(RowAt(table, row, offset + i));
-  __builtin_prefetch(RowAt(table, row, offset + size - 1));
+  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(first + i);
+  // Rows start at multiples of 16, so a shorter tail, such as a scale and bias, is in no other
+  // line.
+  if ((size - 1) % kCacheLine >= 16) __builtin_prefetch(first + size - 1);
 }
 
 // The bytes of a row that its first tile reads.
 size_t FirstTileBytes(RowFormat format) {
   return std::min(format.size(), kMaxSums * kLanes * UnitBytes(format.precision) + 4);
-}
-
-size_t RowsAhead(RowFormat format) {
-  return kPrefetchLines / (FirstTileBytes(format) / kCacheLine + 1);
 }
 
 // Entries [begin, end) of an item's rows, to be summed and then multiplied by `factor`.
@@ -75,8 +75,7 @@ class TileSummer {
         rows_(item.rows),
         weights_(item.weights),
         units_(CeilDiv(table.format.dim, kPlanes)),
-        scale_bias_offset_(table.format.scale_bias_offset()),
-        rows_ahead_(RowsAhead(table.format)) {}
+        scale_bias_offset_(table.format.scale_bias_offset()) {}
 
   // Whether Sum() writes nothing past the row's `dim` floats.
   bool WritesExactly() const { return units_ >= kLanes && units_ * kPlanes == table_.format.dim; }
@@ -106,7 +105,7 @@ class TileSummer {
     float bias = 0;  // The same for every column, so it is summed apart and added once.
 
     for (size_t i = block.begin; i < block.end; ++i) {
-      Prefetch(rows_[std::min(i + rows_ahead_, rows_.size() - 1)], offset);
+      Prefetch(rows_[std::min(i + kRowsAhead, rows_.size() - 1)], offset);
       if (HWY_UNLIKELY(rows_[i] == kPadding)) continue;
       const std::byte* row = RowAt(table_, rows_[i]);
       float weight = weights_.empty() ? 1 : weights_[i];
@@ -158,7 +157,6 @@ class TileSummer {
   const std::span<const float> weights_;
   const size_t units_;
   const size_t scale_bias_offset_;
-  const size_t rows_ahead_;
 };
 
 template <Precision kPrecision, size_t kLoads>
@@ -207,29 +205,44 @@ constexpr std::array kPoolAs = {PoolAs<Precision::kFp32>, PoolAs<Precision::kFp1
                                 PoolAs<Precision::kInt8>, PoolAs<Precision::kInt4>,
                                 PoolAs<Precision::kInt2>};
 
-// The rows at an item's start, which its own loop is too late to prefetch.
-std::span<const int64_t> HeadOf(const TableView& table, const WorkItem& item) {
-  return item.rows.first(std::min(item.rows.size(), RowsAhead(table.format)));
-}
+// Prefetches the rows at the start of each item, which its own loop is too late for.
+class HeadPrefetcher {
+ public:
+  HeadPrefetcher(std::span<const TableView> tables, std::span<const WorkItem> items)
+      : tables_(tables), coming_(items) {}
+
+  // For each item in turn. Tiny items make it look several ahead.
+  void Reach(const WorkItem& item) {
+    const size_t own = HeadOf(item).size();
+    for (; !coming_.empty() && lead_ < own + kRowsAhead / 2; coming_ = coming_.subspan(1)) {
+      const TableView& table = tables_[coming_[0].table];
+      if (&table != std::exchange(table_, &table)) bytes_ = FirstTileBytes(table.format);
+      for (const int64_t row : HeadOf(coming_[0])) PrefetchBytes(table, row, 0, bytes_);
+      lead_ += HeadOf(coming_[0]).size();
+    }
+    lead_ -= own;
+  }
+
+ private:
+  static std::span<const int64_t> HeadOf(const WorkItem& item) {
+    return item.rows.first(std::min(item.rows.size(), kRowsAhead));
+  }
+
+  const std::span<const TableView> tables_;
+  std::span<const WorkItem> coming_;
+  size_t lead_ = 0;  // Rows prefetched, of the items that have not been reached.
+  const TableView* table_ = nullptr;
+  size_t bytes_ = 0;  // To prefetch of each row of `table_`.
+};
 
 }  // namespace
 
 void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items,
                std::byte* output) {
-  constexpr size_t kHeadRowsAhead = 16;
-  auto ahead = items.begin();
-  size_t prefetched = 0;  // Head rows of the items from the current one up to `ahead`.
+  HeadPrefetcher prefetcher(tables, items);
   for (const WorkItem& item : items) {
+    prefetcher.Reach(item);
     const TableView& table = tables[item.table];
-    const size_t own = HeadOf(table, item).size();
-    for (; ahead != items.end() && prefetched < own + kHeadRowsAhead; ++ahead) {
-      const TableView& coming = tables[ahead->table];
-      for (const int64_t row : HeadOf(coming, *ahead)) {
-        PrefetchBytes(coming, row, 0, FirstTileBytes(coming.format));
-        ++prefetched;
-      }
-    }
-    prefetched -= own;
     kPoolAs[static_cast<size_t>(table.format.precision)](table, item, output);
   }
 }

@@ -21,11 +21,13 @@ class Benchmark {
   explicit Benchmark(size_t threads) : backend_(NewCpuBackend({.threads = threads})) {}
 
   // Every table of the checkpoint, at one precision.
-  absl::Status Load(const char* path, const char* precision_name, const char* output_type) {
+  absl::Status Load(const char* path, const char* precision_name, const char* output_type,
+                    size_t max_ids) {
     HOTROW_ASSIGN_OR_RETURN(output_type_, ParseEnum<OutputType>(output_type));
     ModelOptions options{"benchmark", path};
     HOTROW_ASSIGN_OR_RETURN(options.precision, ParseEnum<Precision>(precision_name));
-    HOTROW_ASSIGN_OR_RETURN(model_, loadtest::LocalModel::Load(options, *backend_));
+    HOTROW_ASSIGN_OR_RETURN(
+        model_, loadtest::LocalModel::Load(options, *backend_, {.batching = {max_ids}}));
     return absl::OkStatus();
   }
 
@@ -54,10 +56,10 @@ bool Report(const absl::Status& status) {
 }  // namespace
 
 HOTROW_EXPORT Benchmark* HotrowOpen(const char* checkpoint, const char* precision,
-                                    const char* output_type, size_t threads) {
+                                    const char* output_type, size_t threads, size_t max_ids) {
   auto benchmark = std::make_unique<Benchmark>(threads);
-  return Report(benchmark->Load(checkpoint, precision, output_type)) ? benchmark.release()
-                                                                     : nullptr;
+  return Report(benchmark->Load(checkpoint, precision, output_type, max_ids)) ? benchmark.release()
+                                                                              : nullptr;
 }
 
 HOTROW_EXPORT bool HotrowLookup(Benchmark* benchmark, const uint32_t* lengths, size_t bags,

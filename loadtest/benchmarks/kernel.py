@@ -63,7 +63,7 @@ def random_tables(shape: Shape) -> list[torch.Tensor]:
 
 
 @contextmanager
-def rig_for(module: native.Module, shape: Shape, threads: int) -> Iterator[Rig]:
+def rig_for(module: native.Module, shape: Shape, threads: int, max_ids: int) -> Iterator[Rig]:
     tables = random_tables(shape)
     fbgemm = {
         name: fbgemm_tbe.new_tbe(tables, shape.precision, shape.output, huge_pages)
@@ -74,7 +74,7 @@ def rig_for(module: native.Module, shape: Shape, threads: int) -> Iterator[Rig]:
         del tables
         with (
             module.hotrow(
-                Path(file.name), shape.precision, DTYPES[shape.output], threads
+                Path(file.name), shape.precision, DTYPES[shape.output], threads, max_ids
             ) as hotrow,
             module.touch_only(
                 shape.precision, shape.dim, shape.tables * shape.rows, threads
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--dims", nargs="+", type=int, default=[32, 128], help="multiples of 8")
     parser.add_argument("--bags", nargs="+", type=int, default=[1, 20, 100], help="ids in a bag")
     parser.add_argument("--rounds", type=int, default=8, help="turns for each side in each cell")
+    parser.add_argument("--max-ids", type=int, default=2**20, help="hotrow's batching.max_ids")
     flags = parser.parse_args()
     fbgemm_tbe.prepare(flags.threads)
     torch.manual_seed(1)
@@ -138,7 +139,7 @@ def main() -> None:
     }
     for shape, cells in (grid | {FBGEMM_DEFAULT: [(20, 0)]}).items():
         print(shape, file=sys.stderr)
-        with torch.inference_mode(), rig_for(module, shape, flags.threads) as rig:
+        with torch.inference_mode(), rig_for(module, shape, flags.threads, flags.max_ids) as rig:
             for bag, skew in cells:
                 cell = {"threads": flags.threads, "bag": bag, "skew": skew, **asdict(shape)}
                 print(

@@ -8,19 +8,21 @@
 
 namespace hotrow::loadtest {
 
-LocalModel::LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend)
+LocalModel::LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,
+                       const EngineOptions& engine)
     : version_(std::move(version)),
-      engine_({}, {version_->name}, backend, SystemClock(), observer_) {
+      engine_(engine, {version_->name}, backend, SystemClock(), observer_) {
   for (const Input& input : version_->schema.inputs()) inputs_.emplace_back(input.name);
   engine_.Publish(version_);
 }
 
 absl::StatusOr<std::unique_ptr<LocalModel>> LocalModel::Load(const ModelOptions& options,
-                                                             Backend& backend) {
+                                                             Backend& backend,
+                                                             const EngineOptions& engine) {
   HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(options));
   HOTROW_ASSIGN_OR_RETURN(auto version,
                           LoadModel(std::move(plan), backend, {.threads = UsableCpus()}));
-  return std::unique_ptr<LocalModel>(new LocalModel(std::move(version), backend));
+  return std::unique_ptr<LocalModel>(new LocalModel(std::move(version), backend, engine));
 }
 
 absl::StatusOr<Reply> LocalModel::Lookup(std::span<const uint32_t> lengths,

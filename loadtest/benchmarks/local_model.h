@@ -18,7 +18,8 @@ class LocalModel {
  public:
   // `backend` must outlive the model.
   static absl::StatusOr<std::unique_ptr<LocalModel>> Load(const ModelOptions& options,
-                                                          Backend& backend);
+                                                          Backend& backend,
+                                                          const EngineOptions& engine = {});
 
   // For every input, in order. Thread-safe.
   absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
@@ -30,7 +31,8 @@ class LocalModel {
   cache::Report CacheReport() const { return *engine_.Snapshot().models[0].cache; }
 
  private:
-  LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend);
+  LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,
+             const EngineOptions& engine);
 
   const std::shared_ptr<const ModelVersion> version_;
   const Cancellation cancelled_ = false;

@@ -20,7 +20,7 @@ class Module:
     def __init__(self, path: Path = BUILD / "loadtest/benchmarks/libhotrow_benchmark.so") -> None:
         self._library = ctypes.CDLL(str(path))
         for name, result, *arguments in [
-            ("HotrowOpen", c_void_p, c_char_p, c_char_p, c_char_p, c_size_t),
+            ("HotrowOpen", c_void_p, c_char_p, c_char_p, c_char_p, c_size_t, c_size_t),
             ("HotrowLookup", c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p),
             ("HotrowClose", None, c_void_p),
             ("TouchOpen", c_void_p, c_char_p, c_size_t, c_size_t),
@@ -39,10 +39,10 @@ class Module:
 
     @contextmanager
     def hotrow(
-        self, checkpoint: Path, precision: str, dtype: str, threads: int
+        self, checkpoint: Path, precision: str, dtype: str, threads: int, max_ids: int
     ) -> Iterator[Lookup]:
         engine = self._call(
-            "HotrowOpen", bytes(checkpoint), precision.encode(), dtype.encode(), threads
+            "HotrowOpen", bytes(checkpoint), precision.encode(), dtype.encode(), threads, max_ids
         )
 
         def lookup(lengths: torch.Tensor, ids: torch.Tensor, out: torch.Tensor | None) -> None:

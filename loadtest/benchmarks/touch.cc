@@ -1,7 +1,7 @@
 #include "loadtest/benchmarks/touch.h"
 
 #include <algorithm>
-#include <cstdlib>
+
 #include <cstring>
 #include <future>
 
@@ -11,32 +11,28 @@
 namespace hotrow::loadtest {
 namespace {
 
-template <int kLevel>
-uint64_t TouchRowsAs(const std::byte* table, RowFormat format, std::span<const int64_t> rows,
-                     size_t lines) {
+// The quickest of the distances and hints that were tried, and quicker than no prefetch.
+constexpr size_t kLinesAhead = 128;
+constexpr int kIntoL2 = 2;
+
+uint64_t TouchRows(const std::byte* table, RowFormat format, std::span<const int64_t> rows) {
   const size_t size = format.size();
   const size_t stride = format.stride();
-  const size_t ahead = CeilDiv(lines, CeilDiv(size, kCacheLine));
+  const size_t ahead = CeilDiv(kLinesAhead, CeilDiv(size, kCacheLine));
+  const bool straddles =
+      stride % kCacheLine != 0 && kCacheLine % stride != 0 && (size - 1) % kCacheLine >= 16;
   uint64_t sum = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::byte* row = table + rows[i] * stride;
     const std::byte* coming = table + rows[std::min(i + ahead, rows.size() - 1)] * stride;
-    for (size_t offset = 0; offset < size; offset += kCacheLine) {
-      if (kLevel >= 0) __builtin_prefetch(coming + offset, 0, kLevel < 0 ? 0 : kLevel);
+    const auto touch = [&](size_t offset) {
+      __builtin_prefetch(coming + offset, 0, kIntoL2);
       sum += std::to_integer<uint64_t>(row[offset]);
-    }
-    if (kLevel >= 0) __builtin_prefetch(coming + size - 1, 0, kLevel < 0 ? 0 : kLevel);
-    sum += std::to_integer<uint64_t>(row[size - 1]);
+    };
+    for (size_t offset = 0; offset < size; offset += kCacheLine) touch(offset);
+    if (straddles) touch(size - 1);
   }
   return sum;
-}
-uint64_t TouchRows(const std::byte* table, RowFormat format, std::span<const int64_t> rows) {
-  const int level = getenv("TL") ? atoi(getenv("TL")) : 3;
-  const size_t lines = getenv("TA") ? atoi(getenv("TA")) : 64;
-  if (level == 3) return TouchRowsAs<3>(table, format, rows, lines);
-  if (level == 2) return TouchRowsAs<2>(table, format, rows, lines);
-  if (level == 0) return TouchRowsAs<0>(table, format, rows, lines);
-  return TouchRowsAs<-1>(table, format, rows, lines);
 }
 
 }  // namespace
