@@ -9,18 +9,17 @@
 
 namespace hotrow::client {
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& target, Balancing balancing) {
-  grpc::ChannelArguments arguments;
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& target,
+                                          grpc::ChannelArguments arguments) {
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  if (balancing == Balancing::kRoundRobin) arguments.SetLoadBalancingPolicyName("round_robin");
   return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
 }
 
 Connection::Connection(std::string target, Duration timeout)
     : target_(std::move(target)),
       timeout_(timeout),
-      stub_(v1::Embeddings::NewStub(NewChannel(target_, Balancing::kOneServer))) {}
+      stub_(v1::Embeddings::NewStub(NewChannel(target_))) {}
 
 template <typename In, typename Out>
 absl::StatusOr<Out> Connection::Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const In&,

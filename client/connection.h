@@ -2,22 +2,20 @@
 
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "base/units.h"
 #include "grpcpp/channel.h"
+#include "grpcpp/support/channel_arguments.h"
 #include "hotrow/v1/embeddings.grpc.pb.h"
 
 namespace hotrow::client {
 
-// What to do if the target's name resolves to several servers.
-enum class Balancing : uint8_t { kOneServer, kRoundRobin };
-
 // A channel that takes replies of any size, and shares its connections with no other.
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& target, Balancing balancing);
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& target,
+                                          grpc::ChannelArguments arguments = {});
 
 // An error's message begins with the target and the status code.
 class Connection {

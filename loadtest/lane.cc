@@ -48,8 +48,12 @@ struct Lane::Call {
 Lane::Lane(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
            uint64_t seed)
     : timeout_(options.timeout), requests_(std::move(requests)), arrivals_(seed), sampler_(~seed) {
+  grpc::ChannelArguments arguments;
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);  // They would hide failures, and they cost time.
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   while (stubs_.size() < connections) {
-    const auto channel = client::NewChannel(options.target, client::Balancing::kRoundRobin);
+    const auto channel = client::NewChannel(options.target, arguments);
     channel->GetState(/*try_to_connect=*/true);
     stubs_.emplace_back(channel);
   }

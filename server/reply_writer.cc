@@ -1,10 +1,8 @@
 #include "server/reply_writer.h"
 
-#include <array>
 #include <atomic>
 #include <utility>
 
-#include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/support/slice.h"
 
 namespace hotrow {
@@ -25,10 +23,8 @@ struct Backing {
 }  // namespace
 
 void AppendVarint(std::string& out, uint64_t value) {
-  std::array<uint8_t, 10> bytes;
-  const uint8_t* end =
-      google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(value, bytes.data());
-  out.append(reinterpret_cast<const char*>(bytes.data()), end - bytes.data());
+  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
+  out += static_cast<char>(value);
 }
 
 void AppendNumberField(std::string& out, int field, uint64_t value) {
