@@ -27,7 +27,11 @@ CLI::Validator Between(double least, double most) {
 
 CLI::Option* AddOption(CLI::App& command, const char* name, auto& value, const char* type,
                        const char* help) {
-  return command.add_option(name, value, help)->type_name(type);
+  // An empty value is usually a shell variable that was never set.
+  const auto filled = [](const std::string& text) {
+    return std::string(text.empty() ? "it is empty" : "");
+  };
+  return command.add_option(name, value, help)->type_name(type)->check(filled);
 }
 
 void AddModelSource(CLI::App& command, ModelSource& source) {

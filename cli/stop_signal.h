@@ -1,5 +1,5 @@
-// Turns SIGTERM and SIGINT into a stop request. Make it before any other thread, so that they all
-// inherit the blocked signals.
+// Turns SIGTERM and SIGINT into a stop request. After that, another Ctrl-C ends the process at
+// once. Make it before any other thread, so that they all inherit the blocked signals.
 
 #pragma once
 
@@ -9,36 +9,39 @@
 #include <stop_token>
 #include <thread>
 
+#include "base/clock.h"
+
 namespace hotrow::cli {
 
 class StopSignal {
  public:
   StopSignal() {
     sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
+    for (const int signal : {SIGTERM, SIGINT, kDismiss}) sigaddset(&signals_, signal);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-    waiter_ = std::jthread([this] {
-      int signal = 0;
-      sigwait(&signals_, &signal);
-      source_.request_stop();
-    });
+    waiter_ = std::jthread([this] { Listen(); });
   }
 
-  ~StopSignal() {
-    if (waiter_.joinable()) pthread_kill(waiter_.native_handle(), SIGINT);
-  }
+  ~StopSignal() { pthread_kill(waiter_.native_handle(), kDismiss); }
 
   std::stop_token token() const { return source_.get_token(); }
 
-  // After this, another Ctrl-C ends the process at once.
-  void Await() {
-    waiter_.join();
-    sigdelset(&signals_, SIGTERM);
-    pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
-  }
+  void Await() const { SleepUntil(kNever, token()); }
 
  private:
+  // Otherwise ignored, and sent only to processes that ask for it.
+  static constexpr int kDismiss = SIGURG;
+
+  void Listen() {
+    for (int signal = 0; sigwait(&signals_, &signal) == 0 && signal != kDismiss;) {
+      if (!source_.request_stop() && signal == SIGINT) {
+        pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+        std::raise(SIGINT);
+        pthread_sigmask(SIG_BLOCK, &signals_, nullptr);  // It may be set to be ignored.
+      }
+    }
+  }
+
   sigset_t signals_{};
   std::stop_source source_;
   std::jthread waiter_;

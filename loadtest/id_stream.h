@@ -32,6 +32,9 @@ class IdStream {
 
   int64_t Next();
 
+  // Moves a drift to where it is after this many ids.
+  void Seek(uint64_t drawn) { drawn_ = drawn; }
+
   void Fill(std::span<int64_t> ids) {
     for (int64_t& id : ids) id = Next();
   }

@@ -65,13 +65,14 @@ Lane::~Lane() = default;
 Lane::Result Lane::Run(const Load& load, Window window, size_t keep, const std::stop_token& stop) {
   window_ = window;
   keep_ = keep;
+  closed_loop_ = !load.rate;
   grpc::CompletionQueue queue;
   const std::stop_callback on_stop(stop, [this] { CancelAll(); });
 
   // Whoever sends shuts the queue down after the last request, and it then drains.
   double pacer_busy = 0;
   std::jthread pacer;
-  bool sending = !load.rate;
+  bool sending = closed_loop_;
   const auto send_next = [&] {
     if (!sending) return;
     Request request = NextRequest();
@@ -169,7 +170,8 @@ void Lane::Record(Call& call, TimePoint now) {
     ++tally.replies;
     tally.ids += call.request.ids;
   }
-  if (!window_.Contains(call.due)) return;
+  // A closed loop sends nothing during a stall, so one that began in the warm-up must count.
+  if ((closed_loop_ ? now : call.due) < window_.begin) return;
   tally.lateness.Add(call.sent - call.due);
   if (call.status.ok()) {
     tally.latency.Add(now - call.due);

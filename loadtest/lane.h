@@ -79,6 +79,7 @@ class Lane {
 
   Window window_;
   size_t keep_ = 0;
+  bool closed_loop_ = false;
 
   mutable std::mutex mutex_;
   std::list<Call> in_flight_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/resources.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "loadtest/model_input.h"
 #include "loadtest/rate_search.h"
 
@@ -65,6 +67,11 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
   HOTROW_ASSIGN_OR_RETURN(const v1::Model model,
                           FindModel(description, options.model, options.workload.model_version));
   HOTROW_ASSIGN_OR_RETURN(const auto workload, Workload::Create(model, options.workload));
+  const size_t reused = options.generator.reuse * options.generator.threads;
+  if (reused > UsableMemory() / 2 / workload->BytesPerRequest()) {
+    return ResourceExhausted("--reuse: {} of {} would take over half of the memory",
+                             Plural(reused, "request"), FormatSize(workload->BytesPerRequest()));
+  }
   std::optional<Verifier> verifier;
   if (!options.checkpoint.empty()) {
     HOTROW_ASSIGN_OR_RETURN(verifier,
@@ -76,6 +83,7 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
   Report report{target, description.device(), model.name(), workload->Summary()};
   (options.find_rate ? Search : RunEach)(options, runner, stop, report);
   report.interrupted = stop.stop_requested();
+  if (report.interrupted && options.targets.any()) report.missed.emplace_back("it was interrupted");
   return report;
 }
 

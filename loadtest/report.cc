@@ -19,7 +19,13 @@ std::vector<std::string> Targets::MissedBy(const Run& run) const {
                                  Plural(run.verification->checked, "answer"),
                                  run.verification->example));
   }
-  if (const Duration p99 = tally.latency.Percentile(99); max_p99 && p99 > *max_p99) {
+  // Unless failures have an allowance of their own, they rank as the slowest requests.
+  const auto successes = static_cast<double>(tally.latency.count());
+  const double percent =
+      max_error_share ? 99 : 99 * static_cast<double>(tally.requests()) / successes;
+  if (max_p99 && percent > 100) {
+    missed.emplace_back("there is no p99, since over 1% of requests failed");
+  } else if (const Duration p99 = tally.latency.Percentile(percent); max_p99 && p99 > *max_p99) {
     missed.push_back(
         fmt::format("p99 was {}, over {}", FormatDuration(p99), FormatDuration(*max_p99)));
   }

@@ -53,6 +53,8 @@ struct Targets {
   // What `run` falls short of, in words. A wrong answer, or no success, always does.
   std::vector<std::string> MissedBy(const Run& run) const;
 
+  bool any() const { return max_p99 || min_throughput || max_error_share; }
+
   std::optional<Duration> max_p99;
   std::optional<double> min_throughput;
   std::optional<double> max_error_share;

@@ -36,7 +36,7 @@ struct Tally {
 
   uint64_t requests() const { return latency.count() + errors; }
 
-  // Of the requests that were due in the window, whenever they ended.
+  // Of the requests that were due in the window or, in a closed loop, in flight during it.
   Histogram latency;   // From when each was due until it had succeeded.
   Histogram lateness;  // From when each was due until it was sent.
   uint64_t errors = 0;

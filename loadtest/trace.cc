@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+
 #include <optional>
 #include <utility>
 
@@ -94,6 +94,10 @@ class Columns {
 
 absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap,
                       std::vector<int64_t>& ids) {
+  if (std::ranges::count(field, '[') != std::ranges::count(field, ']')) {
+    return InvalidArgument("feature {}: {} is part of a list, which needs quotes",
+                           Quote(input.name), Quote(field));
+  }
   const auto rows = static_cast<int64_t>(input.rows);
   for (size_t begin = 0; (begin = field.find_first_not_of(kBetweenIds)) != field.npos;) {
     const std::string_view word =
@@ -114,19 +118,12 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
   return absl::OkStatus();
 }
 
-// Numbers by their values, and anything else, such as ISO 8601, as text.
-std::vector<size_t> TimeOrder(std::span<const std::string_view> times) {
-  std::vector<std::pair<long double, std::string_view>> keys;
-  for (const std::string_view time : times) {
-    const auto number = ParseNumber<long double>(time);
-    keys.push_back(number && std::isfinite(*number) ? std::pair(*number, std::string_view())
-                                                    : std::pair(0.0L, time));
-  }
-  std::vector<size_t> order(times.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return keys[a] < keys[b]; });
-  return order;
+// Numbers sort by their values, and anything else, such as ISO 8601, as text.
+using Time = std::pair<long double, std::string_view>;
+
+Time TimeOf(std::string_view field) {
+  const auto number = ParseNumber<long double>(field);
+  return number && std::isfinite(*number) ? Time(*number, "") : Time(0, field);
 }
 
 absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options,
@@ -134,17 +131,17 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
   HOTROW_ASSIGN_OR_RETURN(Record record, reader.Next());
   if (record.empty()) return InvalidArgument("the trace is empty");
   HOTROW_ASSIGN_OR_RETURN(const Columns columns, Columns::Find(record, options, model));
-  const size_t needed = std::max(std::ranges::max(columns.positions), columns.time.value_or(0)) + 1;
+  const size_t fields = record.size();
   if (columns.header) {
     HOTROW_ASSIGN_OR_RETURN(record, reader.Next());
     if (record.empty()) return InvalidArgument("the trace has only a header");
   }
 
   Trace trace{columns.inputs};
-  std::vector<std::string_view> times;
+  std::vector<Time> times;
   while (!record.empty()) {
-    if (record.size() < needed) {
-      return InvalidArgument("expected at least {}, got {}", Plural(needed, "field"),
+    if (record.size() != fields) {
+      return InvalidArgument("expected {}, as in the first record, got {}", Plural(fields, "field"),
                              record.size());
     }
     for (size_t i = 0; i < trace.inputs.size(); ++i) {
@@ -152,10 +149,11 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
           ParseBag(record[columns.positions[i]], trace.inputs[i], options.wrap_ids, trace.ids));
       trace.bag_starts.push_back(trace.ids.size());
     }
-    times.push_back(columns.time ? record[*columns.time] : "");
+    trace.order.push_back(trace.order.size());
+    if (columns.time) times.push_back(TimeOf(record[*columns.time]));
     HOTROW_ASSIGN_OR_RETURN(record, reader.Next());
   }
-  trace.order = TimeOrder(times);
+  if (columns.time) std::ranges::stable_sort(trace.order, {}, [&](size_t i) { return times[i]; });
   return trace;
 }
 

@@ -147,23 +147,39 @@ absl::Status Verifier::Check(const v1::LookupRequest& request,
                              const v1::LookupResponse& response) const {
   HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(request.dtype()));
   const std::map<std::string_view, Bags> inputs = BagsByInput(request);
-  std::map<std::string_view, const Feature*> awaited;
-  for (const Feature& feature : features_) {
-    if (inputs.contains(feature.input)) awaited[feature.name] = &feature;
+  const std::vector<Group> groups = LayoutOf(request);
+  if (response.tensors_size() != std::ssize(groups)) {
+    return DataLoss("expected {}, got {}", Plural(groups.size(), "tensor"),
+                    response.tensors_size());
   }
-
-  for (const v1::Tensor& tensor : response.tensors()) {
+  for (int t = 0; t < response.tensors_size(); ++t) {
+    const v1::Tensor& tensor = response.tensors(t);
+    if (!std::ranges::equal(tensor.features(), groups[t], {}, {}, &Feature::name)) {
+      return DataLoss("tensor {} has the wrong features: {}", t,
+                      Quote(fmt::to_string(fmt::join(tensor.features(), ", "))));
+    }
     for (int i = 0; i < tensor.features_size(); ++i) {
-      const std::string subject = "feature " + Quote(tensor.features(i));
-      const auto entry = awaited.extract(tensor.features(i));
-      if (!entry) return DataLoss("{} was not asked for, or came twice", subject);
-      const Feature& feature = *entry.mapped();
+      const Feature& feature = *groups[t][i];
       HOTROW_RETURN_IF_ERROR(
-          Within(subject, CheckColumns(feature.table, inputs.at(feature.input), tensor, i, type)));
+          Within("feature " + Quote(feature.name),
+                 CheckColumns(feature.table, inputs.at(feature.input), tensor, i, type)));
     }
   }
-  if (awaited.empty()) return absl::OkStatus();
-  return DataLoss("feature {} is missing", Quote(awaited.begin()->first));
+  return absl::OkStatus();
+}
+
+std::vector<Verifier::Group> Verifier::LayoutOf(const v1::LookupRequest& request) const {
+  std::vector<Group> groups(1);
+  for (const std::string& input : request.features()) {
+    for (const Feature& feature : features_) {
+      if (feature.input != input) continue;
+      const bool alone =
+          feature.table.settings().pooling == Pooling::kNone || !request.batch_sizes().empty();
+      (alone ? groups.emplace_back() : groups.front()).push_back(&feature);
+    }
+  }
+  if (groups.front().empty()) groups.erase(groups.begin());
+  return groups;
 }
 
 }  // namespace hotrow::loadtest

@@ -30,6 +30,11 @@ class Verifier {
     TableSource table;  // With the server's settings.
   };
 
+  using Group = std::vector<const Feature*>;
+
+  // The features of each tensor that the reply should have.
+  std::vector<Group> LayoutOf(const v1::LookupRequest& request) const;
+
   std::vector<Feature> features_;
 };
 

@@ -101,6 +101,11 @@ uint64_t Workload::IdsPerRequest() const {
   return ids;
 }
 
+size_t Workload::BytesPerRequest() const {
+  return blank_.ByteSizeLong() + sizeof(uint32_t) * options_.samples * blank_.features_size() +
+         (sizeof(int64_t) + (weighted_ ? sizeof(float) : 0)) * IdsPerRequest();
+}
+
 std::string Workload::Summary() const {
   std::string kind(Name(options_.kind));
   if (trace_) {
@@ -129,10 +134,12 @@ Workload::Stream::Stream(Workload& workload, uint64_t seed)
 }
 
 const v1::LookupRequest& Workload::Stream::Next() {
-  if (workload_->trace_) Replay(*workload_->trace_);
+  const uint64_t number = workload_->requests_++;
+  if (workload_->trace_) Replay(*workload_->trace_, number);
   int64_t* next = request_.mutable_ids()->mutable_data();
   for (size_t i = 0; i < ids_.size(); ++i) {
     const size_t count = size_t{workload_->parts_[i].bags} * workload_->parts_[i].length;
+    ids_[i].Seek(number * count);
     ids_[i].Fill({next, count});
     next += count;
   }
@@ -145,9 +152,9 @@ const v1::LookupRequest& Workload::Stream::Next() {
   return request_;
 }
 
-void Workload::Stream::Replay(const Trace& trace) {
+void Workload::Stream::Replay(const Trace& trace, uint64_t number) {
   const uint32_t samples = workload_->options_.samples;
-  const uint64_t first = workload_->next_sample_.fetch_add(samples);
+  const uint64_t first = number * samples;
   request_.clear_lengths();
   request_.clear_ids();
   for (size_t input = 0; input < trace.inputs.size(); ++input) {

@@ -32,7 +32,7 @@ class Workload {
     friend Workload;
     Stream(Workload& workload, uint64_t seed);
 
-    void Replay(const Trace& trace);
+    void Replay(const Trace& trace, uint64_t number);
 
     Workload* workload_;
     v1::LookupRequest request_;
@@ -48,6 +48,9 @@ class Workload {
 
   // Such as "zipf 1.05: 16 samples of 4 features, 1280 ids a request".
   std::string Summary() const;
+
+  // Roughly.
+  size_t BytesPerRequest() const;
 
  private:
   // One feature's share of a generated request.
@@ -69,7 +72,7 @@ class Workload {
   bool weighted_ = options_.weighted;
   std::vector<Part> parts_;
   std::optional<Trace> trace_;
-  std::atomic<uint64_t> next_sample_ = 0;  // Of the trace, which repeats.
+  std::atomic<uint64_t> requests_ = 0;  // By all streams, so that they drift or replay together.
   std::atomic<uint64_t> streams_ = 0;
 };
 

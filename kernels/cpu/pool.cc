@@ -39,14 +39,13 @@ constexpr size_t kScratchFloats = kMaxDim + kLanes;
 
 static_assert(kLanes * sizeof(float) <= kRowOverread);
 
-HWY_INLINE const std::byte* RowAt(const TableView& table, int64_t row, size_t offset = 0) {
+HWY_INLINE const std::byte* RowAt(const TableView& table, int64_t row) {
   // As an integer, because prefetching computes the address of kPadding too.
   return reinterpret_cast<const std::byte*>(  // NOLINT(performance-no-int-to-ptr)
-      table.base + static_cast<size_t>(row) * table.stride + offset);
+      table.base + static_cast<size_t>(row) * table.stride);
 }
 
-HWY_INLINE void PrefetchBytes(const TableView& table, int64_t row, size_t offset, size_t size) {
-  const std::byte* first = RowAt(table, row, offset);
+HWY_INLINE void Prefetch(const std::byte* first, size_t size) {
   HWY_UNROLL(16)
   for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(first + i);
   // Rows start at multiples of 16, so a shorter tail, such as a scale and bias, is in no other
@@ -99,18 +98,20 @@ class TileSummer {
   HWY_INLINE void SumTile(Block block, size_t first_unit, float* out) const {
     const FloatTag d;
     const size_t offset = first_unit * kUnitBytes;
+    const TableView tile{table_.format, table_.base + offset, table_.stride};
+    const size_t to_scale_bias = scale_bias_offset_ - offset;
     Floats sums[kPlanes * kLoads];
     HWY_UNROLL(16)
     for (Floats& sum : sums) sum = hn::Zero(d);
     float bias = 0;  // The same for every column, so it is summed apart and added once.
 
     for (size_t i = block.begin; i < block.end; ++i) {
-      Prefetch(rows_[std::min(i + kRowsAhead, rows_.size() - 1)], offset);
+      PrefetchTile(RowAt(tile, rows_[std::min(i + kRowsAhead, rows_.size() - 1)]), to_scale_bias);
       if (HWY_UNLIKELY(rows_[i] == kPadding)) continue;
-      const std::byte* row = RowAt(table_, rows_[i]);
+      const std::byte* row = RowAt(tile, rows_[i]);
       float weight = weights_.empty() ? 1 : weights_[i];
       if constexpr (kInteger) {
-        const Affine affine = LoadScaleBias(row + scale_bias_offset_);
+        const Affine affine = LoadScaleBias(row + to_scale_bias);
         bias += weight * affine.bias;
         weight *= affine.scale;
       } else if constexpr (kPrecision == Precision::kFp8) {
@@ -119,7 +120,7 @@ class TileSummer {
       const Floats scale = hn::Set(d, weight);
       HWY_UNROLL(16)
       for (size_t load = 0; load < kLoads; ++load) {
-        const std::byte* units = Readable(row) + offset + load * kLanes * kUnitBytes;
+        const std::byte* units = Readable(row) + load * kLanes * kUnitBytes;
         HWY_UNROLL(4)
         for (size_t plane = 0; plane < kPlanes; ++plane) {
           Floats& sum = sums[plane * kLoads + load];
@@ -146,10 +147,9 @@ class TileSummer {
     return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
   }
 
-  HWY_INLINE void Prefetch(int64_t row, size_t offset) const {
-    PrefetchBytes(table_, row, offset,
-                  kTileUnits * kUnitBytes + (kInteger ? sizeof(ScaleBias) : 0));
-    if (kInteger && units_ > kTileUnits) __builtin_prefetch(RowAt(table_, row, scale_bias_offset_));
+  HWY_INLINE void PrefetchTile(const std::byte* tile, size_t to_scale_bias) const {
+    Prefetch(tile, kTileUnits * kUnitBytes + (kInteger ? sizeof(ScaleBias) : 0));
+    if (kInteger && units_ > kTileUnits) __builtin_prefetch(tile + to_scale_bias);
   }
 
   const TableView table_;
@@ -217,7 +217,7 @@ class HeadPrefetcher {
     for (; !coming_.empty() && lead_ < own + kRowsAhead / 2; coming_ = coming_.subspan(1)) {
       const TableView& table = tables_[coming_[0].table];
       if (&table != std::exchange(table_, &table)) bytes_ = FirstTileBytes(table.format);
-      for (const int64_t row : HeadOf(coming_[0])) PrefetchBytes(table, row, 0, bytes_);
+      for (const int64_t row : HeadOf(coming_[0])) Prefetch(RowAt(table, row), bytes_);
       lead_ += HeadOf(coming_[0]).size();
     }
     lead_ -= own;

@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--dims", nargs="+", type=int, default=[32, 128], help="multiples of 8")
     parser.add_argument("--bags", nargs="+", type=int, default=[1, 20, 100], help="ids in a bag")
     parser.add_argument("--rounds", type=int, default=8, help="turns for each side in each cell")
-    parser.add_argument("--max-ids", type=int, default=2**20, help="hotrow's batching.max_ids")
+    parser.add_argument("--max-ids", type=int, default=65_536, help="hotrow's batching.max_ids")
     flags = parser.parse_args()
     fbgemm_tbe.prepare(flags.threads)
     torch.manual_seed(1)
@@ -141,7 +141,13 @@ def main() -> None:
         print(shape, file=sys.stderr)
         with torch.inference_mode(), rig_for(module, shape, flags.threads, flags.max_ids) as rig:
             for bag, skew in cells:
-                cell = {"threads": flags.threads, "bag": bag, "skew": skew, **asdict(shape)}
+                cell = {
+                    "threads": flags.threads,
+                    "max_ids": flags.max_ids,
+                    "bag": bag,
+                    "skew": skew,
+                    **asdict(shape),
+                }
                 print(
                     json.dumps(cell | {"times": measure(rig, bag, skew, flags.rounds)}), flush=True
                 )

@@ -22,6 +22,7 @@ PEERS = {"fbgemm": ("FBGEMM as shipped", "#d55e00"), "fbgemm_huge": ("on huge pa
 @dataclass(frozen=True)
 class Cell:
     threads: int
+    max_ids: int
     precision: str
     dim: int
     bag: int
@@ -40,7 +41,7 @@ class Cell:
     def row(self) -> list[object]:
         shape = f"{self.precision} x {self.dim}" + ("" if self.output == "fp32" else ", default")
         return [
-            *(self.threads, shape, self.bag, "Zipf" if self.skew else "uniform"),
+            *(shape, self.bag, "Zipf" if self.skew else "uniform"),
             f"{statistics.median(self.times['hotrow']):.1f}",
             *(self.lead(peer) for peer in PEERS),
             self.over_touch(),
@@ -68,7 +69,11 @@ def print_summary(groups: list[list[Cell]]) -> None:
         ("Time over the touch-only loop: dim 128, bags of 20 and 100", "1.5x", over_touch),
     ]
     print_table(
-        ["", "Target", *(f"Threads: {cells[0].threads}" for cells in groups)],
+        [
+            "",
+            "Target",
+            *(f"Threads {cells[0].threads}, max_ids {cells[0].max_ids:,}" for cells in groups),
+        ],
         ([name, target, *map(figure, groups)] for name, target, figure in rows),
     )
 
@@ -106,10 +111,12 @@ def chart(cells: list[Cell]) -> str:
 
 def main() -> None:
     cells = [Cell(**json.loads(line)) for line in sys.stdin]
-    headings = ["Threads", "Rows", "Bag", "Ids", "ns per id", "As shipped", "Huge pages", "Touch"]
-    print_table(headings, (cell.row() for cell in cells))
-    grid = (cell for cell in cells if cell.output == "fp32")
-    groups = [list(group) for _, group in itertools.groupby(grid, lambda cell: cell.threads)]
+    runs = [list(run) for _, run in itertools.groupby(cells, lambda c: (c.threads, c.max_ids))]
+    for run in runs:
+        print(f"\nThreads {run[0].threads}, max_ids {run[0].max_ids:,}")
+        headings = ["Rows", "Bag", "Ids", "ns per id", "As shipped", "Huge pages", "Touch"]
+        print_table(headings, (cell.row() for cell in run))
+    groups = [[cell for cell in run if cell.output == "fp32"] for run in runs]
     print_summary(groups)
     Path(sys.argv[1]).write_text(chart(groups[0]))
 

@@ -88,6 +88,10 @@ def print_peers(results: Mapping[int, Rounds]) -> None:
         cpu = {name: [each.cpu_us for each in side] for name, side in rounds.items()}
         rate = {name: [each.per_second for each in side] for name, side in rounds.items()}
         limit = [sum(pair) for pair in zip(cpu["echo"], cpu["touch-only"], strict=True)]
+        busy = {
+            n: statistics.median(f.per_second * f.cpu_us / 1e6 for f in rounds[n]) for n in rounds
+        }
+        idlest = min(busy, key=lambda name: busy[name])
         peers = [name for name in ("Python", "Triton") if name in rounds]
         return {
             **{
@@ -97,6 +101,8 @@ def print_peers(results: Mapping[int, Rounds]) -> None:
             **{f"hotrow's over {n}'s": Ratio.of(rate["hotrow"], rate[n]) for n in peers},
             **{f"CPU per request, us: {n}": f"{statistics.median(cpu[n]):.1f}" for n in cpu},
             "hotrow's over echo and touch-only": Ratio.of(cpu["hotrow"], limit),
+            # Well under 100% would mean that the generator was the limit.
+            "The least busy server": f"{busy[idlest]:.0%} ({idlest})",
         }
 
     columns = [column(rounds) for rounds in results.values()]

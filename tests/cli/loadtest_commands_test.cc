@@ -1,6 +1,10 @@
 // `hotrow loadtest` against a real server.
 
+#include <sys/stat.h>
+
 #include <csignal>
+#include <fstream>
+#include <thread>
 
 #include "base/file.h"
 #include "base/units.h"
@@ -122,6 +126,17 @@ TEST_F(LoadTestCommands, ItOutlivesItsServerAndReportsOnCtrlC) {
   EXPECT_GT(json["errors_by_status"]["UNAVAILABLE"], 0);
 }
 
+TEST_F(LoadTestCommands, ASecondCtrlCEndsOneThatIsStuck) {
+  const Process server(Serve({checkpoint_}));
+  ASSERT_EQ(mkfifo(Path("pipe").c_str(), 0600), 0);
+  Process test(Against(server, {"--trace", Path("pipe")}));
+  const std::ofstream never_written(Path("pipe"));
+  test.Signal(SIGTERM);
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  test.Signal(SIGINT);
+  EXPECT_EQ(test.Wait(), 128 + SIGINT);
+}
+
 TEST_F(LoadTestCommands, BadFlagsAreRefusedBeforeAnyLoadAndNothingIsLost) {
   const Process server(Serve({checkpoint_}));
   const std::string trace = dir_.Write("t", "1,2");
@@ -135,6 +150,8 @@ TEST_F(LoadTestCommands, BadFlagsAreRefusedBeforeAnyLoadAndNothingIsLost) {
            {"--trace FILE", {"--workload=trace"}},
            {"0.1%", {"--max-errors=5"}},
            {"unknown model", {"--model=x", "--json", old}},
+           {"--verify: it is empty", {"--verify", ""}},
+           {"half of the memory", {"--reuse=10000000", "--samples=100000"}},
            {"version 2", {"--model-version=2"}},
            {"No such file", {"--json", Path("no/r.json")}},
            {"is a folder", {"--html", dir_.path()}},

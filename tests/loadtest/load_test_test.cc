@@ -129,6 +129,12 @@ TEST_F(LoadTest, AnOpenLoopChargesAStallToEveryRequestThatFellDueInIt) {
   EXPECT_EQ(tally.replies, 0);
 }
 
+TEST_F(LoadTest, AClosedLoopCountsAStallThatBeganInTheWarmUp) {
+  StallTheFirstCall(400ms);
+  options_.run.warm_up = 200ms;
+  EXPECT_GE(Go().runs.at(0).tally.latency.Percentile(100), 400ms);
+}
+
 TEST_F(LoadTest, WhatAnOpenLoopHasNoRoomForIsAnError) {
   StallTheFirstCall(600ms);
   options_.loads = {{300, 2}};
@@ -150,9 +156,10 @@ TEST_F(LoadTest, AStopEndsALongTestAndKeepsItsFigures) {
     return grpc::Status::OK;
   };
   options_.run.duration = 1h;
+  options_.targets.max_p99 = 1h;
   options_.loads = {{.concurrency = 1}, {.concurrency = 2}};
   const Report report = Go();
-  EXPECT_TRUE(report.interrupted);
+  EXPECT_THAT(report.missed, ElementsAre("it was interrupted"));
   ASSERT_EQ(report.runs.size(), 1);
   EXPECT_EQ(report.runs[0].tally.requests(), 20);
   EXPECT_LT(report.runs[0].length, 1min);
@@ -193,8 +200,8 @@ TEST_F(LoadTest, VerifyingCatchesEachKindOfWrongAnswer) {
       {"does not fit its shape", [](v1::Tensor& t) { t.set_rows(17); }},
       {"got 32 x 1 float16",
        [](v1::Tensor& t) { t.set_rows(32), t.set_dtype(v1::DATA_TYPE_FLOAT16); }},
-      {"'b' was not asked for", [](v1::Tensor& t) { t.set_features(0, "b"); }},
-      {"'a' is missing", [](v1::Tensor& t) { t.Clear(); }}};
+      {"wrong features: 'b'", [](v1::Tensor& t) { t.set_features(0, "b"); }},
+      {"wrong features: ''", [](v1::Tensor& t) { t.Clear(); }}};
   for (const auto& fault : faults) {
     service_.tamper = [&](int, v1::LookupResponse& response) {
       fault.second(*response.mutable_tensors(0));

@@ -70,6 +70,8 @@ TEST(Targets, EachIsMissedJustPastItsLimit) {
   EXPECT_THAT((loadtest::Targets{98ms, 49.6, 0.009}.MissedBy(run)),
               ElementsAre("p99 was 99.0 ms, over 98.0 ms", "throughput was 49.5/s, under 49.6/s",
                           "1 of 100 requests failed, over 0.9%"));
+  run.tally.Fail("DEADLINE_EXCEEDED", "");
+  EXPECT_THAT(loadtest::Targets{1h}.MissedBy(run), ElementsAre(HasSubstr("there is no p99")));
   run.verification = {10, 1, "why"};
   EXPECT_THAT(loadtest::Targets().MissedBy(run),
               ElementsAre("1 of 10 answers checked were wrong (why)"));

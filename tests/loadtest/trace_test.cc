@@ -67,8 +67,10 @@ TEST(Trace, AnIdOutsideItsTableIsWrappedSentOrRefused) {
 TEST(Trace, AMistakeIsNamedWithItsLine) {
   EXPECT_THAT(Parse("").status(), IsInvalid("t.csv:1", "empty"));
   EXPECT_THAT(Parse("user,item\n").status(), IsInvalid("only a header"));
-  EXPECT_THAT(Parse("1,2\r\n\r\n3").status(), IsInvalid("t.csv:3", "at least 2 fields, got 1"));
-  EXPECT_THAT(Parse("1,2,\"a\nb\"\n1,2.5").status(), IsInvalid("t.csv:3", "'2.5' is not an id"));
+  EXPECT_THAT(Parse("1,2\r\n\r\n3").status(), IsInvalid("t.csv:3", "2 fields", "got 1"));
+  EXPECT_THAT(Parse("user,item\n1,2,3").status(), IsInvalid("t.csv:2", "2 fields", "got 3"));
+  EXPECT_THAT(Parse("[1, 2],[3, 4]").status(), IsInvalid("t.csv:1", "needs quotes"));
+  EXPECT_THAT(Parse("1,2,\"a\nb\"\n1,2.5,c").status(), IsInvalid("t.csv:3", "'2.5' is not an id"));
   EXPECT_THAT(Parse("1,2\n3,\"4").status(), IsInvalid("t.csv:2", "never closed"));
   EXPECT_THAT(Parse("a,b\n1,2").status(), IsInvalid("--columns"));
   EXPECT_THAT(Parse("user,user\n1,2").status(), IsInvalid("two columns"));

@@ -85,6 +85,18 @@ TEST(Workload, TheSeedDecidesTheRequestsAndNoTwoAreAlike) {
   EXPECT_NE(ids(workload->NewStream().Next()), first);
 }
 
+TEST(Workload, StreamsDriftTogether) {
+  const auto workload = Must(Workload::Create(
+      ModelOf(1),
+      {.kind = WorkloadKind::kDrift, .samples = 1, .bag = 1, .skew = 10, .drift_interval = 2}));
+  Workload::Stream busy = workload->NewStream();
+  const int64_t first = busy.Next().ids(0);
+  busy.Next();
+  const int64_t hot = busy.Next().ids(0);
+  EXPECT_NE(hot, first);
+  EXPECT_EQ(workload->NewStream().Next().ids(0), hot);
+}
+
 TEST(Workload, SuitsEveryTableThatAnInputFeeds) {
   v1::Model model = ModelOf(2);
   model.mutable_features(1)->set_input("f0");
