@@ -44,7 +44,7 @@ absl::StatusOr<DelimitedReader::Record> DelimitedReader::Next() {
     for (bool more = true; more;) {
       HOTROW_ASSIGN_OR_RETURN(more, ReadField(record));
     }
-    if (record.size() == 1 && record[0].empty()) record.clear();
+    if (std::ranges::all_of(record, &std::string_view::empty)) record.clear();
   }
   return record;
 }

@@ -18,8 +18,8 @@ class DelimitedReader {
   // `text` must outlive the reader and its records.
   explicit DelimitedReader(std::string_view text);
 
-  // The next record that is not blank, or an empty one at the end. Fields come without the quotes
-  // and spaces around them; a doubled quote stays doubled.
+  // The next record with a field that is not blank, or an empty one at the end. Fields come without
+  // the quotes and spaces around them; a doubled quote stays doubled.
   absl::StatusOr<Record> Next();
 
   // Where the last record began, from 1.

@@ -24,6 +24,22 @@ bool IsWord(std::string_view field) {
   return first != std::string_view::npos && field.find_first_of("0123456789+-.") != first;
 }
 
+// "12,345" might be one id or two.
+bool MayHaveThousands(std::string_view field) {
+  if (field.find(',') > 3 || field.find_first_not_of("0123456789,") != field.npos) return false;
+  const std::vector<std::string_view> groups = Split(field, ',');
+  return std::all_of(groups.begin() + 1, groups.end(),
+                     [](std::string_view group) { return group.size() == 3; });
+}
+
+// Letter case matters only if it tells two inputs apart.
+const ModelInput* HeadedBy(std::string_view heading, std::span<const ModelInput> model) {
+  if (const auto exact = FindInput(model, heading); exact.ok()) return &model[*exact];
+  const auto found = std::ranges::find(
+      model, Lowercase(heading), [](const ModelInput& input) { return Lowercase(input.name); });
+  return found == model.end() ? nullptr : &*found;
+}
+
 // Which column holds what, as the options and the first record say.
 class Columns {
  public:
@@ -79,8 +95,8 @@ class Columns {
               });
     for (size_t i = 0; i < first.size(); ++i) {
       if (i == time) continue;
-      if (const auto input = FindInput(model, first[i]); header && input.ok()) {
-        HOTROW_RETURN_IF_ERROR(Add(model[*input], i));
+      if (const ModelInput* input = HeadedBy(first[i], model); header && input != nullptr) {
+        HOTROW_RETURN_IF_ERROR(Add(*input, i));
       } else if (!header && inputs.size() < model.size()) {
         HOTROW_RETURN_IF_ERROR(Add(model[inputs.size()], i));
       }
@@ -98,11 +114,17 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
     return InvalidArgument("feature {}: {} is part of a list, which needs quotes",
                            Quote(input.name), Quote(field));
   }
+  if (MayHaveThousands(field)) {
+    return InvalidArgument(
+        "feature {}: {} may be one id or several; drop the commas, or add brackets",
+        Quote(input.name), Quote(field));
+  }
   const auto rows = static_cast<int64_t>(input.rows);
   for (size_t begin = 0; (begin = field.find_first_not_of(kBetweenIds)) != field.npos;) {
-    const std::string_view word =
-        field.substr(begin, field.find_first_of(kBetweenIds, begin) - begin);
+    std::string_view word = field.substr(begin, field.find_first_of(kBetweenIds, begin) - begin);
     field.remove_prefix(begin + word.size());
+    // pandas writes a column that has gaps as floats, which are exact up to 15 digits.
+    if (word.ends_with(".0") && word.size() <= 17) word.remove_suffix(2);
     std::optional<int64_t> id = ParseNumber<int64_t>(word);
     if (const auto hash = ParseNumber<uint64_t>(word); wrap && hash) id = *hash % input.rows;
     if (!id) return InvalidArgument("feature {}: {} is not an id", Quote(input.name), Quote(word));

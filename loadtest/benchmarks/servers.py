@@ -40,7 +40,7 @@ class Server:
     target: str
 
     def load_test(self, *flags: object) -> dict[str, Any]:
-        command = [HOTROW, "loadtest", f"--target={self.target}", "--json=-", "--max-errors=0"]
+        command = [str(HOTROW), "loadtest", f"--target={self.target}", "--json=-", "--max-errors=0"]
         result = subprocess.run([*command, *map(str, flags)], capture_output=True, text=True)
         if result.returncode != 0:
             raise RuntimeError(result.stderr)

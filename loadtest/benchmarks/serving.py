@@ -124,7 +124,7 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
     checkpoint = folder / "model.safetensors"
     with ExitStack() as stack:
         hotrow = stack.enter_context(hotrow_serving(folder, PRECISION, *DLRM))
-        commands = {
+        commands: dict[str, list[object]] = {
             "echo": [native.BUILD / "loadtest/benchmarks/echo_server"],
             "Python": [
                 sys.executable,
@@ -149,8 +149,11 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
 
         results = {}
         for samples in flags.samples:
-            load = [flags.seconds, f"--concurrency={CONCURRENCY}", *dlrm_requests(samples)]
-            sides = {name: partial(server.saturate, *load) for name, server in servers.items()}
+            load = [f"--concurrency={CONCURRENCY}", *dlrm_requests(samples)]
+            sides = {
+                name: partial(server.saturate, flags.seconds, *load)
+                for name, server in servers.items()
+            }
             sides["touch-only"] = partial(
                 time_touching, touch, ids.draw(samples, as_one_table=True)
             )

@@ -31,10 +31,11 @@ auto IsInvalid(const auto&... parts) { return IsError(Code::kInvalidArgument, pa
 
 TEST(Trace, EveryDialectReadsTheSame) {
   for (const char* text :
-       {"1,2\n3,4\n", "1\t2\n3\t4", "1::2::9\n03::4::9\n", "1;2\n3;4", "user,item\n1,2\n3,4\n",
-        "\xEF\xBB\xBFuser,item\r\n1,2\r\n3,4\r\n", "1,2\r3,4\r", "\n\n 1 , 2 \n  \n3,4\n\n",
-        "\"user\", \"item\"\n\"1\",\"2\"\n3,4", "1,2,Up\n3,4,5\" disc\n",
-        ",user,item\n0,1,2\n1,3,4", "note,user,item\n\"a,\"\"b\"\"\nc::\",1,2\n,3,4\n"}) {
+       {"1,2\n3,4\n", "1\t2\n3\t4", "1::2::9\n03::4::9\n", "1;2\n3;4", "User,ITEM\n1.0,2\n,\n3,4",
+        "user,item\n1,2\n3,4\n", "\xEF\xBB\xBFuser,item\r\n1,2\r\n3,4\r\n", "1,2\r3,4\r",
+        "\n\n 1 , 2 \n  \n3,4\n\n", "\"user\", \"item\"\n\"1\",\"2\"\n3,4",
+        "1,2,Up\n3,4,5\" disc\n", ",user,item\n0,1,2\n1,3,4",
+        "note,user,item\n\"a,\"\"b\"\"\nc::\",1,2\n,3,4\n"}) {
     EXPECT_EQ(Must(Parse(text)), "user=1/3 item=2/4") << text;
   }
 }
@@ -72,6 +73,7 @@ TEST(Trace, AMistakeIsNamedWithItsLine) {
   EXPECT_THAT(Parse("[1, 2],[3, 4]").status(), IsInvalid("t.csv:1", "needs quotes"));
   EXPECT_THAT(Parse("1,2,\"a\nb\"\n1,2.5,c").status(), IsInvalid("t.csv:3", "'2.5' is not an id"));
   EXPECT_THAT(Parse("1,2\n3,\"4").status(), IsInvalid("t.csv:2", "never closed"));
+  EXPECT_THAT(Parse("1,\"4,000\"").status(), IsInvalid("one id or several"));
   EXPECT_THAT(Parse("a,b\n1,2").status(), IsInvalid("--columns"));
   EXPECT_THAT(Parse("user,user\n1,2").status(), IsInvalid("two columns"));
   EXPECT_THAT(Parse("1,2", {.columns = {"user=3"}}).status(), IsInvalid("no column 3"));
