@@ -79,6 +79,7 @@ absl::Status Workload::Shape(std::span<const ModelInput> inputs) {
 
 absl::Status Workload::ShapeCandidates() {
   std::vector<ModelInput> users;
+  users.reserve(parts_.size());
   for (const Part& part : parts_) users.push_back(part.input);
   if (options_.user_features.empty()) users.resize(users.size() / 2);
   HOTROW_ASSIGN_OR_RETURN(users, Within("--user-features", Choose(users, options_.user_features)));

@@ -20,6 +20,16 @@ constexpr size_t kBlock = 256;
 
 constexpr size_t kSpillChunkBytes = 64 * kKiB;
 
+// GCC deletes a call that only prefetches, unless it is inlined first.
+[[gnu::always_inline]] inline void Prefetch(const TableCache& table,
+                                            const Directory<HostBatch>& directory, Place place) {
+  __builtin_prefetch(table.ways + place.first_slot);
+  if (!table.geometry.fits_every_key()) {
+    __builtin_prefetch(table.ways + place.first_slot + kWays / 2);
+  }
+  if (table.sketch != nullptr) __builtin_prefetch(directory.SketchWordOf(place));
+}
+
 }  // namespace
 
 Visit::Visit(FileCache& cache, std::span<const WorkItem> items)
@@ -49,14 +59,6 @@ void Visit::Probe(const Run& run, std::span<int64_t> entries) {
   runs_.push_back(table);
   if (ticket_.quiet) table.sketch = nullptr;
   const Directory directory(table, batch_);
-  // GCC deletes a call that only prefetches, unless it is inlined first.
-  const auto prefetch = [&](Place place) __attribute__((always_inline)) {
-    __builtin_prefetch(table.ways + place.first_slot);
-    if (!table.geometry.fits_every_key())
-      __builtin_prefetch(table.ways + place.first_slot + kWays / 2);
-    if (table.sketch != nullptr) __builtin_prefetch(directory.SketchWordOf(place));
-  };
-
   Counts counts{.table = run.table};
   size_t item = run.first_item;
   std::array<Place, kBlock + kAhead> places;
@@ -66,10 +68,11 @@ void Visit::Probe(const Run& run, std::span<int64_t> entries) {
     for (size_t i = 0; i < known; ++i) {
       places[i] = directory.PlaceOf(std::max<int64_t>(entries[first + i], 0));
     }
-    for (size_t i = 0; first == 0 && i < std::min(kAhead, known); ++i) prefetch(places[i]);
+    for (size_t i = 0; first == 0 && i < std::min(kAhead, known); ++i)
+      Prefetch(table, directory, places[i]);
 
     for (size_t i = 0; i < block.size(); ++i) {
-      if (i + kAhead < known) prefetch(places[i + kAhead]);
+      if (i + kAhead < known) Prefetch(table, directory, places[i + kAhead]);
       if (block[i] == kPadding) continue;
       if (const uint64_t slot = directory.Probe(places[i]); slot != kNoSlot) [[likely]] {
         block[i] = static_cast<int64_t>(table.RowAt(slot));

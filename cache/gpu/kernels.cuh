@@ -81,7 +81,7 @@ struct Moves {
 // The whole block shares the words of all of the rows, so that short rows leave no lane idle.
 template <typename Word>
 HOTROW_DEVICE void CopyRows(const Moves& moves, uint32_t rows, uint32_t stride) {
-  const uint32_t words = stride / sizeof(Word);
+  const auto words = static_cast<uint32_t>(stride / sizeof(Word));
   for (uint32_t i = ThreadIndex(); i < rows * words; i += kBlockThreads) {
     Store(At<Word>(moves.to[i / words]) + i % words,
           Load(At<const Word>(moves.from[i / words]) + i % words));

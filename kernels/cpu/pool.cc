@@ -39,18 +39,20 @@ constexpr size_t kScratchFloats = kMaxDim + kLanes;
 
 static_assert(kLanes * sizeof(float) <= kRowOverread);
 
-HWY_INLINE const std::byte* RowAt(const TableView& table, int64_t row) {
-  // As an integer, because prefetching computes the address of kPadding too.
-  return reinterpret_cast<const std::byte*>(  // NOLINT(performance-no-int-to-ptr)
-      table.base + static_cast<size_t>(row) * table.stride);
+// An integer, because prefetching works on the address of kPadding too, which may wrap around.
+HWY_INLINE uintptr_t AddressOf(const TableView& table, int64_t row) {
+  return table.base + static_cast<size_t>(row) * table.stride;
 }
 
-HWY_INLINE void Prefetch(const std::byte* first, size_t size) {
+HWY_INLINE const std::byte* At(uintptr_t address) {
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+HWY_INLINE void Prefetch(uintptr_t first, size_t size) {
   HWY_UNROLL(16)
-  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(first + i);
-  // Rows start at multiples of 16, so a shorter tail, such as a scale and bias, is in no other
-  // line.
-  if ((size - 1) % kCacheLine >= 16) __builtin_prefetch(first + size - 1);
+  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(At(first + i));
+  // Rows start at multiples of 16, so a shorter tail, like a scale and bias, is in no other line.
+  if ((size - 1) % kCacheLine >= 16) __builtin_prefetch(At(first + size - 1));
 }
 
 // The bytes of a row that its first tile reads.
@@ -106,9 +108,10 @@ class TileSummer {
     float bias = 0;  // The same for every column, so it is summed apart and added once.
 
     for (size_t i = block.begin; i < block.end; ++i) {
-      PrefetchTile(RowAt(tile, rows_[std::min(i + kRowsAhead, rows_.size() - 1)]), to_scale_bias);
+      PrefetchTile(AddressOf(tile, rows_[std::min(i + kRowsAhead, rows_.size() - 1)]),
+                   to_scale_bias);
       if (HWY_UNLIKELY(rows_[i] == kPadding)) continue;
-      const std::byte* row = RowAt(tile, rows_[i]);
+      const std::byte* row = At(AddressOf(tile, rows_[i]));
       float weight = weights_.empty() ? 1 : weights_[i];
       if constexpr (kInteger) {
         const Affine affine = LoadScaleBias(row + to_scale_bias);
@@ -147,9 +150,9 @@ class TileSummer {
     return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
   }
 
-  HWY_INLINE void PrefetchTile(const std::byte* tile, size_t to_scale_bias) const {
+  HWY_INLINE void PrefetchTile(uintptr_t tile, size_t to_scale_bias) const {
     Prefetch(tile, kTileUnits * kUnitBytes + (kInteger ? sizeof(ScaleBias) : 0));
-    if (kInteger && units_ > kTileUnits) __builtin_prefetch(tile + to_scale_bias);
+    if (kInteger && units_ > kTileUnits) __builtin_prefetch(At(tile + to_scale_bias));
   }
 
   const TableView table_;
@@ -217,7 +220,7 @@ class HeadPrefetcher {
     for (; !coming_.empty() && lead_ < own + kRowsAhead / 2; coming_ = coming_.subspan(1)) {
       const TableView& table = tables_[coming_[0].table];
       if (&table != std::exchange(table_, &table)) bytes_ = FirstTileBytes(table.format);
-      for (const int64_t row : HeadOf(coming_[0])) Prefetch(RowAt(table, row), bytes_);
+      for (const int64_t row : HeadOf(coming_[0])) Prefetch(AddressOf(table, row), bytes_);
       lead_ += HeadOf(coming_[0]).size();
     }
     lead_ -= own;

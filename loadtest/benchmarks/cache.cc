@@ -26,7 +26,7 @@ namespace hotrow::loadtest {
 namespace {
 
 constexpr uint32_t kBagLength = 20;
-constexpr size_t kRequestIds = 256 * kBagLength;
+constexpr size_t kRequestIds = size_t{256} * kBagLength;
 constexpr size_t kPageBytes = 4096;
 
 struct Rig {
@@ -234,7 +234,7 @@ absl::Status Disk(const Rig& rig, size_t size) {
 }
 
 absl::Status Benchmark(const std::vector<std::string_view>& words) {
-  const absl::Status usage = InvalidArgument("usage: hits FILE | disk FILE SIZE ");
+  absl::Status usage = InvalidArgument("usage: hits FILE | disk FILE SIZE");
   if (words.size() < 2) return usage;
   HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(words[1]));
   if (checkpoint.tables().size() != 1) return InvalidArgument("{} must have one table", words[1]);

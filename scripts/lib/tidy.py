@@ -1,6 +1,8 @@
-"""Runs clang-tidy on sources in parallel, skipping those that have passed before as they are now.
+"""Runs clang-tidy on every source of a build, skipping what has passed before as it is now.
 
-Usage: tidy.py BUILD_DIR SOURCE...
+Usage: tidy.py BUILD_DIR
+
+Most of the time goes on parsing headers, so each target's sources are checked as one.
 """
 
 import hashlib
@@ -10,46 +12,67 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-22"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hotrow" / "tidy"
 
 
-def fingerprint(source: Path, command: list[str]) -> str:
-    """Covers the tool, its settings, the flags, and the text of every file that is included."""
-    output = command.index("-o")
-    rule = subprocess.check_output([*command[:output], *command[output + 2 :], "-M"], text=True)
-    digest = hashlib.sha256(subprocess.check_output([CLANG_TIDY, "--version"]))
-    digest.update(subprocess.check_output([CLANG_TIDY, "--dump-config", source, "--"]))
-    digest.update(" ".join(command).replace(str(Path.cwd()), "").encode())
-    for included in shlex.split(rule.replace("\\\n", " "))[1:]:
-        digest.update(Path(included).read_bytes())
-    return digest.hexdigest()
+@dataclass(frozen=True)
+class Unit:
+    file: Path  # It includes the sources.
+    sources: list[Path]
+    compiler: str
+    flags: list[str]
+
+    def fingerprint(self, config: str) -> str:
+        """Covers the tool, its settings, the flags, and the text of every file that is included."""
+        rule = subprocess.check_output([self.compiler, *self.flags, "-M", *self.sources], text=True)
+        digest = hashlib.sha256(subprocess.check_output([CLANG_TIDY, "--version"]))
+        digest.update(" ".join([config, *self.flags]).replace(str(Path.cwd()), "").encode())
+        for word in dict.fromkeys(shlex.split(rule.replace("\\\n", " "))):
+            if not word.endswith(":"):
+                digest.update(Path(word).read_bytes())
+        return digest.hexdigest()
+
+    def passes(self) -> bool:
+        dump = [CLANG_TIDY, "--dump-config", str(self.sources[0]), "--"]
+        config = subprocess.check_output(dump, text=True)
+        stamp = PASSED / self.fingerprint(config)
+        if not stamp.exists():
+            self.file.write_text("".join(f'#include "{s}"  // NOLINT\n' for s in self.sources))
+            tidy = [CLANG_TIDY, "--quiet", f"--config={config}", str(self.file), "--", *self.flags]
+            result = subprocess.run(tidy, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+                return False
+            stamp.touch()
+        return True
 
 
-def passes(build: Path, commands: dict[Path, list[str]], source: Path) -> bool:
-    stamp = PASSED / fingerprint(source, commands[source.resolve()])
-    if not stamp.exists():
-        tidy = [CLANG_TIDY, "--quiet", "-p", str(build), str(source)]
-        result = subprocess.run(tidy, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            print(result.stdout or result.stderr, flush=True)
-            return False
-        stamp.touch()
-    return True
+def units_of(build: Path) -> list[Unit]:
+    units: dict[tuple[str, ...], Unit] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if source.is_relative_to(build.resolve()):
+            continue  # Generated.
+        command = shlex.split(entry["command"])
+        output = command.index("-o")
+        target = command[output + 1].partition(".dir/")[0]
+        # By this name, the static analyser knows to look into the included sources.
+        file = build / f"UnifiedSource{len(units)}.cc"
+        key = (target, *command[:output])
+        units.setdefault(key, Unit(file, [], command[0], command[1:output])).sources.append(source)
+    return sorted(units.values(), key=lambda unit: -len(unit.sources))
 
 
 def main() -> int:
-    build, *sources = map(Path, sys.argv[1:])
-    entries = json.loads((build / "compile_commands.json").read_text())
-    commands = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in entries}
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(partial(passes, build, commands), sources))
-    print(f"clang-tidy found fault with {results.count(False)} of {len(results)} files")
-    return 0 if all(results) else 1
+        results = list(pool.map(Unit.passes, units_of(Path(sys.argv[1]))))
+    print(f"clang-tidy found fault with {results.count(False)} of {len(results)} targets")
+    return 0 if results and all(results) else 1
 
 
 if __name__ == "__main__":

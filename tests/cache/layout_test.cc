@@ -39,7 +39,7 @@ TEST(Geometry, APlaceNamesOneKeyHoweverLargeTheTable) {
 }
 
 TEST(Geometry, NoStrideOfKeysPilesUpInOneSet) {
-  const Geometry geometry(uint64_t{1} << 40, 1024 * cache::kWays);
+  const Geometry geometry(uint64_t{1} << 40, uint64_t{1024} * cache::kWays);
   for (const uint64_t stride : {1, 2, 1000, 1023, 1024, 1025, 4096, 1 << 20, 1'000'000}) {
     std::map<uint64_t, int> load;
     for (uint64_t i = 0; i < 4096; ++i) ++load[geometry.PlaceOf(i * stride).first_slot];

@@ -281,6 +281,7 @@ TEST_F(ServerTest, OverloadTellsTheClientWhenToRetry) {
               IsError(Code::kUnavailable, "overloaded"));
   EXPECT_EQ(context.GetServerTrailingMetadata().count("grpc-retry-pushback-ms"), 1);
   backend_.Open();
+  Must(blocker.get());
 }
 
 TEST_F(ServerTest, MetricsStartAtZeroAndThenCount) {
