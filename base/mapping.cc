@@ -17,18 +17,21 @@ namespace {
 thread_local sigjmp_buf* volatile way_out = nullptr;
 struct sigaction earlier_action;
 
-void OnBusError(int signal, siginfo_t* info, void* /*context*/) {
+void OnBusError(int signal, siginfo_t* info, void* context) {
   const bool is_fault = info->si_code > 0;  // Rather than sent by a process.
-  if (is_fault && way_out != nullptr) siglongjmp(*way_out, 1);
+  if (is_fault && way_out != nullptr) {
+    // Here, since having sigsetjmp save the mask would take a system call for every batch.
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    siglongjmp(*way_out, 1);
+  }
   sigaction(signal, &earlier_action, nullptr);
   if (!is_fault) raise(signal);  // A fault happens again by itself.
 }
 
 void CatchBusErrors() {
-  // With the signal never blocked, the jump has no mask to restore, which would be a system call.
   struct sigaction action{};
   action.sa_sigaction = OnBusError;
-  action.sa_flags = SA_SIGINFO | SA_NODEFER;
+  action.sa_flags = SA_SIGINFO;
   [[maybe_unused]] static const int once = sigaction(SIGBUS, &action, &earlier_action);
 }
 
