@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
@@ -22,8 +21,7 @@ from safetensors.torch import load_file
 Tbe = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def prepare(threads: int) -> None:
-    """Call this before the first lookup, which is when FBGEMM reads its environment."""
+def prepare() -> None:
     library = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).with_name("fbgemm.so")))
     has_avx2 = library["_ZN6fbgemm20fbgemmHasAvx2SupportEv"]
     has_avx2.restype = ctypes.c_bool
@@ -31,9 +29,7 @@ def prepare(threads: int) -> None:
     if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not has_avx2():
         # Beating its reference kernels would prove nothing.
         raise SystemExit("FBGEMM does not see this CPU's AVX2; set TORCH_USE_RTLD_GLOBAL=1")
-    torch.set_num_threads(threads)
-    os.environ["FBGEMM_TBE_MAX_NUM_THREADS"] = str(threads)
-    os.environ["FBGEMM_TBE_MIN_TABLES_PER_THREAD"] = "1"
+    torch.set_num_threads(1)
 
 
 def read_tables(checkpoint: Path) -> dict[str, torch.Tensor]:

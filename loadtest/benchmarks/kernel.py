@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -27,6 +28,7 @@ SAMPLES = 512  # In a lookup.
 IDS_IN_A_TURN = 800_000
 BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 DTYPES = {"fp32": "float32", "fp16": "float16"}
+HELPERS = ThreadPoolExecutor()
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Rig:
     module: native.Module
     shape: Shape
     hotrow: native.Lookup
-    fbgemm: dict[str, fbgemm_tbe.Tbe]
+    fbgemm: dict[str, list[fbgemm_tbe.Tbe]]  # One for each thread, with its share of the tables.
     touch: Callable[[torch.Tensor], object]
 
 
@@ -65,9 +67,13 @@ def random_tables(shape: Shape) -> list[torch.Tensor]:
 @contextmanager
 def rig_for(module: native.Module, shape: Shape, threads: int, max_ids: int) -> Iterator[Rig]:
     tables = random_tables(shape)
+    share = len(tables) // threads
     fbgemm = {
-        name: fbgemm_tbe.new_tbe(tables, shape.precision, shape.output, huge_pages)
-        for name, huge_pages in {"fbgemm": False, "fbgemm_huge": True}.items()
+        name: [
+            fbgemm_tbe.new_tbe(tables[first : first + share], shape.precision, shape.output, huge)
+            for first in range(0, len(tables), share)
+        ]
+        for name, huge in {"fbgemm": False, "fbgemm_huge": True}.items()
     }
     with tempfile.NamedTemporaryFile() as file:
         save_file({f"t{i:02}": table for i, table in enumerate(tables)}, file.name)
@@ -84,17 +90,39 @@ def rig_for(module: native.Module, shape: Shape, threads: int, max_ids: int) -> 
             yield Rig(module, shape, hotrow, fbgemm, touch)
 
 
+def run_fbgemm(tbes: list[fbgemm_tbe.Tbe], lookups: torch.Tensor, offsets: torch.Tensor) -> None:
+    """Its wheel is built without threads, so each TBE gets one here, and waits for no other."""
+
+    def run(tbe: fbgemm_tbe.Tbe, own: torch.Tensor) -> None:
+        with torch.inference_mode():
+            for ids in own:
+                tbe(ids, offsets)
+
+    first, *rest = zip(tbes, lookups.chunk(len(tbes), dim=1), strict=True)
+    others = [HELPERS.submit(run, *each) for each in rest]
+    run(*first)
+    for other in others:
+        other.result()
+
+
+def run_hotrow(hotrow: native.Lookup, lookups: torch.Tensor, lengths: torch.Tensor) -> None:
+    for ids in lookups:
+        hotrow(lengths, ids, None)
+
+
 def measure(rig: Rig, bag: int, skew: float, rounds: int) -> dict[str, list[float]]:
     """Returns each side's nanoseconds per id, by round."""
     shape = rig.shape
     lengths = torch.full((shape.tables * SAMPLES,), bag, dtype=torch.int32)
-    offsets = torch.arange(len(lengths) + 1, dtype=torch.int32) * bag
+    threads = len(rig.fbgemm["fbgemm"])
+    offsets = torch.arange(len(lengths) // threads + 1, dtype=torch.int32) * bag
     per_lookup = len(lengths) * bag
     first_rows = (torch.arange(shape.tables) * shape.rows).repeat_interleave(SAMPLES * bag)
 
     ids = rig.module.fresh_ids(shape.rows, skew, per_lookup)
-    for tbe in rig.fbgemm.values():
-        theirs = tbe(ids.int(), offsets)
+    for tbes in rig.fbgemm.values():
+        shares = zip(tbes, ids.int().chunk(threads), strict=True)
+        theirs = torch.cat([tbe(own, offsets) for tbe, own in shares], dim=1)
         ours = torch.zeros_like(theirs)
         rig.hotrow(lengths, ids, ours)
         rtol = torch.finfo(theirs.dtype).eps
@@ -103,17 +131,14 @@ def measure(rig: Rig, bag: int, skew: float, rounds: int) -> dict[str, list[floa
     times: dict[str, list[float]] = {}
     for round_number in range(rounds):
         ids = rig.module.fresh_ids(shape.rows, skew, -(-IDS_IN_A_TURN // per_lookup), per_lookup)
-        turns: dict[str, list[Callable[[], object]]] = {
-            "hotrow": [partial(rig.hotrow, lengths, each, None) for each in ids],
-            "touch": [partial(rig.touch, ids + first_rows)],
+        turns: dict[str, Callable[[], object]] = {
+            "hotrow": partial(run_hotrow, rig.hotrow, ids, lengths),
+            "touch": partial(rig.touch, ids + first_rows),
+            **{n: partial(run_fbgemm, tbes, ids.int(), offsets) for n, tbes in rig.fbgemm.items()},
         }
-        for name, tbe in rig.fbgemm.items():
-            turns[name] = [partial(tbe, each, offsets) for each in ids.int()]
         for name in in_turn(turns, round_number):
-            time.sleep(0.02)  # Until OpenMP's threads have stopped spinning.
             start = time.perf_counter_ns()
-            for call in turns[name]:
-                call()
+            turns[name]()
             times.setdefault(name, []).append((time.perf_counter_ns() - start) / ids.numel())
     return times
 
@@ -122,14 +147,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--threads", type=int, default=1, help="on each side")
+    parser.add_argument(
+        "--threads", type=int, choices=[1, 2, 4, 8, 16], default=1, help="on each side"
+    )
     parser.add_argument("--precisions", nargs="+", choices=BITS, default=list(BITS), help=" ")
     parser.add_argument("--dims", nargs="+", type=int, default=[32, 128], help="multiples of 8")
     parser.add_argument("--bags", nargs="+", type=int, default=[1, 20, 100], help="ids in a bag")
     parser.add_argument("--rounds", type=int, default=8, help="turns for each side in each cell")
     parser.add_argument("--max-ids", type=int, default=65_536, help="hotrow's batching.max_ids")
     flags = parser.parse_args()
-    fbgemm_tbe.prepare(flags.threads)
+    fbgemm_tbe.prepare()
     torch.manual_seed(1)
     module = native.Module()
 

@@ -51,7 +51,7 @@ class Lookup:
 def main() -> None:
     checkpoint, precision, real = sys.argv[1:]
     warnings.filterwarnings("ignore", "The given buffer is not writable")
-    fbgemm_tbe.prepare(threads=1)
+    fbgemm_tbe.prepare()
     describe = grpc.insecure_channel(real).unary_unary(f"/{SERVICE}/Describe")
     methods = {
         "Lookup": Lookup(Path(checkpoint), precision),

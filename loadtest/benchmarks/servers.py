@@ -40,7 +40,7 @@ class Server:
     target: str
 
     def load_test(self, *flags: object) -> dict[str, Any]:
-        command = [str(HOTROW), "loadtest", f"--target={self.target}", "--json=-", "--max-errors=0"]
+        command = [str(HOTROW), "loadtest", f"--target={self.target}", "--json=-"]
         result = subprocess.run([*command, *map(str, flags)], capture_output=True, text=True)
         if result.returncode != 0:
             raise RuntimeError(result.stderr)
@@ -48,7 +48,7 @@ class Server:
 
     def saturate(self, seconds: float, *flags: object) -> Figures:
         before = cpu_seconds(self.pid)
-        report = self.load_test(f"--duration={seconds}s", "--warm-up=0", *flags)
+        report = self.load_test(f"--duration={seconds}s", "--warm-up=0", "--max-errors=0", *flags)
         cpu = cpu_seconds(self.pid) - before
         return Figures(report["requests_per_second"], 1e6 * cpu / report["requests"])
 

@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -110,14 +110,22 @@ def print_peers(results: Mapping[int, Rounds]) -> None:
     print_table(["Samples in a request", *map(str, results)], rows)
 
 
-def latency_row(
-    server: Server, samples: int, peak: float, flags: argparse.Namespace
-) -> list[object]:
-    load = [f"--rate={round(peak / 2)}", f"--duration={2 * flags.seconds}s", "--warm-up=0.5s"]
-    reports = [server.load_test(*load, *dlrm_requests(samples)) for _ in range(flags.rounds)]
-    p50, p99 = ([each["latency_seconds"][key] for each in reports] for key in ("p50", "p99"))
-    medians = (f"{1e3 * statistics.median(each):.2f}" for each in (p50, p99))
-    return [samples, round(peak / 2), *medians, Ratio.of(p99, p50)]
+def latency_rows(
+    server: Server, peaks: Mapping[int, float], flags: argparse.Namespace
+) -> Iterator[list[object]]:
+    """At half of each peak and, if the generator cannot keep up with that, at a quarter."""
+    for samples, peak in peaks.items():
+        for share in (0.5, 0.25):
+            rate = round(peak * share)
+            load = [f"--rate={rate}", f"--duration={2 * flags.seconds}s", "--warm-up=0.5s"]
+            runs = [server.load_test(*load, *dlrm_requests(samples)) for _ in range(flags.rounds)]
+            p50, p99 = ([run["latency_seconds"][key] for run in runs] for key in ("p50", "p99"))
+            medians = (f"{1e3 * statistics.median(each):.2f}" for each in (p50, p99))
+            errors = sum(run["errors"] for run in runs)
+            warned = sum(run["bottleneck"] is not None for run in runs)
+            yield [samples, f"{rate} ({share:.0%})", *medians, Ratio.of(p99, p50), errors, warned]
+            if warned <= len(runs) / 2:
+                break
 
 
 def peers(folder: Path, flags: argparse.Namespace) -> None:
@@ -170,8 +178,8 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
         peaks = {
             n: statistics.median(f.per_second for f in r["hotrow"]) for n, r in results.items()
         }
-        headings = ["Samples", "Requests a second", "p50, ms", "p99, ms", "p99 over p50"]
-        print_table(headings, (latency_row(hotrow, n, peak, flags) for n, peak in peaks.items()))
+        headings = ["Samples", "Rate (of peak)", "p50, ms", "p99, ms", "p99 over p50", "Errors"]
+        print_table([*headings, "Generator warnings"], latency_rows(hotrow, peaks, flags))
 
 
 def scaling(folder: Path, flags: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ import triton_python_backend_utils as backend
 
 class TritonPythonModel:
     def initialize(self, _: dict[str, str]) -> None:
-        fbgemm_tbe.prepare(threads=1)
+        fbgemm_tbe.prepare()
         tables = fbgemm_tbe.read_tables(Path(os.environ["CHECKPOINT"]))
         self.tbe = fbgemm_tbe.new_tbe(list(tables.values()), os.environ["PRECISION"])
 
