@@ -52,11 +52,12 @@ absl::StatusOr<ModelPlan> ChooseVersion(const ModelOptions& model, uint64_t numb
   return NotFound("--model-version: {} has no version {}", model.checkpoint.native(), number);
 }
 
-absl::Status Write(const ModelPlan& plan, const std::filesystem::path& path, size_t threads,
+absl::Status Write(ModelPlan& plan, const std::filesystem::path& path, size_t threads,
                    bool replace) {
   uint64_t folded = 0;
   {
     const StopSignal stop;  // So that Ctrl-C leaves no partial file.
+    HOTROW_RETURN_IF_ERROR(plan.Calibrate({.threads = threads, .stop = stop.token()}));
     Progress progress("packing", path, plan.table_bytes());
     const auto fold = [&](RowWriter write) {
       HOTROW_ASSIGN_OR_RETURN(folded, FoldDeltas(plan, write, stop.token()));
@@ -76,7 +77,7 @@ absl::Status Write(const ModelPlan& plan, const std::filesystem::path& path, siz
   return absl::OkStatus();
 }
 
-absl::Status Publish(const ModelPlan& plan, const PackFlags& flags, size_t threads) {
+absl::Status Publish(ModelPlan& plan, const PackFlags& flags, size_t threads) {
   const std::filesystem::path folder = flags.output;
   HOTROW_ASSIGN_OR_RETURN(const VersionFolder version, CreateVersion(folder));
   std::error_code ignored;
@@ -105,7 +106,7 @@ absl::Status Pack(const PackFlags& flags) {
     HOTROW_ASSIGN_OR_RETURN(model.precision,
                             Within("--precision", ParseEnum<Precision>(*flags.precision)));
   }
-  HOTROW_ASSIGN_OR_RETURN(const ModelPlan plan, ChooseVersion(model, flags.model_version));
+  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, ChooseVersion(model, flags.model_version));
   const size_t threads = config.threads.value_or(UsableCpus());
   if (std::error_code ignored; std::filesystem::is_directory(flags.output, ignored))
     return Publish(plan, flags, threads);

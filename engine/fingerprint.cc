@@ -1,30 +1,22 @@
 #include "engine/fingerprint.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/status.h"
-#include "base/units.h"
 #include "fmt/ranges.h"
 
 namespace hotrow {
 namespace {
 
-// A table is sampled in this many evenly spaced runs of rows. Changing either number makes a
-// release refuse the one before as a peer.
-constexpr uint64_t kSampledRuns = 64;
-constexpr uint64_t kValuesInRun = 4096;
-
 absl::StatusOr<uint32_t> AddRows(uint32_t crc, const TableSource& table) {
-  const uint64_t run = CeilDiv(kValuesInRun, table.format().dim);
-  const uint64_t spacing = std::max(run, CeilDiv(table.rows(), kSampledRuns));
+  if (const int exponent = table.format().exponent; exponent != 0)
+    crc = Crc(crc, fmt::format("2^{}", exponent));
   std::vector<std::byte> rows;
-  for (uint64_t first = 0; first < table.rows(); first += spacing) {
-    const uint64_t count = std::min(run, table.rows() - first);
-    rows.resize(count * table.format().stride());
-    HOTROW_RETURN_IF_ERROR(table.Read({first, count}, rows.data()));
+  for (const RowRange range : SampleRows(table)) {
+    rows.resize(range.count * table.format().stride());
+    HOTROW_RETURN_IF_ERROR(table.Read(range, rows.data()));
     crc = Crc(crc, rows);
   }
   return crc;

@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "tables/calibration.h"
 #include "tables/checkpoint.h"
 #include "tables/id_map.h"
 
@@ -88,6 +89,20 @@ uint64_t BytesOf(std::span<const TableSource> tables) {
   uint64_t bytes = 0;
   for (const TableSource& table : tables) bytes += table.bytes();
   return bytes;
+}
+
+absl::Status ModelPlan::Calibrate(const LoadOptions& options) {
+  for (TableSource& table : sources) {
+    HOTROW_ASSIGN_OR_RETURN(table, hotrow::Calibrate(table, options));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<RowFormat> ModelPlan::Formats() const {
+  std::vector<RowFormat> formats;
+  formats.reserve(sources.size());
+  for (const TableSource& table : sources) formats.push_back(table.format());
+  return formats;
 }
 
 absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& options) {

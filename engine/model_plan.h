@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "cache/options.h"
 #include "engine/schema.h"
+#include "tables/parallel_load.h"
 #include "tables/table_source.h"
 #include "tables/version_folder.h"
 
@@ -55,6 +56,11 @@ uint64_t BytesOf(std::span<const TableSource> tables);
 
 struct ModelPlan {
   uint64_t table_bytes() const { return BytesOf(sources); }
+
+  // Fits each table's conversion to its values, which must come before its rows are used.
+  absl::Status Calibrate(const LoadOptions& options);
+
+  std::vector<RowFormat> Formats() const;  // Per table.
 
   std::string name;
   Schema schema;

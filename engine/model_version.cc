@@ -37,6 +37,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                                                               const LoadOptions& options,
                                                               ShardId shard) {
   const std::string model = "model " + Quote(plan.name);
+  HOTROW_RETURN_IF_ERROR(Within(model, plan.Calibrate(options)));
   std::vector<IdMap> id_maps(plan.sources.size());
   for (size_t i = 0; i < id_maps.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(id_maps[i], Within(model, IdMap::Load(plan.sources[i].found())));
@@ -56,6 +57,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
       ModelVersion{.name = std::move(plan.name),
                    .number = plan.folder.number,
                    .schema = std::move(plan.schema),
+.formats = plan.Formats(),
                    .id_maps = std::move(id_maps),
                    .shard = shard,
                    .fingerprint = fingerprint,

@@ -59,6 +59,7 @@ struct ModelVersion {
   std::string name;
   uint64_t number = 1;
   Schema schema;
+  std::vector<RowFormat> formats;  // Per table.
   std::vector<IdMap> id_maps;  // Per table. Every shard has them whole.
 
   ShardId shard;

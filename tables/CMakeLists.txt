@@ -1,5 +1,5 @@
 hotrow_library(tables
-  SOURCES checkpoint.cc delta.cc id_map.cc npy.cc packed.cc parallel_load.cc row_codec.cc
+  SOURCES calibration.cc checkpoint.cc delta.cc id_map.cc npy.cc packed.cc parallel_load.cc row_codec.cc
           safetensors.cc stored_rows.cc table_source.cc version_folder.cc
   PUBLIC hotrow::base absl::flat_hash_map
   PRIVATE nlohmann_json::nlohmann_json)

@@ -58,8 +58,9 @@ absl::Status ReadChanges(const TensorPair& pair, const DeltaTarget& target, Tabl
   HOTROW_RETURN_IF_ERROR(CheckShapes(pair, target.format));
   if (pair.ids->shape[0] == 0) return absl::OkStatus();
   HOTROW_ASSIGN_OR_RETURN(
-      const TableSource source,
+      TableSource source,
       TableSource::Create({pair.rows->name, *pair.rows}, target.format.precision));
+  source = source.WithExponent(target.format.exponent);
   const size_t stride = target.format.stride();
   absl::flat_hash_map<int64_t, size_t> positions;
   std::vector<std::byte> run;

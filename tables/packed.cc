@@ -44,6 +44,7 @@ Json Describe(const TableSource& table) {
                 {"weights", Name(settings.weights)},
                 {"unknown_ids", Name(settings.unknown_ids)},
                 {"placement", Name(settings.placement)}};
+  if (table.format().exponent != 0) entry["exponent"] = table.format().exponent;
   if (settings.sharding != Sharding::kAuto) entry["sharding"] = Name(settings.sharding);
   if (settings.expected_ids) entry["expected_ids"] = *settings.expected_ids;
   if (settings.id_map != IdMapping::kNone) entry["id_map"] = Name(settings.id_map);
@@ -86,11 +87,18 @@ class EntryReader {
     return std::nullopt;
   }
 
-  uint32_t Count(const char* key, uint64_t most) {
+  int64_t Integer(const char* key, int64_t least, int64_t most) {
     const Json& value = Take(key);
-    if (value.is_number_unsigned() && value >= 1 && value <= most) return value.get<uint32_t>();
+    const bool fits = value.is_number_unsigned() ? std::in_range<int64_t>(value.get<uint64_t>())
+                                                 : value.is_number_integer();
+    if (fits && value.get<int64_t>() >= least && value.get<int64_t>() <= most)
+      return value.get<int64_t>();
     Refuse(key);
     return 0;
+  }
+
+  std::optional<int64_t> OptionalInteger(const char* key, int64_t least, int64_t most) {
+    return entry_.contains(key) ? std::optional(Integer(key, least, most)) : std::nullopt;
   }
 
   // A setting that is not understood could change the answers, so it is not passed over.
@@ -123,6 +131,12 @@ class EntryReader {
   absl::Status status_;
 };
 
+RowFormat ParseFormat(EntryReader& reader) {
+  return {reader.Word<Precision>("precision"),
+          static_cast<uint32_t>(reader.Integer("dim", 1, kMaxDim)),
+          static_cast<int>(reader.OptionalInteger("exponent", -kMaxExponent, kMaxExponent).value_or(0))};
+}
+
 absl::StatusOr<FoundTable> ParseTable(const Json& entry,
                                       const std::map<std::string, const StoredTensor*>& tensors) {
   EntryReader reader(entry);
@@ -135,7 +149,7 @@ absl::StatusOr<FoundTable> ParseTable(const Json& entry,
                                 .sharding = reader.OptionalWord<Sharding>("sharding"),
                                 .expected_ids = reader.OptionalAmount("expected_ids"),
                                 .id_map = reader.OptionalWord<IdMapping>("id_map")},
-                   .packed = {{reader.Word<Precision>("precision"), reader.Count("dim", kMaxDim)}},
+                   .packed = ParseFormat(reader),
                    .source = reader.Text("source")};
   HOTROW_RETURN_IF_ERROR(reader.Finish());
 

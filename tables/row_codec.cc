@@ -15,6 +15,8 @@ namespace hotrow {
 namespace {
 
 struct Range {
+  float magnitude() const { return std::max(-min, max); }
+
   float min;
   float max;
 };
@@ -33,13 +35,12 @@ Range RangeOf(std::span<const float> values) {
   return {std::bit_cast<float>(flip_negative(min)), std::bit_cast<float>(flip_negative(max))};
 }
 
-template <auto kNarrow, auto kWiden>
-bool EncodeFloats(std::span<const float> values, Range range, std::byte* row) {
-  using Stored = decltype(kNarrow(0));
+template <auto kNarrow>
+void EncodeFloats(RowFormat format, std::span<const float> values, std::byte* row) {
+  const float factor = PowerOfTwo(-format.exponent);
   for (size_t i = 0; i < values.size(); ++i) {
-    StoreUnaligned(kNarrow(values[i]), row + i * sizeof(Stored));
+    StoreUnaligned(kNarrow(values[i] * factor), row + i * sizeof(kNarrow(0)));
   }
-  return std::isfinite(kWiden(kNarrow(std::max(-range.min, range.max))));
 }
 
 template <typename Stored, float (*kWiden)(Stored)>
@@ -61,8 +62,9 @@ std::span<T> PlaneOf(std::span<T> values, RowFormat format, size_t plane) {
 bool EncodeIntegers(RowFormat format, std::span<const float> values, Range range, std::byte* row) {
   const size_t bits = BitsPerValue(format.precision);
   const auto top_code = static_cast<float>((1U << bits) - 1);
-  const float bias = HalfToFloat(FloatToHalf(range.min));
-  float scale = HalfToFloat(FloatToHalf((range.max - bias) / top_code));
+  const float factor = PowerOfTwo(-format.exponent);
+  const float bias = HalfToFloat(FloatToHalf(range.min * factor));
+  float scale = HalfToFloat(FloatToHalf((range.max * factor - bias) / top_code));
   if (scale == 0) scale = 1;
   if (!std::isfinite(scale) || !std::isfinite(bias)) return false;
 
@@ -71,7 +73,7 @@ bool EncodeIntegers(RowFormat format, std::span<const float> values, Range range
     const std::span<const float> columns = PlaneOf(values, format, plane);
     const auto shift = static_cast<uint32_t>(plane * bits);
     for (size_t i = 0; i < columns.size(); ++i) {
-      const float exact = std::min(std::max((columns[i] - bias) * reciprocal, 0.0F), top_code);
+      const float exact = std::min(std::max((columns[i] * factor - bias) * reciprocal, 0.0F), top_code);
       // Adding 2^23 leaves the nearest integer, ties to even, in the lowest bits.
       row[i] |= static_cast<std::byte>(std::bit_cast<uint32_t>(exact + 0x1p23F) << shift);
     }
@@ -98,19 +100,58 @@ void DecodeIntegers(RowFormat format, const std::byte* row, std::span<float> val
 
 // Returns false if the range does not fit the precision.
 bool EncodeFinite(RowFormat format, std::span<const float> values, Range range, std::byte* row) {
+  const float magnitude = range.magnitude() * PowerOfTwo(-format.exponent);
   switch (format.precision) {
     case Precision::kFp32:
-      std::memcpy(row, values.data(), values.size_bytes());
-      return true;
+      EncodeFloats<std::bit_cast<uint32_t, float>>(format, values, row);
+      return std::isfinite(magnitude);
     case Precision::kFp16:
-      return EncodeFloats<FloatToHalf, HalfToFloat>(values, range, row);
+      EncodeFloats<FloatToHalf>(format, values, row);
+      return std::isfinite(HalfToFloat(FloatToHalf(magnitude)));
     case Precision::kBf16:
-      return EncodeFloats<FloatToBfloat, BfloatToFloat>(values, range, row);
+      EncodeFloats<FloatToBfloat>(format, values, row);
+      return std::isfinite(BfloatToFloat(FloatToBfloat(magnitude)));
     case Precision::kFp8:
-      return EncodeFloats<FloatToFp8, Fp8ToFloat>(values, range, row);
+      EncodeFloats<FloatToFp8>(format, values, row);
+      return magnitude <= kLargestFp8;
     default:
       return EncodeIntegers(format, values, range, row);
   }
+}
+
+// The exponent bits of each float in a 32-bit word. A float is finite unless all of its are set.
+constexpr uint32_t kFp32Exponent = 0x7F80'0000;
+constexpr uint32_t kFp16Exponents = 0x7C00'7C00;
+constexpr uint32_t kBf16Exponents = 0x7F80'7F80;
+
+// Adding 1 to an exponent carries into the sign's place only if all of its bits were set. This
+// vectorises, and it must be fast: every float that is served as stored comes through here.
+template <uint32_t kExponents>
+bool AllFloatsFinite(std::span<const std::byte> bytes) {
+  constexpr uint32_t kOnes = kExponents & ~(kExponents << 1);
+  const size_t words = bytes.size() / sizeof(uint32_t);
+  uint32_t carries = 0;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < words; ++i) {
+    carries |= (LoadUnaligned<uint32_t>(&bytes[i * sizeof(uint32_t)]) & kExponents) + kOnes;
+  }
+  if (bytes.size() % sizeof(uint32_t) != 0) {
+    carries |= (LoadUnaligned<uint16_t>(&bytes[words * sizeof(uint32_t)]) & kExponents) + kOnes;
+  }
+  return (carries & (kExponents + kOnes)) == 0;
+}
+
+// `rows` are a stride apart, and the last may lack its padding.
+bool AllFinite(RowFormat format, std::span<const std::byte> rows) {
+  if (format.precision == Precision::kFp32) return AllFloatsFinite<kFp32Exponent>(rows);
+  if (format.precision == Precision::kFp16) return AllFloatsFinite<kFp16Exponents>(rows);
+  if (format.precision == Precision::kBf16) return AllFloatsFinite<kBf16Exponents>(rows);
+  if (format.precision == Precision::kFp8) return true;
+  const size_t stride = format.stride();
+  for (size_t at = format.scale_bias_offset(); at < rows.size(); at += stride) {
+    if (!AllFloatsFinite<kFp16Exponents>(rows.subspan(at, sizeof(ScaleBias)))) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -120,14 +161,15 @@ absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byt
   const Range range = RangeOf(values);
   if (!std::isfinite(range.min) || !std::isfinite(range.max)) {
     const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
-    return InvalidArgument("column {} is {}, which cannot be converted to {}", bad - values.begin(),
-                           std::isnan(*bad) ? "NaN" : "infinite", Name(format.precision));
+    return InvalidArgument("column {} is {}, and a table's values must be finite",
+                           bad - values.begin(), std::isnan(*bad) ? "NaN" : "infinite");
   }
   std::memset(row, 0, format.stride());
   if (EncodeFinite(format, values, range, row)) return absl::OkStatus();
-  return InvalidArgument("its values, from {} to {}, overflow {}{}", range.min, range.max,
-                         IsInteger(format.precision) ? "the fp16 scale or bias of " : "",
-                         Name(format.precision));
+  return InvalidArgument(
+      "its values, from {} to {}, overflow {}{}; precision {} would hold them", range.min, range.max,
+      Name(format.precision), format.exponent == 0 ? "" : " at the scale of the table's other rows",
+      std::isfinite(BfloatToFloat(FloatToBfloat(range.magnitude()))) ? "bf16" : "fp32");
 }
 
 void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values) {
@@ -148,6 +190,18 @@ void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values) 
     default:
       DecodeIntegers(format, row, values);
   }
+  if (format.exponent == 0) return;
+  for (float& value : values) value *= PowerOfTwo(format.exponent);
+}
+
+float MagnitudeOf(std::span<const float> values) { return RangeOf(values).magnitude(); }
+
+std::optional<size_t> FindNonFiniteRow(RowFormat format, std::span<const std::byte> rows) {
+  if (AllFinite(format, rows)) return std::nullopt;
+  for (size_t row = 0; row < rows.size() / format.stride(); ++row) {
+    if (!AllFinite(format, rows.subspan(row * format.stride(), format.size()))) return row;
+  }
+  return std::nullopt;  // It was in padding, which no kernel adds.
 }
 
 void CopyColumns(RowFormat format, const std::byte* row, uint32_t first_column, uint32_t columns,

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
@@ -11,12 +12,18 @@
 
 namespace hotrow {
 
-// Writes `format.stride()` bytes from `format.dim` values. Fails if a value is not finite, or if
-// the result would hold a value, scale or bias that is not.
+// Writes `format.stride()` bytes from `format.dim` values. Fails if a value is not finite, or is too
+// large for the format.
 absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byte* row);
 
 // Writes `format.dim` values. `row` needs no alignment.
 void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values);
+
+// The largest magnitude among values that are all finite.
+float MagnitudeOf(std::span<const float> values);
+
+// Among rows that are `format.stride()` apart, the first that holds a NaN or an infinity.
+std::optional<size_t> FindNonFiniteRow(RowFormat format, std::span<const std::byte> rows);
 
 // Writes `columns` of a row as a row of their own, padding included, with no change of value.
 void CopyColumns(RowFormat format, const std::byte* row, uint32_t first_column, uint32_t columns,

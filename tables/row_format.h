@@ -8,6 +8,9 @@
 //
 //   int4, dim 6:   [c3 c0] [c4 c1] [c5 c2] [0] [scale] [bias]
 //
+// A table's values may be stored divided by a power of two, so that a narrow precision can hold them
+// whatever their magnitude (calibration.h). Kernels multiply each result by it again.
+//
 // Rows are padded with zeros to a multiple of 16 bytes, a GPU's widest load; rows of up to 8 bytes
 // are padded to a power of two.
 
@@ -48,9 +51,17 @@ struct ScaleBias {
   uint16_t bias;
 };
 
+// Within this, 2^exponent over any bag's length is a normal fp32 number, and no value overflows.
+inline constexpr int kMaxExponent = 96;
+
+constexpr float PowerOfTwo(int exponent) { return std::bit_cast<float>((127 + exponent) << 23); }
+
 struct RowFormat {
   Precision precision = Precision::kFp32;
   uint32_t dim = 0;
+  int exponent = 0;  // A value is what its row holds, times 2^exponent.
+
+  bool operator==(const RowFormat&) const = default;
 
   // Also the columns in a plane. The last planes may reach past `dim`, with zero codes.
   constexpr size_t units() const { return CeilDiv(dim, Planes(precision)); }

@@ -71,12 +71,15 @@ constexpr float BfloatToFloat(uint16_t bfloat) {
   return std::bit_cast<float>(uint32_t{bfloat} << 16);
 }
 
+inline constexpr float kLargestHalf = 65504;
+inline constexpr float kLargestFp8 = 240;  // That FloatToFp8() gives.
+
 // FBGEMM's default FP8: 4 exponent bits, 3 mantissa bits, bias 7, and no infinity or NaN.
-// Narrowing saturates at 240.
+// Narrowing saturates.
 constexpr uint8_t FloatToFp8(float value) {
   using namespace small_float_internal;  // NOLINT(google-build-using-namespace)
   const auto bits = std::bit_cast<uint32_t>(value);
-  const uint32_t code = Fp8::Narrow(std::min(bits & ~kSign, std::bit_cast<uint32_t>(240.0F)));
+  const uint32_t code = Fp8::Narrow(std::min(bits & ~kSign, std::bit_cast<uint32_t>(kLargestFp8)));
   return static_cast<uint8_t>((bits & kSign) >> 24 | code);
 }
 

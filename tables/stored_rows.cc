@@ -41,8 +41,7 @@ absl::Status GatherRows(const StoredTensor& tensor, uint64_t first, uint64_t ste
 
 }  // namespace
 
-absl::StatusOr<StoredRows> StoredRows::Open(const FoundTable& table,
-                                            std::optional<Precision> served) {
+absl::StatusOr<StoredRows> StoredRows::Open(const FoundTable& table) {
   StoredRows rows;
   rows.tensor_ = table.tensor;
   if (table.packed) {
@@ -62,7 +61,7 @@ absl::StatusOr<StoredRows> StoredRows::Open(const FoundTable& table,
   if (table.foreign && table.foreign->layout == ForeignLayout::kSplit)
     rows.scales_and_biases_ = table.scales_and_biases;
   HOTROW_RETURN_IF_ERROR(
-      table.foreign ? Within("tensor " + Quote(table.tensor.name), rows.OpenForeign(served))
+      table.foreign ? Within("tensor " + Quote(table.tensor.name), rows.OpenForeign())
                     : rows.OpenFloats());
   return rows;
 }
@@ -79,7 +78,7 @@ absl::Status StoredRows::OpenFloats() {
       dtype, dtype == "U8" ? ", or from quantised rows that the config's `stored` describes" : "");
 }
 
-absl::Status StoredRows::OpenForeign(std::optional<Precision> served) {
+absl::Status StoredRows::OpenForeign() {
   auto& [layout, precision, dim] = *foreign_;
   const bool is_tbe = layout == ForeignLayout::kTbe;
   if (tensor_.dtype != "U8")
@@ -109,9 +108,8 @@ absl::Status StoredRows::OpenForeign(std::optional<Precision> served) {
     return InvalidArgument("the layout split needs {} and {}, with an F16 for each row",
                            Quote(tensor_.name + "_qscale"), Quote(tensor_.name + "_qbias"));
   }
-  // Narrowing the scale and bias is a loss that only keeping the codes is worth.
-  const bool decode =
-      layout == ForeignLayout::kFusedFp32 && served.value_or(precision) != precision;
+  // The row format's scale and bias are fp16, so only fp32 rows keep these rows' values.
+  const bool decode = layout == ForeignLayout::kFusedFp32;
   format_ = {decode ? Precision::kFp32 : precision, static_cast<uint32_t>(dim)};
   return absl::OkStatus();
 }
@@ -163,16 +161,15 @@ absl::Status StoredRows::ImportCodes(const std::byte* raw, std::span<float> scra
            static_cast<std::byte>((1U << bits) - 1);
   };
 
-  auto narrow = LoadUnaligned<ScaleBias>(affine);
   if (foreign_->layout == ForeignLayout::kFusedFp32) {
     const auto [scale, bias] = LoadUnaligned<std::array<float, 2>>(affine);
-    if (!IsInteger(format_.precision)) {
-      for (size_t i = 0; i < scratch.size(); ++i)
-        scratch[i] = static_cast<float>(code_of(i)) * scale + bias;
-      return EncodeRow(format_, scratch, row);
+    for (size_t i = 0; i < scratch.size(); ++i) {
+      // In fp64, so that it is rounded once, as by PyTorch's fused multiply-add.
+      scratch[i] = static_cast<float>(static_cast<double>(code_of(i)) * scale + bias);
     }
-    narrow = {FloatToHalf(scale), FloatToHalf(bias)};
+    return EncodeRow(format_, scratch, row);
   }
+  const auto narrow = LoadUnaligned<ScaleBias>(affine);
   if (!std::isfinite(HalfToFloat(narrow.scale)) || !std::isfinite(HalfToFloat(narrow.bias))) {
     return InvalidArgument("its scale or bias is not a finite fp16; is the layout {}?",
                            Name(foreign_->layout));

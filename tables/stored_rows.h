@@ -1,5 +1,5 @@
 // Reads a table's rows from whatever form its checkpoint has them in, and gives them in the row
-// format, at the precision nearest to that form. Immutable and thread-safe.
+// format, at the narrowest precision that keeps their values. Immutable and thread-safe.
 
 #pragma once
 
@@ -19,8 +19,8 @@ namespace hotrow {
 class StoredRows {
  public:
   // Fails unless the tensor is packed, is a matrix of floats that can be a table, or fits its
-  // foreign format. `served` is the precision that the rows are wanted at, if there is one.
-  static absl::StatusOr<StoredRows> Open(const FoundTable& table, std::optional<Precision> served);
+  // foreign format.
+  static absl::StatusOr<StoredRows> Open(const FoundTable& table);
 
   RowFormat format() const { return format_; }
 
@@ -49,7 +49,7 @@ class StoredRows {
   StoredRows() = default;
 
   absl::Status OpenFloats();
-  absl::Status OpenForeign(std::optional<Precision> served);
+  absl::Status OpenForeign();
   absl::Status ImportCodes(const std::byte* raw, std::span<float> scratch, std::byte* row) const;
 
   StoredTensor tensor_;

@@ -1,5 +1,6 @@
 #include "tables/table_source.h"
 
+#include <algorithm>
 #include <cassert>
 #include <utility>
 #include <vector>
@@ -28,7 +29,7 @@ class RowConverter {
       HOTROW_RETURN_IF_ERROR(stored_.Import(row, values_, imported_.data()));
       row = imported_.data();
     }
-    if (stored_.format().precision == served_.precision) return row;
+    if (stored_.format() == served_) return row;
     DecodeRow(stored_.format(), row, values_);
     HOTROW_RETURN_IF_ERROR(EncodeRow(served_, values_, converted_.data()));
     return converted_.data();
@@ -47,14 +48,22 @@ class RowConverter {
 TableSource::TableSource(FoundTable table, StoredRows stored, Precision precision)
     : table_(std::move(table)),
       stored_(std::move(stored)),
-      whole_{precision, stored_.format().dim},
-      slice_(Slice::Whole(tensor().shape[0], whole_.dim)) {}
+      whole_(stored_.format()),
+      slice_(Slice::Whole(tensor().shape[0], whole_.dim)) {
+  if (precision != whole_.precision) whole_ = {precision, whole_.dim};
+}
 
 absl::StatusOr<TableSource> TableSource::Create(FoundTable table,
                                                 std::optional<Precision> precision) {
-  HOTROW_ASSIGN_OR_RETURN(StoredRows stored, StoredRows::Open(table, precision));
+  HOTROW_ASSIGN_OR_RETURN(StoredRows stored, StoredRows::Open(table));
   const Precision served = precision.value_or(stored.format().precision);
   return TableSource(std::move(table), std::move(stored), served);
+}
+
+TableSource TableSource::WithExponent(int exponent) const {
+  TableSource source = *this;
+  source.whole_.exponent = exponent;
+  return source;
 }
 
 TableSource TableSource::Sliced(const Slice& inner) const {
@@ -82,23 +91,47 @@ absl::StatusOr<ByteRange> TableSource::InFile() const {
 absl::Status TableSource::Read(RowRange range, std::byte* out) const {
   assert(range.count > 0 && range.first + range.count <= rows());
   const size_t stride = format().stride();
-  if (!needs_converting() && slice_.row_step == 1 && slice_.columns == whole_.dim &&
-      stored_stride() == stride) {
-    return tensor().file->Read(OffsetOf(range.first), {out, range.count * stride});
-  }
+  const std::span rows(out, range.count * stride);
+  const bool as_in_file = !needs_converting() && slice_.row_step == 1 &&
+                          slice_.columns == whole_.dim && stored_stride() == stride;
+  HOTROW_RETURN_IF_ERROR(as_in_file ? tensor().file->Read(OffsetOf(range.first), rows)
+                                    : Convert(range, out));
+  // Encoding has checked its own input.
+  const std::optional<size_t> row = is_encoded() ? std::nullopt : FindNonFiniteRow(format(), rows);
+  if (!row) return absl::OkStatus();
+  return InRow(range.first + *row,
+               InvalidArgument("it holds a NaN or an infinity, and a table's values must be finite"));
+}
 
+absl::Status TableSource::InRow(uint64_t row, const absl::Status& fault) const {
+  return Within(fmt::format("table {}, row {}", Quote(name()), slice_.RowAt(row)), fault);
+}
+
+absl::Status TableSource::Convert(RowRange range, std::byte* out) const {
+  const size_t stride = format().stride();
   HOTROW_ASSIGN_OR_RETURN(const StoredRows::Raw raw,
                           stored_.Read(slice_.RowAt(range.first), slice_.row_step, range.count));
   RowConverter converter(stored_, whole_);
   for (uint64_t i = 0; i < range.count; ++i) {
     const absl::StatusOr<const std::byte*> row = converter.Convert(raw[i]);
-    if (!row.ok()) {
-      return Within(fmt::format("table {}, row {}", Quote(name()), slice_.RowAt(range.first + i)),
-                    row.status());
-    }
+    if (!row.ok()) return InRow(range.first + i, row.status());
     CopyColumns(whole_, *row, slice_.first_column, slice_.columns, out + i * stride);
   }
   return absl::OkStatus();
+}
+
+std::vector<RowRange> SampleRows(const TableSource& table) {
+  // Shards compare their samples, so changing either number makes a release refuse the one before
+  // as a peer.
+  constexpr uint64_t kRuns = 64;
+  constexpr uint64_t kValuesInRun = 4096;
+  const uint64_t run = CeilDiv(kValuesInRun, table.format().dim);
+  const uint64_t spacing = std::max(run, CeilDiv(table.rows(), kRuns));
+  std::vector<RowRange> runs;
+  for (uint64_t first = 0; first < table.rows(); first += spacing) {
+    runs.push_back({first, std::min(run, table.rows() - first)});
+  }
+  return runs;
 }
 
 }  // namespace hotrow

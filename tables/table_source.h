@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tables/found_table.h"
@@ -24,8 +25,12 @@ struct RowRange {
 
 class TableSource {
  public:
-  // Without a `precision` the rows stay as stored, except that F64 becomes fp32.
+  // Without a `precision` the rows stay as stored, except that F64 and `fused_fp32` become
+  // fp32. Only the header is used: Calibrate() fits a conversion to the values.
   static absl::StatusOr<TableSource> Create(FoundTable table, std::optional<Precision> precision);
+
+  // The same values, stored divided by 2^exponent.
+  TableSource WithExponent(int exponent) const;
 
   // Rows are converted whole and then cut, so a slice has the table's values.
   TableSource Sliced(const Slice& inner) const;
@@ -36,7 +41,7 @@ class TableSource {
   const TableSettings& settings() const { return table_.settings; }
   Placement placement() const { return settings().placement; }
   const Slice& slice() const { return slice_; }
-  RowFormat format() const { return {whole_.precision, slice_.columns}; }
+  RowFormat format() const { return {whole_.precision, slice_.columns, whole_.exponent}; }
   uint64_t rows() const { return slice_.rows; }
   uint64_t bytes() const { return rows() * format().stride(); }
   const FoundTable& found() const { return table_; }
@@ -44,19 +49,23 @@ class TableSource {
   // In the file, from one of these rows to the next.
   uint64_t stored_stride() const { return stored_.row_bytes() * slice_.row_step; }
 
-  bool needs_converting() const {
-    return !stored_.verbatim() || stored_.format().precision != whole_.precision;
-  }
+  // Whether the values are encoded afresh, which may round them.
+  bool is_encoded() const { return stored_.format() != whole_; }
+
+  bool needs_converting() const { return !stored_.verbatim() || is_encoded(); }
 
   // Where the rows are in the file, or why a kernel cannot use them as they are there.
   absl::StatusOr<ByteRange> InFile() const;
 
   // Writes `range.count * format().stride()` bytes, and holds the range's stored bytes meanwhile.
-  // A row that cannot be converted fails with the table's name and the row's number.
+  // A row that is not finite, or cannot be converted, fails with the table's name and the row's number.
   absl::Status Read(RowRange range, std::byte* out) const;
 
  private:
   TableSource(FoundTable table, StoredRows stored, Precision precision);
+
+  absl::Status Convert(RowRange range, std::byte* out) const;
+  absl::Status InRow(uint64_t row, const absl::Status& fault) const;
 
   uint64_t OffsetOf(uint64_t row) const {
     return tensor().offset + slice_.RowAt(row) * stored_.row_bytes();
@@ -67,5 +76,8 @@ class TableSource {
   RowFormat whole_;
   Slice slice_;
 };
+
+// Evenly spaced runs of rows that stand for the table. They cover a small one.
+std::vector<RowRange> SampleRows(const TableSource& table);
 
 }  // namespace hotrow

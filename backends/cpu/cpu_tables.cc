@@ -23,22 +23,18 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(std::span<const Table
   set->memory_ = Estimate(tables, cache);
   HOTROW_ASSIGN_OR_RETURN(set->resident_, AllocatePages(layout.bytes));
 
-  std::vector<TableSource> resident;
-  std::vector<std::byte*> destinations;
   for (size_t i = 0; i < tables.size(); ++i) {
     const TableSource& table = tables[i];
     set->tables_.push_back({table.name(), table.placement()});
     if (table.placement() == Placement::kResident) {
-      resident.push_back(table);
-      destinations.push_back(&set->resident_[layout.offsets[i]]);
-      set->views_.push_back({table.format(), reinterpret_cast<uintptr_t>(destinations.back()),
+      set->views_.push_back({table.format(),
+                             reinterpret_cast<uintptr_t>(&set->resident_[layout.offsets[i]]),
                              table.format().stride()});
     } else {
       HOTROW_ASSIGN_OR_RETURN(const ByteRange range, table.InFile());
       HOTROW_ASSIGN_OR_RETURN(set->tables_[i].mapping, Mapping::Create(table.tensor().file, range));
       set->views_.push_back(
           {table.format(), set->tables_[i].mapping->begin(), table.stored_stride()});
-      if (options.on_progress) options.on_progress(table.bytes());
     }
     set->tables_[i].home = set->views_[i];
     set->overlays_.emplace_back(table.format());
@@ -52,8 +48,13 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(std::span<const Table
     if (tables[i].placement() == Placement::kCached) set->views_[i] = ByAddress(tables[i].format());
   }
 
-  HOTROW_RETURN_IF_ERROR(LoadInParallel(resident, options, [&](size_t i, RowRange range) {
-    return resident[i].Read(range, destinations[i] + range.first * resident[i].format().stride());
+  HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, [&](size_t i, RowRange range) {
+    const size_t stride = tables[i].format().stride();
+    if (tables[i].placement() == Placement::kResident)
+      return tables[i].Read(range, &set->resident_[layout.offsets[i] + range.first * stride]);
+    // Rows that stay in their file are read once too, since that is what checks their values.
+    return tables[i].Read(range,
+                          std::make_unique_for_overwrite<std::byte[]>(range.count * stride).get());
   }));
   return set;
 }

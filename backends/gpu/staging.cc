@@ -188,7 +188,8 @@ PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, c
                     .bag_count = Narrow(item.rows.size()),
                     .dim = table.format.dim,
                     .precision = table.format.precision,
-                    .output_type = item.output_type};
+                    .output_type = item.output_type,
+ .exponent = static_cast<int8_t>(table.format.exponent)};
     if (item.operation == Operation::kSum) {
       const Array<Bag> bags = arena.Take<Bag>(item.lengths.size());
       staged.bags = bags.device;

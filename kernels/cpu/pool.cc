@@ -167,6 +167,7 @@ template <Precision kPrecision, size_t kLoads>
 void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output) {
   const TileSummer<kPrecision, kLoads> summer(table, item);
   const size_t dim = table.format.dim;
+  const float table_scale = PowerOfTwo(table.format.exponent);
   const bool in_place = item.output_type == OutputType::kFloat32 && summer.WritesExactly();
   HWY_ALIGN float scratch[kScratchFloats];
   HWY_ALIGN double total[kMaxDim];
@@ -175,7 +176,7 @@ void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output
   for (size_t bag = 0; bag < item.output_rows(); ++bag) {
     std::byte* out = output + item.output.offset + bag * item.output.stride;
     float* sums = in_place ? reinterpret_cast<float*>(out) : scratch;
-    const float factor = item.factor(bag);
+    const float factor = item.factor(bag) * table_scale;
     const size_t end = next + item.length(bag);
     const bool is_long = end - next > kBlockRows;
 

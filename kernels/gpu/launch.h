@@ -61,6 +61,7 @@ struct alignas(16) PoolItem {
   uint32_t dim;
   Precision precision;
   OutputType output_type;
+  int8_t exponent;  // Of the table's RowFormat.
 };
 
 // The work of one block.

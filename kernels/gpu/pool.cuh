@@ -52,6 +52,11 @@ class ChunkPooler {
     }
   }
 
+  // What a bag's sum is multiplied by.
+  HOTROW_DEVICE float FactorOf(const Bag& bag) const {
+    return bag.factor * PowerOfTwo(item_.exponent);
+  }
+
   // Where a value goes, and how many columns of its plane are left from there on; perhaps none.
   struct Destination {
     uintptr_t address;
@@ -128,7 +133,7 @@ HOTROW_DEVICE void PoolShortBag(const PoolItem& item, uint32_t thread) {
   HOTROW_UNROLL
   for (uint32_t i = 0; i < Pooler::Shape::kValues; i += 4) {
     const auto [address, room] = pooler.DestinationOf(bag, i);
-    const float f = bag.factor;
+    const float f = pooler.FactorOf(bag);
     StoreFour(address, item.output_type,
               {sums[i] * f, sums[i + 1] * f, sums[i + 2] * f, sums[i + 3] * f}, room);
   }
@@ -180,7 +185,7 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
     const auto [address, room] = pooler.DestinationOf(work.bag, step * kAtOnce + team);
     if (team < kAtOnce && room > 0) {
-      StoreOne(address, item.output_type, static_cast<float>(totals[step] * work.bag.factor));
+      StoreOne(address, item.output_type, static_cast<float>(totals[step] * pooler.FactorOf(work.bag)));
     }
   }
 }

@@ -1,0 +1,139 @@
+#include "tables/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "base/enum_names.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "tables/row_codec.h"
+#include "tables/small_float.h"
+
+namespace hotrow {
+namespace {
+
+// A row's *magnitude* is that of its largest value, and its *order* is floor(log2(magnitude)).
+
+// The rows that a precision converts well.
+struct Capacity {
+  int lowest_order;  // Below this, a row's error is a larger share of it than at magnitude 1.
+  float largest;
+  int spare_orders;  // What scaling leaves free above the largest row, for deltas to grow into.
+};
+
+// fp32 and bf16 have all the range there is.
+std::optional<Capacity> CapacityOf(Precision precision) {
+  switch (precision) {
+    case Precision::kFp8:
+      return Capacity{-4, kLargestFp8, 1};
+    case Precision::kInt8:
+      return Capacity{-9, kLargestHalf, 4};
+    case Precision::kFp16:
+    case Precision::kInt4:
+    case Precision::kInt2:
+      return Capacity{-13, kLargestHalf, 4};
+    default:
+      return std::nullopt;
+  }
+}
+
+// Scaling aims the typical row this far above the lowest order, and accepts it this far below.
+constexpr int kMarginOrders = 2;
+
+// Rows this far below both the largest row and 1 count as zeros. Weight decay leaves many.
+constexpr int kNegligibleOrders = 20;
+
+// A sample is trusted if the exponent that it gives leaves room for values of this size.
+constexpr float kOrdinaryLargest = 64;
+
+// The magnitudes of some of a table's rows.
+class Magnitudes {
+ public:
+  // `table` is fp32. Thread-safe.
+  absl::Status Add(const TableSource& table, RowRange range) {
+    const size_t stride = table.format().stride() / sizeof(float);
+    const auto values = std::make_unique_for_overwrite<float[]>(range.count * stride);
+    HOTROW_RETURN_IF_ERROR(table.Read(range, reinterpret_cast<std::byte*>(values.get())));
+    for (size_t row = 0; row < range.count; ++row) {
+      values[row] = MagnitudeOf({&values[row * stride], table.format().dim});
+    }
+    const std::lock_guard lock(mutex_);
+    for (const float magnitude : std::span(values.get(), range.count)) {
+      if (magnitude > 0) ++rows_by_order_[std::ilogb(magnitude)];
+      largest_ = std::max(largest_, magnitude);
+    }
+    return absl::OkStatus();
+  }
+
+  float largest() const { return largest_; }
+
+  // The median order of the rows that are not negligible. Some row must not be zero.
+  int TypicalOrder() const {
+    auto order = rows_by_order_.lower_bound(std::min(std::ilogb(largest_), 0) - kNegligibleOrders);
+    uint64_t rows = 0;
+    for (auto each = order; each != rows_by_order_.end(); ++each) rows += each->second;
+    for (uint64_t passed = order->second; 2 * passed < rows;) passed += (++order)->second;
+    return order->first;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, uint64_t> rows_by_order_;
+  float largest_ = 0;
+};
+
+// The exponent nearest to 0 that suits the typical row, unless the largest needs a higher one.
+int ExponentFor(const Magnitudes& magnitudes, const Capacity& capacity) {
+  if (magnitudes.largest() == 0) return 0;
+  const int shortfall = magnitudes.TypicalOrder() - capacity.lowest_order;
+  const int wanted = shortfall < 0 ? shortfall - kMarginOrders : 0;
+
+  int least = std::ilogb(magnitudes.largest()) - std::ilogb(capacity.largest);
+  if (std::ldexp(magnitudes.largest(), -least) > capacity.largest) ++least;
+  const int roomy = least + capacity.spare_orders;
+  return std::clamp(std::max(wanted, least <= 0 ? std::min(roomy, 0) : roomy), -kMaxExponent,
+                    kMaxExponent);
+}
+
+bool NeedsAllRows(const Magnitudes& sample, const Capacity& capacity) {
+  const int exponent = ExponentFor(sample, capacity);
+  return sample.largest() == 0 || exponent > 0 ||
+         std::ldexp(capacity.largest, exponent) < kOrdinaryLargest;
+}
+
+}  // namespace
+
+absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOptions& options) {
+  const Precision precision = table.format().precision;
+  const std::optional<Capacity> capacity = CapacityOf(precision);
+  if (!capacity || !table.is_encoded()) return table;
+
+  HOTROW_ASSIGN_OR_RETURN(const TableSource floats,
+                          TableSource::Create(table.found(), Precision::kFp32));
+  std::optional<Magnitudes> magnitudes(std::in_place);
+  for (const RowRange range : SampleRows(floats))
+    HOTROW_RETURN_IF_ERROR(magnitudes->Add(floats, range));
+  if (NeedsAllRows(*magnitudes, *capacity)) {
+    magnitudes.emplace();
+    HOTROW_RETURN_IF_ERROR(
+        LoadInParallel({&floats, 1}, {.threads = options.threads, .stop = options.stop},
+                       [&](size_t, RowRange range) { return magnitudes->Add(floats, range); }));
+  }
+  if (magnitudes->largest() == 0) return table;
+
+  const int exponent = ExponentFor(*magnitudes, *capacity);
+  const int typical = magnitudes->TypicalOrder();
+  if (typical - exponent >= capacity->lowest_order - kMarginOrders)
+    return table.WithExponent(exponent);
+  return InvalidArgument(
+      "table {}: {} cannot hold both its largest value, {:.3g}, and its typical rows, of about "
+      "{:.1g}; precision bf16 would",
+      Quote(table.name()), Name(precision), magnitudes->largest(), std::ldexp(1.5, typical));
+}
+
+}  // namespace hotrow
