@@ -82,6 +82,14 @@ std::string Suggest(std::string_view word, std::span<const std::string_view> cho
   return out;
 }
 
+std::string QuoteSome(std::span<const std::string> texts) {
+  constexpr size_t kShown = 8;
+  std::string list;
+  for (const std::string& text : texts.first(std::min(texts.size(), kShown)))
+    list += (list.empty() ? "" : ", ") + Quote(text);
+  return texts.size() > kShown ? fmt::format("{} and {} more", list, texts.size() - kShown) : list;
+}
+
 std::string ShellWord(std::string_view text) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("_-./:=+,@%").find(c) != std::string_view::npos;

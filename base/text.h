@@ -15,6 +15,9 @@ std::string Printable(std::string_view text);
 // 'text', printable and cut to a length that fits a message.
 std::string Quote(std::string_view text);
 
+// "'a', 'b', 'c' and 5 more".
+std::string QuoteSome(std::span<const std::string> texts);
+
 // `text` as one word of a command that a user can paste into a shell.
 std::string ShellWord(std::string_view text);
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "base/enum_names.h"
 #include "base/status.h"
@@ -59,11 +60,12 @@ class Magnitudes {
     const size_t stride = table.format().stride() / sizeof(float);
     const auto values = std::make_unique_for_overwrite<float[]>(range.count * stride);
     HOTROW_RETURN_IF_ERROR(table.Read(range, reinterpret_cast<std::byte*>(values.get())));
+    std::vector<float> magnitudes(range.count);
     for (size_t row = 0; row < range.count; ++row) {
-      values[row] = MagnitudeOf({&values[row * stride], table.format().dim});
+      magnitudes[row] = MagnitudeOf({&values[row * stride], table.format().dim});
     }
     const std::lock_guard lock(mutex_);
-    for (const float magnitude : std::span(values.get(), range.count)) {
+    for (const float magnitude : magnitudes) {
       if (magnitude > 0) ++rows_by_order_[std::ilogb(magnitude)];
       largest_ = std::max(largest_, magnitude);
     }

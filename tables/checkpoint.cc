@@ -1,68 +1,22 @@
 #include "tables/checkpoint.h"
 
 #include <algorithm>
-#include <map>
-#include <optional>
+#include <set>
 #include <system_error>
 #include <utility>
 
 #include "base/status.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "tables/discovery.h"
 #include "tables/npy.h"
 #include "tables/packed.h"
 
 namespace hotrow {
 namespace {
 
-constexpr std::string_view kWeight = ".weight";
-
-std::string_view WithoutWeight(std::string_view key) {
-  if (key.size() > kWeight.size() && key.ends_with(kWeight)) key.remove_suffix(kWeight.size());
-  return key;
-}
-
-std::optional<FoundTable> AsTorchRecTable(const StoredTensor& tensor) {
-  const std::vector<std::string_view> parts = Split(tensor.name, '.');
-  if (parts.size() < 3 || parts.back() != "weight") return std::nullopt;
-  const std::string_view module = parts[parts.size() - 3];
-  if (module != "embedding_bags" && module != "embeddings") return std::nullopt;
-  return FoundTable{std::string(parts[parts.size() - 2]),
-                    tensor,
-                    {.pooling = module == "embeddings" ? Pooling::kNone : Pooling::kSum}};
-}
-
-FoundTable AsPlainTable(const StoredTensor& tensor) {
-  return {std::string(WithoutWeight(tensor.name)), tensor};
-}
-
-// Gives each table whose name another has too the name that `rename` makes of its key.
-void RenameCollisions(std::vector<FoundTable>& tables, auto rename) {
-  std::map<std::string, size_t> uses;
-  for (const FoundTable& table : tables) ++uses[table.name];
-  for (FoundTable& table : tables) {
-    if (uses[table.name] > 1) table.name = rename(table.tensor.name);
-  }
-}
-
-std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors) {
-  std::vector<FoundTable> torchrec;
-  std::vector<FoundTable> plain;
-  for (const StoredTensor& tensor : tensors) {
-    if (tensor.shape.size() != 2) continue;
-    // Under a TorchRec key any dtype counts, so that a table which cannot be read is refused
-    // rather than left out.
-    if (auto table = AsTorchRecTable(tensor)) {
-      torchrec.push_back(*std::move(table));
-    } else if (tensor.dtype.starts_with('F') || tensor.dtype == "BF16") {
-      plain.push_back(AsPlainTable(tensor));
-    }
-  }
-  std::vector<FoundTable> tables = torchrec.empty() ? std::move(plain) : std::move(torchrec);
-  RenameCollisions(tables, WithoutWeight);
-  RenameCollisions(tables, std::identity());
-  std::ranges::sort(tables, {}, &FoundTable::name);
-  return tables;
-}
+// Which framework wrote a file: the one key of metadata that safetensors' own writers add.
+constexpr const char* kFrameworkKey = "format";
 
 template <typename Named>
 absl::Status NotAmong(const std::vector<Named>& all, std::string_view kind, std::string_view name) {
@@ -102,57 +56,171 @@ absl::Status CheckNotMistaken(const std::filesystem::path& path, std::string_vie
   return absl::OkStatus();
 }
 
+// safetensors' save_model() stores a tied tensor once, and maps its other keys to that one.
+void RestoreTiedTensors(TensorFile& file) {
+  std::erase_if(file.metadata, [&](const auto& entry) {
+    const auto& [key, value] = entry;
+    const auto stored = std::ranges::find(file.tensors, value, &StoredTensor::name);
+    if (IsPackingKey(key) || key.find('.') == std::string::npos || stored == file.tensors.end() ||
+        std::ranges::count(file.tensors, key, &StoredTensor::name) > 0)
+      return false;
+    StoredTensor tied = *stored;
+    tied.name = key;
+    file.tensors.push_back(std::move(tied));
+    return true;
+  });
+}
+
+absl::Status UnknownMetadata(std::string_view key) {
+  if (key.starts_with("DCP_")) {
+    return InvalidArgument(
+        "its metadata has {}: it is one shard of a distributed checkpoint, whose tensors may be "
+        "parts of tables; join the shards, as with HuggingFaceStorageWriter(enable_consolidation="
+        "True), and name the result",
+        Quote(key));
+  }
+  return InvalidArgument(
+      "its metadata has {}, which hotrow does not know; if that has no bearing on the tables, pass "
+      "--ignore {}",
+      Quote(key), ShellWord(key));
+}
+
+absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted& found) {
+  const std::string& key = found.tensor;
+  const std::string start =
+      fmt::format("tensor {} may change the answers of table {}", Quote(key), Quote(found.table));
+  if (found.is_source_of_weight) {
+    return InvalidArgument(
+        "the weight of table {} is computed from tensor {}, as by pruning or a parametrisation; "
+        "export the live model with hotrow.export(model, FOLDER)",
+        Quote(found.table), Quote(key));
+  }
+  if (key.find("managed_collision") != std::string::npos) {
+    return InvalidArgument(
+        "{}: it is part of a managed-collision module, which maps ids to rows; convert the file "
+        "with: python -m hotrow.export {} exported",
+        start, ShellWord(path.native()));
+  }
+  if (const size_t at = key.find("feature_processor"); at != std::string::npos) {
+    return InvalidArgument(
+        "{}: it is part of a feature processor, which the server cannot run; send the processor's "
+        "weights with each request, and pass --weights required --ignore {}",
+        start, ShellWord(key.substr(0, key.find('.', at))));
+  }
+  return InvalidArgument(
+      "{}, and hotrow does not know how; export the live model with hotrow.export(model, FOLDER), "
+      "or "
+      "name it as `id_tensor` if it holds the table's ids, or pass --ignore {} if it has no "
+      "bearing "
+      "on lookups",
+      start, ShellWord(key));
+}
+
+absl::Status NotACheckpoint(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (exists(folder / ".metadata", ignored))
+    return NeedsExporting(folder, "a torch.distributed.checkpoint folder");
+  return InvalidArgument(
+      "{}: is a folder, and has no numbered subfolder with a file READY; name a folder of "
+      "versions, "
+      "one that the exporter wrote, or a .safetensors, .index.json or .npy file",
+      folder.native());
+}
+
 }  // namespace
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path) {
-  if (std::error_code ignored; is_directory(path, ignored)) {
-    if (exists(path / ".metadata", ignored))
-      return NeedsExporting(path, "a torch.distributed.checkpoint folder");
-    return InvalidArgument(
-        "{}: is a folder, and has no numbered subfolder with a file READY; name a .safetensors, "
-        ".index.json or .npy file",
-        path.native());
+bool IsExportFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  if (!exists(path / kCheckpointFile, error)) return false;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name == "deltas" || name == "READY" || ParseNumber<uint64_t>(name)) return false;
   }
+  return !error;
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
+                                            std::span<const std::string> ignored) {
+  if (IsExportFolder(path)) return Open(path / kCheckpointFile, ignored);
+  if (std::error_code error; is_directory(path, error)) return NotACheckpoint(path);
+  Checkpoint checkpoint(path);
+  TensorFile file;
   if (path.extension() == ".json") {
-    HOTROW_ASSIGN_OR_RETURN(auto tensors, ReadSafetensorsIndex(path));
-    Checkpoint checkpoint(std::move(tensors));
-    checkpoint.index_ = path;
-    return checkpoint;
+    HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensorsIndex(path));
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(const std::string start, StartOf(path));
+    if (start.starts_with(kNpyMagic)) {
+      HOTROW_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(path));
+      // Whatever it is, so that an array which cannot be a table is refused with the reason.
+      checkpoint.tensors_ = {tensor};
+      checkpoint.tables_ = {tensor.name.ends_with(".weight") ? AsTable(tensor, {})
+                                                             : FoundTable{tensor.name, tensor}};
+      return checkpoint;
+    }
+    HOTROW_RETURN_IF_ERROR(CheckNotMistaken(path, start));
+    HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensors(path));
   }
-  HOTROW_ASSIGN_OR_RETURN(const std::string start, StartOf(path));
-  if (start.starts_with(kNpyMagic)) {
-    HOTROW_ASSIGN_OR_RETURN(StoredTensor tensor, ReadNpy(path));
-    // Whatever it is, so that an array which cannot be a table is refused with the reason.
-    return Checkpoint({tensor}, {AsPlainTable(tensor)});
-  }
-  HOTROW_RETURN_IF_ERROR(CheckNotMistaken(path, start));
-  HOTROW_ASSIGN_OR_RETURN(TensorFile file, ReadSafetensors(path));
-  if (!IsPacked(file)) return Checkpoint(std::move(file.tensors));
-  HOTROW_ASSIGN_OR_RETURN(auto tables, Within(path.native(), ReadPackedTables(file)));
-  return Checkpoint(std::move(file.tensors), std::move(tables));
+  HOTROW_RETURN_IF_ERROR(Within(path.native(), checkpoint.ReadTables(std::move(file), ignored)));
+  return checkpoint;
 }
 
-Checkpoint::Checkpoint(std::vector<StoredTensor> tensors)
-    : tensors_(std::move(tensors)), tables_(FindTables(tensors_)) {
-  for (FoundTable& table : tables_) table = WithScalesAndBiases(std::move(table));
+absl::Status Checkpoint::ReadTables(TensorFile file, std::span<const std::string> ignored) {
+  const auto is_ignored = [&](std::string_view key) {
+    return std::ranges::any_of(ignored, [&](const auto& name) { return IsWithin(key, name); });
+  };
+  RestoreTiedTensors(file);
+  std::erase_if(file.tensors, [&](const StoredTensor& tensor) { return is_ignored(tensor.name); });
+  if (IsPacked(file)) {
+    HOTROW_ASSIGN_OR_RETURN(tables_, ReadPackedTables(file));
+  } else {
+    tables_ = FindTables(file.tensors);
+  }
+  for (const auto& [key, value] : file.metadata) {
+    const bool known = key == kFrameworkKey || (IsPacked(file) && IsPackingKey(key));
+    if (!known && !is_ignored(key)) unknown_metadata_.push_back(key);
+  }
+  tensors_ = std::move(file.tensors);
+  return absl::OkStatus();
 }
 
-FoundTable Checkpoint::WithScalesAndBiases(FoundTable table) const {
-  if (table.tensor.dtype != "U8") return table;
-  for (const char* suffix : {"_qscale", "_qbias"}) {
-    const auto tensor =
-        std::ranges::find(tensors_, table.tensor.name + suffix, &StoredTensor::name);
-    if (tensor != tensors_.end()) table.scales_and_biases.push_back(*tensor);
+std::vector<FoundTable> Checkpoint::Unserved(std::span<const FoundTable> served) const {
+  std::set<std::string_view> keys;
+  for (const FoundTable& table : served) keys.insert(table.tensor.name);
+  std::vector<FoundTable> unserved;
+  for (const FoundTable& table : tables_) {
+    if (!keys.contains(table.tensor.name)) unserved.push_back(table);
   }
-  return table;
+  return unserved;
+}
+
+std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> served) const {
+  std::set<std::string> keys;
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.shape.size() == 2) keys.insert(tensor.name);
+  }
+  for (const FoundTable& table : served) {
+    keys.erase(table.tensor.name);
+    for (const StoredTensor& part : table.scales_and_biases) keys.erase(part.name);
+  }
+  return {keys.begin(), keys.end()};
+}
+
+absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, bool listed) const {
+  if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_[0]);
+  std::vector<FoundTable> unserved = Unserved(served);
+  // A packed table's ids are its own even if a config maps them another way.
+  if (!tables_.empty() && tables_[0].packed) unserved = tables_;
+  const auto found =
+      FindUnaccounted(tensors_, served, listed ? std::optional(std::span(unserved)) : std::nullopt);
+  return found ? UnknownTensor(path_, *found) : absl::OkStatus();
 }
 
 absl::StatusOr<StoredTensor> Checkpoint::FindIds(std::string_view name) const {
   const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
   if (tensor != tensors_.end()) return *tensor;
-  if (tensors_.empty() || !name.ends_with(".npy")) return NotAmong(tensors_, "tensor", name);
-  const std::filesystem::path path = index_.value_or(tensors_[0].file->path());
-  HOTROW_ASSIGN_OR_RETURN(StoredTensor ids, ReadNpy(path.parent_path() / name));
+  if (!name.ends_with(".npy")) return NotAmong(tensors_, "tensor", name);
+  HOTROW_ASSIGN_OR_RETURN(StoredTensor ids, ReadNpy(path_.parent_path() / name));
   ids.name = name;
   return ids;
 }
@@ -173,10 +241,11 @@ absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,
     if (matches && (packed == nullptr || each.name == table)) packed = &each;
   }
   if (packed != nullptr) return *packed;
+  if (tables_.size() == 1 && tables_[0].tensor.name == name) return tables_[0];
 
   const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
   if (tensor == tensors_.end()) return NotAmong(tensors_, "tensor", name);
-  return WithScalesAndBiases(AsTorchRecTable(*tensor).value_or(AsPlainTable(*tensor)));
+  return AsTable(*tensor, tensors_);
 }
 
 absl::StatusOr<FoundTable> Checkpoint::FindTable(std::string_view name) const {

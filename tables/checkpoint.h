@@ -15,16 +15,22 @@
 
 namespace hotrow {
 
+// The name of the checkpoint in a version's folder, and in one that the exporter wrote.
+inline constexpr const char* kCheckpointFile = "model.safetensors";
+
+// Whether `path` is a folder that holds one checkpoint, and neither is a version nor holds any.
+bool IsExportFolder(const std::filesystem::path& path);
+
 class Checkpoint {
  public:
   // Reads the headers of a safetensors or .npy file, or of the files that a `*.json` index lists.
-  static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
+  // `ignored` are tensors, modules and metadata keys that are to count as absent.
+  static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path,
+                                         std::span<const std::string> ignored = {});
 
-  explicit Checkpoint(std::vector<StoredTensor> tensors);
+  const std::filesystem::path& path() const { return path_; }
 
-  // In name order. These are the matrices under TorchRec's keys (`embedding_bags.NAME.weight` and
-  // `embeddings.NAME.weight`, after any prefix) or, if there are none, all float matrices, less a
-  // final `.weight`. Names that would collide keep their prefixes. A packed file lists its own.
+  // Those that discovery.h finds, or that a packed file lists.
   std::span<const FoundTable> tables() const { return tables_; }
 
   // Whether any tensor is stored in this file.
@@ -40,15 +46,25 @@ class Checkpoint {
   // One of tables(), or else the tensor `name` or `name.weight`.
   absl::StatusOr<FoundTable> FindTable(std::string_view name) const;
 
+  // Those of tables() that `served` were not made from.
+  std::vector<FoundTable> Unserved(std::span<const FoundTable> served) const;
+
+  // The keys of the matrices that might be tables, and that `served` were not made from.
+  std::vector<std::string> OtherMatrices(std::span<const FoundTable> served) const;
+
+  // Fails, with what to do about it, on a tensor or metadata that might change the answers of the
+  // `served` tables. `listed` is whether a config chose those.
+  absl::Status CheckAccountedFor(std::span<const FoundTable> served, bool listed) const;
+
  private:
-  Checkpoint(std::vector<StoredTensor> tensors, std::vector<FoundTable> packed)
-      : tensors_(std::move(tensors)), tables_(std::move(packed)) {}
+  explicit Checkpoint(std::filesystem::path path) : path_(std::move(path)) {}
 
-  FoundTable WithScalesAndBiases(FoundTable table) const;
+  absl::Status ReadTables(TensorFile file, std::span<const std::string> ignored);
 
+  std::filesystem::path path_;
   std::vector<StoredTensor> tensors_;
   std::vector<FoundTable> tables_;
-  std::optional<std::filesystem::path> index_;
+  std::vector<std::string> unknown_metadata_;
 };
 
 }  // namespace hotrow

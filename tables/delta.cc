@@ -57,20 +57,21 @@ absl::Status CheckShapes(const TensorPair& pair, RowFormat format) {
 absl::Status ReadChanges(const TensorPair& pair, const DeltaTarget& target, TableDelta& delta) {
   HOTROW_RETURN_IF_ERROR(CheckShapes(pair, target.format));
   if (pair.ids->shape[0] == 0) return absl::OkStatus();
-  HOTROW_ASSIGN_OR_RETURN(
-      TableSource source,
-      TableSource::Create({pair.rows->name, *pair.rows}, target.format.precision));
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create({pair.rows->name, *pair.rows},
+                                                                  target.format.precision));
   source = source.WithExponent(target.format.exponent);
   const size_t stride = target.format.stride();
   absl::flat_hash_map<int64_t, size_t> positions;
   std::vector<std::byte> run;
+  const IdType type = IdMap::TypeOf(*pair.ids);
   return IdMap::ReadIds(*pair.ids, [&](uint64_t first, std::span<const int64_t> ids) {
     run.resize(ids.size() * stride);
     HOTROW_RETURN_IF_ERROR(source.Read({first, ids.size()}, run.data()));
     for (size_t i = 0; i < ids.size(); ++i) {
-      const int64_t row = target.id_map->RowOf(ids[i]);
-      if (row == IdMap::kUnknown || ids[i] == kPadding) {
-        return InvalidArgument("id {}, at position {}, has no row", ids[i], first + i);
+      const int64_t row = target.id_map->RowOf(ids[i], type);
+      if (row == IdMap::kUnknown || (ids[i] == kPadding && type == IdType::kSigned)) {
+        return InvalidArgument("id {}, at position {}, has no row", FormatId(ids[i], type),
+                               first + i);
       }
       if (row == kPadding) continue;
       const auto [position, is_new] = positions.emplace(row, delta.rows.size());

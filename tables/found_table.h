@@ -31,6 +31,13 @@ struct ForeignFormat {
   size_t dim = 0;  // 0: as many columns as there is room for.
 };
 
+// What kind of thing a table was saved from, which decides what its file says about its answers.
+enum class SavedFrom : uint8_t {
+  kMatrix,               // No module was behind it, so there is nothing to say.
+  kModule,               // A state dict, which records neither pooling nor weighting.
+  kEmbeddingCollection,  // A state dict too, but these keys do say that it is unpooled.
+};
+
 struct FoundTable {
   // The ids that a packed table brings fit only its own map.
   void SetIdMap(IdMapping mapping) {
@@ -48,6 +55,7 @@ struct FoundTable {
   std::optional<ForeignFormat> foreign;
   std::vector<StoredTensor> scales_and_biases;  // Those two, if the checkpoint has them.
   std::optional<StoredTensor> ids;              // For the id map.
+  SavedFrom saved_from = SavedFrom::kMatrix;    // Unless it is packed.
 };
 
 }  // namespace hotrow

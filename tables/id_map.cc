@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/checksum.h"
 #include "base/enum_names.h"
@@ -25,9 +26,15 @@ absl::Status IdMap::Check(const FoundTable& table) {
     return InvalidArgument("id_map: {} {} id_tensor", Name(mapping),
                            table.ids ? "takes no" : "needs an");
   }
+  if (table.ids) HOTROW_RETURN_IF_ERROR(CheckIds(*table.ids));
+  const bool takes_any_id = mapping == IdMapping::kModulo || mapping == IdMapping::kKeys;
+  if (const std::optional<int64_t> padding = table.settings.padding_id;
+      padding && !takes_any_id && std::cmp_greater_equal(*padding, CountIds(table))) {
+    return InvalidArgument("padding_id is {}, but table {} has {}", *padding, Quote(table.name),
+                           Plural(CountIds(table), "id"));
+  }
   if (!table.ids) return absl::OkStatus();
   const StoredTensor& ids = *table.ids;
-  HOTROW_RETURN_IF_ERROR(CheckIds(ids));
   if (ids.shape[0] == 0) return InvalidArgument("tensor {} is empty", Quote(ids.name));
   if (mapping == IdMapping::kKeys && ids.shape[0] != table.tensor.shape[0]) {
     return InvalidArgument("tensor {} has {}, but the table has {}", Quote(ids.name),
@@ -79,6 +86,7 @@ absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
   IdMap map;
   map.mapping_ = table.settings.id_map;
   map.rows_ = static_cast<int64_t>(table.tensor.shape[0]);
+  if (table.settings.pooling != Pooling::kNone) map.padding_id_ = table.settings.padding_id;
   if (!table.ids) return map;
 
   const bool keyed = map.mapping_ == IdMapping::kKeys;
@@ -113,10 +121,12 @@ absl::Status IdMap::AddRow(int64_t id, int64_t row) {
   return absl::OkStatus();
 }
 
-int64_t IdMap::RowOf(int64_t id) const {
-  if (id == kPadding) return kPadding;
+int64_t IdMap::RowOf(int64_t id, IdType type) const {
+  if (id == kPadding && type == IdType::kSigned) return kPadding;
   switch (mapping_) {
     case IdMapping::kModulo:
+      if (type == IdType::kUnsigned)
+        return static_cast<int64_t>(static_cast<uint64_t>(id) % static_cast<uint64_t>(rows_));
       return id % rows_ + (id % rows_ < 0 ? rows_ : 0);
     case IdMapping::kKeys: {
       const auto entry = row_of_key_.find(id);
@@ -129,12 +139,12 @@ int64_t IdMap::RowOf(int64_t id) const {
   }
 }
 
-std::vector<int64_t> IdMap::RowsOf(std::span<const int64_t> ids) const {
+std::vector<int64_t> IdMap::RowsOf(std::span<const int64_t> ids, IdType type) const {
   std::vector<int64_t> rows(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
     if (mapping_ == IdMapping::kKeys && i + kIdsAhead < ids.size())
       row_of_key_.prefetch(ids[i + kIdsAhead]);
-    rows[i] = RowOf(ids[i]);
+    rows[i] = ids[i] == padding_id_ ? kPadding : RowOf(ids[i], type);
   }
   return rows;
 }
@@ -144,6 +154,10 @@ void IdMap::ForEach(absl::FunctionRef<void(int64_t id, int64_t row)> visit) cons
   for (int64_t id = 0; id < std::ssize(row_of_id_); ++id) {
     if (row_of_id_[id] != kPadding) visit(id, row_of_id_[id]);
   }
+}
+
+std::string FormatId(int64_t id, IdType type) {
+  return type == IdType::kUnsigned ? std::to_string(static_cast<uint64_t>(id)) : std::to_string(id);
 }
 
 }  // namespace hotrow

@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -21,7 +23,7 @@ class IdMap {
  public:
   static constexpr int64_t kUnknown = -2;
 
-  // Fails unless the table's tensor of ids suits its mapping. It reads nothing.
+  // Fails unless the table's tensor of ids and its padding id suit its mapping. It reads nothing.
   static absl::Status Check(const FoundTable& table);
 
   // Fails unless ReadIds() can read it.
@@ -29,6 +31,10 @@ class IdMap {
 
   // An upper bound on the memory that Load() keeps.
   static size_t Estimate(const FoundTable& table);
+
+  static IdType TypeOf(const StoredTensor& ids) {
+    return ids.dtype == "U64" ? IdType::kUnsigned : IdType::kSigned;
+  }
 
   // The ids from 0 to this less one are known, unless the mapping is by keys.
   static uint64_t CountIds(const FoundTable& table);
@@ -44,9 +50,16 @@ class IdMap {
   uint32_t checksum() const { return checksum_; }
   size_t bytes() const { return bytes_; }
 
-  // A row, kPadding or kUnknown.
-  int64_t RowOf(int64_t id) const;
-  std::vector<int64_t> RowsOf(std::span<const int64_t> ids) const;
+  // Whether an id in a request is no id at all: it adds nothing, and a mean does not count it.
+  bool IsPadding(int64_t id, IdType type) const {
+    return (id == kPadding && type == IdType::kSigned) || id == padding_id_;
+  }
+
+  // A row, kUnknown, or kPadding if the id is -1 or was pruned. The padding id has its row.
+  int64_t RowOf(int64_t id, IdType type = IdType::kSigned) const;
+
+  // The same for a request's ids, where the padding id is padding too.
+  std::vector<int64_t> RowsOf(std::span<const int64_t> ids, IdType type) const;
 
   // For a mapping that has a tensor: each id that has a row, in no order.
   void ForEach(absl::FunctionRef<void(int64_t id, int64_t row)> visit) const;
@@ -57,10 +70,14 @@ class IdMap {
 
   IdMapping mapping_ = IdMapping::kNone;
   int64_t rows_ = 0;
+  std::optional<int64_t> padding_id_;  // Unset for an unpooled table, which gives that id its row.
   uint32_t checksum_ = 0;
   size_t bytes_ = 0;
   absl::flat_hash_map<int64_t, int64_t> row_of_key_;
   std::vector<int64_t> row_of_id_;
 };
+
+// In decimal, for a message.
+std::string FormatId(int64_t id, IdType type);
 
 }  // namespace hotrow

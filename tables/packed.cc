@@ -48,6 +48,7 @@ Json Describe(const TableSource& table) {
   if (settings.sharding != Sharding::kAuto) entry["sharding"] = Name(settings.sharding);
   if (settings.expected_ids) entry["expected_ids"] = *settings.expected_ids;
   if (settings.id_map != IdMapping::kNone) entry["id_map"] = Name(settings.id_map);
+  if (settings.padding_id) entry["padding_id"] = *settings.padding_id;
   return entry;
 }
 
@@ -134,7 +135,8 @@ class EntryReader {
 RowFormat ParseFormat(EntryReader& reader) {
   return {reader.Word<Precision>("precision"),
           static_cast<uint32_t>(reader.Integer("dim", 1, kMaxDim)),
-          static_cast<int>(reader.OptionalInteger("exponent", -kMaxExponent, kMaxExponent).value_or(0))};
+          static_cast<int>(
+              reader.OptionalInteger("exponent", -kMaxExponent, kMaxExponent).value_or(0))};
 }
 
 absl::StatusOr<FoundTable> ParseTable(const Json& entry,
@@ -148,7 +150,8 @@ absl::StatusOr<FoundTable> ParseTable(const Json& entry,
                                 .placement = reader.Word<Placement>("placement"),
                                 .sharding = reader.OptionalWord<Sharding>("sharding"),
                                 .expected_ids = reader.OptionalAmount("expected_ids"),
-                                .id_map = reader.OptionalWord<IdMapping>("id_map")},
+                                .id_map = reader.OptionalWord<IdMapping>("id_map"),
+                                .padding_id = reader.OptionalInteger("padding_id", 0, INT64_MAX)},
                    .packed = ParseFormat(reader),
                    .source = reader.Text("source")};
   HOTROW_RETURN_IF_ERROR(reader.Finish());
@@ -182,6 +185,8 @@ std::vector<size_t> FileOrder(std::span<const TableSource> tables) {
 }  // namespace
 
 bool IsPacked(const TensorFile& file) { return file.metadata.contains(kVersionKey); }
+
+bool IsPackingKey(std::string_view key) { return key == kVersionKey || key == kTablesKey; }
 
 absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file) {
   if (const std::string& version = file.metadata.at(kVersionKey); version != kVersion) {

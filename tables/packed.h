@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -18,6 +19,9 @@
 namespace hotrow {
 
 bool IsPacked(const TensorFile& file);
+
+// Whether it is one of the keys of metadata that describe a packed file.
+bool IsPackingKey(std::string_view key);
 
 // In the order in which they were packed. Fails on a format version that it does not know.
 absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file);

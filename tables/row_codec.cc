@@ -73,7 +73,8 @@ bool EncodeIntegers(RowFormat format, std::span<const float> values, Range range
     const std::span<const float> columns = PlaneOf(values, format, plane);
     const auto shift = static_cast<uint32_t>(plane * bits);
     for (size_t i = 0; i < columns.size(); ++i) {
-      const float exact = std::min(std::max((columns[i] * factor - bias) * reciprocal, 0.0F), top_code);
+      const float exact =
+          std::min(std::max((columns[i] * factor - bias) * reciprocal, 0.0F), top_code);
       // Adding 2^23 leaves the nearest integer, ties to even, in the lowest bits.
       row[i] |= static_cast<std::byte>(std::bit_cast<uint32_t>(exact + 0x1p23F) << shift);
     }
@@ -156,19 +157,24 @@ bool AllFinite(RowFormat format, std::span<const std::byte> rows) {
 
 }  // namespace
 
+absl::Status CheckFinite(std::span<const float> values, size_t first_column) {
+  const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
+  if (bad == values.end()) return absl::OkStatus();
+  return InvalidArgument("column {} is {}, and a table's values must be finite",
+                         first_column + (bad - values.begin()),
+                         std::isnan(*bad) ? "NaN" : "infinite");
+}
+
 absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byte* row) {
   assert(values.size() == format.dim);
   const Range range = RangeOf(values);
-  if (!std::isfinite(range.min) || !std::isfinite(range.max)) {
-    const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
-    return InvalidArgument("column {} is {}, and a table's values must be finite",
-                           bad - values.begin(), std::isnan(*bad) ? "NaN" : "infinite");
-  }
+  if (!std::isfinite(range.min) || !std::isfinite(range.max)) return CheckFinite(values);
   std::memset(row, 0, format.stride());
   if (EncodeFinite(format, values, range, row)) return absl::OkStatus();
   return InvalidArgument(
-      "its values, from {} to {}, overflow {}{}; precision {} would hold them", range.min, range.max,
-      Name(format.precision), format.exponent == 0 ? "" : " at the scale of the table's other rows",
+      "its values, from {} to {}, overflow {}{}; precision {} would hold them", range.min,
+      range.max, Name(format.precision),
+      format.exponent == 0 ? "" : " at the scale of the table's other rows",
       std::isfinite(BfloatToFloat(FloatToBfloat(range.magnitude()))) ? "bf16" : "fp32");
 }
 

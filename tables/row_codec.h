@@ -12,8 +12,11 @@
 
 namespace hotrow {
 
-// Writes `format.stride()` bytes from `format.dim` values. Fails if a value is not finite, or is too
-// large for the format.
+// Names the first that is not. The values are those of the columns from `first_column` on.
+absl::Status CheckFinite(std::span<const float> values, size_t first_column = 0);
+
+// Writes `format.stride()` bytes from `format.dim` values. Fails if a value is not finite, or is
+// too large for the format.
 absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byte* row);
 
 // Writes `format.dim` values. `row` needs no alignment.

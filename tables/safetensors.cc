@@ -198,21 +198,22 @@ absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
   return Within(path.native(), ListTensors(std::make_shared<const InputFile>(std::move(file))));
 }
 
-absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const std::filesystem::path& path) {
+absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxHeaderBytes));
   HOTROW_ASSIGN_OR_RETURN(ShardMap shards, Within(path.native(), ParseIndex(text)));
-  std::vector<StoredTensor> tensors;
+  TensorFile all;
   for (auto& [file, missing] : shards) {
     HOTROW_ASSIGN_OR_RETURN(auto stored, ReadSafetensors(path.parent_path() / file));
     for (StoredTensor& tensor : stored.tensors) {
-      if (missing.erase(tensor.name) != 0) tensors.push_back(std::move(tensor));
+      if (missing.erase(tensor.name) != 0) all.tensors.push_back(std::move(tensor));
     }
+    all.metadata.merge(stored.metadata);
     if (!missing.empty()) {
       return DataLoss("{}: tensor {} is not in {}", path.native(), Quote(*missing.begin()),
                       Quote(file.native()));
     }
   }
-  return tensors;
+  return all;
 }
 
 absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,

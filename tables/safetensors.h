@@ -46,8 +46,9 @@ struct TensorFile {
 // Reads the header of one file, and none of its data.
 absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
 
-// Lists the tensors that an index (`*.index.json`) spreads over the files beside it.
-absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const std::filesystem::path& path);
+// Lists the tensors that an index (`*.index.json`) spreads over the files beside it, and the
+// metadata of those files.
+absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path);
 
 // What a file starts with if these tensors' bytes follow, in this order. Its size is a multiple of
 // `alignment`.

@@ -17,8 +17,15 @@ enum class Pooling : uint8_t { kSum, kMean, kNone };
 constexpr auto NamesOf(Pooling) { return std::array{"sum", "mean", "none"}; }
 
 // What a table does about a request's weights.
-enum class Weights : uint8_t { kOptional, kRequired, kIgnored };
-constexpr auto NamesOf(Weights) { return std::array{"optional", "required", "ignored"}; }
+enum class Weights : uint8_t {
+  kOptional,
+  kRequired,
+  kIgnored,
+  kUnstated,  // Nobody has said whether its module applied weights, so they are refused.
+};
+constexpr auto NamesOf(Weights) {
+  return std::array{"optional", "required", "ignored", "unstated"};
+}
 
 // What stands in for an id that is outside the table.
 enum class UnknownIds : uint8_t { kError, kZero, kFirstRow, kLastRow };
@@ -54,6 +61,9 @@ enum class IdMapping : uint8_t {
 constexpr auto NamesOf(IdMapping) { return std::array{"none", "modulo", "keys", "remap"}; }
 constexpr bool NeedsTensor(IdMapping mapping) { return mapping >= IdMapping::kKeys; }
 
+// How to read the 64 bits of an id.
+enum class IdType : uint8_t { kSigned, kUnsigned };
+
 inline constexpr double kMaxExpectedIds = 1e9;
 
 struct TableSettings {
@@ -67,6 +77,7 @@ struct TableSettings {
   Sharding sharding = Sharding::kAuto;
   std::optional<double> expected_ids;  // In a sample. Unset: one for each feature.
   IdMapping id_map = IdMapping::kNone;
+  std::optional<int64_t> padding_id;  // PyTorch's padding_idx. Never negative.
 };
 
 }  // namespace hotrow

@@ -99,8 +99,9 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
   // Encoding has checked its own input.
   const std::optional<size_t> row = is_encoded() ? std::nullopt : FindNonFiniteRow(format(), rows);
   if (!row) return absl::OkStatus();
-  return InRow(range.first + *row,
-               InvalidArgument("it holds a NaN or an infinity, and a table's values must be finite"));
+  std::vector<float> values(slice_.columns);
+  DecodeRow(format(), &rows[*row * stride], values);
+  return InRow(range.first + *row, CheckFinite(values, slice_.first_column));
 }
 
 absl::Status TableSource::InRow(uint64_t row, const absl::Status& fault) const {

@@ -46,10 +46,10 @@ absl::StatusOr<std::map<uint64_t, fs::path>> NumberedEntries(const fs::path& fol
 }  // namespace
 
 fs::path VersionFolder::Checkpoint() const {
-  for (const char* name : {kVersionCheckpoint, "model.safetensors.index.json", "model.npy"}) {
+  for (const char* name : {kCheckpointFile, "model.safetensors.index.json", "model.npy"}) {
     if (std::error_code ignored; exists(path / name, ignored)) return path / name;
   }
-  return path / kVersionCheckpoint;
+  return path / kCheckpointFile;
 }
 
 std::vector<FileStamp> VersionFolder::Signature() const {
@@ -84,7 +84,8 @@ absl::StatusOr<std::vector<VersionFolder>> ListVersions(const fs::path& folder) 
   if (!versions.empty()) return versions;
   // That says what else the folder might be.
   const absl::Status why = hotrow::Checkpoint::Open(folder).status();
-  return why.ok() ? InvalidArgument("{}: it is no longer a folder", folder.native()) : why;
+  return why.ok() ? InvalidArgument("{}: it is no longer a folder of versions", folder.native())
+                  : why;
 }
 
 absl::Status VersionFolder::MarkReady() const {

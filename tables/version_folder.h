@@ -15,7 +15,6 @@
 namespace hotrow {
 
 inline constexpr const char* kReadyFile = "READY";
-inline constexpr const char* kVersionCheckpoint = "model.safetensors";
 
 // A version that has been published.
 struct VersionFolder {

@@ -145,14 +145,16 @@ absl::Status CheckIdMap(const TableSource& table) {
   map.ForEach([&](int64_t id, int64_t row) {
     Require(row >= 0 && row < rows && map.RowOf(id) == row, "a listed id has a row");
   });
-  for (const int64_t row : map.RowsOf(std::array<int64_t, 5>{INT64_MIN, -2, 0, rows, INT64_MAX})) {
+  for (const int64_t row :
+       map.RowsOf(std::array<int64_t, 5>{INT64_MIN, -2, 0, rows, INT64_MAX}, IdType::kSigned)) {
     Require(row >= IdMap::kUnknown && row < rows, "no id leads outside the table");
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckModel(const ModelOptions& options) {
-  HOTROW_ASSIGN_OR_RETURN(const ModelPlan plan, PlanModel(options));
+  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(options));
+  HOTROW_RETURN_IF_ERROR(plan.Calibrate({}));
   for (const TableSource& table : plan.sources) {
     HOTROW_RETURN_IF_ERROR(CheckIdMap(table));
     HOTROW_RETURN_IF_ERROR(CheckRows(table));
@@ -188,7 +190,8 @@ absl::Status FeedCheckpoint(std::string_view input) {
   if (role == kDelta) return CheckDelta(folder, file, table);
 
   ModelOptions model{"m", role == kIdsFile ? folder.table : file};
-  model.precision = table.precision;
+  model.defaults = {.pooling = Pooling::kSum, .precision = table.precision};
+  if (role == kIdsFile) model.ignored = {"ids"};
   if (table.id_map && NeedsTensor(*table.id_map))
     table.id_tensor = role == kIdsFile ? "t.npy" : "ids";
   if (role == kOneTable || role == kIdsFile) model.tables = {table};

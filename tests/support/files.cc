@@ -33,14 +33,20 @@ TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& r
   return Matrix(std::move(name), dim, values);
 }
 
-std::string Safetensors(const std::vector<TestTensor>& tensors) {
+void Scale(TestTensor& tensor, float factor) {
+  const std::span bytes = std::as_writable_bytes(std::span(tensor.bytes));
+  for (size_t at = 0; at < bytes.size(); at += sizeof(float))
+    StoreUnaligned(LoadUnaligned<float>(&bytes[at]) * factor, &bytes[at]);
+}
+
+std::string Safetensors(const std::vector<TestTensor>& tensors, const Metadata& metadata) {
   std::vector<TensorSpec> specs;
   std::string data;
   for (const TestTensor& tensor : tensors) {
     specs.push_back(tensor.spec);
     data += tensor.bytes;
   }
-  return Must(SafetensorsHeader(specs)) + data;
+  return Must(SafetensorsHeader(specs, metadata)) + data;
 }
 
 std::filesystem::path BuildFolder() {

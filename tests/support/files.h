@@ -33,7 +33,10 @@ TestTensor CountingMatrix(std::string name, uint64_t rows = 10, uint64_t dim = 4
 // Rows of very different magnitudes and offsets, some of them constant.
 TestTensor RandomMatrix(std::string name, uint64_t rows, uint64_t dim, Random& random);
 
-std::string Safetensors(const std::vector<TestTensor>& tensors);
+// Multiplies every value of an F32 tensor.
+void Scale(TestTensor& tensor, float factor);
+
+std::string Safetensors(const std::vector<TestTensor>& tensors, const Metadata& metadata = {});
 
 // Where the hotrow program and its plug-ins are: above the folder of the running test.
 std::filesystem::path BuildFolder();

@@ -72,7 +72,7 @@ TEST_F(Foreign, ANpyFileThatIsNoTableIsRefusedWithTheReason) {
   }
 }
 
-TEST_F(Foreign, QuantisedRowsKeepTheirCodesInEveryLayout) {
+TEST_F(Foreign, QuantisedRowsKeepTheirValuesInEveryLayout) {
   using enum ForeignLayout;
   using enum Precision;
   const std::string halves = "\0\x40\0\x3c"s;  // A scale of 2 and a bias of 1.
@@ -81,7 +81,7 @@ TEST_F(Foreign, QuantisedRowsKeepTheirCodesInEveryLayout) {
                                          {{"t_qbias", "F16", {1, 1}}, halves.substr(2)}};
   const auto rows = [&](const std::string& file, ForeignFormat format) {
     const TableSource table = Must(Open(file, format));
-    EXPECT_EQ(table.format().precision, format.precision);
+    EXPECT_EQ(table.format().precision, format.layout == kFusedFp32 ? kFp32 : format.precision);
     return DecodedRows(table);
   };
   for (const auto& [precision, codes] :
@@ -99,11 +99,11 @@ TEST_F(Foreign, QuantisedRowsKeepTheirCodesInEveryLayout) {
   EXPECT_THAT(rows(OneRow("\x38\x40"), {kTbe, kFp8, 2}), ElementsAre(Row{1, 2}));
 }
 
-TEST_F(Foreign, AnFp32ScaleIsKeptWholeUnlessTheCodesAre) {
+TEST_F(Foreign, AnFp32ScaleIsKeptWhole) {
   const std::string file = OneRow("\1" + BytesOf(std::vector{0.1F, 0.0F}));
   const ForeignFormat format{ForeignLayout::kFusedFp32, Precision::kInt8};
   EXPECT_EQ(DecodedRows(Must(Open(file, format, Precision::kFp32)))[0][0], 0.1F);
-  EXPECT_EQ(DecodedRows(Must(Open(file, format)))[0][0], ReferenceHalf(0x2E66));
+  EXPECT_EQ(DecodedRows(Must(Open(file, format)))[0][0], 0.1F);
 }
 
 TEST_F(Foreign, ADescriptionThatDoesNotFitIsRefused) {

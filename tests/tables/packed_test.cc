@@ -45,9 +45,9 @@ class PackedFile : public testing::Test {
 TEST_F(PackedFile, Version1Opens) {
   const Checkpoint checkpoint = Must(Version1());
   const FoundTable found = Must(checkpoint.FindTable("item"));
-  EXPECT_THAT(found.settings,
-              FieldsAre(ElementsAre("a", "b"), Pooling::kMean, Weights::kIgnored, UnknownIds::kZero,
-                        Placement::kCached, Sharding::kAuto, std::nullopt, IdMapping::kNone));
+  EXPECT_THAT(found.settings, FieldsAre(ElementsAre("a", "b"), Pooling::kMean, Weights::kIgnored,
+                                        UnknownIds::kZero, Placement::kCached, Sharding::kAuto,
+                                        std::nullopt, IdMapping::kNone, std::nullopt));
   const TableSource table = Must(TableSource::Create(found, {}));
   EXPECT_FALSE(table.needs_converting());
   EXPECT_THAT(DecodedRows(table), ElementsAre(ElementsAre(1, 3, 5)));

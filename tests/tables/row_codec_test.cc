@@ -81,9 +81,10 @@ TEST(RowCodec, OverflowIsRefused) {
               IsError(Code::kInvalidArgument, "overflow fp16"));
   EXPECT_THAT(Encode(kBf16, {3.4e38F}).status(), IsError(Code::kInvalidArgument, "overflow bf16"));
   EXPECT_THAT(Encode(kInt8, {-70000, 0}).status(),
-              IsError(Code::kInvalidArgument, "scale or bias"));
+              IsError(Code::kInvalidArgument, "overflow int", "bf16 would hold"));
   EXPECT_THAT(Encode(kInt2, {0, 200000}).status(),
-              IsError(Code::kInvalidArgument, "scale or bias"));
+              IsError(Code::kInvalidArgument, "overflow int", "bf16 would hold"));
+  EXPECT_THAT(Encode(kFp8, {241}).status(), IsError(Code::kInvalidArgument, "overflow fp8"));
   EXPECT_TRUE(Encode(kInt8, {0, 200000}).ok());
 }
 

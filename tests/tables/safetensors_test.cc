@@ -31,7 +31,7 @@ class SafetensorsTest : public testing::Test {
     return Open(File("{" + entries + "}", std::string(data_bytes, '\0')));
   }
 
-  absl::StatusOr<std::vector<StoredTensor>> OpenIndex(const std::string& weight_map) {
+  absl::StatusOr<TensorFile> OpenIndex(const std::string& weight_map) {
     return ReadSafetensorsIndex(dir_.Write("m.index.json", R"({"weight_map":)" + weight_map + "}"));
   }
 
@@ -123,7 +123,7 @@ TEST_F(SafetensorsTest, ADamagedHeaderNeverPointsOutsideTheFile) {
 TEST_F(SafetensorsTest, AnIndexJoinsTheTensorsThatItLists) {
   dir_.Write("1.safetensors", Safetensors({CountingMatrix("a", 2), CountingMatrix("unlisted")}));
   dir_.Write("sub/2.safetensors", Safetensors({CountingMatrix("b", 3, 1)}));
-  const auto tensors = Must(OpenIndex(R"({"a":"1.safetensors","b":"sub/2.safetensors"})"));
+  const auto tensors = Must(OpenIndex(R"({"a":"1.safetensors","b":"sub/2.safetensors"})")).tensors;
   ASSERT_EQ(tensors.size(), 2);
   EXPECT_THAT(DecodedRows(Must(TableSource::Create({"b", tensors[1]}, {}))),
               ElementsAre(Row{1}, Row{2}, Row{3}));

@@ -71,9 +71,10 @@ TEST(TableSource, TheFirstBadRowIsNamedWhateverTheThreads) {
   std::vector<float> values(400'000);
   for (size_t row = 131'071; row < 200'000; ++row) values[2 * row + 1] = NAN;
   const TestTensor tensor = Matrix("item", 2, values);
-  EXPECT_THAT(ReadAll(SourceOf(tensor, kInt8)),
-              IsError(Code::kInvalidArgument, "table 'item', row 131071: column 1 is NaN"));
-  Must(ReadAll(SourceOf(tensor, {})));  // Nothing is converted.
+  for (const Precision precision : {kInt8, kFp32}) {
+    EXPECT_THAT(ReadAll(SourceOf(tensor, precision)),
+                IsError(Code::kInvalidArgument, "table 'item', row 131071: column 1 is NaN"));
+  }
 }
 
 TEST(TableSource, ADoubleThatOverflowsFp32IsRefused) {
