@@ -8,6 +8,18 @@
 #include "absl/strings/str_cat.h"
 
 namespace hotrow::client {
+namespace {
+
+// Gives the ids of features that have no weights their places in the list.
+void FillWeights(v1::LookupRequest& request) {
+  request.mutable_weights()->Resize(request.ids_size(), 1);
+}
+
+void ClearUnlessAnyIsSet(google::protobuf::RepeatedField<bool>& flags) {
+  if (std::ranges::count(flags, true) == 0) flags.Clear();
+}
+
+}  // namespace
 
 RequestBuilder::RequestBuilder(std::string model, uint64_t model_version) {
   request_.set_model(std::move(model));
@@ -23,15 +35,23 @@ RequestBuilder& RequestBuilder::Add(std::string feature, std::span<const uint32_
         absl::StrCat("feature '", feature, "': its lengths add up to ", total, ", but it has ",
                      ids.size(), " ids and ", weights.size(), " weights")));
   }
-  if (!weights.empty()) PadWeights();
-  const bool needs_ones = weights.empty() && !request_.weights().empty();
   request_.add_features(std::move(feature));
   request_.add_batch_sizes(static_cast<uint32_t>(lengths.size()));
   request_.mutable_lengths()->Add(lengths.begin(), lengths.end());
+  request_.add_unsigned_ids(false);
+  request_.add_unweighted(weights.empty());
+  if (!weights.empty()) FillWeights(request_);
   request_.mutable_ids()->Add(ids.begin(), ids.end());
   request_.mutable_weights()->Add(weights.begin(), weights.end());
-  if (needs_ones) PadWeights();
+  return *this;
+}
 
+RequestBuilder& RequestBuilder::AddUnsigned(std::string feature, std::span<const uint32_t> lengths,
+                                            std::span<const uint64_t> ids,
+                                            std::span<const float> weights) {
+  Add(std::move(feature), lengths, {reinterpret_cast<const int64_t*>(ids.data()), ids.size()},
+      weights);
+  request_.set_unsigned_ids(request_.features_size() - 1, true);
   return *this;
 }
 
@@ -62,9 +82,10 @@ absl::StatusOr<v1::LookupRequest> RequestBuilder::Build() {
   if (std::adjacent_find(sizes.begin(), sizes.end(), std::not_equal_to()) == sizes.end()) {
     request_.clear_batch_sizes();
   }
+  request_.weights().empty() ? request_.clear_unweighted() : FillWeights(request_);
+  ClearUnlessAnyIsSet(*request_.mutable_unweighted());
+  ClearUnlessAnyIsSet(*request_.mutable_unsigned_ids());
   return std::exchange(request_, {});
 }
-
-void RequestBuilder::PadWeights() { request_.mutable_weights()->Resize(request_.ids_size(), 1); }
 
 }  // namespace hotrow::client

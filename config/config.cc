@@ -82,6 +82,32 @@ absl::StatusOr<double> ParseExpectedIds(std::string_view text) {
   return InvalidArgument("{} is not a number from 0 to {}", Quote(text), kMaxExpectedIds);
 }
 
+absl::StatusOr<int64_t> ParsePaddingId(std::string_view text) {
+  if (const auto id = ParseNumber<int64_t>(text); id >= 0) return *id;
+  return InvalidArgument("{} is not an id from 0", Quote(text));
+}
+
+// Reads one of the settings that ForEachSharedSetting() lists.
+template <typename T>
+absl::Status ParseSetting(std::string_view text, std::optional<T>& setting) {
+  if constexpr (NamedEnum<T>) {
+    HOTROW_ASSIGN_OR_RETURN(setting, ParseEnum<T>(text));
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(setting, ParsePaddingId(text));
+  }
+  return absl::OkStatus();
+}
+
+// A map of `fields` and the shared settings.
+Reader MapWithSettings(TableOptions& settings, std::vector<yaml::Field> fields) {
+  ForEachSharedSetting([&](std::string_view key, auto member) {
+    fields.push_back({key, yaml::Scalar([&settings, member](std::string_view text) {
+                        return ParseSetting(text, settings.*member);
+                      })});
+  });
+  return Map(std::move(fields));
+}
+
 absl::StatusOr<uint64_t> ParseDefaultVersion(std::string_view text) {
   if (Lowercase(text) == "latest") return 0;
   if (const auto number = ParseNumber<uint64_t>(text); number > 0U) return *number;
@@ -149,21 +175,16 @@ Reader Stored(std::optional<ForeignFormat>& stored) {
 
 Reader Table(TableOptions& table, const Value& where) {
   table.origin = where.Origin();
-  return Map({
-      {"name", Parsed(table.name, ParseText), kRequired},
-      {"tensor", Parsed(table.tensor, ParseText)},
-      {"features", Distinct(table.features, ParseText)},
-      {"pooling", Parsed(table.pooling, ParseEnum<Pooling>)},
-      {"weights", Parsed(table.weights, ParseEnum<Weights>)},
-      {"precision", Parsed(table.precision, ParseEnum<Precision>)},
-      {"unknown_ids", Parsed(table.unknown_ids, ParseEnum<UnknownIds>)},
-      {"placement", Parsed(table.placement, ParseEnum<Placement>)},
-      {"id_map", Parsed(table.id_map, ParseEnum<IdMapping>)},
-      {"id_tensor", Parsed(table.id_tensor, ParseText)},
-      {"stored", Stored(table.stored)},
-      {"sharding", Parsed(table.sharding, ParseEnum<Sharding>)},
-      {"expected_ids", Parsed(table.expected_ids, ParseExpectedIds)},
-  });
+  return MapWithSettings(table, {
+                                    {"name", Parsed(table.name, ParseText), kRequired},
+                                    {"tensor", Parsed(table.tensor, ParseText)},
+                                    {"features", Distinct(table.features, ParseText)},
+                                    {"id_map", Parsed(table.id_map, ParseEnum<IdMapping>)},
+                                    {"id_tensor", Parsed(table.id_tensor, ParseText)},
+                                    {"stored", Stored(table.stored)},
+                                    {"sharding", Parsed(table.sharding, ParseEnum<Sharding>)},
+                                    {"expected_ids", Parsed(table.expected_ids, ParseExpectedIds)},
+                                });
 }
 
 Reader Cache(std::optional<cache::Options>& options) {
@@ -181,17 +202,20 @@ Reader Cache(std::optional<cache::Options>& options) {
 }
 
 Reader Model(ModelOptions& model, const Value& /*where*/) {
-  return Map({
-      {"name", Parsed(model.name, ParseText), kRequired},
-      {"checkpoint", Parsed(model.checkpoint, ParseText)},
-      {"tables", NamedList(model.tables, Table)},
-      {"versions", Map({
-                       {"keep", Count(model.versions.keep, kMaxKeptVersions)},
-                       {"default", Parsed(model.versions.preferred, ParseDefaultVersion)},
-                       {"overlay_size", Size(model.versions.overlay_size)},
-                   })},
-      {"cache", Cache(model.cache)},
-  });
+  return MapWithSettings(
+      model.defaults,
+      {
+          {"name", Parsed(model.name, ParseText), kRequired},
+          {"checkpoint", Parsed(model.checkpoint, ParseText)},
+          {"tables", NamedList(model.tables, Table)},
+          {"versions", Map({
+                           {"keep", Count(model.versions.keep, kMaxKeptVersions)},
+                           {"default", Parsed(model.versions.preferred, ParseDefaultVersion)},
+                           {"overlay_size", Size(model.versions.overlay_size)},
+                       })},
+          {"ignore", Distinct(model.ignored, ParseText)},
+          {"cache", Cache(model.cache)},
+      });
 }
 
 Reader Root(Config& config) {
@@ -267,8 +291,12 @@ absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path) {
   return ParseConfig(text, path);
 }
 
+bool LooksLikeConfig(const std::filesystem::path& path) {
+  return path.extension() == ".yaml" || path.extension() == ".yml";
+}
+
 absl::Status ResolveModels(Config& config, const std::filesystem::path& checkpoint) {
-  if (checkpoint.extension() == ".yaml" || checkpoint.extension() == ".yml") {
+  if (LooksLikeConfig(checkpoint)) {
     return InvalidArgument("{} looks like a config; pass it with --config", checkpoint.native());
   }
   if (!checkpoint.empty()) {
@@ -289,6 +317,19 @@ absl::Status ResolveModels(Config& config, const std::filesystem::path& checkpoi
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status ApplySettingFlag(std::string_view key, std::string_view text, ModelOptions& model) {
+  const size_t equals = text.rfind('=');
+  TableOptions& options =
+      equals == std::string_view::npos
+          ? model.model_flags
+          : model.table_flags.emplace_back(TableOptions{std::string(text.substr(0, equals))});
+  absl::Status status;
+  ForEachSharedSetting([&](std::string_view each, auto member) {
+    if (each == key) status = ParseSetting(text.substr(equals + 1), options.*member);
+  });
+  return status;
 }
 
 absl::StatusOr<size_t> ParseThreads(std::string_view text) { return ParseCount(text, kMaxThreads); }

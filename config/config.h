@@ -32,10 +32,15 @@ struct Config {
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::filesystem::path& path);
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path);
 
+bool LooksLikeConfig(const std::filesystem::path& path);
+
 // Applies the checkpoint on the command line, if not empty: it replaces that of the config's only
 // model, or makes a model named after the file. Fails unless there are then models to serve, each
 // with a checkpoint.
 absl::Status ResolveModels(Config& config, const std::filesystem::path& checkpoint);
+
+// Applies `VALUE` or `TABLE=VALUE` of the flag for the shared setting `key`.
+absl::Status ApplySettingFlag(std::string_view key, std::string_view text, ModelOptions& model);
 
 absl::StatusOr<size_t> ParseThreads(std::string_view text);
 

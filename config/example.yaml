@@ -21,6 +21,8 @@ peer_timeout: 10s
 models:
   - name: ranker
     checkpoint: model.safetensors
+    # pooling, weights, precision, placement, unknown_ids, padding_id: for tables that set none
+    # ignore: [epoch, sparse._feature_processors]
     versions: {keep: 2, default: latest, overlay_size: 256MiB}
     cache:
       size: 10%
@@ -41,5 +43,6 @@ models:
         sharding: auto
         expected_ids: 2
         id_map: none
+        # padding_id: 0
         # id_tensor: item_keys
         # stored: {layout: tbe, precision: int4, dim: 128}

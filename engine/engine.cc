@@ -76,7 +76,7 @@ struct Engine::Pending {
   std::shared_ptr<Published> published;
   std::optional<RequestView> unpinned;  // The request, if any version will do.
   Outcome outcome;
-  std::vector<std::vector<int64_t>> resolved_ids;  // Some of the work's rows point into these.
+  std::vector<ResolvedBags> resolved;  // Some of the work's items point into these.
 };
 
 Engine::Engine(const EngineOptions& options, std::vector<std::string> models, Backends backends,
@@ -195,7 +195,7 @@ absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, Pending& pending
 void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<Pending> pending) {
   if (!plan.ok()) return Finish({plan.status()}, std::move(pending));
   pending->outcome.reply.tensors = std::move(plan->tensors);
-  pending->resolved_ids = std::move(plan->resolved_ids);
+  pending->resolved = std::move(plan->resolved);
   pending->outcome.reply.deltas = {pending->published->version->deltas->applied};
   // Copies, since the request may end before Place::Run() returns.
   const Terms terms = pending->terms;

@@ -27,6 +27,7 @@ uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& 
                              fmt::join(table.inputs, ","), table.rows, table.dim,
                              Name(table.precision), Name(table.pooling), Name(table.weights),
                              Name(table.unknown_ids), Name(table.id_map), Name(split.sharding)));
+  if (table.padding_id) crc = Crc(crc, fmt::format("padding {}:", *table.padding_id));
   for (const ShardPlan::Part& part : split.parts) crc = Crc(crc, fmt::format(" {}", part.place));
   return crc;
 }

@@ -31,6 +31,11 @@ struct RequestView {
   std::span<const float> weights;
   std::span<const NameList> outputs;
   OutputType output_type = OutputType::kFloat32;
+  std::span<const bool> unsigned_ids;
+  std::span<const bool> unweighted;
+
+  // For protocols that give all of the ids one type.
+  bool all_ids_unsigned = false;
 
   // For protocols that leave names out. No features then means all of the model's inputs, in order,
   // and an output with no features means all of the request's pooled ones.

@@ -1,11 +1,11 @@
 #include "engine/model_plan.h"
 
-#include <algorithm>
 #include <system_error>
 #include <utility>
 
 #include "base/status.h"
 #include "base/text.h"
+#include "engine/table_choice.h"
 #include "tables/calibration.h"
 #include "tables/checkpoint.h"
 #include "tables/id_map.h"
@@ -13,74 +13,46 @@
 namespace hotrow {
 namespace {
 
-struct Tables {
-  absl::Status Add(const TableOptions& options, FoundTable table) {
-    table.name = options.name;
-    TableSettings& settings = table.settings;
-    if (!options.features.empty()) settings.features = options.features;
-    if (settings.features.empty()) settings.features = {options.name};
-    settings.pooling = options.pooling.value_or(settings.pooling);
-    settings.weights = options.weights.value_or(settings.weights);
-    settings.unknown_ids = options.unknown_ids.value_or(settings.unknown_ids);
-    settings.placement = options.placement.value_or(settings.placement);
-    settings.sharding = options.sharding.value_or(settings.sharding);
-    if (options.expected_ids) settings.expected_ids = options.expected_ids;
-    if (options.id_map) table.SetIdMap(*options.id_map);
-    // A packed table needs neither the description of what it was made from, nor that file's ids.
-    if (!table.packed) table.foreign = options.stored;
-    if (!table.ids && !options.id_tensor.empty()) {
-      HOTROW_ASSIGN_OR_RETURN(table.ids, checkpoint.FindIds(options.id_tensor));
-    }
-
-    HOTROW_ASSIGN_OR_RETURN(
-        TableSource source,
-        TableSource::Create(table, options.precision ? options.precision : default_precision));
-    HOTROW_RETURN_IF_ERROR(IdMap::Check(table));
-    specs.push_back({.name = table.name,
-                     .inputs = settings.features,
-                     .rows = source.rows(),
-                     .dim = source.format().dim,
-                     .pooling = settings.pooling,
-                     .weights = settings.weights,
-                     .unknown_ids = settings.unknown_ids,
-                     .precision = source.format().precision,
-                     .tensor = source.origin(),
-                     .id_map = settings.id_map,
-                     .id_count = IdMap::CountIds(table),
-                     .id_tensor = table.ids ? table.ids->name : "",
-                     .stored = table.foreign});
-    sources.push_back(std::move(source));
-    return absl::OkStatus();
-  }
-
-  const Checkpoint& checkpoint;
-  std::optional<Precision> default_precision;
-  std::vector<TableSpec> specs;
-  std::vector<TableSource> sources;
-};
-
-absl::StatusOr<Tables> AllTables(const Checkpoint& checkpoint, const ModelOptions& model) {
-  if (checkpoint.tables().empty()) return InvalidArgument("it holds no 2-D float tensor");
-  Tables tables{checkpoint, model.precision};
-  for (const FoundTable& found : checkpoint.tables()) {
-    if (absl::Status status = tables.Add({.name = found.name}, found); !status.ok()) {
-      if (checkpoint.tables().size() == 1) return status;
-      return InvalidArgument("{} (a config that lists the tables can leave it out)",
-                             Message(status));
-    }
-  }
-  return tables;
+absl::StatusOr<TableSource> OpenSource(const ChosenTable& chosen) {
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(chosen.table, chosen.precision));
+  HOTROW_RETURN_IF_ERROR(IdMap::Check(chosen.table));
+  return source;
 }
 
-absl::StatusOr<Tables> ListedTables(const Checkpoint& checkpoint, const ModelOptions& model) {
-  Tables tables{checkpoint, model.precision};
-  for (const TableOptions& table : model.tables) {
-    const auto found = table.tensor.empty() ? checkpoint.FindTable(table.name)
-                                            : checkpoint.FindTensor(table.tensor, table.name);
-    HOTROW_RETURN_IF_ERROR(Within(table.origin.empty() ? table.name : table.origin,
-                                  found.ok() ? tables.Add(table, *found) : found.status()));
+absl::StatusOr<std::vector<TableSource>> OpenSources(const Checkpoint& checkpoint,
+                                                     std::span<const ChosenTable> tables) {
+  std::vector<TableSource> sources;
+  for (const ChosenTable& table : tables) {
+    const absl::StatusOr<TableSource> source = OpenSource(table);
+    if (source.ok()) {
+      sources.push_back(*source);
+      continue;
+    }
+    if (!table.origin.empty()) return Within(table.origin, source.status());
+    return InvalidArgument(
+        "{}: {}{}", checkpoint.path().native(), Message(source.status()),
+        tables.size() > 1 ? " (a config that lists the tables can leave it out)" : "");
   }
-  return tables;
+  return sources;
+}
+
+TableSpec SpecOf(const TableSource& source) {
+  const FoundTable& table = source.found();
+  const TableSettings& settings = table.settings;
+  return {.name = table.name,
+          .inputs = settings.features,
+          .rows = source.rows(),
+          .dim = source.format().dim,
+          .pooling = settings.pooling,
+          .weights = settings.weights,
+          .unknown_ids = settings.unknown_ids,
+          .precision = source.format().precision,
+          .tensor = source.origin(),
+          .id_map = settings.id_map,
+          .id_count = IdMap::CountIds(table),
+          .id_tensor = table.ids ? table.ids->name : "",
+          .stored = table.foreign,
+          .padding_id = settings.padding_id};
 }
 
 }  // namespace
@@ -105,8 +77,15 @@ std::vector<RowFormat> ModelPlan::Formats() const {
   return formats;
 }
 
+std::string ModelPlan::LeftOut() const {
+  if (other_matrices.empty()) return "";
+  return fmt::format("not served: {}; a config's `tables` can name any of them",
+                     QuoteSome(other_matrices));
+}
+
 absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& options) {
-  if (std::error_code ignored; is_directory(options.checkpoint, ignored))
+  if (std::error_code ignored;
+      is_directory(options.checkpoint, ignored) && !IsExportFolder(options.checkpoint))
     return ListVersions(options.checkpoint);
   return std::vector<VersionFolder>(1);
 }
@@ -114,23 +93,26 @@ absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& option
 absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version) {
   const std::filesystem::path path =
       version.path.empty() ? options.checkpoint : version.Checkpoint();
-  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
-  HOTROW_ASSIGN_OR_RETURN(Tables tables, options.tables.empty()
-                                             ? Within(path.native(), AllTables(checkpoint, options))
-                                             : ListedTables(checkpoint, options));
-  std::vector<std::string> unserved;
-  for (const FoundTable& table : checkpoint.tables()) {
-    if (std::ranges::count(tables.specs, table.source, &TableSpec::tensor) == 0)
-      unserved.push_back(table.name);
+  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path, options.ignored));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<ChosenTable> chosen, ChooseTables(checkpoint, options));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<TableSource> sources, OpenSources(checkpoint, chosen));
+  std::vector<TableSpec> specs;
+  std::vector<FoundTable> served;
+  for (const TableSource& source : sources) {
+    specs.push_back(SpecOf(source));
+    served.push_back(source.found());
   }
-  HOTROW_ASSIGN_OR_RETURN(Schema schema, Within("model " + Quote(options.name),
-                                                Schema::Create(std::move(tables.specs))));
+  std::vector<std::string> unserved;
+  for (const FoundTable& table : checkpoint.Unserved(served)) unserved.push_back(table.name);
+  HOTROW_ASSIGN_OR_RETURN(Schema schema,
+                          Within("model " + Quote(options.name), Schema::Create(std::move(specs))));
   return ModelPlan{options.name,
                    std::move(schema),
-                   std::move(tables.sources),
+                   std::move(sources),
                    options.cache.value_or(cache::Options()),
                    version,
-                   std::move(unserved)};
+                   std::move(unserved),
+                   checkpoint.OtherMatrices(served)};
 }
 
 absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options) {

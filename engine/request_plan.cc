@@ -41,11 +41,40 @@ absl::Status CheckBagCounts(const RequestView& request) {
   return absl::OkStatus();
 }
 
+absl::Status CheckPerFeature(std::string_view field, std::span<const bool> flags, size_t features) {
+  if (flags.empty() || flags.size() == features) return absl::OkStatus();
+  return InvalidArgument("{} must be empty or have one entry per feature: expected {}, got {}",
+                         field, features, flags.size());
+}
+
+bool IsSet(std::span<const bool> flags, size_t feature) { return !flags.empty() && flags[feature]; }
+
+// The weights that a pooled feature's rows get, of those that came with its ids.
+absl::StatusOr<std::span<const float>> WeightsFor(const Feature& feature, const TableSpec& table,
+                                                  size_t ids, std::span<const float> weights) {
+  if (table.weights == Weights::kRequired && weights.size() != ids) {
+    return InvalidArgument("feature {} requires weights, and its {} came with none",
+                           Quote(feature.name), Plural(ids, "id"));
+  }
+  // Weights of 1 give the same answer whether or not the model would apply them.
+  if (table.weights == Weights::kUnstated &&
+      std::ranges::any_of(weights, [](float weight) { return weight != 1; })) {
+    return InvalidArgument(
+        "feature {} came with weights, but the checkpoint does not say whether table {} applies "
+        "them; start the server with --weights required if its module is weighted, or --weights "
+        "ignored if not, or set `weights` in the config",
+        Quote(feature.name), Quote(table.name));
+  }
+  const bool applies = table.weights == Weights::kOptional || table.weights == Weights::kRequired;
+  return applies ? weights : std::span<const float>();
+}
+
 // One input's part of the request.
 struct Jagged {
   std::span<const uint32_t> lengths;
   std::span<const int64_t> ids;
   std::span<const float> weights;
+  IdType id_type;
 };
 
 class Planner {
@@ -58,6 +87,9 @@ class Planner {
 
   absl::StatusOr<RequestPlan> Plan() && {
     HOTROW_RETURN_IF_ERROR(CheckBagCounts(request_));
+    const size_t features = request_.features.size();
+    HOTROW_RETURN_IF_ERROR(CheckPerFeature("unsigned_ids", request_.unsigned_ids, features));
+    HOTROW_RETURN_IF_ERROR(CheckPerFeature("unweighted", request_.unweighted, features));
     HOTROW_RETURN_IF_ERROR(SliceInputs());
     HOTROW_RETURN_IF_ERROR(request_.outputs.empty() ? AddDefaultTensors() : AddRequestedTensors());
     return std::move(plan_);
@@ -95,9 +127,12 @@ class Planner {
         return InvalidArgument("feature {}: its lengths add up to {}, but only {} of the {} remain",
                                Quote(name), count, ids - next_id, Plural(ids, "id"));
       }
+      const bool weighted = !request_.weights.empty() && !IsSet(request_.unweighted, i);
+      const bool is_unsigned = request_.all_ids_unsigned || IsSet(request_.unsigned_ids, i);
       inputs_[input] = {
           lengths, request_.ids.subspan(next_id, count),
-          request_.weights.empty() ? request_.weights : request_.weights.subspan(next_id, count)};
+          weighted ? request_.weights.subspan(next_id, count) : std::span<const float>(),
+          is_unsigned ? IdType::kUnsigned : IdType::kSigned};
       requested_.insert(requested_.end(), schema_.inputs()[input].features.begin(),
                         schema_.inputs()[input].features.end());
       next_bag += bags;
@@ -211,13 +246,11 @@ class Planner {
     } else {
       item.lengths = input.lengths;
       if (table.pooling == Pooling::kMean) item.divisors = input.lengths;
-      if (table.weights != Weights::kIgnored) item.weights = input.weights;
-      if (table.weights == Weights::kRequired && item.weights.size() != item.rows.size()) {
-        return InvalidArgument("feature {} requires weights, and its {} came with none",
-                               Quote(feature.name), Plural(item.rows.size(), "id"));
-      }
+      HOTROW_ASSIGN_OR_RETURN(item.weights,
+                              WeightsFor(feature, table, input.ids.size(), input.weights));
     }
-    return Source{&feature, item, table.dim * SizeOf(item.output_type)};
+    return Source{&feature, item,          table.dim * SizeOf(item.output_type),
+                  {},       input.id_type, input.ids.size()};
   }
 
   Work& work() { return plan_.work; }

@@ -30,12 +30,19 @@ inline constexpr size_t kMaxUsesOfFeature = 64;
 // Keeps a message below Protobuf's limit of 2 GiB.
 inline constexpr size_t kLargestResponse = 2000 * kMiB;
 
+// What an item points to if its ids could not be used as they came.
+struct ResolvedBags {
+  std::vector<int64_t> rows;
+
+  // Empty unless padding was taken out of the bags.
+  std::vector<uint32_t> lengths;
+  std::vector<float> weights;
+};
+
 struct RequestPlan {
   Work work;                        // Its items' `rows` are still the request's ids.
   std::vector<TensorView> tensors;  // Without chunks.
-
-  // Holds the rows of sources whose ids could not be used as they came.
-  std::vector<std::vector<int64_t>> resolved_ids;
+  std::vector<ResolvedBags> resolved;
 };
 
 // The plan borrows from both `request` and `schema`.

@@ -31,6 +31,7 @@ struct TableSpec {
   uint64_t id_count = 0;  // As IdMap::CountIds() gives it.
   std::string id_tensor;
   std::optional<ForeignFormat> stored;
+  std::optional<int64_t> padding_id;
 };
 
 // One input looked up in one table.

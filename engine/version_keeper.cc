@@ -124,6 +124,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionKeeper::Prepare(
     const std::stop_token& stop) {
   HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(model.options, folder));
   HOTROW_RETURN_IF_ERROR(CheckMemory({&plan, 1}, engine_.backends(), shard_, MemoryInUse()));
+  if (const std::string left_out = plan.LeftOut(); !left_out.empty())
+    Log(LogLevel::kInfo, "matrices left out", {{"model", plan.name}, {"detail", left_out}});
   HOTROW_ASSIGN_OR_RETURN(auto version, load(std::move(plan)));
   ApplyDeltas(*version, model.options.versions.overlay_size, nullptr, stop);
   if (model.serving) {

@@ -25,6 +25,10 @@ struct Work {
     WorkItem item;           // Its `output` is unset.
     size_t row_bytes;
     absl::InlinedVector<Slot, 1> slots;
+
+    // Of the ids as the request had them.
+    IdType id_type = IdType::kSigned;
+    size_t id_count = 0;
   };
 
   // Tensors with the same rows, and the sources that fill them: the pooled features of one batch

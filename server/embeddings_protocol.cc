@@ -31,6 +31,8 @@ void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writ
   AppendStringField(head, v1::Tensor::kDimsFieldNumber, dims);
   AppendNumberField(head, v1::Tensor::kRowsFieldNumber, tensor.rows);
   AppendNumberField(head, v1::Tensor::kDtypeFieldNumber, ToWire(reply.output_type));
+  if (reply.version->schema.TableOf(*tensor.features[0]).pooling == Pooling::kNone)
+    AppendNumberField(head, v1::Tensor::kUnpooledFieldNumber, 1);
   AppendFieldHeader(head, v1::Tensor::kDataFieldNumber, data_bytes);
 
   AppendFieldHeader(writer.framing(), v1::LookupResponse::kTensorsFieldNumber,
@@ -59,7 +61,9 @@ class EmbeddingsExchange final : public Exchange {
                        .ids = AsSpan(request_.ids()),
                        .weights = AsSpan(request_.weights()),
                        .outputs = groups_,
-                       .output_type = output_type};
+                       .output_type = output_type,
+                       .unsigned_ids = AsSpan(request_.unsigned_ids()),
+                       .unweighted = AsSpan(request_.unweighted())};
   }
 
   grpc::ByteBuffer Encode(Reply reply) const override {

@@ -24,6 +24,8 @@ class InputTensor {
   InputTensor(const inference::ModelInferRequest::InferInputTensor& wire, const std::string* raw)
       : wire_(wire), raw_(raw) {}
 
+  bool is_uint64() const { return wire_.datatype() == "UINT64"; }
+
   // Ids of 64 bits may be signed or not, and keep their bits.
   template <typename T>
   absl::Status ReadIntegers(std::vector<T>& storage, std::span<const T>& out) const {
@@ -117,6 +119,7 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
                            request.raw_input_contents_size());
   }
   const auto read = [&](size_t name, const InputTensor& tensor) {
+    if (name == kIds) view.all_ids_unsigned = tensor.is_uint64();
     if (name == kIds) return tensor.ReadIntegers(ids_, view.ids);
     if (name == kLengths) return tensor.ReadIntegers(lengths_, view.lengths);
     if (name == kWeights) return tensor.ReadFloats(weights_, view.weights);

@@ -32,6 +32,7 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
     out.set_id_map(std::string(Name(table.id_map)));
     out.set_id_tensor(table.id_tensor);
     out.set_id_count(table.id_count);
+    if (table.padding_id) out.set_padding_id(std::to_string(*table.padding_id));
     if (!table.stored) continue;
     out.set_stored_layout(std::string(Name(table.stored->layout)));
     out.set_stored_precision(std::string(Name(table.stored->precision)));

@@ -64,7 +64,7 @@ models:
       testing::FieldsAre("item", "w", ElementsAre("a", "b"), Pooling::kMean, Precision::kInt2,
                          Weights::kRequired, UnknownIds::kLastRow, Placement::kMapped,
                          Sharding::kAuto, std::nullopt, IdMapping::kNone, "",
-                         testing::Eq(std::nullopt), "/etc/hotrow/c.yaml:17"));
+                         testing::Eq(std::nullopt), std::nullopt, "/etc/hotrow/c.yaml:17"));
 }
 
 TEST(Config, TheExampleShowsTheDefaults) {
@@ -218,9 +218,9 @@ TEST(Config, TheCommandLinesCheckpointMakesAModelOrReplacesOnes) {
   EXPECT_THAT(ResolveModels(config, "c.yaml"), IsInvalid("--config"));
   Must(ResolveModels(config, "dir/ranker.safetensors.index.json"));
   Must(ResolveModels(config, "other.safetensors"));
-  EXPECT_THAT(config.models,
-              ElementsAre(testing::FieldsAre("ranker", "other.safetensors", testing::_, testing::_,
-                                             testing::_, testing::_)));
+  ASSERT_EQ(config.models.size(), 1);
+  EXPECT_EQ(config.models[0].name, "ranker");
+  EXPECT_EQ(config.models[0].checkpoint, "other.safetensors");
   config.models.push_back({.name = "second"});
   EXPECT_THAT(ResolveModels(config, "x"), IsInvalid("2 models"));
   EXPECT_THAT(ResolveModels(config, ""), IsInvalid("'second' has no checkpoint"));

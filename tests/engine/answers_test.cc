@@ -57,12 +57,12 @@ TEST_F(Answers, AnEmptyBatchGivesAnEmptyTensor) {
   EXPECT_THAT(backend_.batches(), IsEmpty());
 }
 
-TEST_F(Answers, PaddingCountsInAMeanAndIsAZeroRowUnpooled) {
+TEST_F(Answers, PaddingIsLeftOutOfAMeanAndIsAZeroRowUnpooled) {
   TestEngine engine =
       Serve({{.name = "m", .pooling = Pooling::kMean}, {.name = "u", .pooling = Pooling::kNone}});
   const auto reply =
       engine.Send({.features = {"u", "m"}, .lengths = {3, 2}, .ids = {4, -1, 0, 5, -1}});
-  EXPECT_THAT(reply->values(0), ElementsAre(3));
+  EXPECT_THAT(reply->values(0), ElementsAre(6));
   EXPECT_THAT(reply->values(1), ElementsAre(5, 0, 1));
 }
 
@@ -88,7 +88,7 @@ TEST_F(Answers, UnknownIdsFollowTheirTablesRuleAndAreCounted) {
              {.name = "l", .features = {"x"}, .unknown_ids = UnknownIds::kLastRow}});
   const auto reply = engine.Send(
       {.features = {"x"}, .lengths = {6}, .ids = {5, 10, -2, INT64_MAX, INT64_MIN, -1}});
-  EXPECT_THAT(reply->values(), ElementsAre(1, 6 + 4, 6 + 40));
+  EXPECT_THAT(reply->values(), ElementsAre(FloatEq(6.0F / 5), 6 + 4, 6 + 40));
   const ModelSnapshot snapshot = engine.engine().Snapshot().at(0);
   ASSERT_EQ(snapshot.tables.size(), 3);
   for (const ModelSnapshot::Table& table : snapshot.tables) {

@@ -98,7 +98,7 @@ class Deltas : public testing::Test {
 };
 
 TEST_F(Deltas, ABadOrMissingOneChangesNothingAndHoldsBackTheRestUntilItIsMended) {
-  KeptModel model(engine_, folder_, {.precision = Precision::kFp16});
+  KeptModel model(engine_, folder_, {.defaults = {.precision = Precision::kFp16}});
   Must(model.Start());
   folder_.AddDelta(1, 2, SetRows("a", {2}, 4, 2));
   EXPECT_THAT(LogOf(model), testing::HasSubstr("missing, though delta 2"));

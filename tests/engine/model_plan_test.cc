@@ -11,7 +11,10 @@ namespace {
 absl::Status StatusOf(const std::vector<TestTensor>& tensors,
                       std::vector<TableOptions> tables = {}) {
   const TempDir dir;
-  return PlanModel({"m", dir.Write("m.safetensors", Safetensors(tensors)), std::move(tables)})
+  return PlanModel({.name = "m",
+                    .checkpoint = dir.Write("m.safetensors", Safetensors(tensors)),
+                    .tables = std::move(tables),
+                    .defaults = {.pooling = Pooling::kSum}})
       .status();
 }
 

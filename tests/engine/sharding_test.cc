@@ -119,7 +119,7 @@ TEST_F(Shards, AMeanIsDividedOnceByTheFullLength) {
   model.tables[0].pooling = Pooling::kMean;
   TestCluster cluster = Cluster({model, model});
   EXPECT_THAT(cluster[0].Send(Bag({0, 1, 9}))->rows(), ElementsAre(testing::FloatEq(13.0F / 3)));
-  EXPECT_THAT(cluster[1].Send(Bag({1, -1, -1, 9}))->rows(), ElementsAre(3));
+  EXPECT_THAT(cluster[1].Send(Bag({1, -1, -1, 9}))->rows(), ElementsAre(6));
 }
 
 TEST_F(Shards, SumsAndMeansMix) {

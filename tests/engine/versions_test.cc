@@ -101,7 +101,7 @@ TEST_F(Rollout, ALackOfDescriptorsIsNotTakenForAnEmptyFolderOrALastingFault) {
 
 TEST_F(Rollout, ABadOneIsReportedOnceAndTriedAgainWhenItChanges) {
   folder_.Publish(1, "half of a file");
-  KeptModel model(engine_, folder_, {.precision = Precision::kInt8});
+  KeptModel model(engine_, folder_, {.defaults = {.precision = Precision::kInt8}});
   EXPECT_THAT(model.Start(), IsError(Code::kDataLoss, "1/model.safetensors"));
   Publish(1);
   Must(model.Start());

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tables/calibration.h"
 #include "tests/support/matchers.h"
 #include "tests/support/reference.h"
 #include "tests/support/test_engine.h"
@@ -31,7 +32,10 @@ class World {
       model_.tensors.push_back(RandomMatrix(table.name, random.Pick<size_t>({1, 3, kRows, kRows}),
                                             random.Pick<size_t>({2, random.Between(1, 40), 32}),
                                             random));
-      decoded_.push_back(DecodedRows(SourceOf(model_.tensors.back(), table.precision)));
+      if (random.OneIn(3)) table.padding_id = 0;
+      if (random.OneIn(2)) Scale(model_.tensors.back(), 0x1p-14F);
+      decoded_.push_back(
+          DecodedRows(Must(Calibrate(SourceOf(model_.tensors.back(), table.precision)))));
       for (const std::string& input : table.features) {
         tables_of_[input].push_back(model_.tables.size());
       }
@@ -108,6 +112,8 @@ class World {
     const int64_t rows = std::ssize(decoded_[table]);
     const std::map<UnknownIds, int64_t> stand_ins = {
         {UnknownIds::kZero, -1}, {UnknownIds::kFirstRow, 0}, {UnknownIds::kLastRow, rows - 1}};
+    if (out.pooled && options.padding_id) std::ranges::replace(ids, *options.padding_id, -1);
+    const size_t length = ids.size() - std::ranges::count(ids, -1);
     std::ranges::replace_if(
         ids, [&](int64_t id) { return id < -1 || id >= rows; }, stand_ins.at(*options.unknown_ids));
     if (!out.pooled) {
@@ -117,7 +123,7 @@ class World {
       return;
     }
     if (options.weights == Weights::kIgnored) weights = {};
-    const size_t divisor = options.pooling == Pooling::kMean ? ids.size() : 1;
+    const size_t divisor = options.pooling == Pooling::kMean ? length : 1;
     out.rows.push_back(ReferenceSum(decoded_[table], ids, weights, static_cast<uint32_t>(divisor)));
   }
 

@@ -49,7 +49,8 @@ class InferenceProtocol : public testing::Test {
   TestEngine engine_{backend_,
                      {{.tensors = {CountingMatrix("embedding_bags.a.weight", 10, 2),
                                    CountingMatrix("embeddings.b.weight", 10, 1),
-                                   CountingMatrix("embedding_bags.c.weight", 10, 1)}}}};
+                                   CountingMatrix("embedding_bags.c.weight", 10, 1)},
+                       .defaults = {.pooling = Pooling::kSum, .weights = Weights::kOptional}}}};
 };
 
 TEST_F(InferenceProtocol, WithNoNamesItTakesEveryFeatureInOrder) {
@@ -75,6 +76,15 @@ TEST_F(InferenceProtocol, RawInputsMayHaveAnyIntegerTypeAndNameTheirFeatures) {
   EXPECT_THAT(response.raw_output_contents(),
               ElementsAre(BytesOf(std::vector<uint16_t>{0x3C00}),
                           BytesOf(std::vector<uint16_t>{0x3C00, 0x4000, 0x4000})));
+}
+
+TEST_F(InferenceProtocol, IdsOfTypeUint64AreUnsigned) {
+  const std::string one_bag = Input("features", "BYTES", "1", "bytes_contents: 'a'") +
+                              Input("lengths", "INT32", "1", "int_contents: 1");
+  Must(Infer(one_bag + Input("ids", "INT64", "1", "int64_contents: -1")));
+  EXPECT_THAT(Infer(one_bag + Input("ids", "UINT64", "1", "uint64_contents: 18446744073709551615"))
+                  .status(),
+              IsError(Code::kInvalidArgument, "id 18446744073709551615"));
 }
 
 TEST_F(InferenceProtocol, AMistakeIsNamed) {

@@ -72,6 +72,7 @@ TEST_F(ServerTest, AStockClientReadsTheReply) {
   model_.tensors = {CountingMatrix("embedding_bags.a.weight", 10, 2),
                     CountingMatrix("embedding_bags.b.weight", 10, 1),
                     CountingMatrix("embeddings.c.weight", 10, 1)};
+  model_.defaults = {.pooling = Pooling::kSum, .weights = Weights::kOptional};
   Serve();
   const auto response = Must(
       client_->Lookup(ParseRequest("features: ['b', 'c', 'a'] lengths: [2, 0, 1, 2, 1, 1] ids: [1, "
@@ -84,6 +85,8 @@ TEST_F(ServerTest, AStockClientReadsTheReply) {
   EXPECT_EQ(pooled.rows(), 2);
   EXPECT_EQ(pooled.dtype(), v1::DATA_TYPE_FLOAT32);
   EXPECT_THAT(FloatsOf(pooled), ElementsAre(8, 4, 4, 0, 5, 5));
+  EXPECT_FALSE(pooled.unpooled());
+  EXPECT_TRUE(response.tensors(1).unpooled());
   EXPECT_EQ(response.tensors(1).rows(), 3);
   EXPECT_THAT(FloatsOf(response.tensors(1)), ElementsAre(8, 9, 10));
 }

@@ -67,7 +67,8 @@ double ReferenceFp8(uint8_t bits) { return Minifloat(bits, 4, 3); }
 
 Row ReferenceDecode(RowFormat format, const std::byte* row) {
   Row values(format.dim);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = ReferenceValue(format, row, i);
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = std::ldexp(ReferenceValue(format, row, i), format.exponent);
   return values;
 }
 

@@ -18,10 +18,15 @@ std::vector<std::string> ModelNames(const std::vector<TestModel>& models) {
 
 ModelPlan PlanOf(const TestModel& model) {
   const TempDir dir;
-  ModelPlan plan =
-      Must(PlanModel({model.name, dir.Write("model.safetensors", Safetensors(model.tensors)),
-                      model.tables, model.cache}));
-  if (model.packed) plan.sources = Packed(plan.sources);
+  ModelPlan plan = Must(PlanModel({model.name,
+                                   dir.Write("model.safetensors", Safetensors(model.tensors)),
+                                   model.tables,
+                                   model.cache,
+                                   {},
+                                   model.defaults}));
+  if (!model.packed) return plan;
+  Must(plan.Calibrate({}));
+  plan.sources = Packed(plan.sources);
   return plan;
 }
 
@@ -53,7 +58,8 @@ Ticket::Ticket(Engine& engine, Request request, TimePoint deadline) : request_(s
   outcome_ = promise.get_future();
   engine.Enqueue(
       RequestView{request_.model, request_.model_version, names_.back(), request_.batch_sizes,
-                  request_.lengths, request_.ids, request_.weights, groups_, request_.output_type},
+                  request_.lengths, request_.ids, request_.weights, groups_, request_.output_type,
+                  request_.unsigned_ids, request_.unweighted},
       deadline, cancellation_.get_token(), [promise = std::move(promise)](Outcome outcome) mutable {
         std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
       });

@@ -22,6 +22,7 @@ struct TestModel {
   std::vector<TableOptions> tables;
   cache::Options cache;
   bool packed = false;  // As a CPU needs for tables that stay in their file.
+  TableOptions defaults;
 };
 
 ModelPlan PlanOf(const TestModel& model);
@@ -37,6 +38,8 @@ struct Request {
   OutputType output_type = OutputType::kFloat32;
   std::string model;
   uint64_t model_version = 0;
+  absl::InlinedVector<bool, 4> unsigned_ids;
+  absl::InlinedVector<bool, 4> unweighted;
 };
 
 // One bag for feature "a".

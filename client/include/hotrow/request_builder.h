@@ -17,10 +17,11 @@ class RequestBuilder {
   // `model` may be empty if the server has only one. Version 0 is the default one.
   explicit RequestBuilder(std::string model = "", uint64_t model_version = 0);
 
-  // `weights` is empty, or has one for each id. If only some features have weights, the others'
-  // are 1.
+  // `weights` is empty, or has one for each id. No unsigned id is padding.
   RequestBuilder& Add(std::string feature, std::span<const uint32_t> lengths,
                       std::span<const int64_t> ids, std::span<const float> weights = {});
+  RequestBuilder& AddUnsigned(std::string feature, std::span<const uint32_t> lengths,
+                              std::span<const uint64_t> ids, std::span<const float> weights = {});
   RequestBuilder& Add(std::string feature, const std::vector<std::vector<int64_t>>& bags);
 
   // Asks for a tensor of these features, side by side, in place of the default ones. By default,
@@ -34,8 +35,6 @@ class RequestBuilder {
   absl::StatusOr<v1::LookupRequest> Build();
 
  private:
-  void PadWeights();
-
   v1::LookupRequest request_;
   absl::Status status_;
 };
