@@ -72,6 +72,7 @@ struct LoadTestFlags {
 
   std::string checkpoint;
   size_t verify_samples = 100;
+  std::string verify_lag = "10s";
   std::optional<std::string> max_p99;
   std::optional<double> min_throughput;
   std::optional<std::string> max_errors;
@@ -92,7 +93,6 @@ struct PackFlags {
   std::string output;
   std::string model;
   uint64_t model_version = 0;
-  std::optional<std::string> precision;
   bool force = false;
 };
 absl::Status Pack(const PackFlags& flags);

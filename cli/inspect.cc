@@ -51,6 +51,7 @@ uint64_t PrintModel(const ModelPlan& plan) {
                Plural(cache.slots(), "row"), FormatSize(cache.bytes),
                FormatSize(cache.metadata_bytes));
   }
+  if (const std::string left_out = plan.LeftOut(); !left_out.empty()) fmt::print("{}\n", left_out);
   return resident + cache.bytes;
 }
 

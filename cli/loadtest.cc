@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <system_error>
 
 #include "base/enum_names.h"
@@ -83,9 +84,23 @@ absl::StatusOr<loadtest::Targets> TargetsOf(const LoadTestFlags& flags) {
   return targets;
 }
 
+ModelSource SourceOf(const LoadTestFlags& flags) {
+  ModelSource source;
+  (LooksLikeConfig(flags.checkpoint) ? source.config : source.checkpoint) = flags.checkpoint;
+  return source;
+}
+
+absl::StatusOr<loadtest::Reference> ReferenceFor(const ModelSource& source,
+                                                 const std::string& model) {
+  if (source.config.empty()) return loadtest::Reference{{.checkpoint = source.checkpoint}};
+  HOTROW_ASSIGN_OR_RETURN(const Config config, source.Read());
+  HOTROW_ASSIGN_OR_RETURN(const size_t position,
+                          ChooseModel(config, config.models.size() == 1 ? "" : model));
+  return loadtest::Reference{config.models[position], /*from_config=*/true};
+}
+
 absl::StatusOr<loadtest::LoadTestOptions> OptionsOf(const LoadTestFlags& flags) {
   loadtest::LoadTestOptions options{.model = flags.model,
-                                    .checkpoint = flags.checkpoint,
                                     .generator = flags.generator,
                                     .run = {.verify_samples = flags.verify_samples},
                                     .find_rate = flags.find_rate};
@@ -93,6 +108,9 @@ absl::StatusOr<loadtest::LoadTestOptions> OptionsOf(const LoadTestFlags& flags) 
   HOTROW_ASSIGN_OR_RETURN(options.generator.timeout, ParsePositive("--timeout", flags.timeout));
   HOTROW_ASSIGN_OR_RETURN(options.run.duration, ParsePositive("--duration", flags.duration));
   HOTROW_ASSIGN_OR_RETURN(options.run.warm_up, Within("--warm-up", ParseDuration(flags.warm_up)));
+  HOTROW_ASSIGN_OR_RETURN(options.run.verify_lag,
+                          Within("--verify-lag", ParseDuration(flags.verify_lag)));
+  if (!flags.checkpoint.empty()) options.reference = std::bind_front(ReferenceFor, SourceOf(flags));
   HOTROW_ASSIGN_OR_RETURN(options.workload, WorkloadOf(flags));
   HOTROW_ASSIGN_OR_RETURN(options.loads, LoadsOf(flags));
   HOTROW_ASSIGN_OR_RETURN(options.targets, TargetsOf(flags));
@@ -101,8 +119,9 @@ absl::StatusOr<loadtest::LoadTestOptions> OptionsOf(const LoadTestFlags& flags) 
 
 absl::StatusOr<ReportFile> OpenReport(const std::string& path, const LoadTestFlags& flags) {
   std::error_code error;
+  const ModelSource source = SourceOf(flags);
   if (std::filesystem::equivalent(path, flags.workload.trace.file, error) ||
-      IsPartOf(path, flags.checkpoint)) {
+      IsInput(path, source, source.Read().value_or(Config()))) {
     return InvalidArgument("{} is one of the inputs", path);
   }
   if (!path.empty() && flags.json == flags.html)

@@ -36,11 +36,26 @@ CLI::Option* AddOption(CLI::App& command, const char* name, auto& value, const c
 
 void AddModelSource(CLI::App& command, ModelSource& source) {
   command
-      .add_option("checkpoint", source.checkpoint,
-                  "A .safetensors, .index.json or .npy file, or a folder of versions")
+      .add_option(
+          "checkpoint", source.checkpoint,
+          "A .safetensors, .index.json or .npy file, an exporter's folder, or a folder of versions")
       ->type_name("FILE");
   command.add_option("--config", source.config, "A YAML config; see docs/configuration.md")
       ->type_name("FILE");
+  const auto add = [&](auto&&... option) {
+    AddOption(command, option...)->group("Tables (each may be repeated)")->allow_extra_args(false);
+  };
+  auto& settings = source.settings;
+  add("--pooling", settings["pooling"], "[TABLE=]MODE", "sum, mean or none; a state dict needs it");
+  add("--weights", settings["weights"], "[TABLE=]USE", "optional, required or ignored");
+  add("--precision", settings["precision"], "[TABLE=]TYPE",
+      "fp32, fp16, bf16, fp8, int8, int4 or int2 (as stored)");
+  add("--padding-id", settings["padding_id"], "[TABLE=]ID", "A bag's padding_idx");
+  add("--unknown-ids", settings["unknown_ids"], "[TABLE=]USE",
+      "error, zero, first_row or last_row");
+  add("--placement", settings["placement"], "[TABLE=]WHERE", "resident, mapped or cached");
+  add("--ignore", source.ignored, "KEY",
+      "A tensor, module or metadata key with no bearing on lookups");
 }
 
 void AddTarget(CLI::App& command, std::string& target, std::string& model, uint64_t& version) {
@@ -83,7 +98,8 @@ under its own name. Flags override the config. SIGTERM finishes accepted request
 and SIGHUP looks for new versions and deltas at once.
 
 Examples:
-  hotrow serve model.safetensors
+  hotrow serve ranker                 a folder that the Python exporter wrote
+  hotrow serve state_dict.safetensors --pooling sum --pooling history=mean
   hotrow serve --config hotrow.yaml --listen 0.0.0.0:50051)");
   return command;
 }
@@ -179,10 +195,15 @@ CLI::App* AddLoadTest(CLI::App& app, LoadTestFlags& flags) {
   const auto add = [&](auto&&... option) {
     return AddOption(*command, option...)->group("Results");
   };
-  CLI::Option* verify = add("--verify", flags.checkpoint, "CHECKPOINT", "Check answers against it");
+  CLI::Option* verify = add("--verify", flags.checkpoint, "CHECKPOINT",
+                            "Check answers against it, or against a config's model");
   add("--verify-samples", flags.verify_samples, "N", "The most replies to check for each load")
       ->capture_default_str()
       ->check(Between(1, 1e7))
+      ->needs(verify);
+  add("--verify-lag", flags.verify_lag, "TIME",
+      "How long the server may take to catch up with its folder")
+      ->capture_default_str()
       ->needs(verify);
   command->get_option("--find-rate")
       ->needs(add("--max-p99", flags.max_p99, "TIME", "Fail if p99 is longer"));
@@ -192,7 +213,7 @@ CLI::App* AddLoadTest(CLI::App& app, LoadTestFlags& flags) {
   add("--json", flags.json, "FILE", "Write the results there; - is standard output");
   add("--html", flags.html, "FILE", "Write a page with the latency-throughput curve");
   command->footer(
-      R"(It exits with 3 if a target is missed, an answer is wrong or no request succeeds.
+      R"(It exits with 3 if a target is missed, --verify finds a fault or no request succeeds.
 
 Examples:
   hotrow loadtest --target 127.0.0.1:50051 --duration 10s --json result.json
@@ -224,8 +245,6 @@ CLI::App* AddPack(CLI::App& app, PackFlags& flags) {
   AddOption(*command, "--model", flags.model, "NAME", "Needed if the config has several");
   AddOption(*command, "--model-version", flags.model_version, "N",
             "Of a folder of versions (the newest)");
-  AddOption(*command, "--precision", flags.precision, "TYPE",
-            "For the tables that the config gives none");
   command->add_flag("--force", flags.force, "Replace the output if it exists");
   command->footer(
       R"(The file carries its tables' settings, so it is served with no config and no conversion.

@@ -5,25 +5,14 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/text.h"
+#include "engine/table_choice.h"
 #include "tables/checkpoint.h"
 
 namespace hotrow::cli {
+namespace {
 
-absl::StatusOr<Config> ModelSource::Read() const {
-  HOTROW_ASSIGN_OR_RETURN(Config result, config.empty() ? Config() : ReadConfig(config));
-  HOTROW_RETURN_IF_ERROR(ResolveModels(result, checkpoint));
-  return result;
-}
-
-absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
-  std::vector<ModelPlan> plans;
-  for (const ModelOptions& model : config.models) {
-    HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(model));
-    plans.push_back(std::move(plan));
-  }
-  return plans;
-}
-
+// Whether `file` is the checkpoint, one of its shards, or part of one of its versions.
 bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint,
               std::span<const TableOptions> tables) {
   std::error_code error;
@@ -41,9 +30,76 @@ bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& ch
   return opened.ok() && (opened->Uses(file) || std::ranges::any_of(tables, has_its_ids));
 }
 
+}  // namespace
+
+absl::StatusOr<Config> ModelSource::Read(std::string_view model) const {
+  const std::string path = ConfigPath();
+  HOTROW_ASSIGN_OR_RETURN(Config result, path.empty() ? Config() : ReadConfig(path));
+  // The config in an exporter's folder names the checkpoint itself.
+  HOTROW_RETURN_IF_ERROR(ResolveModels(result, path == config ? checkpoint : ""));
+  const bool has_flags = !ignored.empty() || std::ranges::any_of(settings, [](const auto& entry) {
+    return !entry.second.empty();
+  });
+  if (!has_flags) return result;
+  if (model.empty() && result.models.size() > 1) {
+    return InvalidArgument(
+        "the config has {} models, so it is unclear which the tables' flags are for",
+        result.models.size());
+  }
+  HOTROW_ASSIGN_OR_RETURN(const size_t position, ChooseModel(result, model));
+  ModelOptions& options = result.models[position];
+  for (const auto& [key, texts] : settings) {
+    for (const std::string& text : texts)
+      HOTROW_RETURN_IF_ERROR(Within(FlagFor(key), ApplySettingFlag(key, text, options)));
+  }
+  options.ignored.insert(options.ignored.end(), ignored.begin(), ignored.end());
+  return result;
+}
+
+std::string ModelSource::ConfigPath() const {
+  const std::filesystem::path exported = std::filesystem::path(checkpoint) / "hotrow.yaml";
+  std::error_code error;
+  const bool use_exported = config.empty() && !checkpoint.empty() && IsExportFolder(checkpoint) &&
+                            exists(exported, error);
+  return use_exported ? exported.native() : config;
+}
+
+std::string ModelSource::Arguments() const {
+  std::string text;
+  if (!checkpoint.empty()) text += " " + ShellWord(checkpoint);
+  if (!config.empty()) text += " --config " + ShellWord(config);
+  for (const auto& [key, values] : settings) {
+    for (const std::string& value : values) text += " " + FlagFor(key) + " " + ShellWord(value);
+  }
+  for (const std::string& key : ignored) text += " --ignore " + ShellWord(key);
+  return text;
+}
+
+absl::StatusOr<size_t> ChooseModel(const Config& config, std::string_view name) {
+  if (name.empty() && config.models.size() == 1) return 0;
+  std::vector<std::string_view> names;
+  for (const ModelOptions& model : config.models) {
+    if (model.name == name) return names.size();
+    names.emplace_back(model.name);
+  }
+  if (name.empty()) {
+    return InvalidArgument("the config has {} models; choose one with --model", names.size());
+  }
+  return NotFound("--model: unknown model {}; {}", Quote(name), Suggest(name, names));
+}
+
+absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
+  std::vector<ModelPlan> plans;
+  for (const ModelOptions& model : config.models) {
+    HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(model));
+    plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
 bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config) {
   std::error_code error;
-  return equivalent(file, source.config, error) ||
+  return equivalent(file, source.ConfigPath(), error) ||
          std::ranges::any_of(config.models, [&](const ModelOptions& model) {
            return IsPartOf(file, model.checkpoint, model.tables);
          });

@@ -3,8 +3,9 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
+#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,17 +15,25 @@
 namespace hotrow::cli {
 
 struct ModelSource {
-  absl::StatusOr<Config> Read() const;
+  // With `model`, the config's other models get none of the flags.
+  absl::StatusOr<Config> Read(std::string_view model = {}) const;
+
+  // `config`, or else the one that the exporter wrote beside the checkpoint in its folder.
+  std::string ConfigPath() const;
+
+  // These flags, as they were typed, each after a space.
+  std::string Arguments() const;
 
   std::string checkpoint;
   std::string config;
+  std::map<std::string, std::vector<std::string>> settings;  // By key: VALUE or TABLE=VALUE.
+  std::vector<std::string> ignored;
 };
 
-absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
+// `name` may be empty if there is one model. Returns its position.
+absl::StatusOr<size_t> ChooseModel(const Config& config, std::string_view name);
 
-// Whether `file` is the checkpoint, one of its shards, or part of one of its versions.
-bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint,
-              std::span<const TableOptions> tables = {});
+absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
 
 // Whether `file` is the config, or any part of one of its models' checkpoints.
 bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config);

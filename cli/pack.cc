@@ -4,7 +4,6 @@
 #include <system_error>
 #include <utility>
 
-#include "base/enum_names.h"
 #include "base/resources.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -16,19 +15,6 @@
 
 namespace hotrow::cli {
 namespace {
-
-absl::StatusOr<ModelOptions> ChooseModel(const Config& config, std::string_view name) {
-  if (name.empty() && config.models.size() == 1) return config.models[0];
-  std::vector<std::string_view> names;
-  for (const ModelOptions& model : config.models) {
-    if (model.name == name) return model;
-    names.emplace_back(model.name);
-  }
-  if (name.empty()) {
-    return InvalidArgument("the config has {} models; choose one with --model", names.size());
-  }
-  return NotFound("--model: unknown model {}; {}", Quote(name), Suggest(name, names));
-}
 
 // Packing can lose precision, so it never takes the place of what it is made from.
 absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
@@ -72,6 +58,7 @@ absl::Status Write(ModelPlan& plan, const std::filesystem::path& path, size_t th
   }
   fmt::print("wrote {} ({}, {})\n", Printable(path.native()), Plural(plan.sources.size(), "table"),
              FormatSize(plan.table_bytes()));
+  if (const std::string left_out = plan.LeftOut(); !left_out.empty()) fmt::print("{}\n", left_out);
   if (!plan.folder.path.empty())
     fmt::print("it is version {} with {}\n", plan.folder.number, Plural(folded, "delta"));
   return absl::OkStatus();
@@ -100,13 +87,9 @@ absl::Status Publish(ModelPlan& plan, const PackFlags& flags, size_t threads) {
 }  // namespace
 
 absl::Status Pack(const PackFlags& flags) {
-  HOTROW_ASSIGN_OR_RETURN(const Config config, flags.source.Read());
-  HOTROW_ASSIGN_OR_RETURN(ModelOptions model, ChooseModel(config, flags.model));
-  if (flags.precision) {
-    HOTROW_ASSIGN_OR_RETURN(model.precision,
-                            Within("--precision", ParseEnum<Precision>(*flags.precision)));
-  }
-  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, ChooseVersion(model, flags.model_version));
+  HOTROW_ASSIGN_OR_RETURN(const Config config, flags.source.Read(flags.model));
+  HOTROW_ASSIGN_OR_RETURN(const size_t model, ChooseModel(config, flags.model));
+  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, ChooseVersion(config.models[model], flags.model_version));
   const size_t threads = config.threads.value_or(UsableCpus());
   if (std::error_code ignored; std::filesystem::is_directory(flags.output, ignored))
     return Publish(plan, flags, threads);

@@ -18,9 +18,7 @@ namespace fs = std::filesystem;
 
 std::string PackCommand(const ModelSource& source, const Config& config,
                         const ModelOptions& model) {
-  std::string command = "hotrow pack";
-  if (!source.checkpoint.empty()) command += " " + ShellWord(source.checkpoint);
-  command += " --config " + ShellWord(source.config);
+  std::string command = "hotrow pack" + source.Arguments();
   if (config.models.size() > 1) command += " --model " + ShellWord(model.name);
   fs::path output = model.checkpoint;
   return command + " --output " +

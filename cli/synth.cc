@@ -16,6 +16,7 @@
 #include "cli/progress.h"
 #include "cli/stop_signal.h"
 #include "loadtest/dlrm.h"
+#include "tables/checkpoint.h"
 #include "tables/row_codec.h"
 #include "tables/safetensors.h"
 
@@ -24,7 +25,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kCheckpointName = "model.safetensors";
 constexpr std::string_view kConfigName = "hotrow.yaml";
 
 // For the first values of Precision.
@@ -80,9 +80,7 @@ absl::Status WriteCheckpoint(const Shape& shape, Precision stored, uint64_t seed
   std::vector<TensorSpec> tensors;
   tensors.reserve(shape.tables.size());
   for (const Shape::Table& table : shape.tables) {
-    tensors.push_back({fmt::format("embedding_bags.{}.weight", table.name),
-                       kDtypes[static_cast<size_t>(stored)],
-                       {table.rows, shape.dim}});
+    tensors.push_back({table.name, kDtypes[static_cast<size_t>(stored)], {table.rows, shape.dim}});
   }
   HOTROW_ASSIGN_OR_RETURN(const std::string header, SafetensorsHeader(tensors));
   const StopSignal stop;  // So that Ctrl-C leaves no partial file.
@@ -110,7 +108,7 @@ absl::Status WriteCheckpoint(const Shape& shape, Precision stored, uint64_t seed
 
 absl::Status WriteConfig(const Shape& shape, Precision precision, const fs::path& path) {
   std::string text =
-      fmt::format("models:\n  - name: synth\n    checkpoint: {}\n    tables:\n", kCheckpointName);
+      fmt::format("models:\n  - name: synth\n    checkpoint: {}\n    tables:\n", kCheckpointFile);
   for (const Shape::Table& table : shape.tables) {
     text += fmt::format(
         "      - {{name: {}, precision: {}, pooling: sum{}}}\n", table.name, Name(precision),
@@ -136,7 +134,7 @@ absl::Status Synth(const SynthFlags& flags) {
   std::error_code error;
   fs::create_directories(flags.folder, error);
   if (error) return InvalidArgument("{}: {}", flags.folder, error.message());
-  const fs::path checkpoint = fs::path(flags.folder) / kCheckpointName;
+  const fs::path checkpoint = fs::path(flags.folder) / kCheckpointFile;
   const fs::path config = fs::path(flags.folder) / kConfigName;
   for (const fs::path& path : {checkpoint, config}) {
     if (!flags.force && fs::exists(path, error)) {

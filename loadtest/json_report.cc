@@ -29,7 +29,12 @@ Json Describe(const Run& run) {
   for (const auto& [status, failures] : tally.by_status) by_status[status] = failures.count;
   Json verified;
   if (run.verification) {
-    verified = {{"checked", run.verification->checked}, {"wrong", run.verification->wrong}};
+    const Verification& result = *run.verification;
+    verified = {{"checked", result.checked},
+                {"wrong", result.wrong},
+                {"unchecked", result.unchecked},
+                {"stale", !result.stale.empty()},
+                {"largest_error", result.largest_error}};
   }
   return {{"requests", tally.requests()},
           {"errors", tally.errors},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "base/resources.h"
 #include "base/status.h"
@@ -52,7 +53,7 @@ void Search(const LoadTestOptions& options, Runner& runner, const std::stop_toke
     const Run& run = report.runs[i];
     if (i == report.headline) {
       Judge(run, best ? options.targets : to_hold, report);
-    } else if (run.verification && run.verification->wrong > 0) {
+    } else if (run.verification && run.verification->failed()) {
       Judge(run, {}, report);  // Overload excuses errors, but never a wrong answer.
     }
   }
@@ -75,9 +76,11 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
                              Plural(reused, "request"), FormatSize(workload->BytesPerRequest()));
   }
   std::optional<Verifier> verifier;
-  if (!options.checkpoint.empty()) {
+  if (options.reference) {
+    HOTROW_ASSIGN_OR_RETURN(Reference reference,
+                            Within("--verify", options.reference(model.name())));
     HOTROW_ASSIGN_OR_RETURN(verifier,
-                            Within("--verify", Verifier::Open(options.checkpoint, model)));
+                            Within("--verify", Verifier::Open(std::move(reference), model)));
   }
 
   Runner runner(server, options.generator, options.run, model.name(), *workload,

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -17,8 +18,11 @@ namespace hotrow::loadtest {
 inline constexpr size_t kOpenLoopConcurrency = 1024;
 
 struct LoadTestOptions {
-  std::string model;       // Empty: the only one.
-  std::string checkpoint;  // To verify answers against, unless it is empty.
+  std::string model;  // Empty: the only one.
+
+  // Gives what to verify the named model's answers against. Unset: they are not verified.
+  std::function<absl::StatusOr<Reference>(const std::string& model)> reference;
+
   GeneratorOptions generator;
   WorkloadOptions workload;
   RunOptions run;

@@ -40,14 +40,15 @@ absl::StatusOr<std::vector<ModelInput>> InputsOf(const v1::Model& model) {
       return DataLoss("the server says that table {} has {} rows", Quote(feature.table()), rows);
     }
     const bool keyed = feature.id_map() == Name(IdMapping::kKeys);
-    const bool takes_any_id = keyed || feature.id_map() == Name(IdMapping::kModulo);
+    const bool modulo = feature.id_map() == Name(IdMapping::kModulo);
     auto input = std::ranges::find(inputs, feature.input(), &ModelInput::name);
     if (input == inputs.end()) input = inputs.insert(input, {feature.input(), rows});
     input->rows = std::min(input->rows, rows);
     input->needs_weights |= feature.weights() == Name(Weights::kRequired);
     input->keyed |= keyed;
+    input->modulo |= modulo;
     input->refuses_unknown_ids |=
-        !takes_any_id && feature.unknown_ids() == Name(UnknownIds::kError);
+        !keyed && !modulo && feature.unknown_ids() == Name(UnknownIds::kError);
   }
   if (inputs.empty()) return DataLoss("model {} has no features", Quote(model.name()));
   return inputs;

@@ -18,7 +18,8 @@ struct ModelInput {
   uint64_t rows = 0;  // The ids below this are known to every table that it feeds.
   bool needs_weights = false;
   bool refuses_unknown_ids = false;
-  bool keyed = false;  // Its ids are arbitrary keys, which the server does not tell.
+  bool keyed = false;   // Its ids are arbitrary keys, which the server does not tell.
+  bool modulo = false;  // Some table takes its ids modulo the rows, so their sign matters.
 };
 
 // `name` may be empty if there is one model, and `version` 0 for its default.

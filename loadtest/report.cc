@@ -4,6 +4,26 @@
 #include "fmt/format.h"
 
 namespace hotrow::loadtest {
+namespace {
+
+std::vector<std::string> FaultsIn(const Verification& verification) {
+  std::vector<std::string> faults;
+  if (verification.wrong > 0) {
+    faults.push_back(fmt::format("{} of {} checked were wrong ({})", verification.wrong,
+                                 Plural(verification.checked, "answer"), verification.example));
+  }
+  if (verification.unchecked > 0) {
+    faults.push_back(fmt::format("{} could not be checked ({})",
+                                 Plural(verification.unchecked, "answer"),
+                                 verification.why_unchecked));
+  } else if (verification.checked == 0) {
+    faults.emplace_back("no answer could be checked");
+  }
+  if (!verification.stale.empty()) faults.push_back(verification.stale);
+  return faults;
+}
+
+}  // namespace
 
 std::string Run::Label() const {
   return load.rate ? fmt::format("{:.10g}/s", *load.rate)
@@ -14,13 +34,7 @@ std::vector<std::string> Targets::MissedBy(const Run& run) const {
   const Tally& tally = run.tally;
   if (tally.latency.count() == 0) return {"no request succeeded"};
   std::vector<std::string> missed;
-  if (run.verification && run.verification->checked == 0) {
-    missed.emplace_back("no answer could be checked");
-  } else if (run.verification && run.verification->wrong > 0) {
-    missed.push_back(fmt::format("{} of {} checked were wrong ({})", run.verification->wrong,
-                                 Plural(run.verification->checked, "answer"),
-                                 run.verification->example));
-  }
+  if (run.verification) missed = FaultsIn(*run.verification);
   // Unless failures have an allowance of their own, they rank as the slowest requests.
   const auto successes = static_cast<double>(tally.latency.count());
   const double percent =

@@ -25,9 +25,19 @@ struct ServerFigures {
 };
 
 struct Verification {
+  bool failed() const { return wrong > 0 || unchecked > 0 || !stale.empty(); }
+
   uint64_t checked = 0;
   uint64_t wrong = 0;
   std::string example;  // What was wrong with the first.
+
+  uint64_t unchecked = 0;     // Replies that were kept, and could be shown neither right nor wrong.
+  std::string why_unchecked;  // For the first.
+
+  std::string stale;  // Empty unless the server stayed behind its folder of versions.
+
+  // Of the right answers, against the checkpoint's own values: what the served precision costs.
+  double largest_error = 0;
 };
 
 // One load, held for a time.

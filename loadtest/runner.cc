@@ -6,6 +6,7 @@
 
 #include "base/resources.h"
 #include "base/status.h"
+#include "loadtest/freshness.h"
 #include "proto/messages.h"
 
 namespace hotrow::loadtest {
@@ -71,19 +72,28 @@ std::optional<std::string> Bottleneck(const Tally& tally, double thread_busy, do
 void Verify(Verifier& verifier, Exchanged& exchanged, Verification& verification) {
   v1::LookupRequest request;
   v1::LookupResponse response;
-  const absl::Status status = Parse(exchanged.request, request) && Parse(exchanged.reply, response)
-                                  ? verifier.Check(request, response)
-                                  : DataLoss("the reply is not a valid LookupResponse");
-  if (absl::IsNotFound(status)) return;  // Its version is gone, or has other tables.
+  const absl::StatusOr<double> error =
+      Parse(exchanged.request, request) && Parse(exchanged.reply, response)
+          ? verifier.Check(request, response)
+          : DataLoss("the reply is not a valid LookupResponse");
+  if (absl::IsNotFound(error.status())) {
+    if (verification.unchecked++ == 0) verification.why_unchecked = Message(error.status());
+    return;
+  }
   ++verification.checked;
-  if (!status.ok() && verification.wrong++ == 0) verification.example = Message(status);
+  verification.largest_error = std::max(verification.largest_error, error.value_or(0));
+  if (!error.ok() && verification.wrong++ == 0) verification.example = Message(error.status());
 }
 
 }  // namespace
 
 Runner::Runner(const client::Client& server, const GeneratorOptions& generator, RunOptions options,
                std::string model, Workload& workload, Verifier* verifier)
-    : options_(std::move(options)), model_(std::move(model)), verifier_(verifier), server_(server) {
+    : options_(std::move(options)),
+      model_(std::move(model)),
+      verifier_(verifier),
+      server_(server),
+      generator_(generator) {
   for (size_t i = 0; i < generator.threads; ++i) {
     const size_t connections =
         std::max<size_t>(Share(generator.connections, generator.threads, i), 1);
@@ -119,14 +129,26 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   double busiest = 0;
   if (verifier_ != nullptr) run.verification.emplace();
   for (const auto& lane : running) lane.wait();  // So that verifying delays no reply.
+  v1::LookupRequest answered;
   for (auto& lane : running) {
     Lane::Result result = lane.get();
     run.tally += result.tally;
     busiest = std::max(busiest, result.busy);
     for (Exchanged& exchanged : result.kept) Verify(*verifier_, exchanged, *run.verification);
+    if (!result.kept.empty()) Parse(result.kept[0].request, answered);
   }
+  if (answered.features_size() > 0 && !stop.stop_requested())
+    run.verification->stale = Message(CheckFreshness(answered, stop));
   run.bottleneck = Bottleneck(run.tally, busiest, cpus / static_cast<double>(UsableCpus()));
   return run;
+}
+
+absl::Status Runner::CheckFreshness(const v1::LookupRequest& request,
+                                    const std::stop_token& stop) const {
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto replicas,
+      client::Client::Connect(generator_.target, {{generator_.tls}, generator_.timeout}));
+  return AwaitNewest(verifier_->reference().model, replicas, request, options_.verify_lag, stop);
 }
 
 bool Runner::Watch(Run run, Window window, TimePoint until, const std::stop_token& stop) const {

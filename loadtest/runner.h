@@ -21,6 +21,7 @@ struct RunOptions {
   Duration warm_up = std::chrono::seconds(1);
   Duration duration = std::chrono::seconds(10);
   size_t verify_samples = 100;
+  Duration verify_lag = std::chrono::seconds(10);  // For the server to catch up with its folder.
 
   // Told several times a second how the run stands. Its length is negative during the warm-up.
   std::function<void(const Run&)> on_progress;
@@ -36,6 +37,8 @@ class Runner {
   Run Measure(const Load& load, const std::stop_token& stop);
 
  private:
+  absl::Status CheckFreshness(const v1::LookupRequest& request, const std::stop_token& stop) const;
+
   // False if it was stopped.
   bool Watch(Run run, Window window, TimePoint until, const std::stop_token& stop) const;
 
@@ -43,6 +46,7 @@ class Runner {
   const std::string model_;
   Verifier* const verifier_;
   const client::Client& server_;
+  const GeneratorOptions generator_;
   std::deque<Lane> lanes_;
 };
 

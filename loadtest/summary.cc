@@ -1,5 +1,7 @@
 #include "loadtest/summary.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "fmt/format.h"
 
@@ -53,12 +55,23 @@ std::vector<std::string> NotesOn(const Report& report) {
       notes.push_back(fmt::format("warning: at {} the load generator may be the bottleneck: {}",
                                   run.Label(), *run.bottleneck));
     }
-    total.checked += run.verification.value_or(Verification()).checked;
-    total.wrong += run.verification.value_or(Verification()).wrong;
+    const Verification each = run.verification.value_or(Verification());
+    total.checked += each.checked;
+    total.wrong += each.wrong;
+    total.unchecked += each.unchecked;
+    total.stale += each.stale;
+    total.largest_error = std::max(total.largest_error, each.largest_error);
   }
   if (report.runs[0].verification) {
-    notes.push_back(
-        fmt::format("verified {}: {} wrong", Plural(total.checked, "answer"), total.wrong));
+    notes.push_back(fmt::format(
+        "verified {}: {} wrong{}{}", Plural(total.checked, "answer"), total.wrong,
+        total.unchecked > 0 ? fmt::format(", and {} more unchecked", total.unchecked) : "",
+        total.stale.empty() ? "" : ", but the server is behind its folder"));
+  }
+  if (total.checked > total.wrong) {
+    notes.push_back(fmt::format(
+        "the largest error against the checkpoint's own values: {:.2g}% of a bag's magnitude",
+        total.largest_error * 100));
   }
   if (report.searched && report.missed.empty()) {
     notes.push_back("the highest rate that held: " + report.runs[report.headline].Label());

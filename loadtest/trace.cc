@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "loadtest/delimited.h"
+#include "loadtest/id_parser.h"
 
 namespace hotrow::loadtest {
 namespace {
@@ -111,7 +112,7 @@ class Columns {
   }
 };
 
-absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap,
+absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap, IdParser& parser,
                       std::vector<int64_t>& ids) {
   if (std::ranges::count(field, '[') != std::ranges::count(field, ']')) {
     return InvalidArgument("feature {}: {} is part of a list, which needs quotes",
@@ -128,21 +129,21 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
     field.remove_prefix(begin + word.size());
     // pandas writes a column that has gaps as floats, which are exact up to 15 digits.
     if (word.ends_with(".0") && word.size() <= 17) word.remove_suffix(2);
-    std::optional<int64_t> id = ParseNumber<int64_t>(word);
-    if (const auto hash = ParseNumber<uint64_t>(word); hash && (wrap || input.keyed)) {
-      id = input.keyed ? *hash : *hash % input.rows;
-    }
+    std::optional<int64_t> id = parser.Parse(word);
     if (!id) return InvalidArgument("feature {}: {} is not an id", Quote(input.name), Quote(word));
-    const bool unknown = !input.keyed && (*id < kPadding || *id >= rows);
+    const bool is_large = *id < 0 && !word.starts_with('-');
+    const bool unknown = !input.keyed && (is_large || *id < kPadding || *id >= rows);
     if (unknown && wrap) {
-      id = (*id % rows + rows) % rows;
+      id = is_large ? static_cast<uint64_t>(*id) % input.rows : (*id % rows + rows) % rows;
     } else if (unknown && input.refuses_unknown_ids) {
       return InvalidArgument("feature {}: id {} is outside its {}; --wrap-ids would fold it in",
-                             Quote(input.name), *id, Plural(input.rows, "row"));
+                             Quote(input.name), word, Plural(input.rows, "row"));
     }
     ids.push_back(*id);
   }
-  return absl::OkStatus();
+  // A key is only its bits, and wrapped ids are small, so those may be of both signs.
+  if (input.keyed ? !input.modulo : wrap) return absl::OkStatus();
+  return Within("feature " + Quote(input.name), parser.CheckOneType());
 }
 
 // Numbers sort by their values, and dates that begin with the year as text.
@@ -171,6 +172,7 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
   }
 
   Trace trace{columns.inputs};
+  std::vector<IdParser> parsers(trace.inputs.size());
   std::vector<Time> times;
   while (!record.empty()) {
     if (record.size() != fields) {
@@ -178,8 +180,8 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
                              record.size());
     }
     for (size_t i = 0; i < trace.inputs.size(); ++i) {
-      HOTROW_RETURN_IF_ERROR(
-          ParseBag(record[columns.positions[i]], trace.inputs[i], options.wrap_ids, trace.ids));
+      HOTROW_RETURN_IF_ERROR(ParseBag(record[columns.positions[i]], trace.inputs[i],
+                                      options.wrap_ids, parsers[i], trace.ids));
       trace.bag_starts.push_back(trace.ids.size());
     }
     trace.order.push_back(trace.order.size());
@@ -188,6 +190,7 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
     }
     HOTROW_ASSIGN_OR_RETURN(record, reader.Next());
   }
+  for (const IdParser& parser : parsers) trace.id_types.push_back(parser.type());
   if (columns.time) std::ranges::stable_sort(trace.order, {}, [&](size_t i) { return times[i]; });
   return trace;
 }

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "loadtest/model_input.h"
 #include "loadtest/workload_options.h"
+#include "tables/table_settings.h"
 
 namespace hotrow::loadtest {
 
@@ -25,6 +26,7 @@ struct Trace {
   std::vector<size_t> order;       // Per sample, its record.
   std::vector<int64_t> ids;
   std::vector<size_t> bag_starts = {0};  // Per record and input, and then the end.
+  std::vector<IdType> id_types;          // Per input.
 };
 
 // An error names `options.file`, and the line.

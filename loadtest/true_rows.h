@@ -4,11 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "engine/model_options.h"
 #include "hotrow/v1/embeddings.pb.h"
 #include "tables/id_map.h"
 #include "tables/table_source.h"
@@ -16,28 +17,56 @@
 
 namespace hotrow::loadtest {
 
+// What a server should be serving.
+struct Reference {
+  ModelOptions model;
+
+  // If not, `model` has only a checkpoint, and the server's word is taken for the settings that the
+  // checkpoint does not record.
+  bool from_config = false;
+};
+
+struct TrueRow {
+  std::vector<float> served;  // At the table's precision.
+  std::vector<float> source;  // As its checkpoint or delta has it.
+};
+
 class TrueRows {
  public:
-  // With the settings that the server describes. Tables are numbered as the model's features are.
-  static absl::StatusOr<TrueRows> Open(const std::filesystem::path& checkpoint,
-                                       VersionFolder folder, const v1::Model& model);
+  // Tables are numbered as the features are that the server describes.
+  static absl::StatusOr<TrueRows> Open(const Reference& reference, VersionFolder folder,
+                                       const v1::Model& described);
 
-  const TableSource& table(size_t feature) const { return tables_[table_of_[feature]].source; }
+  const TableSource& table(size_t feature) const { return TableOf(feature).served.rows; }
+  const IdMap& id_map(size_t feature) const { return TableOf(feature).id_map; }
 
-  // Takes in the deltas up to this one.
+  // Takes in the deltas up to this one. NOT_FOUND if one is missing.
   absl::Status ReadDeltas(uint64_t last);
 
-  // Each value that an id's row has had from delta `lowest` to `highest`. None for padding.
-  using Values = std::vector<std::vector<float>>;
-  absl::StatusOr<Values> ValuesOf(size_t feature, int64_t id, uint64_t lowest,
-                                  uint64_t highest) const;
+  // Each value that a row has had from delta `lowest` to `highest`.
+  absl::StatusOr<std::vector<TrueRow>> ValuesOf(size_t feature, int64_t row, uint64_t lowest,
+                                                uint64_t highest) const;
 
  private:
-  struct Table {
-    TableSource source;
-    IdMap id_map;
+  // A table at one precision.
+  struct History {
+    absl::StatusOr<std::vector<float>> ValueAfter(int64_t row, uint64_t delta) const;
+
+    TableSource rows;
     std::map<int64_t, std::map<uint64_t, std::vector<std::byte>>> changes;  // By row, and by delta.
   };
+
+  struct Table {
+    History served;
+    History source;  // At fp32.
+    IdMap id_map;
+  };
+
+  const Table& TableOf(size_t feature) const { return tables_[table_of_[feature]]; }
+
+  absl::Status AddTable(const TableSource& table);
+  absl::Status ApplyDelta(uint64_t number, const std::filesystem::path& path,
+                          History Table::* history);
 
   VersionFolder folder_;
   std::vector<std::string> checkpoint_tables_;

@@ -1,111 +1,86 @@
 #include "loadtest/verifier.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "base/enum_names.h"
 #include "base/spans.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "engine/model_plan.h"
 #include "fmt/ranges.h"
 #include "hotrow/tensor_reader.h"
+#include "loadtest/bag_check.h"
 #include "proto/messages.h"
 #include "proto/wire_enums.h"
-#include "tables/small_float.h"
 
 namespace hotrow::loadtest {
 namespace {
-
-constexpr double kRelativeError = 1e-5;
-constexpr size_t kMaxChoices = 4096;
 
 struct Bags {
   Bags TakeFront(size_t count) {
     const auto front = hotrow::TakeFront(lengths, count);
     const size_t total = std::accumulate(front.begin(), front.end(), size_t{0});
-    return {front, hotrow::TakeFront(ids, total), hotrow::TakeFront(weights, total)};
+    return {front, hotrow::TakeFront(ids, total), hotrow::TakeFront(weights, total), id_type};
   }
 
   std::span<const uint32_t> lengths;
   std::span<const int64_t> ids;
   std::span<const float> weights;
+  IdType id_type = IdType::kSigned;
 };
 
 std::map<std::string_view, Bags> BagsByInput(const v1::LookupRequest& request) {
   Bags rest{AsSpan(request.lengths()), AsSpan(request.ids()), AsSpan(request.weights())};
   std::map<std::string_view, Bags> inputs;
   for (int i = 0; i < request.features_size(); ++i) {
-    inputs[request.features(i)] = rest.TakeFront(
+    Bags& bags = inputs[request.features(i)] = rest.TakeFront(
         request.batch_sizes().empty() ? request.lengths_size() / request.features_size()
                                       : request.batch_sizes(i));
+    if (i < request.unweighted_size() && request.unweighted(i)) bags.weights = {};
+    if (i < request.unsigned_ids_size() && request.unsigned_ids(i))
+      bags.id_type = IdType::kUnsigned;
   }
   return inputs;
 }
 
-// Rounding keeps order, so an answer in the bound rounds to between its two ends, rounded.
-float Rounded(double value, OutputType type) {
-  const auto single = static_cast<float>(value);
-  if (type == OutputType::kFloat16) return HalfToFloat(FloatToHalf(single));
-  return type == OutputType::kBfloat16 ? BfloatToFloat(FloatToBfloat(single)) : single;
-}
-
-// An id's part in a sum.
-struct Term {
-  double weight;
-  TrueRows::Values values;  // More than one if a delta was being applied.
-  size_t chosen = 0;
-};
-
-absl::Status CheckSum(std::span<const Term> terms, std::span<const float> actual, OutputType type) {
-  std::vector<double> wanted(actual.size());
-  double tolerance = 0;
-  for (const Term& term : terms) {
-    double largest = 0;
-    for (size_t column = 0; column < wanted.size(); ++column) {
-      const double value = term.weight * term.values[term.chosen][column];
-      wanted[column] += value;
-      largest = std::max(largest, std::abs(value));
-    }
-    tolerance += kRelativeError * largest;
-  }
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] >= Rounded(wanted[i] - tolerance, type) &&
-        actual[i] <= Rounded(wanted[i] + tolerance, type))
-      continue;
-    return DataLoss("column {} is {}, but the checkpoint gives {:.7g}", i, actual[i], wanted[i]);
-  }
-  return absl::OkStatus();
-}
-
-// Passes if some choice of a whole value for each row fits, or if there are too many to try.
-absl::Status CheckAnySum(std::span<Term> terms, std::span<const float> actual, OutputType type) {
-  for (size_t tries = 0; tries < kMaxChoices; ++tries) {
-    const absl::Status status = CheckSum(terms, actual, type);
-    auto term = terms.begin();
-    for (; term != terms.end() && ++term->chosen == term->values.size(); ++term) term->chosen = 0;
-    if (status.ok() || term == terms.end()) return status;
-  }
-  return absl::OkStatus();
-}
-
 // One feature's rows, as a reply should have seen them.
 struct FeatureRows {
+  // A row, or kPadding if the id adds nothing.
+  absl::StatusOr<int64_t> RowOf(int64_t id, IdType type) const {
+    const TableSource& table = rows.table(feature);
+    const int64_t row = rows.id_map(feature).RowOf(id, type);
+    if (row != IdMap::kUnknown) return row;
+    if (table.settings().unknown_ids != UnknownIds::kError)
+      return StandIn(table.settings().unknown_ids, table.rows());
+    return DataLoss("id {} has no row, so it should have been refused", FormatId(id, type));
+  }
+
   absl::StatusOr<std::vector<Term>> TermsOf(const Bags& bag) const {
     const TableSettings& settings = rows.table(feature).settings();
     const bool weighted = !bag.weights.empty() && settings.weights != Weights::kIgnored;
-    const double divisor =
-        settings.pooling == Pooling::kMean ? static_cast<double>(bag.ids.size()) : 1;
-    std::vector<Term> terms;
+    std::map<int64_t, Term> by_row;
+    double length = 0;
     for (size_t i = 0; i < bag.ids.size(); ++i) {
-      HOTROW_ASSIGN_OR_RETURN(auto values, rows.ValuesOf(feature, bag.ids[i], response.delta(),
-                                                         response.highest_delta()));
-      if (!values.empty())
-        terms.push_back({(weighted ? bag.weights[i] : 1) / divisor, std::move(values)});
+      if (rows.id_map(feature).IsPadding(bag.ids[i], bag.id_type)) continue;
+      ++length;
+      HOTROW_ASSIGN_OR_RETURN(const int64_t row, RowOf(bag.ids[i], bag.id_type));
+      if (row == kPadding) continue;
+      const double weight = weighted ? bag.weights[i] : 1;
+      by_row[row].weight += weight;
+      by_row[row].absolute_weight += std::abs(weight);
+    }
+    const double divisor = settings.pooling == Pooling::kMean ? length : 1;
+    std::vector<Term> terms;
+    for (const auto& [row, term] : by_row) {
+      HOTROW_ASSIGN_OR_RETURN(
+          auto values, rows.ValuesOf(feature, row, response.delta(), response.highest_delta()));
+      terms.push_back({term.weight / divisor, term.absolute_weight / divisor, std::move(values)});
     }
     return terms;
   }
@@ -115,8 +90,8 @@ struct FeatureRows {
   const v1::LookupResponse& response;
 };
 
-absl::Status CheckColumns(const FeatureRows& truth, Bags bags, const v1::Tensor& tensor,
-                          int position, OutputType type) {
+absl::StatusOr<double> CheckColumns(const FeatureRows& truth, Bags bags, const v1::Tensor& tensor,
+                                    int position, OutputType type) {
   HOTROW_ASSIGN_OR_RETURN(const auto reader, client::TensorReader::Open(tensor));
   const TableSource& table = truth.rows.table(truth.feature);
   const bool pooled = table.settings().pooling != Pooling::kNone;
@@ -126,21 +101,45 @@ absl::Status CheckColumns(const FeatureRows& truth, Bags bags, const v1::Tensor&
     return DataLoss("expected {} x {} {}, got {} x {} {}", rows, table.format().dim, Name(type),
                     tensor.rows(), tensor.dims(position), Name(*FromWire(tensor.dtype())));
   }
+  double largest = 0;
   for (size_t row = 0; row < rows; ++row) {
-    const Bags bag = pooled ? bags.TakeFront(1) : Bags{.ids = bags.ids.subspan(row, 1)};
-    HOTROW_ASSIGN_OR_RETURN(std::vector<Term> terms, truth.TermsOf(bag));
-    const absl::Status status = CheckAnySum(terms, reader.Read(position, row), type);
-    if (!status.ok()) return DataLoss("row {}, {}", row, Message(status));
+    const Bags bag =
+        pooled ? bags.TakeFront(1) : Bags{.ids = bags.ids.subspan(row, 1), .id_type = bags.id_type};
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<Term> terms, truth.TermsOf(bag));
+    const absl::StatusOr<double> error = CheckBag(terms, reader.Read(position, row), type);
+    if (!error.ok())
+      return ErrorMaker{error.status().code()}("row {}, {}", row, Message(error.status()));
+    largest = std::max(largest, *error);
   }
-  return absl::OkStatus();
+  return largest;
+}
+
+// The end of a message about a wrong answer, if the server's settings would explain it.
+std::string ExplainSettings(const v1::Feature& feature, const TableSettings& settings) {
+  const auto pooling = FromWire(feature.pooling());
+  const std::string padding = settings.padding_id ? std::to_string(*settings.padding_id) : "";
+  const std::array<std::array<std::string_view, 3>, 5> comparisons = {{
+      {"pooling", pooling.ok() ? Name(*pooling) : "", Name(settings.pooling)},
+      {"weights", feature.weights(), Name(settings.weights)},
+      {"padding_id", feature.padding_id(), padding},
+      {"id_map", feature.id_map().empty() ? Name(IdMapping::kNone) : feature.id_map(),
+       Name(settings.id_map)},
+      {"unknown_ids", feature.unknown_ids(), Name(settings.unknown_ids)},
+  }};
+  for (const auto& [key, served, expected] : comparisons) {
+    if (served == expected) continue;
+    return fmt::format(
+        "; the server's {} is {}, not {}; if that is meant, give its config to --verify", key,
+        Quote(served), Quote(expected));
+  }
+  return "";
 }
 
 }  // namespace
 
-absl::StatusOr<Verifier> Verifier::Open(const std::filesystem::path& checkpoint,
-                                        const v1::Model& model) {
+absl::StatusOr<Verifier> Verifier::Open(Reference reference, const v1::Model& model) {
   Verifier verifier;
-  verifier.checkpoint_ = checkpoint;
+  verifier.reference_ = std::move(reference);
   verifier.model_ = model;
   HOTROW_ASSIGN_OR_RETURN(const TrueRows* rows, verifier.RowsOf(model.version()));
   for (int i = 0; i < model.features_size(); ++i) {
@@ -148,29 +147,26 @@ absl::StatusOr<Verifier> Verifier::Open(const std::filesystem::path& checkpoint,
     const TableSource& table = rows->table(i);
     if (table.rows() == feature.table_rows() && table.format().dim == feature.dim()) continue;
     return InvalidArgument("{}: table {} is {} x {} here, but {} x {} on the server",
-                           checkpoint.native(), Quote(feature.table()), table.rows(),
-                           table.format().dim, feature.table_rows(), feature.dim());
+                           verifier.reference_.model.checkpoint.native(), Quote(feature.table()),
+                           table.rows(), table.format().dim, feature.table_rows(), feature.dim());
   }
   return verifier;
 }
 
 absl::StatusOr<TrueRows*> Verifier::RowsOf(uint64_t version) {
   if (const auto known = versions_.find(version); known != versions_.end()) return &known->second;
-  VersionFolder folder;
-  if (std::error_code ignored; is_directory(checkpoint_, ignored)) {
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> listed, ListVersions(checkpoint_));
-    const auto found = std::ranges::find(listed, version, &VersionFolder::number);
-    if (found == listed.end())
-      return NotFound("{} has no version {}", checkpoint_.native(), version);
-    folder = *found;
-  }
-  HOTROW_ASSIGN_OR_RETURN(
-      TrueRows rows,
-      TrueRows::Open(folder.path.empty() ? checkpoint_ : folder.Checkpoint(), folder, model_));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> listed, VersionsOf(reference_.model));
+  const bool is_file = listed[0].path.empty();
+  const auto folder =
+      is_file ? listed.begin() : std::ranges::find(listed, version, &VersionFolder::number);
+  if (folder == listed.end())
+    return NotFound("{} has no version {}", reference_.model.checkpoint.native(), version);
+  HOTROW_ASSIGN_OR_RETURN(TrueRows rows, TrueRows::Open(reference_, *folder, model_));
   return &versions_.emplace(version, std::move(rows)).first->second;
 }
 
-absl::Status Verifier::Check(const v1::LookupRequest& request, const v1::LookupResponse& response) {
+absl::StatusOr<double> Verifier::Check(const v1::LookupRequest& request,
+                                       const v1::LookupResponse& response) {
   HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(request.dtype()));
   HOTROW_ASSIGN_OR_RETURN(TrueRows * rows, RowsOf(response.model_version()));
   HOTROW_RETURN_IF_ERROR(rows->ReadDeltas(response.highest_delta()));
@@ -180,6 +176,7 @@ absl::Status Verifier::Check(const v1::LookupRequest& request, const v1::LookupR
     return DataLoss("expected {}, got {}", Plural(groups.size(), "tensor"),
                     response.tensors_size());
   }
+  double largest = 0;
   for (int t = 0; t < response.tensors_size(); ++t) {
     const v1::Tensor& tensor = response.tensors(t);
     if (!std::ranges::equal(tensor.features(), groups[t], {}, {},
@@ -189,12 +186,17 @@ absl::Status Verifier::Check(const v1::LookupRequest& request, const v1::LookupR
     }
     for (int i = 0; i < tensor.features_size(); ++i) {
       const v1::Feature& feature = model_.features(groups[t][i]);
-      HOTROW_RETURN_IF_ERROR(Within("feature " + Quote(feature.name()),
-                                    CheckColumns({*rows, groups[t][i], response},
-                                                 inputs.at(feature.input()), tensor, i, type)));
+      const absl::StatusOr<double> error = CheckColumns(
+          {*rows, groups[t][i], response}, inputs.at(feature.input()), tensor, i, type);
+      if (!error.ok()) {
+        return ErrorMaker{error.status().code()}(
+            "feature {}: {}{}", Quote(feature.name()), Message(error.status()),
+            ExplainSettings(feature, rows->table(groups[t][i]).settings()));
+      }
+      largest = std::max(largest, *error);
     }
   }
-  return absl::OkStatus();
+  return largest;
 }
 
 std::vector<Verifier::Group> Verifier::LayoutOf(const v1::LookupRequest& request) const {

@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <vector>
 
@@ -15,14 +14,16 @@ namespace hotrow::loadtest {
 
 class Verifier {
  public:
-  // `checkpoint` may be a folder of versions. Fails if its tables are not of the shapes that the
-  // server has.
-  static absl::StatusOr<Verifier> Open(const std::filesystem::path& checkpoint,
-                                       const v1::Model& model);
+  // Fails if the reference's tables are not of the shapes that the server has.
+  static absl::StatusOr<Verifier> Open(Reference reference, const v1::Model& model);
 
-  // Says what the first wrong thing is, or NOT_FOUND if the reply's version is no longer in the
-  // folder. The request must be valid, and name no outputs.
-  absl::Status Check(const v1::LookupRequest& request, const v1::LookupResponse& response);
+  const Reference& reference() const { return reference_; }
+
+  // Returns the largest error that CheckBag() gives, or says what the first wrong thing is.
+  // NOT_FOUND means that the reply cannot be checked, as when the folder lacks its version. The
+  // request must be valid, and name no outputs.
+  absl::StatusOr<double> Check(const v1::LookupRequest& request,
+                               const v1::LookupResponse& response);
 
  private:
   // Positions among the model's features.
@@ -33,7 +34,7 @@ class Verifier {
   // The features of each tensor that the reply should have.
   std::vector<Group> LayoutOf(const v1::LookupRequest& request) const;
 
-  std::filesystem::path checkpoint_;
+  Reference reference_;
   v1::Model model_;
   std::map<uint64_t, TrueRows> versions_;
 };

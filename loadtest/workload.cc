@@ -49,9 +49,12 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& mode
     HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(options.trace.file, kMaxTraceBytes));
     HOTROW_ASSIGN_OR_RETURN(workload->trace_, ParseTrace(text, options.trace, inputs));
     for (const ModelInput& input : workload->trace_->inputs) workload->AddFeature(input);
+    for (const IdType type : workload->trace_->id_types)
+      workload->blank_.add_unsigned_ids(type == IdType::kUnsigned);
   } else {
     HOTROW_RETURN_IF_ERROR(workload->Shape(inputs));
   }
+  if (!workload->weighted_) workload->blank_.clear_unweighted();
 
   const uint64_t bags = uint64_t{options.samples} * workload->blank_.features_size();
   if (std::max(bags, workload->IdsPerRequest()) > kMaxEntries) {
@@ -97,6 +100,7 @@ absl::Status Workload::ShapeCandidates() {
 
 void Workload::AddFeature(const ModelInput& input) {
   blank_.add_features(input.name);
+  blank_.add_unweighted(!options_.weighted && !input.needs_weights);
   weighted_ |= input.needs_weights;
 }
 

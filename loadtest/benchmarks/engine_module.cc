@@ -25,7 +25,7 @@ class Benchmark {
                     size_t max_ids) {
     HOTROW_ASSIGN_OR_RETURN(output_type_, ParseEnum<OutputType>(output_type));
     ModelOptions options{"benchmark", path};
-    HOTROW_ASSIGN_OR_RETURN(options.precision, ParseEnum<Precision>(precision_name));
+    HOTROW_ASSIGN_OR_RETURN(options.defaults.precision, ParseEnum<Precision>(precision_name));
     HOTROW_ASSIGN_OR_RETURN(
         model_, loadtest::LocalModel::Load(options, *backend_, {.batching = {max_ids}}));
     return absl::OkStatus();

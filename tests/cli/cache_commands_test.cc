@@ -76,7 +76,7 @@ TEST_F(CacheCommands, PackSparesEveryFileOfAnIndex) {
       dir_.Write("dense.safetensors", Safetensors({{{"b", "F32", {1}}, "1234"}}));
   const std::string index = dir_.Write(
       "m.index.json", R"({"weight_map": {"t": "big.safetensors", "b": "dense.safetensors"}})");
-  EXPECT_THAT(Complaint(Hotrow({"pack", index, "-o", dense, "--force"})),
+  EXPECT_THAT(Complaint(Hotrow({"pack", index, "--ignore=b", "-o", dense, "--force"})),
               HasSubstr("is one of the inputs"));
 }
 

@@ -35,9 +35,9 @@ class Commands : public testing::Test {
   std::string Path(const std::string& name) const { return dir_.path() / name; }
 
   TempDir dir_;
-  const std::string checkpoint_ = dir_.Write(
-      "shop.safetensors",
-      Safetensors({CountingMatrix("item.weight", 10, 2), CountingMatrix("user.weight", 5, 12)}));
+  const std::string checkpoint_ =
+      dir_.Write("shop.safetensors",
+                 Safetensors({CountingMatrix("item", 10, 2), CountingMatrix("user", 5, 12)}));
 };
 
 }  // namespace hotrow::test

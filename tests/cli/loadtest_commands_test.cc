@@ -82,7 +82,8 @@ models:
            {"--trace", trace}}) {
     flags.insert(flags.end(), {"--verify", model, "--verify-samples=5", "--samples=3"});
     const auto json = Passing(server, flags);
-    EXPECT_EQ(json["verified"].dump(), R"({"checked":5,"wrong":0})");
+    EXPECT_EQ(json["verified"]["checked"], 5);
+    EXPECT_EQ(json["verified"]["wrong"], 0);
     EXPECT_GT(json["server"]["hit_ratio"], 0);
   }
 }

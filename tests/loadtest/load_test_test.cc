@@ -31,7 +31,7 @@ class MockService final : public v1::Embeddings::Service {
   grpc::Status Describe(grpc::ServerContext*, const v1::DescribeRequest*,
                         v1::DescribeResponse* out) override {
     google::protobuf::TextFormat::ParseFromString(
-        R"(models { name: "m" is_default: true features {
+        R"(models { name: "m" version: 1 is_default: true features {
              name: "a" input: "a" table: "a" tensor: "a" table_rows: 10 dim: 1 pooling: POOLING_SUM
              precision: "fp32" weights: "optional" unknown_ids: "error" } })",
         out);
@@ -188,7 +188,8 @@ TEST_F(LoadTest, ASearchStopsBelowWhatTheServerCanDo) {
 
 TEST_F(LoadTest, VerifyingCatchesEachKindOfWrongAnswer) {
   const TempDir dir;
-  options_.checkpoint = dir.Write("m", Safetensors({CountingMatrix("a", 10, 1)}));
+  dir.Write("m", Safetensors({CountingMatrix("a", 10, 1)}));
+  options_.reference = [&](const auto&) { return loadtest::Reference{{"m", dir.path() / "m"}}; };
   options_.run.duration = 100ms;
   EXPECT_THAT(Go().missed, IsEmpty());
 
@@ -211,9 +212,21 @@ TEST_F(LoadTest, VerifyingCatchesEachKindOfWrongAnswer) {
     EXPECT_THAT(Go().missed, ElementsAre(HasSubstr(fault.first)));
   }
 
-  options_.checkpoint = dir.Write("m", Safetensors({CountingMatrix("a", 11, 1)}));
+  dir.Write("m", Safetensors({CountingMatrix("a", 11, 1)}));
   EXPECT_THAT(RunLoadTest(options_, {}).status(),
               IsError(Code::kInvalidArgument, "11 x 1 here, but 10 x 1"));
+}
+
+TEST_F(LoadTest, RepliesFromAVersionThatTheFolderLacksAreNotPassedOver) {
+  const VersionsDir folder;
+  folder.Publish(1, Safetensors({CountingMatrix("a", 10, 1)}));
+  options_.reference = [&](const auto&) { return loadtest::Reference{{"m", folder.path()}}; };
+  service_.tamper = [](int call, v1::LookupResponse& response) {
+    response.set_model_version(1 + call % 2);
+    return grpc::Status::OK;
+  };
+  EXPECT_THAT(Go().missed,
+              ElementsAre(testing::ContainsRegex("could not be checked .*no version 2")));
 }
 
 }  // namespace

@@ -45,6 +45,15 @@ TEST(Trace, AFieldIsABag) {
   EXPECT_EQ(Must(Parse("1 2,3|4\n\"5,6\",\"[7, -1]\"\n,[]\n")), "user=1,2/5,6/ item=3,4/7,-1/");
 }
 
+TEST(Trace, AColumnIsUnsignedIfItHasANumberOf2To63OrMore) {
+  const std::vector<loadtest::ModelInput> inputs = {{.name = "hashed", .rows = 10, .modulo = true},
+                                                    {.name = "small", .rows = 10, .modulo = true},
+                                                    {.name = "keys", .rows = 10, .keyed = true}};
+  EXPECT_THAT(
+      Must(ParseTrace("1,2,-1\n9223372036854775813,-1,9223372036854775813\n", {}, inputs)).id_types,
+      testing::ElementsAre(IdType::kUnsigned, IdType::kSigned, IdType::kSigned));
+}
+
 TEST(Trace, ColumnsGoByHeaderOrByNumber) {
   EXPECT_EQ(Must(Parse("item,x,user\n1,2,3")), "item=1 user=3");
   EXPECT_EQ(Must(Parse("a,b\n1,2", {.columns = {"item=a"}})), "item=1");

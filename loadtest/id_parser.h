@@ -1,0 +1,42 @@
+// Reads one feature's ids from text. They are unsigned if any is 2^63 or more.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "tables/table_settings.h"
+
+namespace hotrow::loadtest {
+
+class IdParser {
+ public:
+  // Its 64 bits, or nothing if it is not a whole number that fits them.
+  std::optional<int64_t> Parse(std::string_view word) {
+    if (const auto id = ParseNumber<int64_t>(word)) {
+      has_negative_ |= *id < 0;
+      return id;
+    }
+    const auto large = ParseNumber<uint64_t>(word);
+    has_large_ |= large.has_value();
+    return large ? std::optional(static_cast<int64_t>(*large)) : std::nullopt;
+  }
+
+  IdType type() const { return has_large_ && !has_negative_ ? IdType::kUnsigned : IdType::kSigned; }
+
+  absl::Status CheckOneType() const {
+    if (!has_large_ || !has_negative_) return absl::OkStatus();
+    return InvalidArgument(
+        "it has both a negative id and one of 2^63 or more, which fit no one type; leave the "
+        "padding out");
+  }
+
+ private:
+  bool has_negative_ = false;
+  bool has_large_ = false;
+};
+
+}  // namespace hotrow::loadtest
