@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/enum_names.h"
+#include "tables/calibration.h"
 #include "tables/checkpoint.h"
 #include "tables/table_source.h"
 
@@ -16,7 +17,8 @@ absl::Status DumpRows(std::span<char* const> arguments) {
   HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(arguments[1]));
   HOTROW_ASSIGN_OR_RETURN(const FoundTable found, checkpoint.FindTensor(arguments[2]));
   HOTROW_ASSIGN_OR_RETURN(const Precision precision, ParseEnum<Precision>(arguments[3]));
-  HOTROW_ASSIGN_OR_RETURN(const auto table, TableSource::Create(found, precision));
+  HOTROW_ASSIGN_OR_RETURN(const auto uncalibrated, TableSource::Create(found, precision));
+  HOTROW_ASSIGN_OR_RETURN(const auto table, Calibrate(uncalibrated));
   std::vector<std::byte> rows(table.bytes());
   HOTROW_RETURN_IF_ERROR(table.Read({0, table.rows()}, rows.data()));
   return std::fwrite(rows.data(), rows.size(), 1, stdout) == 1 ? absl::OkStatus()

@@ -11,6 +11,7 @@ import hotrow
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HOTROW_BUILD", ROOT / "build" / "release")).resolve()
+SERVE = [BUILD / "hotrow", "serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
 
 
 @contextlib.contextmanager
@@ -23,8 +24,7 @@ def serve(*arguments, **client_options):
 @contextlib.contextmanager
 def start(*arguments, **client_options):
     """Gives its process, and a client of it."""
-    command = [BUILD / "hotrow", "serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    with subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*SERVE, *arguments], stderr=subprocess.PIPE, text=True) as process:
         try:
             log = ""
             while "msg=ready" not in log:
@@ -37,6 +37,13 @@ def start(*arguments, **client_options):
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def refusal(*arguments):
+    """The message with which the server declines to start."""
+    done = subprocess.run([*SERVE, *arguments], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    return done.stderr.splitlines()[-1]
 
 
 def run_python(*arguments):

@@ -51,7 +51,7 @@ def test_scales_biases_and_codes_equal_sbhalf(bits, dim, source, tmp_path):
 
 
 def test_fp8_codes_equal_fbgemms(tmp_path):
-    table = awkward_table(16)
+    table = awkward_table(16).clamp(-240, 240)  # FBGEMM saturates there, and hotrow scales.
     theirs = torch.ops.fbgemm.FloatToHFP8Quantized(table, 4, 7, 240.0)
     assert torch.equal(stored_rows(table, "fp8", tmp_path), theirs)
 

@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch.distributed.checkpoint as dcp
 import torchrec
 from peers import TORCHREC_PRECISIONS, assert_agree, fbgemm_tbe, quantise
 from safetensors.torch import load_file, save_file
-from serving import BUILD, run_python, serve
+from serving import refusal, run_python, serve
 from torchrec.quant import embedding_modules as quantised
 
 ROWS = 50
@@ -89,15 +89,15 @@ def test_rows_that_end_in_two_halves(read_back, writer):
     assert_agree(read_back(rows, stored={"layout": "fused", "precision": precision}), unpack(rows))
 
 
+@pytest.mark.parametrize("magnitude", [1, 1.6e-4, 3e-6])
 @pytest.mark.parametrize("writer", FUSED_FP32)
-def test_rows_that_end_in_two_floats(read_back, writer):
+def test_rows_that_end_in_two_floats(read_back, writer, magnitude):
     pack, unpack = FUSED_FP32[writer]
-    rows, stored = pack(random_table(13)), {"layout": "fused_fp32", "precision": "int8"}
-    assert_agree(read_back(rows, stored=stored, precision="fp32"), unpack(rows))
-
-    # As int8, the rows keep their codes, and their scales and biases are rounded to fp16.
-    rounded = rows[:, -8:].contiguous().view(torch.float32).half().float().view(torch.uint8)
-    assert_agree(read_back(rows, stored=stored), unpack(torch.cat([rows[:, :-8], rounded], 1)))
+    table = magnitude * random_table(13).clamp(-1, 1)
+    rows, stored = pack(table), {"layout": "fused_fp32", "precision": "int8"}
+    close = partial(torch.testing.assert_close, expected=unpack(rows), rtol=0)
+    close(read_back(rows, stored=stored), atol=magnitude * 2**-23)
+    close(read_back(rows, stored=stored, precision="int8"), atol=magnitude / 200)
 
 
 @pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
@@ -121,7 +121,11 @@ def test_torchrecs_quantised_state_dict(precision, split, tmp_path):
     save_file(state, path := tmp_path / "state.safetensors")
     layout = "split" if split and precision.startswith("int") else "tbe"
     tables = [
-        {"name": name, "stored": {"layout": layout, "precision": precision, "dim": dim}}
+        {
+            "name": name,
+            "pooling": "sum",
+            "stored": {"layout": layout, "precision": precision, "dim": dim},
+        }
         for name, dim in dims.items()
     ]
     batch = torchrec.KeyedJaggedTensor(list(dims), EVERY_ROW.repeat(3), lengths=torch.full([30], 5))
@@ -147,18 +151,11 @@ def test_numpys_keys_beside_its_rows(tmp_path):
         np.testing.assert_array_equal(client.lookup({"t": keys[::-1]})["t"], table[::-1])
 
 
-def refusal(checkpoint):
-    command = [BUILD / "hotrow", "serve", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    done = subprocess.run([*command, checkpoint], capture_output=True, text=True, timeout=60)
-    assert done.returncode == 1
-    return done.stderr.splitlines()[-1]
-
-
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("distributed", [False, True], ids=["file", "folder"])
 def test_a_pickle_is_answered_with_a_command_that_converts_it(distributed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    state, path = {"embedding_bags.item.weight": random_table(8)}, "Ann's model.pt"
+    state, path = {"embeddings.item.weight": random_table(8)}, "Ann's model.pt"
     if distributed:
         dcp.save(state, checkpoint_id=path, no_dist=True)
     else:
@@ -181,7 +178,9 @@ def test_other_programs_files_load_or_are_refused_with_the_reason():
                 continue
         else:
             tensors = load_file(path)
-        with serve(path, "--device=cpu") as client:
+        # One file has a linear layer alone, which is no table unless a flag makes it one.
+        flags = ["--pooling=fc1=none"] if "fc1.weight" in tensors else []
+        with serve(path, *flags, "--device=cpu") as client:
             names = [feature.name for feature in client.describe().model().features]
             assert names
             for name in names:

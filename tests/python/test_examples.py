@@ -21,10 +21,12 @@ def test_a_dlrm_gives_the_same_scores_float_and_quantised():
 
 @pytest.mark.skipif(not RATINGS.is_file(), reason="HOTROW_RATINGS names no ratings file")
 def test_a_model_trained_on_real_ratings_gets_torchrecs_answers(tmp_path):
-    files = RATINGS, tmp_path / "movies.safetensors"
+    files = RATINGS, tmp_path / "movies"
     lines = run_python(EXAMPLES / "movies" / "train.py", *files).splitlines()
     losses = [float(line.split()[-1]) for line in lines]
     assert losses[-1] < 0.8 * losses[0]
-    with serve(files[1]) as client:
-        output = run_python(EXAMPLES / "movies" / "query.py", *files, "--target", client.target)
-    assert "users agree" in output
+    for device in ["cpu", "emulator32", "emulator64"]:
+        with serve(files[1], f"--device={device}") as client:
+            query = EXAMPLES / "movies" / "query.py"
+            print(output := run_python(query, *files, "--target", client.target), end="")
+        assert "users get the model's answers" in output

@@ -9,6 +9,7 @@ import models
 import pytest
 import torch
 import torchrec
+from fbgemm_gpu.batched_unary_embeddings_ops import BatchedUnaryEmbeddingBag
 from fbgemm_gpu.split_table_batched_embeddings_ops_common import BoundsCheckMode
 from peers import TORCHREC_PRECISIONS, assert_agree, fbgemm_tbe, quantise
 from safetensors.torch import save_file
@@ -131,7 +132,6 @@ def test_a_table_is_streamed(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < module.weight.nbytes / 4
-    module.weight.data[100_000] = 0
     rows = models.read_packed(path)[1]["embedding.rows"].view(torch.float32)
     assert torch.equal(rows, module.weight)
 
@@ -187,7 +187,12 @@ REFUSED = {
     "no embedding tables": lambda: nn.Linear(2, 2),
     "no max pooling": lambda: nn.EmbeddingBag(2, 2, mode="max"),
     "max_norm": lambda: nn.Embedding(2, 2, max_norm=1),
-    "leaves out padding_idx": lambda: nn.EmbeddingBag(2, 2, padding_idx=0),
+    "row 1 holds a NaN": lambda: nn.Embedding.from_pretrained(torch.tensor([[0], [torch.nan]])),
+    "TorchScript": lambda: nn.Sequential(nn.Embedding(2, 2), torch.jit.script(nn.Embedding(2, 2))),
+    "BatchedUnaryEmbeddingBag: it may hold tables": lambda: nn.Sequential(
+        nn.Embedding(2, 2), BatchedUnaryEmbeddingBag(1, [2])
+    ),
+    "maps ids outside": lambda: nn.Sequential(*models.with_keys().children()),
     "0: Scaled: its forward is not Embedding's": lambda: nn.Sequential(Scaled(2, 2)),
     "meta device": lambda: nn.Embedding(2, 2, device="meta"),
     "not 0 x 2": lambda: nn.Embedding(0, 2),
@@ -215,13 +220,21 @@ def test_what_the_server_cannot_reproduce_is_refused(reason, tmp_path):
     module = REFUSED[reason]()
     with pytest.raises(hotrow.ExportError, match=reason):
         hotrow.export(module, tmp_path / "model")
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("*/*"))
 
 
 def test_the_classes_that_are_known_by_name_still_have_those_names():
-    for name in _modules._READERS | _modules._REFUSED:
+    for name in _modules._READERS | _modules._REASONS:
         kind = pkgutil.resolve_name(name)
         assert f"{kind.__module__}.{kind.__name__}" == name
+
+
+def test_a_matrix_outside_any_embedding_module_is_not_left_out_in_silence(tmp_path):
+    model = nn.ModuleDict({"a": nn.Embedding(2, 2), "b": nn.Module(), "c": nn.Linear(2, 2)})
+    model["b"].table = nn.Parameter(torch.ones(2, 2))
+    with pytest.warns(UserWarning, match=r"b\.table is a matrix in no embedding module") as caught:
+        hotrow.export(model, tmp_path)
+    assert len(caught) == 1
 
 
 def test_a_state_dict_is_pointed_to_the_command(tmp_path):

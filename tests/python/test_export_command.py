@@ -1,5 +1,6 @@
 """`python -m hotrow.export` writes from a saved state what `hotrow.export` does from its module."""
 
+import json
 import pickle
 import shlex
 from pathlib import Path
@@ -9,7 +10,8 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from peers import quantise
-from serving import run_python
+from safetensors.torch import save_file
+from serving import ROOT, run_python
 from torch import nn
 from torchrec.quant import embedding_modules as quantised
 
@@ -20,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
 BAG_FLAGS = (
     "--features narrow=a,shared --features odd=b,shared --features wide=c --pooling odd=mean "
-    "--weights ignored"
+    "--pooling sum --weights ignored"
 )
 SAVERS = {
     "zip": torch.save,
@@ -82,7 +84,7 @@ def test_a_checkpoint_in_shards(tmp_path):
     torch.save({f"{name}.weight": each.weight.data for name, each in model.items()}, "whole.pt")
     run_python("-c", SHARDED_SAVE, tmp_path)
     assert len(list(Path("saved").glob("*.distcp"))) == 2
-    assert_same_as_module(exported("--pooling none"), model)
+    assert_same_as_module(exported("--pooling none --weights optional"), model)
 
 
 @pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
@@ -96,8 +98,10 @@ def test_a_quantised_state(precision, split, capsys):
     if split:  # torch cannot save views of one buffer that differ in type.
         state = {key: tensor.clone() for key, tensor in state.items()}
     torch.save(state, "saved")
-    assert "--stored narrow=" in refusal(capsys)
-    assert f"are not 1024 of {precision}" in refusal(capsys, f"--stored {precision}:1024")
+    assert "--stored narrow=" in refusal(capsys, BAG_FLAGS)
+    assert f"are not 1024 of {precision}" in refusal(
+        capsys, f"{BAG_FLAGS} --stored {precision}:1024"
+    )
     stored = f"--stored {precision}:8 --stored odd={precision}:24 --stored wide={precision}:128"
     assert_same_as_module(exported(f"{BAG_FLAGS} {stored}"), module, but=["unknown_ids"])
 
@@ -111,14 +115,15 @@ def test_managed_collision_keys(saver):
 
 def test_choosing_tables_and_publishing(capsys):
     torch.save(nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 2)).state_dict(), "saved")
-    assert list(exported()[0]) == ["0", "1"]
-    assert main(["saved", "versions", "--tables=0", "--publish"]) == 0
+    assert list(exported("--pooling none")[0]) == ["0"]
+    assert "Not exported: '1.weight'" in capsys.readouterr().out
+    assert main(["saved", "versions", "--tables=1", "--pooling=none", "--publish"]) == 0
     assert "Published version 1" in capsys.readouterr().out
-    assert list(models.read_packed("versions/1/model.safetensors")[0]) == ["0"]
+    assert list(models.read_packed("versions/1/model.safetensors")[0]) == ["1"]
 
 
 def test_the_command_runs_as_a_module():
-    torch.save({"item.weight": torch.ones(3, 2)}, "saved")
+    torch.save({"item": torch.ones(3, 2)}, "saved")
     assert run_python("-W", "error::RuntimeWarning", "-m", "hotrow.export", "saved", "out") == (
         "item: 3 x 2 fp32, pooling sum, features item\nWrote out/model.safetensors\n"
     )
@@ -144,6 +149,11 @@ def test_the_command_runs_as_a_module():
             "--pooling x=sum",
             "no table 'x'",
         ),
+        (
+            lambda: torch.save({"a.weight": torch.ones(2, 2), "a._extra_state": {"k": 2}}, "saved"),
+            "--pooling sum",
+            "--ignore a._extra_state",
+        ),
         (lambda: torch.save(models.bags().state_dict(), "saved"), "--tables y", "no table 'y'"),
     ],
 )
@@ -152,11 +162,47 @@ def test_bad_input_gets_one_line(make, flags, message, capsys):
     assert message in refusal(capsys, flags)
 
 
+DISCOVERY_CASES = json.loads((ROOT / "tests/tables/discovery_cases.json").read_text())
+DTYPES = {"F64": torch.float64, "F32": torch.float32, "BF16": torch.bfloat16, "I64": torch.int64}
+
+
+@pytest.mark.parametrize("case", DISCOVERY_CASES, ids=lambda case: case["name"])
+def test_tables_are_found_as_the_server_finds_them(case, capsys):
+    forms = {key: form.split() for key, form in case["tensors"].items()}
+    state = {
+        key: torch.zeros(list(map(int, shape)), dtype=DTYPES[dtype])
+        for key, (dtype, *shape) in forms.items()
+    }
+    save_file(state, "saved.safetensors", case.get("metadata"))
+    flags = [f"--pooling={name}={mode}" for name, mode in case.get("pooling", {}).items()]
+    flags += [f"--ignore={key}" for key in case.get("ignore", [])]
+    flags += [f"--tables={name}" for name in case.get("only", [])]
+    assert main(["saved.safetensors", "out", *flags]) == ("refusal" in case)
+    if "refusal" in case:
+        assert case["refusal"] in capsys.readouterr().err
+    else:
+        entries, _ = models.read_packed("out/model.safetensors")
+        assert {name: entry["pooling"] for name, entry in entries.items()} == case["tables"]
+
+
+def test_safetensors_in_several_files(capsys):
+    tensors = {"a": torch.ones(2, 2), "b": torch.ones(3, 2)}
+    for name, tensor in tensors.items():
+        save_file({name: tensor}, f"{name}.safetensors")
+    weight_map = {name: f"{name}.safetensors" for name in tensors}
+    Path("index.json").write_text(json.dumps({"weight_map": weight_map}))
+    assert main(["index.json", "out"]) == 0
+    assert list(models.read_packed("out/model.safetensors")[0]) == ["a", "b"]
+    Path("b.safetensors").write_bytes(Path("b.safetensors").read_bytes()[:-1])
+    assert main(["index.json", "out"]) == 1
+    assert "b.safetensors has" in capsys.readouterr().err
+
+
 def test_a_truncated_shard_leaves_nothing(capsys):
     SAVERS["distributed"](models.bags().state_dict(), "saved")
     [shard] = Path("saved").glob("*.distcp")
     shard.write_bytes(shard.read_bytes()[:-100])
-    assert "is damaged" in refusal(capsys)
+    assert "is damaged" in refusal(capsys, BAG_FLAGS)
     assert not list(Path("out").iterdir())
 
 

@@ -64,7 +64,7 @@ def test_features_are_views_of_their_tensors(client, tables):
     )
 
 
-def test_a_feature_without_weights_weighs_one(client, tables):
+def test_only_some_features_need_have_weights(client, tables):
     answer = client.lookup(
         {"viewed": BAGS, "clicked": BAGS}, weights={"clicked": [[2, 0], [], [-1]]}
     )
@@ -85,6 +85,28 @@ def test_batch_sizes_may_differ(client, tables):
         assert_array_equal(answer["viewed"], sums(tables["item"], BAGS))
 
 
+@pytest.mark.parametrize("outputs", [(), [["viewed", "clicked"], ["word"]]])
+def test_inverse_indices_give_each_sample_its_bag(client, tables, outputs):
+    jagged = KeyedJaggedTensor(
+        ["word", "viewed", "clicked"],
+        torch.tensor([5, 1, 2, 3, 4]),
+        lengths=torch.tensor([1, 2, 1, 1]),
+        stride_per_key_per_rank=[[1], [2], [1]],
+        inverse_indices=(["clicked", "viewed", "word"], torch.tensor([[0, 0], [1, 0], [0, 0]])),
+    )
+    answer = client.lookup(jagged, outputs=outputs)
+    assert [tensor.features for tensor in answer.tensors] == [("viewed", "clicked"), ("word",)]
+    assert_array_equal(answer["viewed"], sums(tables["item"], [[3], [1, 2]]))
+    assert_array_equal(answer["clicked"], sums(tables["item"], [[4], [4]]))
+    assert_array_equal(answer["word"], tables["word"][[5]])  # As from an EmbeddingCollection.
+
+
+@pytest.mark.parametrize("inverse", [{"clicked": [1]}, {"viewed": [0]}])
+def test_inverse_indices_must_fit_the_bags(client, inverse):
+    with pytest.raises(ValueError, match="'clicked' needs inverse indices below 1"):
+        client.lookup(hotrow.Batch(["clicked"], [1], [3], inverse_indices=inverse))
+
+
 def test_a_reply_may_pass_grpcs_default_limit(client, tables):
     ids = np.arange(10_000) % 50
     assert_array_equal(client.lookup({"clicked": ids})["clicked"], tables["item"][ids])
@@ -96,6 +118,8 @@ def test_a_reply_may_pass_grpcs_default_limit(client, tables):
         ({"a": [[1.5]]}, {}, TypeError, "feature 'a': its ids must be integers"),
         ({"a": [["1"]]}, {}, TypeError, "must be integers"),
         ({"a": [[2**64]]}, {}, TypeError, "at most 64 bits"),
+        ({"a": [[2**63, -1]]}, {}, ValueError, "fit no one type"),
+        ({"a": [np.array([2**63], np.uint64), np.array([-1])]}, {}, ValueError, "fit no one type"),
         ({"a": np.array([True])}, {}, TypeError, "not bool"),
         ({"a": [[1], 2]}, {}, TypeError, "mix bags with single values"),
         ({"a": [1, [2]]}, {}, ValueError, "feature 'a': its ids are not a regular array"),

@@ -37,16 +37,20 @@ def test_a_request_is_what_protobuf_reads(dtype):
         outputs=[{"features": group} for group in groups],
         dtype=f"DATA_TYPE_{dtype.upper()}",
         model_version=2**64 - 1,
+        unsigned_ids=[True, False],
+        unweighted=[False, True],
         **fields,
     )
     assert_complete(expected, *expected.outputs)
-    encoded = _protocol.encode_lookup(hotrow.Batch(**fields), "ranker", 2**64 - 1, groups, dtype)
+    batch = hotrow.Batch(**fields, unsigned_ids=["a"], unweighted=["é" * 100])
+    encoded = _protocol.encode_lookup(batch, "ranker", 2**64 - 1, groups, dtype)
     assert messages.LookupRequest.FromString(encoded) == expected
 
 
 @pytest.mark.parametrize("form", [list, lambda ids: np.array(ids, np.uint64)])
 def test_unsigned_keys_keep_their_bits(form):
-    assert hotrow.Batch(["a"], [2], form([1, 2**63 + 1])).ids.tolist() == [1, 1 - 2**63]
+    batch = hotrow.Batch(["a"], [2], form([1, 2**63 + 1]))
+    assert (batch.ids.tolist(), batch.unsigned_ids) == ([1, 1 - 2**63], {"a"})
 
 
 @pytest.mark.parametrize(
@@ -56,7 +60,7 @@ def test_a_reply_is_read_in_place(name, dtype):
     values = np.arange(3 * 201).astype(dtype).reshape(3, 201)
     tensor = {"features": ["a", "é"], "dims": [200, 1], "dtype": f"DATA_TYPE_{name}"}
     reply = messages.LookupResponse(
-        tensors=[{**tensor, "rows": 3, "data": values.tobytes()}, tensor],
+        tensors=[{**tensor, "rows": 3, "data": values.tobytes(), "unpooled": True}, tensor],
         model_version=2**40,
         delta=300,
         highest_delta=301,
@@ -66,6 +70,7 @@ def test_a_reply_is_read_in_place(name, dtype):
     answer = _protocol.decode_lookup(encoded)
 
     assert (answer.model_version, answer.delta, answer.highest_delta) == (2**40, 300, 301)
+    assert [each.unpooled for each in answer.tensors] == [True, False]
     assert list(answer) == ["a", "é"]
     assert [each.values.shape for each in answer.tensors] == [(3, 201), (0, 201)]
     np.testing.assert_array_equal(answer["a"], values[:, :200], strict=True)

@@ -97,6 +97,7 @@ def test_it_keeps_to_the_clients_version(model, served):
     [
         ({"embedding_dim": 4}, "dim 4, but the server's has pooling sum and dim 8"),
         ({"pooling": torchrec.PoolingType.MEAN}, "pooling mean and dim 8, but"),
+        ({"num_embeddings": 41}, "41 rows, but the server's has 40"),
         ({"name": "other"}, "must look up one table 'other'"),
         ({"feature_names": ["z"]}, r"feature 'z' .* looks up \[\]"),
     ],

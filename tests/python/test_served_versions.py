@@ -9,6 +9,7 @@ import models
 import numpy as np
 import pytest
 import torch
+import torchrec
 import tritonclient.grpc as triton
 from peers import assert_agree, quantise
 from serving import start
@@ -58,6 +59,28 @@ def test_each_client_keeps_its_version_until_that_is_retired(tmp_path):
             with pytest.raises(hotrow.RpcError, match="version 1") as refusal:
                 remote(batch)
         assert refusal.value.code == grpc.StatusCode.FAILED_PRECONDITION
+
+
+def test_the_stand_in_keeps_the_version_that_it_checked_unless_told_to_follow(tmp_path):
+    first, second, batch = models.bags(), models.bags(), models.batch()
+    like = hotrow.RemoteEmbeddingBagCollection.like
+    hotrow.publish_version(first, tmp_path)
+    with start(tmp_path, "--device=cpu") as (server, client):
+        pinned, following = like(first, client), like(first, client, follow_latest=True)
+        hotrow.publish_version(second, tmp_path)
+        poll(server, client, batch, model_version=2)
+        started_late = like(first, client)
+        for remote, module in [(pinned, first), (started_late, first), (following, second)]:
+            assert_agree(remote(batch).values(), module(batch).values().detach())
+
+        second.embedding_bag_configs()[1].pooling = torchrec.PoolingType.SUM
+        second.embedding_bags["odd"].mode = "sum"
+        hotrow.publish_version(second, tmp_path)
+        poll(server, client, batch, model_version=3)
+        with pytest.raises(ValueError, match="the server's has pooling sum"):
+            following(batch)
+        with pytest.raises(hotrow.RpcError, match="version 1"):
+            pinned(batch)
 
 
 @pytest.mark.parametrize("precision", [None, "fp16", "int8", "int4"])

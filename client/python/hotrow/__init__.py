@@ -12,6 +12,7 @@ from hotrow._client import AsyncClient, Client, RpcError
 from hotrow._packed import ExportError
 from hotrow._protocol import Description, Embeddings, Feature, Model, Tensor
 from hotrow._publish import publish_delta, publish_version
+from hotrow._verify import VerificationError, verify
 from hotrow.export import export
 
 if TYPE_CHECKING:
@@ -40,9 +41,11 @@ __all__ = [
     "RpcError",
     "Tensor",
     "Tls",
+    "VerificationError",
     "export",
     "publish_delta",
     "publish_version",
+    "verify",
 ]
 
 # protoc puts a program's own stubs in `hotrow.v1`, which this package must not hide.

@@ -1,6 +1,7 @@
 """Lists, NumPy arrays and torch tensors, as checked arrays of the types that hotrow takes."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,33 @@ def as_array(values: Any, what: str) -> Array:  # noqa: ANN401
 
 
 def as_ids(values: Any, what: str) -> Array:  # noqa: ANN401
-    """Unsigned 64-bit ids keep their bits."""
+    """As uint64 if they are typed so, or if a list has one of 2^63 or more; otherwise as int64."""
     array = as_array(values, what)
-    # NumPy makes floats of a list that has numbers on both sides of 2^63.
+    # NumPy makes floats of a list that has both signed and unsigned numbers.
     promoted = array.dtype == np.float64 and isinstance(values, list | tuple)
-    if promoted and all(isinstance(value, int | np.integer) for value in values):
-        array = np.array([int(value) % 2**64 for value in values], np.uint64)
+    if promoted and values and all(isinstance(value, int | np.integer) for value in values):
+        return _of_one_type(list(map(int, values)), what)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers of at most 64 bits, not {array.dtype.name}")
-    return array.astype("<i8", copy=False)
+    return array.astype("<u8" if array.dtype.str[1:] == "u8" else "<i8", copy=False)
+
+
+def join_ids(arrays: Sequence[Array], what: str) -> Array:
+    """Of what `as_ids` gives."""
+    if len({array.dtype for array in arrays}) > 1:
+        return _of_one_type([value for array in arrays for value in array.tolist()], what)
+    return np.concatenate(arrays)
+
+
+def _of_one_type(ids: list[int], what: str) -> Array:
+    if max(ids, default=0) < 2**63:
+        return np.array(ids, "<i8")
+    if min(ids) < 0:
+        raise ValueError(
+            f"{what} have both {min(ids)} and {max(ids)}, which fit no one type; leave the padding "
+            "out, or give keys as an int64 array"
+        )
+    return np.array(ids, "<u8")
 
 
 def as_lengths(values: object, what: str) -> Array:

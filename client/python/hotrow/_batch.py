@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hotrow._arrays import Array, as_floats, as_ids, as_lengths
+from hotrow._arrays import Array, as_floats, as_ids, as_lengths, join_ids
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,20 @@ class KeyedJaggedTensor(Protocol):
     def values(self) -> ArrayLike: ...
     def weights_or_none(self) -> ArrayLike | None: ...
     def stride_per_key(self) -> list[int]: ...
+    def inverse_indices_or_none(self) -> tuple[list[str], Any] | None: ...
 
 
 class Batch:
     """A request's ids, feature by feature, as in a KeyedJaggedTensor.
 
-    `batch_sizes` has each feature's number of bags, and is needed only if they differ. Arrays that
-    have the right types already are not copied.
+    Arrays that have the right types already are not copied.
+
+    Args:
+        batch_sizes: Each feature's number of bags, if they differ.
+        unsigned_ids: The features whose ids are the bits of unsigned numbers. By default all of
+            them if `ids` is a uint64 array, and otherwise none.
+        unweighted: The features whose places in `weights` are only filler.
+        inverse_indices: If equal bags are given once, each feature's bag for every sample.
     """
 
     def __init__(
@@ -47,12 +54,36 @@ class Batch:
         ids: ArrayLike,
         weights: ArrayLike | None = None,
         batch_sizes: ArrayLike = (),
+        *,
+        unsigned_ids: Iterable[str] = (),
+        unweighted: Iterable[str] = (),
+        inverse_indices: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self.features = as_names(features, "features")
         self.lengths = as_lengths(lengths, "lengths")
-        self.ids = as_ids(ids, "ids")
+        typed_ids = as_ids(ids, "ids")
+        self.ids = typed_ids.view("<i8")
         self.weights = as_floats(() if weights is None else weights, "weights")
         self.batch_sizes = as_lengths(batch_sizes, "batch sizes")
+        self.unsigned_ids = self._subset(
+            self.features if typed_ids.dtype.kind == "u" else unsigned_ids, "unsigned_ids"
+        )
+        self.unweighted = self._subset(unweighted, "unweighted")
+        self.inverse_indices: dict[str, Array] | None = None
+        if inverse_indices is not None:
+            self.inverse_indices = {
+                name: as_lengths(indices, f"feature {name!r}: its inverse indices")
+                for name, indices in inverse_indices.items()
+            }
+            if self.features and not self.batch_sizes.size:  # So that each gets its own tensor.
+                bags = len(self.lengths) // len(self.features)
+                self.batch_sizes = np.full(len(self.features), bags, "<u4")
+
+    def _subset(self, names: Iterable[str], what: str) -> frozenset[str]:
+        subset = frozenset(as_names(names, what))
+        if subset and (strays := subset.difference(self.features)):
+            raise ValueError(f"{what} names {sorted(strays)}, which are not among the features")
+        return subset
 
 
 Inputs: TypeAlias = Mapping[str, Bags] | KeyedJaggedTensor | Batch
@@ -75,18 +106,32 @@ def as_batch(inputs: Inputs, weights: Mapping[str, Bags] | None = None) -> Batch
     if not hasattr(inputs, "stride_per_key"):
         kind = type(inputs).__name__
         raise TypeError(f"expected a dict of features, a KeyedJaggedTensor or a Batch, not {kind}")
-    sizes = _if_different(inputs.stride_per_key())
-    return Batch(inputs.keys(), inputs.lengths(), inputs.values(), inputs.weights_or_none(), sizes)
+    return from_keyed_jagged(inputs, inputs.weights_or_none(), inputs.inverse_indices_or_none())
+
+
+def from_keyed_jagged(
+    inputs: KeyedJaggedTensor, weights: ArrayLike | None, inverse: tuple[list[str], Any] | None
+) -> Batch:
+    return Batch(
+        inputs.keys(),
+        inputs.lengths(),
+        inputs.values(),
+        weights,
+        _if_different(inputs.stride_per_key()),
+        inverse_indices=None if inverse is None else dict(zip(*inverse, strict=True)),
+    )
 
 
 def _from_mapping(features: Mapping[str, Bags], weights: Mapping[str, Bags]) -> Batch:
     if strays := [name for name in weights if name not in features]:
         raise ValueError(f"feature {strays[0]!r} has weights but no ids")
-    all_lengths, all_ids, all_weights = [], [], []
+    all_lengths, all_ids, all_weights, unsigned = [], [], [], []
     for name, bags in features.items():
         ids, lengths = _flatten(bags, as_ids, f"feature {name!r}: its ids")
-        all_ids.append(ids)
+        all_ids.append(ids.view("<i8"))
         all_lengths.append(lengths)
+        if ids.dtype.kind == "u":
+            unsigned.append(name)
         if name in weights:
             values, shape = _flatten(weights[name], as_floats, f"feature {name!r}: its weights")
             if not np.array_equal(shape, lengths):
@@ -94,8 +139,15 @@ def _from_mapping(features: Mapping[str, Bags], weights: Mapping[str, Bags]) -> 
             all_weights.append(values)
         elif weights:
             all_weights.append(np.ones(len(ids), np.float32))
-    sizes = _if_different([len(lengths) for lengths in all_lengths])
-    return Batch(features, _joined(all_lengths), _joined(all_ids), _joined(all_weights), sizes)
+    return Batch(
+        features,
+        _joined(all_lengths),
+        _joined(all_ids),
+        _joined(all_weights),
+        _if_different([len(lengths) for lengths in all_lengths]),
+        unsigned_ids=unsigned,
+        unweighted=[name for name in features if weights and name not in weights],
+    )
 
 
 def _flatten(bags: Bags, convert: Callable[[Any, str], Array], what: str) -> tuple[Array, Array]:
@@ -126,7 +178,8 @@ def _join_bags(bags: Sequence[Any], convert: Callable[[Any, str], Array], what: 
         raise TypeError(f"{what} mix bags with single values") from None
     if isinstance(bags[0], list | tuple):
         return Jagged(list(itertools.chain.from_iterable(bags)), lengths)
-    return Jagged(_joined([convert(bag, what) for bag in bags]), lengths)
+    arrays = [convert(bag, what) for bag in bags]
+    return Jagged(join_ids(arrays, what) if convert is as_ids else _joined(arrays), lengths)
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

@@ -1,15 +1,15 @@
 """The blocking client and the asyncio one, which differ only in how they wait."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import ClassVar, Self
 
 import grpc
 
-from hotrow import _protocol
-from hotrow._batch import Bags, Inputs, as_batch
+from hotrow import _inverse, _protocol
+from hotrow._batch import Bags, Inputs, as_batch, as_names
 from hotrow._channel import SERVICE, Tls, open_channel, was_cut_off
 from hotrow._protocol import DataType, Description, Embeddings
 
@@ -70,14 +70,24 @@ class _BaseClient:
         dtype: DataType,
         model: str | None,
         model_version: int | None,
-    ) -> bytes:
-        return _protocol.encode_lookup(
-            as_batch(inputs, weights),
+    ) -> tuple[bytes, Callable[[bytes], Embeddings]]:
+        """The request, and what reads its reply."""
+        batch = as_batch(inputs, weights)
+        groups = [as_names(group, "each output") for group in outputs]
+        inverse = batch.inverse_indices
+        request = _protocol.encode_lookup(
+            batch,
             self.model if model is None else model,
             self.model_version if model_version is None else model_version,
-            outputs,
+            groups if inverse is None else _inverse.each_alone(groups),
             dtype,
         )
+
+        def decode(reply: bytes) -> Embeddings:
+            answer = _protocol.decode_lookup(reply)
+            return answer if inverse is None else _inverse.by_sample(answer, inverse, groups)
+
+        return request, decode
 
     def _timeout(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else timeout
@@ -129,7 +139,7 @@ class Client(_BaseClient):
 
         Args:
             inputs: Each feature's bags of ids, a KeyedJaggedTensor or a Batch.
-            weights: For a dict of inputs, and shaped like them. A feature left out weighs 1.
+            weights: For a dict of inputs, and shaped like them. A feature left out has none.
             outputs: The features to put side by side in each of the answer's tensors.
             dtype: Of the answer. bfloat16 comes as its bits, in uint16.
             model: In place of the client's, as are `model_version` and `timeout`.
@@ -139,13 +149,13 @@ class Client(_BaseClient):
             TypeError, ValueError: The inputs are malformed, and nothing was sent.
             RpcError: The server refused them, or did not answer.
         """
-        request = self._request(inputs, weights, outputs, dtype, model, model_version)
+        request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
         headers = tuple(metadata)
         for attempt in self._attempts(timeout):
             with attempt as seconds:
                 reply = self._lookup(request, timeout=seconds, metadata=headers)
                 break
-        return _protocol.decode_lookup(reply)
+        return decode(reply)
 
     def describe(self, *, timeout: float | None = None) -> Description:
         """Lists the loaded versions of every model, with their features."""
@@ -192,13 +202,13 @@ class AsyncClient(_BaseClient):
         metadata: Iterable[tuple[str, str]] = (),
     ) -> Embeddings:
         """See `Client.lookup`."""
-        request = self._request(inputs, weights, outputs, dtype, model, model_version)
+        request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
         headers = tuple(metadata)
         for attempt in self._attempts(timeout):
             with attempt as seconds:
                 reply = await self._lookup(request, timeout=seconds, metadata=headers)
                 break
-        return _protocol.decode_lookup(reply)
+        return decode(reply)
 
     async def describe(self, *, timeout: float | None = None) -> Description:
         """See `Client.describe`."""

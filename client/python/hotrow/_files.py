@@ -2,11 +2,14 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from hotrow._wire import Bytes
+
+# Reads a file that has been written, and raises if it is not to be used.
+Check = Callable[[Path], None]
 
 
 def sync(path: Path) -> None:
@@ -27,7 +30,7 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def staged(folder: Path, contents: Iterable[Bytes]) -> Iterator[Path]:
+def staged(folder: Path, contents: Iterable[Bytes], check: Check | None = None) -> Iterator[Path]:
     """Gives a whole file, under a name that the server ignores, to be renamed or linked."""
     make_folder(folder)
     path = folder / f".hotrow-{secrets.token_hex(8)}.tmp"
@@ -35,6 +38,8 @@ def staged(folder: Path, contents: Iterable[Bytes]) -> Iterator[Path]:
         # Not tempfile's, which a server that runs as another user could not read.
         with path.open("xb") as file:
             file.writelines(contents)
+        if check:
+            check(path)
         sync(path)
         yield path
     finally:
@@ -42,7 +47,7 @@ def staged(folder: Path, contents: Iterable[Bytes]) -> Iterator[Path]:
     sync(folder)
 
 
-def replace(path: Path, contents: Iterable[Bytes]) -> None:
+def replace(path: Path, contents: Iterable[Bytes], check: Check | None = None) -> None:
     """A reader that has the old file open keeps it."""
-    with staged(path.parent, contents) as file:
+    with staged(path.parent, contents, check) as file:
         file.replace(path)

@@ -14,8 +14,9 @@ from hotrow._safetensors import Stream
 from hotrow._wire import Bytes
 
 FILE_NAME = "model.safetensors"
+TABLES_KEY = "hotrow.tables"
+NO_KEY = 2**63 - 1  # Among a table's keys, a row that has none.
 
-_TABLES_KEY = "hotrow.tables"
 _DATA_ALIGNMENT = 4096
 
 
@@ -41,6 +42,18 @@ class Table:
     weights: str = "optional"
     unknown_ids: str = "error"
     id_map: IdMap | None = None
+    padding_id: int | None = None
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return self.features or [self.name]
+
+    @property
+    def id_count(self) -> int | None:
+        """How many ids, from 0, it knows; None if they are keys."""
+        if self.id_map is None:
+            return self.rows.count
+        return len(self.id_map.ids) if self.id_map.kind == "remap" else None
 
 
 @dataclass(frozen=True)
@@ -53,9 +66,10 @@ class Shape:
 
 def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
     """As in the server, tables whose names would collide keep their prefixes."""
-    uses = Counter(names)
-    pairs = zip(names, sources, strict=True)
-    return [name if uses[name] == 1 else source.removesuffix(".weight") for name, source in pairs]
+    for longer in ([source.removesuffix(".weight") for source in sources], sources):
+        uses = Counter(names)
+        names = [name if uses[name] == 1 else new for name, new in zip(names, longer, strict=True)]
+    return list(names)
 
 
 def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
@@ -64,11 +78,23 @@ def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
     tensors = []
     for table in tables:
         shape = (table.rows.count, table.rows.format.stride)
-        tensors.append(Stream(f"{table.name}.rows", "U8", shape, table.rows.blocks()))
+        tensors.append(Stream(f"{table.name}.rows", "U8", shape, _finite_blocks(table)))
         if table.id_map:
             tensors.append(Stream.of(f"{table.name}.ids", table.id_map.ids))
-    metadata = {"hotrow.format": "1", _TABLES_KEY: json.dumps(list(map(_describe, tables)))}
+    metadata = {"hotrow.format": "1", TABLES_KEY: json.dumps(list(map(_describe, tables)))}
     return _safetensors.encode(tensors, metadata, _DATA_ALIGNMENT)
+
+
+def _finite_blocks(table: Table) -> Iterator[Array]:
+    first = 0
+    for block in table.rows.blocks():
+        if not (finite := table.rows.format.finite(block)).all():
+            raise ExportError(
+                f"{table.source}: row {first + finite.argmin()} holds a NaN or an infinity, and a "
+                "table's values must be finite"
+            )
+        first += len(block)
+        yield block
 
 
 def _check(tables: Sequence[Table]) -> None:
@@ -85,6 +111,8 @@ def _check(tables: Sequence[Table]) -> None:
                 f"{table.source}: a table needs at least one row and 1 to {MAX_DIM} columns, "
                 f"not {table.rows.count} x {table.rows.format.dim}"
             )
+        if (padding := table.padding_id or 0) >= (table.id_count or NO_KEY):
+            raise ExportError(f"{table.source}: it has no id {padding}, to be its padding")
 
 
 def _describe(table: Table) -> dict[str, Any]:
@@ -93,19 +121,20 @@ def _describe(table: Table) -> dict[str, Any]:
         "source": table.source,
         "precision": table.rows.format.precision,
         "dim": table.rows.format.dim,
-        "features": list(table.features or [table.name]),
+        "features": list(table.inputs),
         "pooling": table.pooling,
         "weights": table.weights,
         "unknown_ids": table.unknown_ids,
         "placement": "resident",
         **({"id_map": table.id_map.kind} if table.id_map else {}),
+        **({"padding_id": table.padding_id} if table.padding_id is not None else {}),
     }
 
 
 def read_shapes(path: Path) -> dict[str, Shape] | None:
     """By table; None if the checkpoint is not packed."""
     header = _safetensors.read_header(path)
-    if (entries := header.get(_safetensors.METADATA, {}).get(_TABLES_KEY)) is None:
+    if (entries := header.get(_safetensors.METADATA, {}).get(TABLES_KEY)) is None:
         return None
     shapes = {}
     for entry in json.loads(entries):

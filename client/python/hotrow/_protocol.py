@@ -9,7 +9,7 @@ import numpy as np
 
 from hotrow import _wire
 from hotrow._arrays import Array, bytes_of
-from hotrow._batch import Batch, as_names
+from hotrow._batch import Batch
 from hotrow._wire import Message
 
 DataType = Literal["float32", "float16", "bfloat16"]
@@ -26,6 +26,7 @@ class Tensor:
     features: tuple[str, ...]
     dims: tuple[int, ...]
     values: Array
+    unpooled: bool = False
 
 
 class Embeddings(Mapping[str, Array]):
@@ -83,6 +84,7 @@ class Feature:
     id_count: int
     stored_layout: str
     stored_precision: str
+    padding_id: str
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,11 @@ def encode_lookup(
     for field, array in ((4, batch.lengths), (5, batch.ids), (6, batch.weights)):
         parts += _wire.header(field, array.nbytes), bytes_of(array)
     for group in outputs:
-        parts.append(_wire.delimited(7, _wire.texts(1, as_names(group, "each output"))))
+        parts.append(_wire.delimited(7, _wire.texts(1, group)))
     parts += _wire.number(8, _DATA_TYPES[dtype]), _wire.number(9, model_version)
+    for field, names in ((10, batch.unsigned_ids), (12, batch.unweighted)):
+        if names:
+            parts.append(_wire.delimited(field, bytes(name in names for name in batch.features)))
     return b"".join(parts)
 
 
@@ -151,7 +156,8 @@ def decode_lookup(reply: bytes) -> Embeddings:
 def _decode_tensor(message: Message) -> Tensor:
     dims = message.numbers(2)
     values = np.frombuffer(message.view(5), _NUMPY_TYPES[message.number(4)])
-    return Tensor(message.texts(1), dims, values.reshape(message.number(3), sum(dims)))
+    shape = message.number(3), sum(dims)
+    return Tensor(message.texts(1), dims, values.reshape(shape), bool(message.number(6)))
 
 
 def decode_description(reply: bytes) -> Description:
@@ -185,6 +191,7 @@ def _decode_feature(message: Message) -> Feature:
         id_count=message.number(13),
         stored_layout=message.text(14),
         stored_precision=message.text(15),
+        padding_id=message.text(16),
     )
 
 

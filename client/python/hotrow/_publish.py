@@ -43,16 +43,22 @@ def publish_version(
     if isinstance(source, str | os.PathLike):
         _safetensors.read_header(Path(source))
         return add_version(_contents(Path(source)), Path(folder), version)
-    return add_version(_packed.encode(tables_of(source)), Path(folder), version)
+    tables, prove = tables_of(source)
+    return add_version(_packed.encode(tables), Path(folder), version, prove)
 
 
-def add_version(checkpoint: Iterable[Bytes], folder: Path, version: int | None = None) -> int:
+def add_version(
+    checkpoint: Iterable[Bytes],
+    folder: Path,
+    version: int | None = None,
+    check: _files.Check | None = None,
+) -> int:
     if version is not None:
         if not isinstance(version, int) or version < 1:
             raise ValueError(f"versions are numbered from 1, not {version!r}")
         if (folder / str(version)).exists():  # Before the time is spent to write it.
             raise FileExistsError(f"{folder} already has a version {version}")
-    with _files.staged(folder, checkpoint) as file:
+    with _files.staged(folder, checkpoint, check) as file:
         if version is None:
             version = _claim_next(folder, "", Path.mkdir)
         else:

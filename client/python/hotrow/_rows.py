@@ -55,6 +55,35 @@ class RowFormat:
             rows[:, self.size - SCALE_BIAS_BYTES : self.size] = scale_bias
         return rows
 
+    def decode(self, rows: Array) -> Array:
+        """The values of rows that `pack` laid out, as float32."""
+        data = np.ascontiguousarray(rows[:, : self.value_bytes])
+        values: Array
+        if self.is_integer:
+            bits = BITS[self.precision]
+            planes = [data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+            scale, bias = np.hsplit(self._scale_bias(rows).astype("f4"), 2)
+            values = np.hstack(planes)[:, : self.dim] * scale + bias
+        elif self.precision == "fp8":  # It is fp16 with one exponent bit less.
+            halves = (data.astype("<u2") & 0x80) << 8 | (data.astype("<u2") & 0x7F) << 7
+            values = 256 * halves.view("<f2").astype("f4")
+        elif self.precision == "bf16":
+            values = (data.view("<u2").astype("<u4") << 16).view("<f4")
+        else:
+            values = data.view("<f4" if self.precision == "fp32" else "<f2").astype(
+                "f4", copy=False
+            )
+        return values
+
+    def finite(self, rows: Array) -> Array:
+        """For each row, whether all of its values are."""
+        values = self._scale_bias(rows) if self.is_integer else self.decode(rows)
+        finite: Array = np.all(np.isfinite(values), axis=1)
+        return finite
+
+    def _scale_bias(self, rows: Array) -> Array:
+        return np.ascontiguousarray(rows[:, self.size - SCALE_BIAS_BYTES : self.size]).view("<f2")
+
 
 @dataclass(frozen=True)
 class Rows:

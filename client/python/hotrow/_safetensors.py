@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from hotrow._arrays import Array, bytes_of
 from hotrow._wire import Bytes
 
 METADATA = "__metadata__"
 
-_DTYPES = {"<i8": "I64", "<f4": "F32", "<f2": "F16"}
-_ITEM_SIZES = {"I64": 8, "F32": 4, "F16": 2, "U8": 1}
+_DTYPES = {"<i8": "I64", "<u8": "U64", "<f4": "F32", "<f2": "F16"}
+_ITEM_SIZES = {"I64": 8, "U64": 8, "F32": 4, "F16": 2, "U8": 1}
 _MAX_HEADER = 100_000_000
 
 
@@ -66,3 +68,12 @@ def read_header(path: Path) -> dict[str, Any]:
     if (actual := path.stat().st_size) != expected:
         raise ValueError(f"{path} has {actual} bytes, but its header describes {expected}")
     return header
+
+
+def map_tensor(path: Path, header: Mapping[str, Any], name: str) -> Array:
+    """A U8 or I64 tensor, which is read only as it is used."""
+    data_bytes = max(entry["data_offsets"][1] for key, entry in header.items() if key != METADATA)
+    entry = header[name]
+    offset = path.stat().st_size - data_bytes + entry["data_offsets"][0]
+    dtype = {"U8": "u1", "I64": "<i8"}[entry["dtype"]]
+    return np.asarray(np.memmap(path, dtype, "r", offset, tuple(entry["shape"])))

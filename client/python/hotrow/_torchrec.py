@@ -1,6 +1,7 @@
 """A stand-in for TorchRec's EmbeddingBagCollection, whose tables are on a server."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import torch
@@ -9,10 +10,12 @@ from torchrec.modules.embedding_modules import (
     EmbeddingBagCollectionInterface,
     get_embedding_names_by_table,
 )
+from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingCollection
 
-from hotrow._batch import Batch, as_batch
+from hotrow._batch import Batch, from_keyed_jagged
 from hotrow._client import Client
 from hotrow._protocol import DataType, Feature, Model, Tensor
+from hotrow._verify import VerificationError, find_feature, verify_version
 
 _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.float32: "float32",
@@ -20,18 +23,26 @@ _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.bfloat16: "bfloat16",
 }
 
+_REPLACE_THE_WRAPPER = (
+    "put RemoteEmbeddingBagCollection(client, tables) in place of the whole managed-collision "
+    "module, or keep that and export only the collection inside it"
+)
+
 
 class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ignore[misc]
     """Gives an EmbeddingBagCollection's answers, with no parameters and no gradients.
 
     It asks the server for its features when it is made, and raises a ValueError if they are not
-    those of `tables`.
+    those of `tables`. From then on it uses the version that it checked, since a retrained one's
+    rows do not suit the dense layers around it.
 
     Args:
         client: It chooses the model, and may pin the version.
         tables: By default, all of the model's pooled tables.
         is_weighted: Whether the inputs' weights are sent. By default, if a table requires them.
         output_dtype: float32, float16 or bfloat16.
+        follow_latest: Use the server's default version, whichever that is at each call.
+        model_version: The version to check and use, in place of the server's default.
     """
 
     def __init__(
@@ -40,52 +51,72 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         tables: Sequence[EmbeddingBagConfig] | None = None,
         is_weighted: bool | None = None,
         output_dtype: torch.dtype = torch.float32,
+        *,
+        follow_latest: bool = False,
+        model_version: int = 0,
     ) -> None:
         super().__init__()
         if output_dtype not in _DATA_TYPES:
             raise ValueError(f"output_dtype must be one of {list(_DATA_TYPES)}, not {output_dtype}")
-        model = client.describe().model(client.model, client.model_version)
+        model = client.describe().model(client.model, model_version or client.model_version)
         self._client = client
         self._output_dtype = output_dtype
+        self._follows_latest = follow_latest
         self._tables = _pooled_tables(model) if tables is None else list(tables)
         if not self._tables or not all(table.feature_names for table in self._tables):
             raise ValueError("a collection needs pooled tables, each with its feature_names")
-
-        # By TorchRec's names, which differ from the server's if another collection shares an input.
-        self._features: dict[str, Feature] = {
-            key: _find(model, table, name)
-            for table, keys in zip(
-                self._tables, get_embedding_names_by_table(self._tables), strict=True
-            )
-            for name, key in zip(table.feature_names, keys, strict=True)
-        }
+        self._model = model
+        self._features = _find_features(model, self._tables)
         required = any(feature.weights == "required" for feature in self._features.values())
         self._is_weighted = required if is_weighted is None else is_weighted
+        _check_weights(self._features.values(), self._is_weighted)
 
     @classmethod
-    def like(cls, module: EmbeddingBagCollectionInterface, client: Client) -> Self:
-        """With the tables, weighting, output type and column order of a local collection."""
-        dtype = module.output_dtype() if hasattr(module, "output_dtype") else torch.float32
-        remote = cls(client, module.embedding_bag_configs(), module.is_weighted(), dtype)
+    def like(
+        cls, module: EmbeddingBagCollectionInterface, client: Client, *, follow_latest: bool = False
+    ) -> Self:
+        """With the tables, weighting, output type and column order of a local collection.
+
+        If the server has several versions and one has the collection's values, that one is used.
+        """
+        if not isinstance(module, EmbeddingBagCollectionInterface):
+            raise TypeError(
+                f"it stands in for an EmbeddingBagCollection, not a {type(module).__name__}"
+            )
+        remote = cls(
+            client,
+            module.embedding_bag_configs(),
+            module.is_weighted(),
+            module.output_dtype() if hasattr(module, "output_dtype") else torch.float32,
+            follow_latest=follow_latest,
+            model_version=0
+            if follow_latest or client.model_version
+            else _version_of(module, client),
+        )
+        _check_is_plain(module, remote._features.values())
         # A quantised collection groups its columns by pooling.
         remote._features = {key: remote._features[key] for key in module._embedding_names}
         return remote
 
+    @property
+    def model_version(self) -> int:
+        """The version that it has last checked."""
+        return self._model.version
+
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         served = list(self._features.values())
-        names = [feature.name for feature in served]
-        inverse = features.inverse_indices_or_none()
-        tensors = self._client.lookup(
+        answer = self._client.lookup(
             self._batch(features),
-            outputs=[names] if inverse is None else [[name] for name in names],
+            outputs=[[feature.name for feature in served]],
             dtype=_DATA_TYPES[self._output_dtype],
-        ).tensors
-        values = [self._to_torch(tensor).to(features.device()) for tensor in tensors]
-        if inverse is not None:  # Equal bags were sent once; this gives each sample its own.
-            samples = dict(zip(*inverse, strict=True))
-            pairs = zip(values, served, strict=True)
-            values = [torch.cat([bags[samples[feature.input]] for bags, feature in pairs], dim=1)]
-        return KeyedTensor(list(self._features), [feature.dim for feature in served], values[0])
+            model=self._model.name,
+            model_version=self._client.model_version
+            or (0 if self._follows_latest else self.model_version),
+        )
+        if answer.model_version != self.model_version:
+            self._check_version(answer.model_version)
+        values = self._to_torch(answer.tensors[0]).to(features.device())
+        return KeyedTensor(list(self._features), [feature.dim for feature in served], values)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
         return self._tables
@@ -104,11 +135,25 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         inputs, keys = {feature.input for feature in self._features.values()}, features.keys()
         if missing := inputs.difference(keys):
             raise KeyError(f"the batch lacks the features {sorted(missing)}")
+        inverse = features.inverse_indices_or_none()
         if len(keys) > len(inputs):
             features = features.permute([i for i, key in enumerate(keys) if key in inputs])
-        batch = as_batch(features)
-        weights = features.weights() if self._is_weighted else None
-        return Batch(batch.features, batch.lengths, batch.ids, weights, batch.batch_sizes)
+        return from_keyed_jagged(
+            features, features.weights() if self._is_weighted else None, inverse
+        )
+
+    def _check_version(self, version: int) -> None:
+        """Takes on another version, which must read ids as the one before did."""
+        model = self._client.describe().model(self._model.name, version)
+        features = _find_features(model, self._tables)
+        _check_weights(features.values(), self._is_weighted)
+        for key, feature in features.items():
+            if feature.id_map != self._features[key].id_map:
+                raise ValueError(
+                    f"table {feature.table!r} had id_map {self._features[key].id_map}, but version "
+                    f"{version} has {feature.id_map}"
+                )
+        self._model = model
 
     def _to_torch(self, tensor: Tensor) -> torch.Tensor:
         """A copy, since torch has neither read-only nor unaligned tensors."""
@@ -130,21 +175,92 @@ def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:
     return list(tables.values())
 
 
+def _find_features(model: Model, tables: Sequence[EmbeddingBagConfig]) -> dict[str, Feature]:
+    """By TorchRec's names, which differ from the server's if another collection shares an input."""
+    return {
+        key: _find(model, table, name)
+        for table, keys in zip(tables, get_embedding_names_by_table(tables), strict=True)
+        for name, key in zip(table.feature_names, keys, strict=True)
+    }
+
+
 def _find(model: Model, table: EmbeddingBagConfig, name: str) -> Feature:
-    """A table whose name collided with another's is served with its prefix."""
-    fed = [feature for feature in model.features if feature.input == name]
-    found = [feature for feature in fed if feature.table == table.name] or [
-        feature for feature in fed if feature.table.endswith(f".{table.name}")
-    ]
-    if len(found) != 1:
-        raise ValueError(
-            f"feature {name!r} must look up one table {table.name!r}, but in model "
-            f"{model.name!r} it looks up {[feature.table for feature in fed]}"
-        )
-    feature, pooling = found[0], table.pooling.name.lower()
+    try:
+        feature = find_feature(model, table.name, name)
+    except LookupError as error:
+        raise ValueError(*error.args) from None
+    pooling = table.pooling.name.lower()
     if (feature.pooling, feature.dim) != (pooling, table.embedding_dim):
         raise ValueError(
             f"table {table.name!r} has pooling {pooling} and dim {table.embedding_dim}, but the "
             f"server's has pooling {feature.pooling} and dim {feature.dim}"
         )
+    # A pruned table has fewer rows than ids, and a config may give either.
+    sizes = {table.num_embeddings, table.num_embeddings_post_pruning}
+    if sizes.isdisjoint({feature.table_rows, feature.id_count}):
+        raise ValueError(
+            f"table {table.name!r} has {table.num_embeddings} rows, but the server's has "
+            f"{feature.table_rows}"
+        )
+    if feature.padding_id:
+        raise ValueError(
+            f"the server's table {feature.table!r} leaves out id {feature.padding_id} as padding, "
+            "which no collection does"
+        )
     return feature
+
+
+def _check_weights(features: Iterable[Feature], is_weighted: bool) -> None:
+    for feature in features:
+        if feature.weights in (("ignored", "unstated") if is_weighted else ("required",)):
+            raise ValueError(
+                f"the collection is {'' if is_weighted else 'not '}weighted, but the server's table "
+                f"{feature.table!r} has weights: {feature.weights}"
+            )
+
+
+def _check_is_plain(module: EmbeddingBagCollectionInterface, features: Iterable[Feature]) -> None:
+    """Fails unless the server does to ids and weights all that the module does, and no more."""
+    if hasattr(module, "feature_processor"):
+        raise ValueError("the collection has a feature processor, which the server cannot run")
+    is_keyed = hasattr(module, "_managed_collision_collection")
+    for feature in features:
+        if is_keyed and feature.id_map != "keys":
+            raise ValueError(
+                f"the collection maps raw ids to rows, and the server's table {feature.table!r} "
+                "does not; export it with hotrow.export"
+            )
+        if not is_keyed and feature.id_map in ("keys", "remap"):
+            raise ValueError(
+                f"the server's table {feature.table!r} maps raw ids to rows, and this collection "
+                f"takes rows; {_REPLACE_THE_WRAPPER}"
+            )
+
+
+def _version_of(module: EmbeddingBagCollectionInterface, client: Client) -> int:
+    """The loaded version that has the collection's values, or 0 if that settles nothing."""
+    description = client.describe()
+    name = description.model(client.model).name
+    versions = [model for model in description.models if model.name == name]
+    for model in sorted(versions, key=lambda each: not each.is_default) if versions[1:] else []:
+        with suppress(VerificationError):
+            verify_version(module, client, model)
+            return model.version
+    return 0
+
+
+def _refuse_mapping_twice(
+    parent: torch.nn.Module, name: str, child: torch.nn.Module | None
+) -> None:
+    """torch calls this whenever one module is put inside another."""
+    if (
+        isinstance(child, RemoteEmbeddingBagCollection)
+        and isinstance(parent, BaseManagedCollisionEmbeddingCollection)
+        and any(feature.id_map == "keys" for feature in child._features.values())
+    ):
+        raise ValueError(
+            f"the server maps raw ids to rows, and so would this wrapper; {_REPLACE_THE_WRAPPER}"
+        )
+
+
+torch.nn.modules.module.register_module_module_registration_hook(_refuse_mapping_twice)

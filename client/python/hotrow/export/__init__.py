@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -21,6 +22,8 @@ _CONFIG_MARK = "# Written by hotrow.export, which replaces this file unless this
 def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None = None) -> Path:
     """Writes every embedding table in `module` as a packed checkpoint, and returns its path.
 
+    Each module is run on sample ids, and the file takes its name only if it gives the same answers.
+
     Args:
         module: An embedding module, a model that holds some, or a dict of either by name.
         path: A `.safetensors` file, or a folder for `model.safetensors`. It is replaced atomically,
@@ -30,19 +33,24 @@ def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None 
     Raises:
         ExportError: The server would not give the module's answers. Nothing has been written.
     """
-    return write(tables_of(module), Path(path), name)
+    tables, prove = tables_of(module)
+    return write(tables, Path(path), name, prove)
 
 
-def tables_of(module: "Modules") -> list[Table]:
-    from hotrow.export._modules import find_tables  # Imports torch.
+def tables_of(module: "Modules") -> tuple[list[Table], Callable[[Path], None]]:
+    """Its tables, and what raises an ExportError unless a file of them gives its answers."""
+    from hotrow.export import _modules, _proof  # They import torch.
 
-    return find_tables(module)
+    layers = _modules.find_layers(module)
+    return [table for layer in layers for table in layer.tables], partial(_proof.prove, layers)
 
 
-def write(tables: Sequence[Table], path: Path, name: str | None) -> Path:
+def write(
+    tables: Sequence[Table], path: Path, name: str | None, check: _files.Check | None = None
+) -> Path:
     is_file = path.suffix == ".safetensors"
     checkpoint = path if is_file else path / _packed.FILE_NAME
-    _files.replace(checkpoint, _packed.encode(tables))
+    _files.replace(checkpoint, _packed.encode(tables), check)
 
     config = checkpoint.with_name(_CONFIG_NAME)
     if not config.exists() or config.read_bytes().startswith(_CONFIG_MARK.encode()):
@@ -55,15 +63,14 @@ def _config(model: str, checkpoint: str, tables: Sequence[Table]) -> str:
     def quoted(text: str) -> str:
         return json.dumps(text, ensure_ascii=False)
 
+    precisions = {table.rows.format.precision for table in tables}
     lines = [
         "models:",
         f"  - name: {quoted(model)}",
         f"    checkpoint: {quoted(checkpoint)}",
-        "    # The checkpoint has their other settings. A lower precision is applied at load.",
+        "    # The checkpoint has the other settings. A lower precision is applied at load.",
+        *([f"    precision: {precisions.pop()}"] if len(precisions) == 1 else []),
         "    tables:",
-        *(
-            f"      - {{name: {quoted(table.name)}, precision: {table.rows.format.precision}}}"
-            for table in tables
-        ),
+        *(f"      - {{name: {quoted(table.name)}}}" for table in tables),
     ]
     return _CONFIG_MARK + "".join(f"{line}\n" for line in lines)

@@ -1,4 +1,4 @@
-"""Exports the embedding tables of a torch.save state dict or a torch.distributed.checkpoint folder.
+"""Exports the embedding tables of a saved state dict.
 
 A state dict has no feature names, pooling or weighting, so flags give them. Each may be repeated,
 and applies to every table unless it starts with TABLE=.
@@ -7,8 +7,7 @@ and applies to every table unless it starts with TABLE=.
 import argparse
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from hotrow._publish import add_version
 from hotrow._rows import BITS, RowFormat
 from hotrow.export import write
 
-_SETTINGS = ("features", "pooling", "weights")
+_SETTINGS = ("features", "pooling", "weights", "padding_id", "unknown_ids", "stored")
 
 
 def _one_of(*words: str) -> Callable[[str], str]:
@@ -32,6 +31,12 @@ def _one_of(*words: str) -> Callable[[str], str]:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def _id(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an id from 0")
+    return int(text)
 
 
 def _row_format(text: str) -> RowFormat:
@@ -52,14 +57,33 @@ def _parser() -> argparse.ArgumentParser:
             flag, action="append", type=pair, default=[], metavar=f"[TABLE=]{value}", help=meaning
         )
 
-    parser.add_argument("source", type=Path, help="a torch.save file, or a checkpoint's folder")
+    parser.add_argument(
+        "source",
+        type=Path,
+        help="a torch.save or safetensors file, or a distributed checkpoint's folder",
+    )
     parser.add_argument("output", type=Path, help="a folder, or a .safetensors file")
     parser.add_argument("--tables", type=_names, metavar="A,B", help="the tables to export (all)")
     by_table("--features", "A,B", _names, "the inputs that look it up (its name)")
-    by_table("--pooling", "MODE", _one_of("sum", "mean", "none"), "sum, mean or none")
+    by_table(
+        "--pooling",
+        "MODE",
+        _one_of("sum", "mean", "none"),
+        "sum, mean or none; a state dict needs it",
+    )
     uses = _one_of("optional", "required", "ignored")
-    by_table("--weights", "USE", uses, "optional (the default), required or ignored")
+    by_table("--weights", "USE", uses, "optional, required or ignored; weighted requests need it")
+    by_table("--padding-id", "ID", _id, "a bag's padding_idx")
+    stand_ins = _one_of("error", "zero", "first_row", "last_row")
+    by_table("--unknown-ids", "USE", stand_ins, "error, zero, first_row or last_row")
     by_table("--stored", "PRECISION:DIM", _row_format, "what a quantised table's bytes are")
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="a tensor, module or metadata key that has no bearing on lookups",
+    )
     destination = parser.add_mutually_exclusive_group()
     destination.add_argument("--name", help="the model's name in the config (that of the output)")
     destination.add_argument(
@@ -68,39 +92,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _setting(pairs: Sequence[tuple[str, Any]], table: str) -> Any:  # noqa: ANN401
-    given = dict(pairs)
-    return given.get(table, given.get(""))
-
-
-def _check_names(flags: argparse.Namespace, tables: Collection[str]) -> None:
-    named = [table for flag in (*_SETTINGS, "stored") for table, _ in vars(flags)[flag] if table]
-    for table in named + (flags.tables or []):
-        if table not in tables:
-            raise ExportError(f"{flags.source} has no table {table!r}, only {list(tables)}")
-
-
-def _read_tables(flags: argparse.Namespace) -> list[Table]:
+def _read_tables(flags: argparse.Namespace) -> tuple[list[Table], list[str]]:
+    """The tables, and the keys of the matrices that are left out."""
     try:
         from hotrow.export import _saved, _state_dict
     except ModuleNotFoundError as error:
         raise ExportError(f"{error}; install hotrow[export]") from error
 
-    state = _saved.open_state(flags.source)
-    found = _state_dict.find(state)
-    _check_names(flags, found)
-    tables = []
-    for name in flags.tables or found:
-        table = _state_dict.read(state, name, found[name], _setting(flags.stored, name))
-        given = {key: value for key in _SETTINGS if (value := _setting(vars(flags)[key], name))}
-        tables.append(replace(table, **given))
-    return tables
+    given: dict[str, dict[str, Any]] = {}
+    for key in _SETTINGS:
+        for table, value in vars(flags)[key]:
+            given.setdefault(table, {})[key] = value
+    stated = {table: _state_dict.Stated(**settings) for table, settings in given.items()}
+    state = _saved.open_state(flags.source, flags.ignore)
+    tables = _state_dict.read_tables(state, flags.tables, stated)
+    return tables, _state_dict.other_matrices(state, tables)
 
 
 def _summary(table: Table) -> str:
     return (
         f"{table.name}: {table.rows.count} x {table.rows.format.dim} {table.rows.format.precision}"
-        f", pooling {table.pooling}, features {','.join(table.features or [table.name])}"
+        f", pooling {table.pooling}, features {','.join(table.inputs)}"
         + (f", id_map {table.id_map.kind}" if table.id_map else "")
     )
 
@@ -108,7 +120,7 @@ def _summary(table: Table) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_args(arguments)
     try:
-        tables = _read_tables(flags)
+        tables, left_out = _read_tables(flags)
         if flags.publish:
             version = add_version(_packed.encode(tables), flags.output)
             outcome = f"Published version {version} in {flags.output}"
@@ -117,7 +129,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ExportError, OSError) as error:
         print(f"hotrow.export: {error}", file=sys.stderr)
         return 1
-    print(*map(_summary, tables), outcome, sep="\n")
+    print(*map(_summary, tables), sep="\n")
+    if left_out:
+        print(f"Not exported: {', '.join(map(repr, left_out))}; --tables can name any of them")
+    print(outcome)
     return 0
 
 

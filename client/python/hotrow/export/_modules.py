@@ -3,26 +3,24 @@
 Classes are known by their names, so neither TorchRec nor FBGEMM need be installed.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
 
 import torch
 
-from hotrow._arrays import Array
 from hotrow._packed import ExportError, Table, distinct_names
-from hotrow._rows import SCALE_BIAS_BYTES, RowFormat, Rows
-from hotrow.export import _reasons
+from hotrow._rows import SCALE_BIAS_BYTES, RowFormat
+from hotrow.export import _layers, _reasons
+from hotrow.export._layers import Foreign, Forward, Layer
 from hotrow.export._tensors import float_rows, tbe_rows, with_remap, with_sorted_keys
-
-# Of a class that is not imported here, or from one.
-Foreign: TypeAlias = Any
 
 _ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, in both kernels.
 _TBE_POOLINGS = ("sum", "mean", "none")
 
 
-def find_tables(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[Table]:
+def find_layers(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[Layer]:
+    """Every embedding module, with its tables under the names that they will be served by."""
     modules = root if isinstance(root, Mapping) else {"": root}
     if not all(isinstance(module, torch.nn.Module) for module in modules.values()):
         raise TypeError(
@@ -30,25 +28,61 @@ def find_tables(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[T
             "`python -m hotrow.export`"
         )
     seen: set[torch.nn.Module] = set()
-    tables = [table for path, module in modules.items() for table in _walk(module, path, seen)]
-    names = distinct_names([table.name for table in tables], [table.source for table in tables])
-    return [replace(table, name=name) for table, name in zip(tables, names, strict=True)]
+    layers = [layer for path, module in modules.items() for layer in _walk(module, path, seen)]
+    tables = [table for layer in layers for table in layer.tables]
+    names = iter(
+        distinct_names([table.name for table in tables], [table.source for table in tables])
+    )
+    return [
+        replace(layer, tables=[replace(table, name=next(names)) for table in layer.tables])
+        for layer in layers
+    ]
 
 
-def _walk(module: torch.nn.Module, path: str, seen: set[torch.nn.Module]) -> Iterator[Table]:
+def _walk(module: torch.nn.Module, path: str, seen: set[torch.nn.Module]) -> Iterator[Layer]:
     if module in seen:
         return
     seen.add(module)
     for kind in type(module).__mro__:
-        if reason := _REFUSED.get(_name_of(kind)):
+        if reason := _REASONS.get(_name_of(kind)):
             raise _refusal(module, path, reason)
-        if read := _READERS.get(_name_of(kind)):
+        if known := _READERS.get(_name_of(kind)):
             if type(module).forward is not vars(kind)["forward"]:
                 raise _refusal(module, path, f"its forward is not {kind.__name__}'s")
-            yield from read(module, path)
+            read, forward = known
+            yield Layer(module, path, read(module, path), forward)
             return
+    _check_holds_no_table(module, path)
     for name, child in module.named_children():
         yield from _walk(child, _join(path, name), seen)
+
+
+def _tables_in(module: torch.nn.Module, path: str) -> list[Table]:
+    return [table for layer in _walk(module, path, set()) for table in layer.tables]
+
+
+def _check_holds_no_table(module: torch.nn.Module, path: str) -> None:
+    """For a module that is taken for part of the dense half, or for a container."""
+    if "Embedding" in getattr(module, "original_name", ""):
+        raise _refusal(module, path, "it is TorchScript; export the module before it is scripted")
+    homes = [kind.__module__ for kind in type(module).__mro__ if issubclass(kind, torch.nn.Module)]
+    is_unknown = any(
+        home.startswith(_EMBEDDING_LIBRARIES) and not home.startswith(_DENSE_OR_CONTAINERS)
+        for home in homes
+    )
+    if is_unknown and any(True for each in (module.parameters(), module.buffers()) for _ in each):
+        raise _refusal(module, path, _reasons.UNKNOWN_MODULE)
+    if any(home.startswith(("torch.", *_EMBEDDING_LIBRARIES)) for home in homes[:-1]) and not (
+        isinstance(module, torch.nn.ParameterDict | torch.nn.ParameterList)
+    ):
+        return
+    for name, parameter in module.named_parameters(recurse=False):
+        if not torch.nn.parameter.is_lazy(parameter) and parameter.ndim == 2:
+            warnings.warn(
+                f"{_join(path, name)} is a matrix in no embedding module, so it is not exported; "
+                "if it is a table, put it in an nn.Embedding",
+                stacklevel=1,
+            )
 
 
 def _name_of(kind: type) -> str:
@@ -73,22 +107,8 @@ def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) ->
 
     if module.mode == "max":
         raise _refusal(module, path, "the server has no max pooling")
-    if module.padding_idx is not None:
-        if module.mode == "mean":
-            raise _refusal(module, path, "its mean leaves out padding_idx, and the server's cannot")
-        table = replace(table, rows=_with_zero_row(table.rows, module.padding_idx))
     weights = "optional" if module.mode == "sum" else "ignored"
-    return [replace(table, pooling=module.mode, weights=weights)]
-
-
-def _with_zero_row(rows: Rows, row: int) -> Rows:
-    def read(wanted: slice) -> Array:
-        block = rows.read(wanted)
-        if wanted.start <= row < wanted.stop:
-            block[row - wanted.start] = 0
-        return block
-
-    return replace(rows, read=read)
+    return [replace(table, pooling=module.mode, weights=weights, padding_id=module.padding_idx)]
 
 
 def _collection(module: Foreign, path: str) -> list[Table]:
@@ -100,7 +120,7 @@ def _collection(module: Foreign, path: str) -> list[Table]:
     quantised = {
         table.name: table
         for tbe in getattr(module, "_emb_modules", [])
-        for table in _walk(tbe, path, set())
+        for table in _tables_in(tbe, path)
     }
     tables = []
     for config in configs:
@@ -119,7 +139,7 @@ def _collection(module: Foreign, path: str) -> list[Table]:
 def _managed_collection(module: Foreign, path: str) -> list[Table]:
     """A float one holds its collection, and a quantised one is its collection."""
     if hasattr(module, "_embedding_module"):
-        tables = list(_walk(module._embedding_module, _join(path, "_embedding_module"), set()))
+        tables = _tables_in(module._embedding_module, _join(path, "_embedding_module"))
     else:
         tables = _collection(module, path)
     maps = module._managed_collision_collection._managed_collision_modules
@@ -191,21 +211,38 @@ _FLOAT = "torchrec.modules"
 _QUANTISED = "torchrec.quant.embedding_modules"
 _TBE = "fbgemm_gpu.split_table_batched_embeddings_ops"
 
-_READERS: dict[str, Callable[[Foreign, str], list[Table]]] = {
-    "torch.nn.modules.sparse.Embedding": _embedding,
-    "torch.nn.modules.sparse.EmbeddingBag": _embedding,
-    f"{_FLOAT}.embedding_modules.EmbeddingBagCollection": _collection,
-    f"{_FLOAT}.embedding_modules.EmbeddingCollection": _collection,
-    f"{_FLOAT}.mc_embedding_modules.BaseManagedCollisionEmbeddingCollection": _managed_collection,
-    f"{_QUANTISED}.EmbeddingBagCollection": _collection,
-    f"{_QUANTISED}.EmbeddingCollection": _collection,
-    f"{_QUANTISED}.QuantManagedCollisionEmbeddingBagCollection": _managed_collection,
-    f"{_QUANTISED}.QuantManagedCollisionEmbeddingCollection": _managed_collection,
-    f"{_TBE}_inference.IntNBitTableBatchedEmbeddingBagsCodegen": _tbe,
+_COLLECTION = _collection, _layers.run_collection
+_MANAGED = _managed_collection, _layers.run_collection
+
+_READERS: dict[str, tuple[Callable[[Foreign, str], list[Table]], Forward]] = {
+    "torch.nn.modules.sparse.Embedding": (_embedding, _layers.run_embedding),
+    "torch.nn.modules.sparse.EmbeddingBag": (_embedding, _layers.run_bag),
+    f"{_FLOAT}.embedding_modules.EmbeddingBagCollection": _COLLECTION,
+    f"{_FLOAT}.embedding_modules.EmbeddingCollection": _COLLECTION,
+    f"{_FLOAT}.mc_embedding_modules.BaseManagedCollisionEmbeddingCollection": _MANAGED,
+    f"{_QUANTISED}.EmbeddingBagCollection": _COLLECTION,
+    f"{_QUANTISED}.EmbeddingCollection": _COLLECTION,
+    f"{_QUANTISED}.QuantManagedCollisionEmbeddingBagCollection": _MANAGED,
+    f"{_QUANTISED}.QuantManagedCollisionEmbeddingCollection": _MANAGED,
+    f"{_TBE}_inference.IntNBitTableBatchedEmbeddingBagsCodegen": (_tbe, _layers.run_tbe),
 }
 
-# These hold tables too, which must not be left out in silence.
-_REFUSED = {
+# Any other module from these that has tensors is refused, unless it is from one of the next.
+_EMBEDDING_LIBRARIES = ("torchrec.", "fbgemm_gpu.")
+_DENSE_OR_CONTAINERS = (
+    *(f"{_FLOAT}.{name}" for name in ("activation", "crossnet", "deepfm", "mlp", "regroup")),
+    *(f"{_FLOAT}.{name}" for name in ("debug_embedding", "embedding_tower", "mc_adapter", "pec_")),
+    f"{_FLOAT}.feature_processor",  # Outside a collection, it makes weights that the caller sends.
+    "torchrec.distributed.model_parallel",
+    "torchrec.inference.",
+    "torchrec.metrics.",
+    "torchrec.models.",
+    "fbgemm_gpu.permute_",
+)
+
+# For refusals that have more to say.
+_REASONS = {
+    f"{_FLOAT}.mc_modules.ManagedCollisionCollection": _reasons.LOOSE_COLLISIONS,
     f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,
     f"{_QUANTISED}.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,
     f"{_FLOAT}.itep_embedding_modules.ITEPEmbeddingBagCollection": _reasons.TRAINING_PRUNING,

@@ -1,18 +1,23 @@
-"""Opens what `torch.save` and `torch.distributed.checkpoint` write, and runs none of its code."""
+"""Opens what torch.save, torch.distributed.checkpoint and safetensors write, and runs no code."""
 
 import importlib
 import io
+import json
 import pickle
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import safetensors.torch
 import torch
 
-from hotrow._packed import ExportError
+from hotrow._packed import TABLES_KEY, ExportError
+from hotrow._safetensors import METADATA, read_header
+from hotrow.export import _reasons
+from hotrow.export._discovery import is_within
 from hotrow.export._tensors import Stored
 
 if TYPE_CHECKING:
@@ -21,6 +26,9 @@ if TYPE_CHECKING:
         Metadata,
         TensorStorageMetadata,
     )
+
+# A module's state that is no tensor. An empty one stands for it, so that it must be accounted for.
+_EXTRA_STATE = "_extra_state"
 
 # All that a distributed checkpoint's index is made of, besides torch's dtypes. Each is plain data.
 _INDEX_CLASSES = {
@@ -40,12 +48,58 @@ _INDEX_CLASSES = {
 }
 
 
-def open_state(path: Path) -> dict[str, Stored]:
-    """The tensors, by dotted keys. Their data is read only when it is asked for."""
+def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, Stored]:
+    """The tensors, by dotted keys. Their data is read only when it is asked for.
+
+    `ignored` are tensors, modules and metadata keys that are to count as absent.
+    """
+
+    def is_kept(key: str) -> bool:
+        return not any(is_within(key, name) for name in ignored)
+
     if path.is_dir():
-        return _open_distributed(path)
-    if path.suffix == ".safetensors":
-        raise ExportError(f"{path} needs no export: `hotrow serve` reads safetensors")
+        state = _open_distributed(path)
+    elif path.suffix in (".safetensors", ".json"):
+        state, unknown = _open_safetensors(path)
+        for key in filter(is_kept, unknown):
+            raise ExportError(f"{path}: its metadata has {key!r}: {_reasons.for_metadata(key)}")
+    else:
+        state = _open_pickle(path)
+    return {key: tensor for key, tensor in state.items() if is_kept(key)}
+
+
+def _open_safetensors(path: Path) -> tuple[dict[str, Stored], list[str]]:
+    """The tensors of a file, or of those that an index lists, and the unknown keys of metadata."""
+    state: dict[str, Stored] = {}
+    metadata: dict[str, str] = {}
+    try:
+        weight_map = json.loads(path.read_bytes())["weight_map"] if path.suffix == ".json" else {}
+        for name in dict.fromkeys(weight_map.values()) or [path.name]:
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise ValueError(f"{name!r} is outside its folder")
+            metadata |= read_header(path.parent / name).get(METADATA) or {}
+            tensors = safetensors.torch.load_file(path.parent / name)
+            state |= {
+                key: each for key, each in tensors.items() if weight_map.get(key, name) == name
+            }
+        if missing := weight_map.keys() - state.keys():
+            raise ValueError(f"its files lack {min(missing)!r}")
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise ExportError(f"{path} cannot be read: {error}") from error
+    if TABLES_KEY in metadata:
+        raise ExportError(f"{path} has been exported already; `hotrow serve` reads it")
+    # `save_model` stores a tied tensor once, and maps its other keys to that one.
+    tied = {key: state[kept] for key, kept in metadata.items() if kept in state and "." in key}
+    return tied | state, [key for key in metadata if key != "format" and key not in tied]
+
+
+def _open_pickle(path: Path) -> dict[str, Stored]:
     path.stat()  # So that a missing file is not called a damaged one.
     is_zip = zipfile.is_zipfile(path)  # The format before torch 1.6 cannot be mapped.
     with _narrow_tensors_allowed(path) if is_zip else nullcontext():
@@ -81,7 +135,9 @@ def _narrow_tensors_allowed(path: Path) -> AbstractContextManager[None]:
 
 def _flattened(state: Mapping[object, object], prefix: str) -> Iterator[tuple[str, torch.Tensor]]:
     for key, value in state.items():
-        if isinstance(value, Mapping):
+        if str(key).endswith(_EXTRA_STATE):
+            yield f"{prefix}{key}", torch.empty(0)
+        elif isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, torch.Tensor):
             yield f"{prefix}{key}", value
@@ -114,8 +170,10 @@ def _open_distributed(folder: Path) -> dict[str, Stored]:
             raise ExportError(f"{path} cannot be read: {error}") from error
     return {
         key: _ChunkedTensor(folder, index, key, entry)
-        for key, entry in entries
         if isinstance(entry, TensorStorageMetadata)
+        else torch.empty(0)
+        for key, entry in entries
+        if isinstance(entry, TensorStorageMetadata) or _EXTRA_STATE in key
     }
 
 

@@ -1,91 +1,182 @@
-"""Finds the tables in a saved state dict, by the server's rules for a safetensors file's keys."""
+"""Reads the tables of a saved state dict, with the settings that its keys cannot give."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 
-from hotrow._packed import ExportError, Table, distinct_names
-from hotrow._rows import RowFormat
-from hotrow.export import _reasons
-from hotrow.export._tensors import Stored, float_rows, tbe_rows, with_sorted_keys
+from hotrow._packed import ExportError, Table
+from hotrow._rows import RowFormat, Rows
+from hotrow.export import _discovery, _reasons
+from hotrow.export._discovery import Found, State
+from hotrow.export._tensors import float_rows, tbe_rows, with_sorted_keys
 
-State = Mapping[str, Stored]
-
-_POOLINGS = {"embedding_bags": "sum", "embeddings": "none"}
-# The attribute by which each of TorchRec's wrappers holds its collection.
-_WRAPPED = ("_embedding_module", "_embedding_bag_collection", "_embedding_collection")
-_REFUSED_NEIGHBOURS = {
-    "_feature_processors": _reasons.PROCESSORS,
-    "feature_processor": _reasons.PROCESSORS,
-    "_itep_module": _reasons.TRAINING_PRUNING,
-}
+# What the keys of TorchRec's sorted managed-collision module start with.
+_COLLISION_STATE = ("_mch_", "_output_segments_tensor", "_current_iter_tensor")
+_REMAPS = ("index_remappings_array", "index_remapping_hash_table")
 
 
 @dataclass(frozen=True)
-class Found:
-    """`owner` is the prefix of the keys of the table's collection, or of that one's wrapper."""
+class Stated:
+    """What the user says of a table, or of all of them."""
 
-    key: str
-    name: str
-    pooling: str = "sum"
-    owner: str | None = None
+    features: Sequence[str] | None = None
+    pooling: str | None = None
+    weights: str | None = None
+    padding_id: int | None = None
+    unknown_ids: str | None = None
+    stored: RowFormat | None = None
 
-
-def find(state: State) -> dict[str, Found]:
-    """By the names that they will be served under."""
-    matrices = [key for key, tensor in state.items() if len(tensor.shape) == 2]
-    found = [table for key in matrices if (table := _as_torchrec_table(key))] or [
-        Found(key, key.removesuffix(".weight"))
-        for key in matrices
-        if state[key].dtype.is_floating_point
-    ]
-    names = distinct_names([table.name for table in found], [table.key for table in found])
-    return dict(zip(names, found, strict=True))
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
-def _as_torchrec_table(key: str) -> Found | None:
-    match key.split("."):
-        case [*prefix, holder, name, "weight"] if holder in _POOLINGS:
-            if prefix and prefix[-1] in _WRAPPED:
-                prefix.pop()
-            return Found(key, name, _POOLINGS[holder], "".join(f"{part}." for part in prefix))
-    return None
+def read_tables(
+    state: State, chosen: Sequence[str] | None, stated: Mapping[str, Stated]
+) -> list[Table]:
+    """`chosen` names the tables, or is None for all. `stated[""]` is for those that say nothing."""
+    found = _discovery.find_tables(state)
+    names = {table.key: name for name, table in found.items()}
+    # A flag may name a table by its key.
+    stated = {
+        name and names.get(_find(state, found, name).key, name): each
+        for name, each in stated.items()
+    }
+    named = {name: _find(state, found, name) for name in [*(chosen or []), *filter(None, stated)]}
+    tables = {name: named[name] for name in chosen} if chosen else found | named
+    if not tables:
+        raise ExportError(
+            "there are no embedding tables to export; to take a linear layer's weight for one, "
+            "name it with --tables"
+        )
+    _check_accounted_for(state, tables.values(), found.values() if chosen else None)
+
+    settings = _settings(tables, stated)
+    if unsaid := [name for name, each in settings.items() if each.pooling is None]:
+        raise ExportError(
+            f"a state dict does not say how its modules pooled ids, so say it for {unsaid}: pass "
+            f"--pooling MODE for all, or --pooling {shlex.quote(f'{unsaid[0]}=MODE')} for one. "
+            "MODE is sum, mean, or none for a row per id, as from nn.Embedding; add --padding-id "
+            "ID for a bag's padding_idx. hotrow.export(model, FOLDER) records all of this"
+        )
+    return [_read(state, name, tables[name], settings[name]) for name in tables]
 
 
-def read(state: State, name: str, found: Found, stored: RowFormat | None) -> Table:
+def other_matrices(state: State, tables: Sequence[Table]) -> list[str]:
+    """The keys of those that might be tables, and that `tables` were not made from."""
+    used = {key for table in tables for key in _parts(state, Found(table.source))}
+    return [key for key, tensor in state.items() if len(tensor.shape) == 2 and key not in used]
+
+
+def _find(state: State, found: Mapping[str, Found], name: str) -> Found:
+    for key in [found[name].key] if name in found else [name, f"{name}.weight"]:
+        if key in state and len(state[key].shape) == 2:
+            return Found(key)
+    raise ExportError(f"the checkpoint has no table {name!r}, only {list(found)}")
+
+
+def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict[str, Stated]:
+    """A table's own comes first, then the one for all tables, then what its keys say."""
+    # Pooling for all tables says how bags are pooled. If there are any, sequences are not meant.
+    has_bags = any(table.holder != "embeddings" for table in tables.values())
+    shared = stated.get("", Stated()).given()
+    owns = {name: stated.get(name, Stated()).given() for name in tables}
+    settings = {}
+    for name, table in tables.items():
+        implied: dict[str, Any] = {"weights": "unstated"}
+        if table.module is None:
+            implied = {"pooling": "sum", "weights": "optional"}
+        elif table.holder == "embeddings":
+            (owns[name] if has_bags else implied).setdefault("pooling", "none")
+        settings[name] = Stated(**(implied | shared | owns[name]))
+    for key in shared:
+        if all(key in own for own in owns.values()):
+            flag = "--" + key.replace("_", "-")
+            raise ExportError(f"{flag} for all tables would change nothing, since each has its own")
+    return settings
+
+
+def _collisions(state: State, table: Found) -> str | None:
+    """The prefix of its sorted managed-collision module, if it has one."""
+    prefix = f"{table.owner}_managed_collision_collection._managed_collision_modules.{table.name}."
+    keys = (f"{prefix}_mch_sorted_raw_ids", f"{prefix}_mch_remapped_ids_mapping")
+    return prefix if table.holder and all(key in state for key in keys) else None
+
+
+def _parts(state: State, table: Found) -> list[str]:
+    parts = [table.key]
+    if state[table.key].dtype == torch.uint8:
+        parts += f"{table.key}_qscale", f"{table.key}_qbias"
+        # A quantised collection may save the TBEs that hold its tables too. They have the same
+        # rows, and change no answer unless they remap ids.
+        tbes = (key for key in state if table.holder and key.startswith(f"{table.owner}tbes."))
+        parts += (key for key in tbes if not key.endswith(_REMAPS) or 0 in state[key].shape)
+    if prefix := _collisions(state, table):
+        starts = tuple(prefix + name for name in _COLLISION_STATE)
+        parts += (key for key in state if key.startswith(starts))
+    return parts
+
+
+def _check_accounted_for(
+    state: State, tables: Collection[Found], listed: Collection[Found] | None
+) -> None:
+    others = None if listed is None else [table for table in listed if table not in tables]
+    parts = {key for table in [*tables, *(others or [])] for key in _parts(state, table)}
+    if not (found := _discovery.find_unaccounted(state, tables, others, parts)):
+        return
+    key, table = found
+    if key == table.key:
+        reason = (
+            "its weight is computed from this, as by pruning or a parametrisation; export the live "
+            "model with hotrow.export(model, FOLDER)"
+        )
+    elif "feature_processor" in key:
+        depth = next(i for i, part in enumerate(key.split(".")) if "feature_processor" in part)
+        module = shlex.quote(".".join(key.split(".")[: depth + 1]))
+        reason = f"{_reasons.PROCESSORS}: pass --weights required --ignore {module}"
+    elif "_itep_module" in key or key == f"{table.owner}_iter":
+        reason = _reasons.TRAINING_PRUNING
+    elif key.startswith(f"{table.owner}_managed_collision_collection."):
+        reason = _reasons.UNSORTED_COLLISIONS
+    else:
+        reason = (
+            "hotrow does not know how; export the live model with hotrow.export(model, FOLDER), or "
+            f"pass --ignore {shlex.quote(key)} if it has no bearing on lookups"
+        )
+    raise ExportError(f"{key!r} may change the answers of table {table.name!r}: {reason}")
+
+
+def _read(state: State, name: str, found: Found, stated: Stated) -> Table:
+    table = Table(name, found.key, _rows(state, name, found.key, stated.stored), pooling="")
+    if prefix := _collisions(state, found):
+        raw_ids = state[f"{prefix}_mch_sorted_raw_ids"]
+        table = with_sorted_keys(table, raw_ids, state[f"{prefix}_mch_remapped_ids_mapping"])
+        if stated.unknown_ids is None and _has_several_ranks(state, prefix):
+            raise ExportError(f"{found.key}: {_reasons.SEVERAL_RANKS}")
+    settings = replace(stated, stored=None).given()
+    return replace(table, **settings)
+
+
+def _has_several_ranks(state: State, prefix: str) -> bool:
+    """Each rank has a segment of the rows, and sorts its own ids."""
+    segments = state.get(f"{prefix}_output_segments_tensor")
+    raw_ids = state[f"{prefix}_mch_sorted_raw_ids"][:].numpy(force=True)
+    is_sorted = np.all(raw_ids[:-1] <= raw_ids[1:])
+    return not is_sorted or (segments is not None and int((segments[:] >= 0).sum()) > 2)
+
+
+def _rows(state: State, name: str, key: str, stored: RowFormat | None) -> Rows:
     """`stored` says what a quantised table's bytes are, which a state dict does not."""
-    key, weight = found.key, state[found.key]
+    weight = state[key]
     if weight.dtype != torch.uint8:
-        rows = float_rows(weight, key)
-    elif stored is None:
+        return float_rows(weight, key)
+    if stored is None:
         raise ExportError(
             f"{key}: it is quantised, and a state dict does not say how; add, for example, "
             f"--stored {name}=int8:128"
         )
-    else:
-        scale, bias = state.get(f"{key}_qscale"), state.get(f"{key}_qbias")
-        rows = tbe_rows(
-            weight, stored, key, None if scale is None or bias is None else (scale, bias)
-        )
-    table = Table(name, key, rows, found.pooling)
-    return table if found.owner is None else _with_neighbours(table, state, found)
-
-
-def _with_neighbours(table: Table, state: State, found: Found) -> Table:
-    """Takes account of the modules that change a table's ids or weights on their way to it."""
-
-    def holds(prefix: str) -> bool:
-        return any(key.startswith(prefix) for key in state)
-
-    for neighbour, reason in _REFUSED_NEIGHBOURS.items():
-        if holds(f"{found.owner}{neighbour}."):
-            raise ExportError(f"{found.key}: {reason}")
-    managed = f"{found.owner}_managed_collision_collection."
-    if not holds(managed):
-        return table
-    keys = f"{managed}_managed_collision_modules.{found.name}._mch_"
-    raw_ids, slots = state.get(f"{keys}sorted_raw_ids"), state.get(f"{keys}remapped_ids_mapping")
-    if raw_ids is None or slots is None:
-        raise ExportError(f"{found.key}: {_reasons.UNSORTED_COLLISIONS}")
-    return with_sorted_keys(table, raw_ids, slots)
+    scale, bias = state.get(f"{key}_qscale"), state.get(f"{key}_qbias")
+    return tbe_rows(weight, stored, key, None if scale is None or bias is None else (scale, bias))

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import ExportError, IdMap, Table
+from hotrow._packed import NO_KEY, ExportError, IdMap, Table
 from hotrow._rows import BITS, SCALE_BIAS_BYTES, RowFormat, Rows, round_up
 from hotrow.export import _reasons
 
 _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _ROW_ALIGNMENTS = (1, 2, 4, 8, 16)
-_NO_KEY = np.iinfo(np.int64).max
 
 
 class Stored(Protocol):
@@ -69,7 +68,7 @@ def with_sorted_keys(table: Table, raw_ids: Stored, slots: Stored) -> Table:
         raise ExportError(
             f"{table.source}: its managed-collision module does not map each row once"
         )
-    used = raw[raw != _NO_KEY]
+    used = raw[raw != NO_KEY]
     if (used == -1).any():
         raise ExportError(f"{table.source}: it has the key -1, which to the server is padding")
     if len(np.unique(used)) < len(used):

@@ -1,0 +1,148 @@
+"""Checks a running server against the live model that it should be serving."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import grpc
+import numpy as np
+
+from hotrow._arrays import Array
+from hotrow._batch import Batch, Inputs, as_batch
+from hotrow._client import Client, RpcError
+from hotrow._packed import ExportError, Table
+from hotrow._packed_lookup import FlatBags
+from hotrow._protocol import Feature, Model
+
+if TYPE_CHECKING:
+    from hotrow.export import Modules
+    from hotrow.export._layers import Layer
+
+
+class VerificationError(ValueError):
+    """The server does not give the model's answers."""
+
+
+def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> int:
+    """Raises unless the server gives the answers of every embedding module in `model`.
+
+    It tries sample ids (known, unknown, padded and weighted), with room for the rounding of the
+    precision that each table is served at. It returns the version that it checked: the client's,
+    or else the server's default.
+
+    Args:
+        model: What `export` takes. It is left as it was.
+        client: It chooses the served model.
+        batches: Requests of your own to check as well.
+
+    Raises:
+        VerificationError: An answer differs, or the server lacks a table or refuses its ids.
+        RpcError: The server did not answer.
+    """
+    served = client.describe().model(client.model, client.model_version)
+    verify_version(model, client, served, batches)
+    return served.version
+
+
+def verify_version(
+    model: "Modules", client: Client, served: Model, batches: Iterable[Inputs] = ()
+) -> None:
+    from hotrow.export import _comparison, _modules  # They import torch.
+
+    try:
+        layers = _modules.find_layers(model)
+    except ExportError as error:
+        raise VerificationError(f"no server gives this model's answers: {error}") from None
+    if not layers:
+        raise VerificationError("the model has no embedding module to check")
+    try:
+        server = _Server(client, served, layers)
+        for layer in layers:
+            _comparison.compare_samples(layer, server)
+        for batch in batches:
+            bags = _bags_by_input(as_batch(batch))
+            if strays := bags.keys() - server.inputs:
+                raise ValueError(f"the model has no features {sorted(strays)}")
+            for layer in layers:
+                if inputs := server.inputs_of(layer, bags):
+                    _comparison.compare(layer, server, inputs)
+    except (_comparison.MismatchError, LookupError) as error:
+        raise VerificationError(
+            f"model {served.name!r}, version {served.version}: {error}"
+        ) from None
+
+
+def find_feature(model: Model, table: str, name: str | None, source: str = "") -> Feature:
+    """The feature by which the input `name`, or any input, looks up a table.
+
+    A table whose name collided with another's is served with its prefix, and one that a config
+    renamed is known by the key of its tensor, `source`.
+    """
+    fed = [feature for feature in model.features if name in (None, feature.input)]
+    found = (
+        [feature for feature in fed if feature.table == table]
+        or [feature for feature in fed if source and feature.tensor == source]
+        or [feature for feature in fed if feature.table.endswith(f".{table}")]
+        or [feature for feature in fed if source and feature.tensor.endswith(f".{source}")]
+    )
+    if len({feature.table for feature in found}) != 1:
+        raise LookupError(
+            f"{'a feature' if name is None else f'feature {name!r}'} must look up one table "
+            f"{table!r}, but in model {model.name!r} it looks up {[each.table for each in fed]}"
+        )
+    return found[0]
+
+
+class _Server:
+    def __init__(self, client: Client, model: Model, layers: Sequence["Layer"]) -> None:
+        self._client = client
+        self._model = model
+        # A module that has no feature names, such as nn.Embedding, takes the server's.
+        self._features = {
+            (table.name, name): find_feature(
+                model, table.name, name if table.features else None, table.source
+            )
+            for layer in layers
+            for table, name in layer.features
+        }
+        self.inputs = {feature.input for feature in self._features.values()}
+
+    def inputs_of(self, layer: "Layer", bags: dict[str, FlatBags]) -> dict[str, FlatBags]:
+        """Those of a request's bags that are for `layer`, by its names for them."""
+        served = {name: self._features[table.name, name].input for table, name in layer.features}
+        return {name: bags[each] for name, each in served.items() if each in bags}
+
+    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array:
+        feature = self._features[table.name, name]
+        try:
+            return self._client.lookup(
+                Batch([feature.input], bags.lengths, bags.ids, bags.weights),
+                outputs=[[feature.name]],
+                model=self._model.name,
+                model_version=self._model.version,
+            )[feature.name]
+        except RpcError as error:
+            if error.code != grpc.StatusCode.INVALID_ARGUMENT:
+                raise
+            raise LookupError(
+                f"the server refuses what the model answers: {error.message}"
+            ) from None
+
+    def precision(self, table: Table, name: str) -> str:
+        return self._features[table.name, name].precision
+
+    def takes_weights(self, table: Table, name: str) -> bool:
+        return self._features[table.name, name].weights != "unstated"
+
+
+def _bags_by_input(batch: Batch) -> dict[str, FlatBags]:
+    count = len(batch.features)
+    sizes = (
+        batch.batch_sizes
+        if batch.batch_sizes.size
+        else [len(batch.lengths) // max(count, 1)] * count
+    )
+    lengths = np.split(batch.lengths.astype(np.int64), np.cumsum(sizes)[:-1])
+    ends = np.cumsum([each.sum() for each in lengths])[:-1]
+    weights = np.split(batch.weights, ends) if batch.weights.size else [None] * count
+    parts = zip(np.split(batch.ids, ends), lengths, weights, strict=True)
+    return {name: FlatBags(*part) for name, part in zip(batch.features, parts, strict=True)}

@@ -1,0 +1,155 @@
+"""Compares an embedding module's own answers with those of a file or a server."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from hotrow._arrays import Array
+from hotrow._packed import Table
+from hotrow._packed_lookup import PADDING, FlatBags
+from hotrow.export import _samples
+from hotrow.export._layers import Inputs, Layer
+
+# Twice the server's own bound, since the module rounds too.
+_SUMMING_ERROR = 2e-5
+
+# For each precision, the most that converting to it moves a value: a share of its row's magnitude,
+# and an amount besides for rows that are too small for that.
+_CONVERSION_ERRORS = {
+    "fp32": (0, 0),
+    "fp16": (2**-11, 2**-24),
+    "bf16": (2**-8, 0),
+    "fp8": (2**-4, 2**-10),
+    "int8": (1 / 255 + 2**-9, 2**-16),
+    "int4": (1 / 15 + 2**-9, 2**-20),
+    "int2": (1 / 3 + 2**-9, 2**-22),
+}
+
+
+class MismatchError(Exception):
+    """Says where the answers differ."""
+
+
+class Served(Protocol):
+    """What is to give a layer's answers."""
+
+    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array: ...
+    def precision(self, table: Table, name: str) -> str: ...
+    def takes_weights(self, table: Table, name: str) -> bool: ...
+
+
+def needs_weights(layer: Layer) -> bool:
+    return any(table.weights == "required" for table in layer.tables)
+
+
+def compare_samples(layer: Layer, served: Served) -> None:
+    if not needs_weights(layer):
+        compare(layer, served, _samples.sample_inputs(layer, weighted=False))
+    if needs_weights(layer) or all(served.takes_weights(*feature) for feature in layer.features):
+        compare(layer, served, _samples.sample_inputs(layer, weighted=True))
+
+
+def compare(layer: Layer, served: Served, inputs: Inputs) -> None:
+    """`inputs` may be any of the layer's, with any numbers of bags.
+
+    Each id is compared alone first, with room for the served precision. The bags may then differ
+    only by what their ids did, so a coarse precision hides no fault in pooling.
+    """
+    distinct = {name: np.unique(bags.ids[bags.ids != PADDING]) for name, bags in inputs.items()}
+    alone = {
+        name: _samples.one_per_bag(ids, needs_weights(layer)) for name, ids in distinct.items()
+    }
+    for (table, name, rows, rounding), (*_, expected, _) in zip(
+        _answers(layer, alone), _answers(layer, inputs), strict=True
+    ):
+        if not distinct[name].size:
+            errors = rows
+        else:
+            magnitudes = np.abs(rows).max(axis=1, keepdims=True)
+            slack = (_SUMMING_ERROR + 4 * rounding.eps) * magnitudes + rounding.tiny * rounding.eps
+            allowed = slack + _conversion_error(table, served.precision(table, name), magnitudes)
+            actual = served.lookup(table, name, alone[name])
+            _check(table, name, alone[name], rows, actual, allowed)
+            errors = np.abs(actual - rows) + slack
+        _compare_bags(table, name, inputs[name], expected, served, distinct[name], errors)
+
+
+def _compare_bags(
+    table: Table,
+    name: str,
+    bags: FlatBags,
+    expected: Array,
+    served: Served,
+    ids: Array,
+    errors: Array,
+) -> None:
+    """`errors` has how far each of `ids` may be off."""
+    actual = served.lookup(table, name, bags)
+    padding = bags.ids == PADDING
+    if table.pooling == "none":
+        bags = _samples.one_per_bag(bags.ids[~padding], weighted=False)
+        actual = actual[~padding] if len(actual) == len(padding) else actual[:0]
+        allowed = errors[np.searchsorted(ids, bags.ids)]
+    else:
+        kept = bags.without(padding | (bags.ids == table.padding_id))
+        weights = None if kept.weights is None or table.weights == "ignored" else abs(kept.weights)
+        sizes = FlatBags(kept.ids, kept.lengths, weights)
+        allowed = sizes.pool(errors[np.searchsorted(ids, kept.ids)], table.pooling)
+    _check(table, name, bags, expected, actual, allowed)
+
+
+def _answers(layer: Layer, inputs: Inputs) -> Iterator[tuple[Table, str, Array, torch.finfo]]:
+    """The module's matrix for each feature of `inputs`, and the type that it was rounded to."""
+    try:
+        matrices = layer.answers(_as_module_takes(layer, inputs))
+        for (table, name), matrix in zip(layer.features, matrices, strict=True):
+            if name in inputs:
+                bags = len(matrix) if table.pooling == "none" else len(inputs[name].lengths)
+                types = [matrix.dtype, *(each.dtype for each in layer.module.parameters())]
+                coarsest = max(map(torch.finfo, types), key=lambda each: each.eps)
+                yield table, name, matrix[:bags].double().numpy(force=True), coarsest
+    except Exception as error:  # Hooks can do anything.
+        raise MismatchError(f"running it on sample ids failed: {error!r}") from error
+
+
+def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
+    """With no -1, which PyTorch refuses, and with empty bags to make every input as long."""
+    count = max(1, *(len(bags.lengths) for bags in inputs.values()))
+    weighted = any(bags.weights is not None for bags in inputs.values())
+    nothing = _samples.one_per_bag(np.empty(0, np.int64), weighted)
+    filled = {}
+    for _, name in layer.features:
+        bags = inputs.get(name, nothing)
+        bags = bags.without(bags.ids == PADDING)
+        lengths = np.pad(bags.lengths, (0, count - len(bags.lengths)))
+        filled[name] = FlatBags(bags.ids, lengths, bags.weights)
+    return filled
+
+
+def _conversion_error(table: Table, precision: str, magnitudes: Array) -> Array | float:
+    if precision == table.rows.format.precision:
+        return 0
+    share, amount = _CONVERSION_ERRORS[precision]
+    largest = float(magnitudes.max())
+    error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
+    return error
+
+
+def _check(
+    table: Table, name: str, bags: FlatBags, expected: Array, actual: Array, allowed: Array
+) -> None:
+    where = f"feature {name!r} of table {table.name!r}"
+    if expected.shape != actual.shape:
+        raise MismatchError(f"{where}: the model gives {expected.shape}, and hotrow {actual.shape}")
+    if (fits := np.abs(actual - expected) <= allowed).all():
+        return
+    bag, column = np.argwhere(~fits)[0]
+    members = bags.bag_of_id == bag
+    ids = np.array2string(bags.ids[members], threshold=12, separator=", ")
+    weighted = bags.weights is not None and (bags.weights[members] != 1).any()
+    raise MismatchError(
+        f"{where}: for the {'weighted ' * bool(weighted)}ids {ids}, column {column} is "
+        f"{expected[bag, column]:.7g} in the model, and {actual[bag, column]:.7g} in hotrow"
+    )

@@ -1,0 +1,168 @@
+"""Finds a state dict's tables, and any tensor that might change their answers, by keys and shapes.
+
+The server has the same rules, in tables/discovery.cc, and tests/tables/discovery_cases.json holds
+both to them. A *prefix* is what the keys of a module's tensors start with: "a.b.", or "".
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+
+from hotrow._packed import distinct_names
+from hotrow.export._tensors import Stored
+
+State = Mapping[str, Stored]
+
+# Under the later ones, PyTorch keeps what it computes a module's weight from.
+_WEIGHT = re.compile(
+    r"(|.*?\.)(weight|weight_orig|weight_v|parametrizations\.weight\.original1?)", re.S
+)
+_LAYER_TENSORS = ("weight", "bias", "running_", "num_batches_tracked", "in_proj_")
+_ID_TYPES = (torch.int64, torch.uint64, torch.int32, torch.uint32)
+_HOLDERS = ("embedding_bags", "embeddings")
+
+
+@dataclass(frozen=True)
+class Found:
+    key: str
+
+    @property
+    def module(self) -> str | None:
+        """The prefix of the module whose weight it is; None for a bare matrix."""
+        return match[1] if (match := _WEIGHT.fullmatch(self.key)) else None
+
+    @property
+    def holder(self) -> str | None:
+        """For a TorchRec collection's table: "embedding_bags" or "embeddings"."""
+        holder = _attribute(_parent(self.module or ""))
+        return holder if holder in _HOLDERS else None
+
+    @property
+    def path(self) -> str:
+        return (self.module or "")[:-1] or self.key
+
+    @property
+    def name(self) -> str:
+        return _attribute(self.module or "") if self.holder else self.path
+
+    @property
+    def owner(self) -> str:
+        """The prefix of its collection, or of TorchRec's wrapper around that."""
+        collection = _parent(_parent(self.module or ""))
+        return (
+            _parent(collection) if _attribute(collection).startswith("_embedding") else collection
+        )
+
+
+class _Evidence(IntEnum):
+    """How sure it is that a tensor is a table. A file's tables are those of the surest kind."""
+
+    NONE = 0
+    PARAMETER = 1
+    WEIGHT_OR_BARE_MATRIX = 2
+    COLLECTION = 3
+
+
+def find_tables(state: State) -> dict[str, Found]:
+    """By the names that they will be served under."""
+    is_state_dict = _is_state_dict(state)
+    evidence = {key: _evidence(state, Found(key), is_state_dict) for key in state}
+    surest = max([_Evidence.PARAMETER, *evidence.values()])
+    found = [Found(key) for key in state if evidence[key] == surest]
+    names = distinct_names([table.name for table in found], [table.key for table in found])
+    return dict(zip(names, found, strict=True))
+
+
+def find_unaccounted(
+    state: State,
+    tables: Collection[Found],
+    others: Collection[Found] | None,
+    parts: Collection[str],
+) -> tuple[str, Found] | None:
+    """A key that may be part of how one of `tables` is looked up, and that table.
+
+    `others` are the tables that were left out by choice, or None if no choice was made. `parts` are
+    the keys of the tensors that belong to any of the tables.
+    """
+    for table in tables:
+        if table.module is not None and table.key != f"{table.module}weight":
+            return table.key, table
+    # A file that is no state dict has no dense layers to explain its other tensors.
+    only_tables = others is None and not _is_state_dict(state)
+    for key in state:
+        if key in parts:
+            continue
+        for table in tables:
+            if _is_beside(state, key, table):
+                return key, table
+        if only_tables or (
+            _may_be_ids(state[key])
+            and not any(_is_beside(state, key, each) for each in others or ())
+        ):
+            return key, next(iter(tables))
+    return None
+
+
+def is_within(key: str, name: str) -> bool:
+    """Whether `key` is `name`, or belongs to the module of that name."""
+    return key == name or key.startswith(f"{name}.")
+
+
+def _parent(prefix: str) -> str:
+    return prefix[: prefix[:-1].rfind(".") + 1]
+
+
+def _attribute(prefix: str) -> str:
+    return prefix[len(_parent(prefix)) : -1]
+
+
+def _is_state_dict(state: State) -> bool:
+    return any(map(_WEIGHT.fullmatch, state))
+
+
+def _is_linear(state: State, table: Found) -> bool:
+    """A linear layer has a bias for each row of its weight. No embedding module has any."""
+    bias = state.get(f"{table.module}bias")
+    return bias is not None and bias.shape == state[table.key].shape[:1]
+
+
+def _evidence(state: State, table: Found, is_state_dict: bool) -> _Evidence:
+    tensor = state[table.key]
+    if len(tensor.shape) != 2:
+        return _Evidence.NONE
+    if table.holder:  # Of any dtype, so that one which cannot be read is refused, not left out.
+        return _Evidence.COLLECTION
+    if not tensor.dtype.is_floating_point or (
+        table.module is not None and _is_linear(state, table)
+    ):
+        return _Evidence.NONE
+    if table.module is not None or "." not in table.key or not is_state_dict:
+        return _Evidence.WEIGHT_OR_BARE_MATRIX
+    return _Evidence.NONE if _is_in_layer(table.key) else _Evidence.PARAMETER
+
+
+def _is_in_layer(key: str) -> bool:
+    """Whether this key, less the prefix of some module, is that of a dense layer inside it."""
+    layer, _, name = key.rpartition(".")
+    return bool(layer) and name.startswith(_LAYER_TENSORS) and "feature_processor" not in key
+
+
+def _is_beside(state: State, key: str, table: Found) -> bool:
+    """Whether it belongs to a table's module, or to the collection or wrapper around that."""
+    if (module := table.module) is None:
+        return False
+    if key.startswith(module):
+        return not (key == f"{module}bias" and _is_linear(state, table))
+    if not table.holder:
+        return _attribute(module) == "base_layer" and key.startswith(_parent(module))  # PEFT's.
+    if key.startswith(_parent(module)) or not key.startswith(table.owner):
+        return False
+    return not _is_in_layer(key.removeprefix(table.owner))
+
+
+def _may_be_ids(tensor: Stored) -> bool:
+    shape = tuple(tensor.shape)
+    return tensor.dtype in _ID_TYPES and shape[1:] in ((), (1,)) and shape[:1] > (1,)

@@ -1,0 +1,151 @@
+"""An embedding module of a live model, and how to get its own answers."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from hotrow._arrays import Array
+from hotrow._packed import Table
+from hotrow._packed_lookup import FlatBags
+
+# Of a class that is not imported here, or from one.
+Foreign: TypeAlias = Any
+
+# Bags by input. Every input of the module is there, each with as many bags, and all or none of
+# them have weights.
+Inputs: TypeAlias = Mapping[str, FlatBags]
+
+# Calls a module. It gives a matrix for each input of each table, in the tables' order.
+Forward: TypeAlias = Callable[[Foreign, Sequence[Table], Inputs], Sequence[torch.Tensor]]
+
+_SILENT_BOUNDS_CHECKS = {1: 2, 5: 4}  # FBGEMM's BoundsCheckMode: IGNORE for WARNING.
+
+
+@dataclass(frozen=True)
+class Layer:
+    module: torch.nn.Module
+    path: str
+    tables: Sequence[Table]
+    forward: Forward
+
+    @property
+    def label(self) -> str:
+        return ": ".join(filter(None, [self.path, type(self.module).__name__]))
+
+    @property
+    def features(self) -> list[tuple[Table, str]]:
+        return [(table, name) for table in self.tables for name in table.inputs]
+
+    @property
+    def is_customised(self) -> bool:
+        """Whether code of the user's runs when it is called."""
+        return any(
+            each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each)
+            for each in self.module.modules()
+        )
+
+    def answers(self, inputs: Inputs) -> Sequence[torch.Tensor]:
+        """For each of `features`, in evaluation mode."""
+        with torch.no_grad():
+            return self.forward(self._copy, self.tables, inputs)
+
+    @cached_property
+    def _copy(self) -> torch.nn.Module:
+        return _unused_copy(self.module)
+
+
+def _unused_copy(module: Foreign) -> Foreign:
+    """It shares the module's tensors and hooks, but calling it leaves the module as it was."""
+    twin = object.__new__(type(module))
+    for name, value in vars(module).items():
+        vars(twin)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
+    twin.training = False
+    for name, child in module.named_children():
+        twin._modules[name] = _unused_copy(child)
+    if "_emb_modules" in vars(twin):  # A quantised collection's TBEs.
+        twin._emb_modules = list(map(_unused_copy, twin._emb_modules))
+    # TorchRec's modules keep the order of the first batch's keys, and assume it from then on.
+    if "_created_feature_order" in vars(twin):
+        twin._created_feature_order, twin._features_order = [False], []
+    elif "_features_order" in vars(twin):
+        twin._features_order = None
+    if (mode := vars(twin).get("bounds_check_mode_int")) in _SILENT_BOUNDS_CHECKS:
+        twin.bounds_check_mode_int = _SILENT_BOUNDS_CHECKS[mode]
+    return twin
+
+
+def _joined(
+    bags: Sequence[FlatBags], device: torch.device, weight_type: torch.dtype
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    """Their ids, the offsets of their bags and of the end, and their weights."""
+    offsets: Array = np.cumsum(np.concatenate([[0], *(each.lengths for each in bags)]))
+    weights = [each.weights for each in bags if each.weights is not None]
+    return (
+        torch.tensor(np.concatenate([each.ids for each in bags]), device=device),
+        torch.tensor(offsets, dtype=torch.int64, device=device),
+        torch.tensor(np.concatenate(weights), dtype=weight_type, device=device)
+        if weights
+        else None,
+    )
+
+
+def run_embedding(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+    return [module(torch.tensor(inputs[tables[0].name].ids, device=module.weight.device))]
+
+
+def run_bag(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+    bags = inputs[tables[0].name]
+    ids, offsets, weights = _joined([bags], module.weight.device, module.weight.dtype)
+    offsets = offsets if module.include_last_offset else offsets[:-1]
+    return [module(ids, offsets, weights if module.mode == "sum" else None)]
+
+
+def run_collection(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+    from torchrec import KeyedJaggedTensor
+
+    inner = getattr(module, "_embedding_module", module)
+    weight = next(inner.parameters(), None)  # A quantised collection has none.
+    ids, offsets, weights = _joined(
+        list(inputs.values()),
+        inner.device if weight is None else weight.device,
+        torch.float32 if weight is None else weight.dtype,
+    )
+    result = module(KeyedJaggedTensor(list(inputs), ids, weights, lengths=offsets.diff()))
+    result = result[0] if isinstance(result, tuple) else result
+    if pooled := hasattr(inner, "embedding_bag_configs"):
+        configs, matrices = inner.embedding_bag_configs(), result.to_dict()
+    else:
+        configs, matrices = inner.embedding_configs(), result
+    keys = [
+        shared if (shared := f"{name}@{config.name}") in matrices else name
+        for config, table in zip(configs, tables, strict=True)
+        for name in table.inputs
+    ]
+    return [matrices[key] if pooled else matrices[key].values() for key in keys]
+
+
+def run_tbe(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+    features = list(_tbe_features(module.feature_table_map, tables))
+    bags = [inputs[name] for _, name in features]
+    ids, offsets, weights = _joined(bags, module.current_device, torch.float32)
+    result = module(ids.int(), offsets.int(), weights)
+    if tables[0].pooling == "none":
+        parts = result.split([len(each.ids) for each in bags])
+    else:
+        parts = result.split([tables[index].rows.format.dim for index, _ in features], dim=1)
+    matrices = dict(zip(features, parts, strict=True))
+    return [matrices[index, name] for index, table in enumerate(tables) for name in table.inputs]
+
+
+def _tbe_features(table_map: Sequence[int], tables: Sequence[Table]) -> Iterator[tuple[int, str]]:
+    """The table and the input of each of a TBE's features, in its order."""
+    uses: Counter[int] = Counter()
+    for index in table_map:
+        yield index, tables[index].inputs[uses[index]]
+        uses[index] += 1

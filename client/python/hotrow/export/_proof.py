@@ -1,0 +1,43 @@
+"""Shows that an exported file gives its modules' answers, before it takes its name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hotrow._arrays import Array
+from hotrow._packed import ExportError, Table
+from hotrow._packed_lookup import FlatBags, PackedLookup
+from hotrow.export import _comparison, _samples
+from hotrow.export._layers import Layer
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self._tables = PackedLookup(path)
+
+    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array:
+        return self._tables.lookup(table.name, bags)
+
+    def precision(self, table: Table, name: str) -> str:
+        return table.rows.format.precision
+
+    def takes_weights(self, table: Table, name: str) -> bool:
+        return True
+
+
+def prove(layers: Sequence[Layer], path: Path) -> None:
+    file = _File(path)
+    for layer in layers:
+        try:
+            _comparison.compare_samples(layer, file)
+            if layer.is_customised:  # A hook may single out an id that no sample would meet.
+                for inputs in _samples.every_id(layer, _comparison.needs_weights(layer)):
+                    _comparison.compare(layer, file, inputs)
+        except _comparison.MismatchError as error:
+            advice = (
+                "; it has a hook or a replaced forward, which the server cannot run: fold that "
+                "into the weights, or move it to the model around the module"
+            )
+            raise ExportError(
+                f"{layer.label}: the server would not give its answers: {error}"
+                + (advice if layer.is_customised else "")
+            ) from error.__cause__

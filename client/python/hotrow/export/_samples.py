@@ -1,0 +1,77 @@
+"""Makes up bags that try an embedding module: known, unknown, padded and weighted ids."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hotrow._arrays import Array
+from hotrow._packed import NO_KEY, Table
+from hotrow._packed_lookup import PADDING, FlatBags
+from hotrow.export._layers import Inputs, Layer
+
+_SAMPLED_IDS = 512
+_IDS_AT_A_TIME = 16_384
+
+# Bags of every small length, and one that the kernels treat as long.
+_LENGTHS = np.array([*range(12), *range(12), 40, 200])
+
+
+def sample_inputs(layer: Layer, weighted: bool) -> Inputs:
+    """Each sampled id in a bag of its own, and then bags that mix them with padding."""
+    random = np.random.default_rng(1)
+    lengths = np.concatenate([np.ones(_SAMPLED_IDS, np.int64), _LENGTHS])
+    inputs = {}
+    for name, tables in _tables_by_input(layer).items():
+        sample = _sample_ids(tables, random)
+        mixed = random.choice(sample, _LENGTHS.sum())
+        mixed[4::5] = PADDING
+        for padding in {table.padding_id for table in tables} - {None}:
+            mixed[::3] = padding
+        # Eighths, which every float type holds exactly.
+        weights = random.integers(-16, 17, lengths.sum()) / 8 if weighted else None
+        inputs[name] = FlatBags(np.concatenate([sample, mixed]), lengths, weights)
+    return inputs
+
+
+def every_id(layer: Layer, weighted: bool) -> Iterator[Inputs]:
+    """Each known id in a bag of its own."""
+    known = {name: _known_ids(tables) for name, tables in _tables_by_input(layer).items()}
+    for first in range(0, max(map(len, known.values())), _IDS_AT_A_TIME):
+        runs = {name: ids[first : first + _IDS_AT_A_TIME] for name, ids in known.items()}
+        yield {name: one_per_bag(np.array(ids, np.int64), weighted) for name, ids in runs.items()}
+
+
+def one_per_bag(ids: Array, weighted: bool) -> FlatBags:
+    return FlatBags(ids, np.ones(len(ids), np.int64), np.ones(len(ids)) if weighted else None)
+
+
+def _tables_by_input(layer: Layer) -> dict[str, list[Table]]:
+    tables: dict[str, list[Table]] = {}
+    for table, name in layer.features:
+        tables.setdefault(name, []).append(table)
+    return tables
+
+
+def _known_ids(tables: Sequence[Table]) -> range | Array:
+    """Those that every one of an input's tables has an answer for."""
+    keyed = [table.id_map.ids for table in tables if table.id_map and table.id_count is None]
+    if keyed:
+        keys: Array = np.concatenate(keyed)
+        return keys[keys != NO_KEY]
+    return range(min(table.id_count or 0 for table in tables))
+
+
+def _sample_ids(tables: Sequence[Table], random: np.random.Generator) -> Array:
+    known = _known_ids(tables)
+    ids: list[int] = []
+    if all(table.unknown_ids != "error" for table in tables):
+        if isinstance(known, range):
+            ids += [len(known), len(known) + 1, 2**31 - 1]
+        else:  # Small numbers, as a trained model's ids often are, and some of any size.
+            ids += [*range(8), *random.integers(-(2**62), 2**62, 16).tolist()]
+    if len(ids) + len(known) <= _SAMPLED_IDS:
+        ids += list(known)
+    else:
+        edges = [*range(8), *range(-8, 0)]
+        ids += [known[i] for i in edges + random.integers(len(known), size=_SAMPLED_IDS).tolist()]
+    return np.resize(np.array(ids, np.int64), _SAMPLED_IDS)
