@@ -26,8 +26,8 @@ endfunction()
 add_compile_options(-O0)
 
 hotrow_test(base log_test.cc resources_test.cc system_test.cc text_test.cc units_test.cc)
-hotrow_test(tables checkpoint_test.cc foreign_test.cc packed_test.cc row_codec_test.cc
-            safetensors_test.cc small_float_test.cc table_source_test.cc)
+hotrow_test(tables calibration_test.cc checkpoint_test.cc foreign_test.cc packed_test.cc
+            row_codec_test.cc safetensors_test.cc small_float_test.cc table_source_test.cc)
 hotrow_test(kernels pool_test.cc)
 hotrow_test(cache directory_test.cc layout_test.cc row_reader_test.cc state_file_test.cc)
 hotrow_test(emulator emulator_test.cc)
@@ -37,10 +37,11 @@ hotrow_test(backends buffer_pool_test.cc cache_test.cc conformance_test.cc cpu_b
 target_link_libraries(backends_test PRIVATE hotrow::emulator)
 add_library(aborting_plugin MODULE backends/aborting_plugin.cc)
 add_dependencies(backends_test aborting_plugin)
-hotrow_test(engine answers_test.cc batching_test.cc deltas_test.cc hit_ratio_test.cc id_map_test.cc
-            model_plan_test.cc overload_test.cc property_test.cc refusals_test.cc shard_plan_test.cc
-            sharding_test.cc versions_test.cc)
-target_link_libraries(engine_test PRIVATE hotrow::id_stream)
+hotrow_test(engine answers_test.cc batching_test.cc deltas_test.cc discovery_test.cc
+            hit_ratio_test.cc id_map_test.cc meaning_test.cc model_plan_test.cc overload_test.cc
+            property_test.cc refusals_test.cc shard_plan_test.cc sharding_test.cc values_test.cc
+            versions_test.cc)
+target_link_libraries(engine_test PRIVATE hotrow::id_stream nlohmann_json::nlohmann_json)
 
 if(HOTROW_SERVER)
   hotrow_library(test_client SOURCES support/client.cc
@@ -52,11 +53,13 @@ if(HOTROW_SERVER)
   hotrow_test(server inference_test.cc server_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
-  hotrow_test(loadtest load_test_test.cc report_test.cc trace_test.cc workload_test.cc)
+  hotrow_test(loadtest bag_check_test.cc load_test_test.cc report_test.cc trace_test.cc
+              workload_test.cc)
   target_link_libraries(loadtest_test PRIVATE hotrow::loadtest)
 
   hotrow_test(cli bad_clients_test.cc cache_commands_test.cc client_test.cc cluster_test.cc
-              commands_test.cc loadtest_commands_test.cc process.cc tls_test.cc updates_test.cc)
+              commands_test.cc loadtest_commands_test.cc process.cc settings_test.cc tls_test.cc
+              updates_test.cc verify_test.cc)
   target_link_libraries(cli_test PRIVATE hotrow::client hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

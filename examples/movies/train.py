@@ -1,71 +1,100 @@
-"""Trains a small TorchRec model to tell a user's movies from random ones, and saves it.
+"""Trains a small TorchRec model to tell a user's movies from random ones, and exports its tables.
 
-    python train.py ratings.dat movies.safetensors
-    hotrow serve movies.safetensors
+    python train.py ratings.dat movies
+    hotrow serve movies
 
 The ratings are lines of `user::movie::rating::time`, as in MovieTweetings and MovieLens.
 """
 
 import argparse
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
+from torchrec.modules import mc_modules
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
+
+import hotrow
 
 DIM = 32
-FEATURES = ["history", "candidate"]
+RECENT = 8  # Movies in a user's recent history, which is padded with 0.
+CANDIDATE_ROWS = 4096  # Fewer than there are movies, so the rare ones share a row.
 
 
-def read_histories(ratings: Path) -> tuple[list[list[int]], int]:
-    """Each user's movies in time order, numbered from 0, and how many movies there are."""
-    records = [line.split("::") for line in ratings.read_text(encoding="utf-8-sig").split()]
-    numbers: dict[str, int] = {}
-    histories: dict[str, list[int]] = defaultdict(list)
-    for user, movie, _, _ in sorted(records, key=lambda record: int(record[3])):
-        histories[user].append(numbers.setdefault(movie, len(numbers)))
-    return list(histories.values()), len(numbers)
+@dataclass(frozen=True)
+class Ratings:
+    histories: list[list[int]]  # Each user's movies in time order, by the file's own ids.
+    numbers: dict[int, int]  # For each of those ids, a row number from 1.
 
+    @staticmethod
+    def read(path: Path) -> "Ratings":
+        records = [line.split("::") for line in path.read_text(encoding="utf-8-sig").split()]
+        numbers: dict[int, int] = {}
+        histories: dict[str, list[int]] = defaultdict(list)
+        for user, movie, _, _ in sorted(records, key=lambda record: int(record[3])):
+            numbers.setdefault(int(movie), len(numbers) + 1)
+            histories[user].append(int(movie))
+        return Ratings(list(histories.values()), numbers)
 
-def jagged(histories: list[list[int]], candidates: list[int]) -> KeyedJaggedTensor:
-    bags = histories + [[movie] for movie in candidates]
-    ids = torch.tensor([movie for bag in bags for movie in bag], dtype=torch.int64)
-    return KeyedJaggedTensor(FEATURES, ids, lengths=torch.tensor([len(bag) for bag in bags]))
+    def features(self, pasts: list[list[int]], candidates: list[int]) -> KeyedJaggedTensor:
+        histories = [[self.numbers[movie] for movie in past] for past in pasts]
+        recent = [([0] * RECENT + history)[-RECENT:] for history in histories]
+        bags = histories + recent + [[movie] for movie in candidates]
+        ids = torch.tensor([movie for bag in bags for movie in bag])
+        lengths = torch.tensor([len(bag) for bag in bags])
+        return KeyedJaggedTensor(["history", "recent", "candidate"], ids, lengths=lengths)
 
 
 class Ranker(torch.nn.Module):
     def __init__(self, movies: int) -> None:
         super().__init__()
-        tables = [
-            EmbeddingBagConfig(movies, DIM, name=name, feature_names=[name]) for name in FEATURES
-        ]
-        self.sparse = EmbeddingBagCollection(tables)
-        self.dense = torch.nn.Linear(2 * DIM, 1)  # hotrow leaves this layer alone.
+        history = EmbeddingBagConfig(movies + 1, DIM, "history", pooling=PoolingType.MEAN)
+        self.history = EmbeddingBagCollection([history])
+        self.recent = torch.nn.EmbeddingBag(movies + 1, DIM, mode="mean", padding_idx=0)
+        torch.nn.init.normal_(self.recent.weight, std=0.01)
+
+        tables = [EmbeddingBagConfig(CANDIDATE_ROWS, DIM, "candidate", feature_names=["candidate"])]
+        rows = mc_modules.MCHManagedCollisionModule(
+            CANDIDATE_ROWS,
+            torch.device("cpu"),
+            mc_modules.LFU_EvictionPolicy(),
+            eviction_interval=1,
+        )
+        self.candidate = ManagedCollisionEmbeddingBagCollection(
+            EmbeddingBagCollection(tables),
+            mc_modules.ManagedCollisionCollection({"candidate": rows}, tables),
+        )
+        self.dense = torch.nn.Linear(3 * DIM, 1)  # hotrow leaves this layer alone.
 
     def forward(self, features: KeyedJaggedTensor) -> torch.Tensor:
-        pooled = self.sparse(features)
-        history, candidate = pooled["history"], pooled["candidate"]
-        scores: torch.Tensor = self.dense(torch.cat([history * candidate, candidate], dim=1))
+        history = self.history(features).values()
+        recent = self.recent(features["recent"].values().view(-1, RECENT))
+        candidate = self.candidate(features)[0].values()
+        crossed = torch.cat([history * candidate, recent * candidate, candidate], dim=1)
+        scores: torch.Tensor = self.dense(crossed)
         return scores.squeeze(1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a small TorchRec model on ratings.")
     parser.add_argument("ratings", type=Path)
-    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
 
     torch.manual_seed(1)
-    histories, movies = read_histories(arguments.ratings)
-    model = Ranker(movies)
+    ratings = Ratings.read(arguments.ratings)
+    movies = torch.tensor(list(ratings.numbers))
+    model = Ranker(len(movies))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
     for epoch in range(3):
         losses = []
-        for users in torch.randperm(len(histories)).split(512):  # type: ignore[no-untyped-call]
-            pasts = [histories[user][:-1] for user in users]
-            watched = [histories[user][-1] for user in users]
-            scores = model(jagged(2 * pasts, watched + torch.randint(movies, users.shape).tolist()))
+        for users in torch.randperm(len(ratings.histories)).split(512):  # type: ignore[no-untyped-call]
+            pasts = [ratings.histories[user][:-1] for user in users]
+            watched = [ratings.histories[user][-1] for user in users]
+            others = movies[torch.randint(len(movies), users.shape)].tolist()
+            scores = model(ratings.features(2 * pasts, watched + others))
             labels = torch.cat([torch.ones(len(users)), torch.zeros(len(users))])
             loss = torch.nn.functional.binary_cross_entropy_with_logits(scores, labels)
             optimiser.zero_grad()
@@ -73,7 +102,8 @@ def main() -> None:
             optimiser.step()
             losses.append(loss.item())
         print(f"epoch {epoch}: loss {sum(losses) / len(losses):.3f}")
-    save_file(model.state_dict(), arguments.checkpoint)
+    hotrow.export(model, arguments.folder)
+    torch.save(model.state_dict(), arguments.folder / "trained.pt")
 
 
 if __name__ == "__main__":
