@@ -45,8 +45,8 @@ void ForEachSharedSetting(auto visit) {
 struct VersionOptions {
   size_t keep = 2;
   uint64_t preferred = 0;  // The default version. 0: the newest.
-  size_t overlay_size =
-      256 * kMiB;  // For a version's changed rows in tables that stay in their files.
+  // For a version's changed rows in tables that stay in their files.
+  size_t overlay_size = 256 * kMiB;
 };
 
 // A table's setting is the first of: its flag's, its own, the model's flag's, the model's, and the

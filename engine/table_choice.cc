@@ -127,8 +127,7 @@ absl::Status CheckPoolingIsStated(std::span<const Candidate> candidates) {
   return InvalidArgument(
       "a state dict does not say how its modules pooled ids, so say it for {}: pass --pooling MODE "
       "for all, or --pooling {} for one, or set `pooling` in the config. MODE is sum, mean, or "
-      "none "
-      "for a row per id, as from nn.Embedding; add --padding-id ID for a bag's padding_idx. "
+      "none for a row per id, as from nn.Embedding; add --padding-id ID for a bag's padding_idx. "
       "hotrow.export(model, FOLDER) records all of this",
       QuoteSome(names), ShellWord(names[0] + "=MODE"));
 }
@@ -145,11 +144,10 @@ absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoi
   if (candidates.empty()) {
     const std::vector<std::string> matrices = checkpoint.OtherMatrices({});
     if (matrices.empty()) return in_file(InvalidArgument("it holds no 2-D float tensor"));
-    return in_file(
-        InvalidArgument("it holds no table, as its matrices, {}, are linear layers' or are not "
-                        "floats; to serve one "
-                        "all the same, list it in a config or pass --pooling NAME=MODE",
-                        QuoteSome(matrices)));
+    return in_file(InvalidArgument(
+        "it holds no table, as its matrices, {}, are linear layers' or are not floats; to serve "
+        "one all the same, list it in a config or pass --pooling NAME=MODE",
+        QuoteSome(matrices)));
   }
   HOTROW_RETURN_IF_ERROR(ApplyModelSettings(model, candidates));
 

@@ -118,8 +118,9 @@ absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOption
   HOTROW_ASSIGN_OR_RETURN(const TableSource floats,
                           TableSource::Create(table.found(), Precision::kFp32));
   std::optional<Magnitudes> magnitudes(std::in_place);
-  for (const RowRange range : SampleRows(floats))
+  for (const RowRange range : SampleRows(floats)) {
     HOTROW_RETURN_IF_ERROR(magnitudes->Add(floats, range));
+  }
   if (NeedsAllRows(*magnitudes, *capacity)) {
     magnitudes.emplace();
     HOTROW_RETURN_IF_ERROR(

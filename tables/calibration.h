@@ -12,8 +12,8 @@
 
 namespace hotrow {
 
-// Gives a whole table its exponent, or fails with a precision that would hold it. The result depends
-// only on the values, so every shard and replica gets the same one.
+// Gives a whole table its exponent, or fails with a precision that would hold it. The result
+// depends only on the values, so every shard and replica gets the same one.
 //
 // It reads a sample of the rows, and all of them only if the exponent leaves little room for larger
 // values. A row that overflows in spite of that room is refused when it is read.

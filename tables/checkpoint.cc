@@ -109,10 +109,8 @@ absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted&
   }
   return InvalidArgument(
       "{}, and hotrow does not know how; export the live model with hotrow.export(model, FOLDER), "
-      "or "
-      "name it as `id_tensor` if it holds the table's ids, or pass --ignore {} if it has no "
-      "bearing "
-      "on lookups",
+      "or name it as `id_tensor` if it holds the table's ids, or pass --ignore {} if it has no "
+      "bearing on lookups",
       start, ShellWord(key));
 }
 
@@ -122,8 +120,7 @@ absl::Status NotACheckpoint(const std::filesystem::path& folder) {
     return NeedsExporting(folder, "a torch.distributed.checkpoint folder");
   return InvalidArgument(
       "{}: is a folder, and has no numbered subfolder with a file READY; name a folder of "
-      "versions, "
-      "one that the exporter wrote, or a .safetensors, .index.json or .npy file",
+      "versions, one that the exporter wrote, or a .safetensors, .index.json or .npy file",
       folder.native());
 }
 

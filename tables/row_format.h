@@ -8,8 +8,8 @@
 //
 //   int4, dim 6:   [c3 c0] [c4 c1] [c5 c2] [0] [scale] [bias]
 //
-// A table's values may be stored divided by a power of two, so that a narrow precision can hold them
-// whatever their magnitude (calibration.h). Kernels multiply each result by it again.
+// A table's values may be stored divided by a power of two, so that a narrow precision can hold
+// them whatever their magnitude (calibration.h). Kernels multiply each result by it again.
 //
 // Rows are padded with zeros to a multiple of 16 bytes, a GPU's widest load; rows of up to 8 bytes
 // are padded to a power of two.

@@ -58,7 +58,7 @@ class TableSource {
   absl::StatusOr<ByteRange> InFile() const;
 
   // Writes `range.count * format().stride()` bytes, and holds the range's stored bytes meanwhile.
-  // A row that is not finite, or cannot be converted, fails with the table's name and the row's number.
+  // A row that is not finite, or cannot be converted, fails with the table's name and its number.
   absl::Status Read(RowRange range, std::byte* out) const;
 
  private:
