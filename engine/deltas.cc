@@ -17,7 +17,8 @@ constexpr Duration kPause = std::chrono::milliseconds(1);
 constexpr size_t kRowsPerStep = 256;
 
 // `formats` and `id_maps` have one for each of the schema's tables, which are the first targets.
-std::vector<DeltaTarget> DeltaTargetsOf(const Schema& schema, std::span<const RowFormat> formats, std::span<const IdMap> id_maps,
+std::vector<DeltaTarget> DeltaTargetsOf(const Schema& schema, std::span<const RowFormat> formats,
+                                        std::span<const IdMap> id_maps,
                                         std::span<const std::string> unserved) {
   std::vector<DeltaTarget> targets;
   for (const TableSpec& table : schema.tables()) {
@@ -111,9 +112,9 @@ absl::Status Write(const DeviceShare& share, RowUpdate rest, Engine* engine,
 absl::Status ApplyDelta(const ModelVersion& version, uint64_t number,
                         const std::filesystem::path& path, size_t overlay_size, Engine* engine,
                         const std::stop_token& stop) {
-  HOTROW_ASSIGN_OR_RETURN(
-      const std::vector<TableDelta> tables,
-      ReadDelta(path, DeltaTargetsOf(version.schema, version.formats, version.id_maps, version.unserved)));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableDelta> tables,
+                          ReadDelta(path, DeltaTargetsOf(version.schema, version.formats,
+                                                         version.id_maps, version.unserved)));
   HOTROW_ASSIGN_OR_RETURN(const std::vector<DeviceDelta> parts,
                           Divide(version, tables, overlay_size));
   if (!version.folder.IsCurrent()) return Cancelled("the version has been removed or replaced");
@@ -175,7 +176,8 @@ absl::StatusOr<uint64_t> FoldDeltas(const ModelPlan& plan, RowWriter write,
   for (size_t i = 0; i < id_maps.size() && !files.empty(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(id_maps[i], IdMap::Load(plan.sources[i].found()));
   }
-  const std::vector<DeltaTarget> targets = DeltaTargetsOf(plan.schema, plan.Formats(), id_maps, plan.unserved);
+  const std::vector<DeltaTarget> targets =
+      DeltaTargetsOf(plan.schema, plan.Formats(), id_maps, plan.unserved);
   uint64_t folded = 0;
   for (const auto& [number, path] : files) {
     if (stop.stop_requested()) return Cancelled("it was stopped");

@@ -60,7 +60,7 @@ struct ModelVersion {
   uint64_t number = 1;
   Schema schema;
   std::vector<RowFormat> formats;  // Per table.
-  std::vector<IdMap> id_maps;  // Per table. Every shard has them whole.
+  std::vector<IdMap> id_maps;      // Per table. Every shard has them whole.
 
   ShardId shard;
   Fingerprint fingerprint;  // Zero unless there are several shards.

@@ -60,9 +60,9 @@ absl::StatusOr<StoredRows> StoredRows::Open(const FoundTable& table) {
   rows.foreign_ = table.foreign;
   if (table.foreign && table.foreign->layout == ForeignLayout::kSplit)
     rows.scales_and_biases_ = table.scales_and_biases;
-  HOTROW_RETURN_IF_ERROR(
-      table.foreign ? Within("tensor " + Quote(table.tensor.name), rows.OpenForeign())
-                    : rows.OpenFloats());
+  HOTROW_RETURN_IF_ERROR(table.foreign
+                             ? Within("tensor " + Quote(table.tensor.name), rows.OpenForeign())
+                             : rows.OpenFloats());
   return rows;
 }
 

@@ -189,7 +189,7 @@ PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, c
                     .dim = table.format.dim,
                     .precision = table.format.precision,
                     .output_type = item.output_type,
- .exponent = static_cast<int8_t>(table.format.exponent)};
+                    .exponent = static_cast<int8_t>(table.format.exponent)};
     if (item.operation == Operation::kSum) {
       const Array<Bag> bags = arena.Take<Bag>(item.lengths.size());
       staged.bags = bags.device;

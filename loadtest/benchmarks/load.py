@@ -17,7 +17,7 @@ from turns import Ratio, print_table, take_turns
 
 TABLES, ROWS, DIM = 4, 500_000, 128
 
-# The checkpoint's type, its values' magnitude, whether it is packed first, and the served precision.
+# The checkpoint's type, its values' magnitude, whether it is packed first, and what is served.
 # 1.6e-4 is how TorchRec starts a table of 40 million rows.
 CASES = [
     ("f4", 1, False, "fp32"),

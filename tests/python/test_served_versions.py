@@ -83,6 +83,53 @@ def test_the_stand_in_keeps_the_version_that_it_checked_unless_told_to_follow(tm
             pinned(batch)
 
 
+def quantised_bags():
+    return quantise(models.bags(), quantised.EmbeddingBagCollection, "int4")
+
+
+@pytest.mark.parametrize(
+    ("make", "flags"),
+    [
+        (models.bags, []),
+        (models.bags, ["--precision=int4"]),
+        (quantised_bags, []),
+        (models.with_keys, []),
+    ],
+)
+def test_a_loaded_state_dict_takes_the_stand_in_to_its_own_version(make, flags, tmp_path):
+    first, second, unpublished = make(), make(), make()
+    batch = models.raw_batch(25) if make is models.with_keys else models.batch()
+    hotrow.publish_version(first, tmp_path)
+    with start(tmp_path, "--device=cpu", *flags) as (server, client):
+        hotrow.publish_version(second, tmp_path)
+        poll(server, client, batch, model_version=2)
+        remote = hotrow.RemoteEmbeddingBagCollection(client)
+        model = torch.nn.Sequential(remote)
+        for trained, version in [(first, 1), (second, 2), (first, 1)]:
+            model.load_state_dict(torch.nn.Sequential(trained).state_dict())
+            assert remote.model_version == version
+        model.load_state_dict({})
+        assert remote.model_version == 1
+        with pytest.raises(ValueError, match=r"none of the server's versions, \[1, 2\]"):
+            model.load_state_dict(torch.nn.Sequential(unpublished).state_dict())
+
+        told = hotrow.RemoteEmbeddingBagCollection(client, model_version=2)
+        told.load_state_dict(first.state_dict())
+        assert told.model_version == 2
+
+
+def test_the_stand_in_knows_its_version_after_deltas(tmp_path):
+    first, batch = models.bags(), models.batch()
+    hotrow.publish_version(first, tmp_path)
+    hotrow.publish_delta(
+        {"wide": (range(20), first.embedding_bags["wide"].weight[20:40])}, tmp_path, 1
+    )
+    with start(tmp_path, "--device=cpu") as (server, client):
+        hotrow.publish_version(models.bags(), tmp_path)
+        poll(server, client, batch, model_version=2)
+        assert hotrow.RemoteEmbeddingBagCollection.like(first, client).model_version == 1
+
+
 @pytest.mark.parametrize("precision", [None, "fp16", "int8", "int4"])
 def test_deltas_give_the_answers_of_the_updated_module(precision, tmp_path):
     def as_served(module):

@@ -1,6 +1,6 @@
 """A stand-in for TorchRec's EmbeddingBagCollection, whose tables are on a server."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -14,8 +14,13 @@ from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingC
 
 from hotrow._batch import Batch, from_keyed_jagged
 from hotrow._client import Client
+from hotrow._origin import find_origin
+from hotrow._packed import ExportError
 from hotrow._protocol import DataType, Feature, Model, Tensor
-from hotrow._verify import VerificationError, find_feature, verify_version
+from hotrow._rows import RowFormat
+from hotrow._verify import find_feature
+from hotrow.export import tables_of
+from hotrow.export._state_dict import Stated, read_tables
 
 _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.float32: "float32",
@@ -34,7 +39,8 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
 
     It asks the server for its features when it is made, and raises a ValueError if they are not
     those of `tables`. From then on it uses the version that it checked, since a retrained one's
-    rows do not suit the dense layers around it.
+    rows do not suit the dense layers around it. Loading a state dict that has the tables moves it
+    to the version that was made from them.
 
     Args:
         client: It chooses the model, and may pin the version.
@@ -62,6 +68,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         self._client = client
         self._output_dtype = output_dtype
         self._follows_latest = follow_latest
+        self._chooses_version = not (follow_latest or model_version or client.model_version)
         self._tables = _pooled_tables(model) if tables is None else list(tables)
         if not self._tables or not all(table.feature_names for table in self._tables):
             raise ValueError("a collection needs pooled tables, each with its feature_names")
@@ -83,16 +90,16 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             raise TypeError(
                 f"it stands in for an EmbeddingBagCollection, not a {type(module).__name__}"
             )
+        chooses_version = not (follow_latest or client.model_version)
         remote = cls(
             client,
             module.embedding_bag_configs(),
             module.is_weighted(),
             module.output_dtype() if hasattr(module, "output_dtype") else torch.float32,
             follow_latest=follow_latest,
-            model_version=0
-            if follow_latest or client.model_version
-            else _version_of(module, client),
+            model_version=_version_of(module, client) if chooses_version else 0,
         )
+        remote._chooses_version = chooses_version
         _check_is_plain(module, remote._features.values())
         # A quantised collection groups its columns by pooling.
         remote._features = {key: remote._features[key] for key in module._embedding_names}
@@ -159,8 +166,32 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         """A copy, since torch has neither read-only nor unaligned tensors."""
         return torch.from_numpy(tensor.values.copy()).view(self._output_dtype)
 
-    def _load_from_state_dict(self, *arguments: Any) -> None:  # noqa: ANN401
-        """Lets the whole model's state load strictly: the tables in it are the server's."""
+    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *_: object) -> None:
+        """The tables in a model's state are not loaded, but say which version suits the rest."""
+        if not self._chooses_version:
+            return
+        own = {
+            key.removeprefix(prefix): value
+            for key, value in state.items()
+            if key.startswith(prefix) and isinstance(value, torch.Tensor)
+        }
+        stated = {}
+        for table in self._tables:
+            feature = _find(self._model, table, table.feature_names[0])
+            stored = RowFormat(feature.precision, feature.dim)  # For a quantised table.
+            stated[table.name] = Stated(pooling="sum", unknown_ids="error", stored=stored)
+        try:
+            tables = read_tables(own, list(stated), stated)
+        except ExportError:  # Such as the dense half alone.
+            return
+        versions = _loaded_versions(self._client)
+        if not (origin := find_origin(tables, self._client, versions)):
+            raise ValueError(
+                f"none of the server's versions, {sorted(each.version for each in versions)}, has "
+                "the tables in this state dict, so their rows would not suit its other layers; "
+                "publish these tables, or name a version with the client's model_version"
+            )
+        self._check_version(origin.version)
 
 
 def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:
@@ -214,8 +245,8 @@ def _check_weights(features: Iterable[Feature], is_weighted: bool) -> None:
     for feature in features:
         if feature.weights in (("ignored", "unstated") if is_weighted else ("required",)):
             raise ValueError(
-                f"the collection is {'' if is_weighted else 'not '}weighted, but the server's table "
-                f"{feature.table!r} has weights: {feature.weights}"
+                f"the collection is {'' if is_weighted else 'not '}weighted, but the server's "
+                f"table {feature.table!r} has weights: {feature.weights}"
             )
 
 
@@ -237,15 +268,20 @@ def _check_is_plain(module: EmbeddingBagCollectionInterface, features: Iterable[
             )
 
 
-def _version_of(module: EmbeddingBagCollectionInterface, client: Client) -> int:
-    """The loaded version that has the collection's values, or 0 if that settles nothing."""
+def _loaded_versions(client: Client) -> list[Model]:
+    """Of the client's model, with the default first."""
     description = client.describe()
     name = description.model(client.model).name
     versions = [model for model in description.models if model.name == name]
-    for model in sorted(versions, key=lambda each: not each.is_default) if versions[1:] else []:
-        with suppress(VerificationError):
-            verify_version(module, client, model)
-            return model.version
+    return sorted(versions, key=lambda each: not each.is_default)
+
+
+def _version_of(module: EmbeddingBagCollectionInterface, client: Client) -> int:
+    """The version that was made from the collection, or 0: it may not have been trained yet."""
+    if len(versions := _loaded_versions(client)) > 1:
+        with suppress(ExportError):
+            if origin := find_origin(tables_of(module)[0], client, versions):
+                return origin.version
     return 0
 
 

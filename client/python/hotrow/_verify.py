@@ -38,16 +38,9 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
         VerificationError: An answer differs, or the server lacks a table or refuses its ids.
         RpcError: The server did not answer.
     """
-    served = client.describe().model(client.model, client.model_version)
-    verify_version(model, client, served, batches)
-    return served.version
-
-
-def verify_version(
-    model: "Modules", client: Client, served: Model, batches: Iterable[Inputs] = ()
-) -> None:
     from hotrow.export import _comparison, _modules  # They import torch.
 
+    served = client.describe().model(client.model, client.model_version)
     try:
         layers = _modules.find_layers(model)
     except ExportError as error:
@@ -69,6 +62,7 @@ def verify_version(
         raise VerificationError(
             f"model {served.name!r}, version {served.version}: {error}"
         ) from None
+    return served.version
 
 
 def find_feature(model: Model, table: str, name: str | None, source: str = "") -> Feature:

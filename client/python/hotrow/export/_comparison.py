@@ -69,7 +69,7 @@ def compare(layer: Layer, served: Served, inputs: Inputs) -> None:
         else:
             magnitudes = np.abs(rows).max(axis=1, keepdims=True)
             slack = (_SUMMING_ERROR + 4 * rounding.eps) * magnitudes + rounding.tiny * rounding.eps
-            allowed = slack + _conversion_error(table, served.precision(table, name), magnitudes)
+            allowed = slack + conversion_error(table, served.precision(table, name), magnitudes)
             actual = served.lookup(table, name, alone[name])
             _check(table, name, alone[name], rows, actual, allowed)
             errors = np.abs(actual - rows) + slack
@@ -128,7 +128,8 @@ def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
     return filled
 
 
-def _conversion_error(table: Table, precision: str, magnitudes: Array) -> Array | float:
+def conversion_error(table: Table, precision: str, magnitudes: Array) -> Array | float:
+    """How far serving it at `precision` may move a value, in rows of these magnitudes."""
     if precision == table.rows.format.precision:
         return 0
     share, amount = _CONVERSION_ERRORS[precision]

@@ -56,7 +56,7 @@ class Layer:
             return self.forward(self._copy, self.tables, inputs)
 
     @cached_property
-    def _copy(self) -> torch.nn.Module:
+    def _copy(self) -> Foreign:
         return _unused_copy(self.module)
 
 
@@ -109,7 +109,7 @@ def run_bag(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[to
 def run_collection(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
     from torchrec import KeyedJaggedTensor
 
-    inner = getattr(module, "_embedding_module", module)
+    inner: Foreign = getattr(module, "_embedding_module", module)
     weight = next(inner.parameters(), None)  # A quantised collection has none.
     ids, offsets, weights = _joined(
         list(inputs.values()),

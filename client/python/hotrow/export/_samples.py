@@ -56,8 +56,8 @@ def _known_ids(tables: Sequence[Table]) -> range | Array:
     """Those that every one of an input's tables has an answer for."""
     keyed = [table.id_map.ids for table in tables if table.id_map and table.id_count is None]
     if keyed:
-        keys: Array = np.concatenate(keyed)
-        return keys[keys != NO_KEY]
+        keys: Array = np.concatenate([each[each != NO_KEY] for each in keyed])
+        return keys
     return range(min(table.id_count or 0 for table in tables))
 
 
