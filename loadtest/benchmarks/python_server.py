@@ -26,7 +26,7 @@ class Lookup:
     def __init__(self, checkpoint: Path, precision: str) -> None:
         tables = fbgemm_tbe.read_tables(checkpoint)
         self.tbe = fbgemm_tbe.new_tbe(list(tables.values()), precision)
-        names = [name.split(".")[-2].encode() for name in tables]
+        names = [name.encode() for name in tables]
         self.features = b"".join(wire.delimited(FEATURES, name) for name in names)
         dims = b"".join(wire.varint(table.shape[1]) for table in tables.values())
         self.columns = b"".join(wire.delimited(1, n) for n in names) + wire.delimited(2, dims)

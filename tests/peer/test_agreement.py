@@ -58,6 +58,13 @@ def random_batch(keys, weighted, padded=False):
     return KeyedJaggedTensor(keys, ids, weights, lengths=lengths)
 
 
+def without_padding(batch):
+    kept = batch.values() != -1
+    lengths = torch.stack([bag.sum() for bag in kept.split(batch.lengths().tolist())])
+    weights = None if batch.weights_or_none() is None else batch.weights()[kept]
+    return KeyedJaggedTensor(batch.keys(), batch.values()[kept], weights, lengths=lengths)
+
+
 def lookup(client, batch, dtype=torch.float32, outputs=(), *, model):
     """Returns a (feature names, matrix) pair per tensor."""
     name = str(dtype).removeprefix("torch.")
@@ -71,10 +78,11 @@ def lookup(client, batch, dtype=torch.float32, outputs=(), *, model):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_fbgemm_tbe(client, precision, pooling, weighted, dtype):
     for name, table in TABLES.items():
-        # FBGEMM's CPU kernel takes -1 as an error in an FP8 table.
         batch = random_batch(FEATURES[name][:1], weighted, padded=precision != "fp8")
+        # To FBGEMM, -1 is a pruned id, which a mean counts. In an FP8 table it is an error.
+        given = without_padding(batch) if pooling == "mean" else batch
         tbe = fbgemm_tbe({name: table}, precision, pooling, dtype)
-        theirs = tbe(batch.values().int(), batch.offsets().int(), batch.weights_or_none())
+        theirs = tbe(given.values().int(), given.offsets().int(), given.weights_or_none())
         [(_, ours)] = lookup(client, batch, dtype, model=f"{precision}-{pooling}")
         assert_agree(ours, theirs)
 
