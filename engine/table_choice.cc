@@ -69,13 +69,15 @@ absl::Status ApplyTableFlags(const Checkpoint& checkpoint, const ModelOptions& m
 }
 
 absl::Status ApplyModelSettings(const ModelOptions& model, std::vector<Candidate>& candidates) {
-  // A model's pooling says how its bags are pooled. If it has any, its sequences are not meant.
-  const bool has_bags = std::ranges::any_of(candidates, [](const Candidate& table) {
-    return table.found.saved_from != SavedFrom::kEmbeddingCollection;
-  });
-  for (auto& [found, options] : candidates) {
-    if (has_bags && found.saved_from == SavedFrom::kEmbeddingCollection && !options.pooling)
-      options.pooling = Pooling::kNone;
+  // A model's sum or mean is meant for its bags, if it has any, and not for its sequences.
+  const auto is_sequence = [](const Candidate& table) {
+    return table.found.settings.pooling == Pooling::kNone;
+  };
+  if (model.model_flags.pooling != Pooling::kNone &&
+      !std::ranges::all_of(candidates, is_sequence)) {
+    for (Candidate& table : candidates) {
+      if (is_sequence(table) && !table.options.pooling) table.options.pooling = Pooling::kNone;
+    }
   }
   absl::Status status;
   ForEachSharedSetting([&](std::string_view key, auto member) {

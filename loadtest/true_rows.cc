@@ -82,6 +82,10 @@ absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolde
                                                        : OpenDescribed(checkpoint, feature)));
     HOTROW_RETURN_IF_ERROR(Within(path.native(), rows.AddTable(table)));
   }
+  if (plan && plan->sources.size() > rows.tables_.size()) {
+    return InvalidArgument("the config has {}, and the server only {}",
+                           Plural(plan->sources.size(), "table"), rows.tables_.size());
+  }
   return rows;
 }
 

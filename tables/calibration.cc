@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -43,7 +42,12 @@ std::optional<Capacity> CapacityOf(Precision precision) {
   }
 }
 
-// Scaling aims the typical row this far above the lowest order, and accepts it this far below.
+// The shares of the rows that are no larger than a *typical* row, and than a *small* one. Many
+// tables have both trained rows and far smaller ones that training never reached.
+constexpr double kTypical = 0.5;
+constexpr double kSmall = 1.0 / 16;
+
+// Scaling aims the typical row this far above the lowest order, and accepts a row this far below.
 constexpr int kMarginOrders = 2;
 
 // Rows this far below both the largest row and 1 count as zeros. Weight decay leaves many.
@@ -74,26 +78,28 @@ class Magnitudes {
 
   float largest() const { return largest_; }
 
-  // The median order of the rows that are not negligible. Some row must not be zero.
-  int TypicalOrder() const {
+  // That share of the rows that are not negligible have this order or less. Some row must not be 0.
+  int OrderAt(double share) const {
     auto order = rows_by_order_.lower_bound(std::min(std::ilogb(largest_), 0) - kNegligibleOrders);
-    uint64_t rows = 0;
+    double rows = 0;
     for (auto each = order; each != rows_by_order_.end(); ++each) rows += each->second;
-    for (uint64_t passed = order->second; 2 * passed < rows;) passed += (++order)->second;
+    for (double passed = order->second; passed < share * rows;) passed += (++order)->second;
     return order->first;
   }
 
  private:
   std::mutex mutex_;
-  std::map<int, uint64_t> rows_by_order_;
+  std::map<int, double> rows_by_order_;
   float largest_ = 0;
 };
 
-// The exponent nearest to 0 that suits the typical row, unless the largest needs a higher one.
+// The exponent nearest to 0 that suits typical and small rows, unless the largest needs more.
 int ExponentFor(const Magnitudes& magnitudes, const Capacity& capacity) {
   if (magnitudes.largest() == 0) return 0;
-  const int shortfall = magnitudes.TypicalOrder() - capacity.lowest_order;
-  const int wanted = shortfall < 0 ? shortfall - kMarginOrders : 0;
+  const int typical = magnitudes.OrderAt(kTypical) - capacity.lowest_order;
+  const int small = magnitudes.OrderAt(kSmall) - capacity.lowest_order;
+  const int wanted =
+      std::min(typical < 0 ? typical - kMarginOrders : 0, small < -kMarginOrders ? small : 0);
 
   int least = std::ilogb(magnitudes.largest()) - std::ilogb(capacity.largest);
   if (std::ldexp(magnitudes.largest(), -least) > capacity.largest) ++least;
@@ -130,7 +136,7 @@ absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOption
   if (magnitudes->largest() == 0) return table;
 
   const int exponent = ExponentFor(*magnitudes, *capacity);
-  const int typical = magnitudes->TypicalOrder();
+  const int typical = magnitudes->OrderAt(kTypical);
   if (typical - exponent >= capacity->lowest_order - kMarginOrders)
     return table.WithExponent(exponent);
   return InvalidArgument(

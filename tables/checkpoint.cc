@@ -18,6 +18,8 @@ namespace {
 // Which framework wrote a file: the one key of metadata that safetensors' own writers add.
 constexpr const char* kFrameworkKey = "format";
 
+constexpr size_t kMostKeysInAdvice = 32;
+
 template <typename Named>
 absl::Status NotAmong(const std::vector<Named>& all, std::string_view kind, std::string_view name) {
   std::vector<std::string_view> names;
@@ -71,18 +73,21 @@ void RestoreTiedTensors(TensorFile& file) {
   });
 }
 
-absl::Status UnknownMetadata(std::string_view key) {
-  if (key.starts_with("DCP_")) {
+absl::Status UnknownMetadata(std::span<const std::string> keys) {
+  if (std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("DCP_"); })) {
     return InvalidArgument(
         "its metadata has {}: it is one shard of a distributed checkpoint, whose tensors may be "
-        "parts of tables; join the shards, as with HuggingFaceStorageWriter(enable_consolidation="
-        "True), and name the result",
-        Quote(key));
+        "parts of tables; save it with HuggingFaceStorageWriter(path, save_distributed=True, "
+        "enable_consolidation=True), which joins the shards, and name the joined file",
+        QuoteSome(keys));
   }
+  std::string flags;
+  for (const std::string& key : keys.first(std::min(keys.size(), kMostKeysInAdvice)))
+    flags += " --ignore " + ShellWord(key);
   return InvalidArgument(
-      "its metadata has {}, which hotrow does not know; if that has no bearing on the tables, pass "
-      "--ignore {}",
-      Quote(key), ShellWord(key));
+      "its metadata has {}, which hotrow does not know; if that has no bearing on the tables, "
+      "pass{}",
+      QuoteSome(keys), flags);
 }
 
 absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted& found) {
@@ -109,8 +114,8 @@ absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted&
   }
   return InvalidArgument(
       "{}, and hotrow does not know how; export the live model with hotrow.export(model, FOLDER), "
-      "or name it as `id_tensor` if it holds the table's ids, or pass --ignore {} if it has no "
-      "bearing on lookups",
+      "or set the table's `id_map` and `id_tensor` if it holds its ids, or pass --ignore {} if it "
+      "has no bearing on lookups",
       start, ShellWord(key));
 }
 
@@ -204,7 +209,7 @@ std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> s
 }
 
 absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, bool listed) const {
-  if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_[0]);
+  if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_);
   std::vector<FoundTable> unserved = Unserved(served);
   // A packed table's ids are its own even if a config maps them another way.
   if (!tables_.empty() && tables_[0].packed) unserved = tables_;

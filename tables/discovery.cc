@@ -26,7 +26,8 @@ constexpr auto kWeightNames = std::to_array<std::string_view>(
 constexpr auto kLayerTensors = std::to_array<std::string_view>(
     {"weight", "bias", "running_", "num_batches_tracked", "in_proj_"});
 
-constexpr auto kIdDtypes = std::to_array<std::string_view>({"I64", "U64", "I32", "U32"});
+constexpr auto kIdDtypes =
+    std::to_array<std::string_view>({"I64", "U64", "I32", "U32", "I16", "U16"});
 
 // The prefix of the module that holds the one with this prefix.
 std::string_view Parent(std::string_view prefix) {
@@ -55,6 +56,11 @@ bool IsInCollection(std::string_view module) {
   return holder == "embedding_bags" || holder == "embeddings";
 }
 
+// Whether it is an item of an nn.ModuleList, which is no collection whatever it is called.
+bool IsNumbered(std::string_view module) {
+  return Attribute(module).find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 bool IsStateDict(std::span<const StoredTensor> tensors) {
   return std::ranges::any_of(tensors,
                              [](const auto& each) { return ModuleOf(each.name).has_value(); });
@@ -81,17 +87,14 @@ enum class Evidence : uint8_t { kNone, kParameter, kWeightOrBareMatrix, kCollect
 Evidence EvidenceFor(const StoredTensor& tensor, std::span<const StoredTensor> all) {
   if (tensor.shape.size() != 2) return Evidence::kNone;
   const std::optional<std::string_view> module = ModuleOf(tensor.name);
+  const auto is_its_bias = [&](const auto& other) { return IsBiasOf(other, tensor, *module); };
+  if (module && std::ranges::any_of(all, is_its_bias)) return Evidence::kNone;
   // Of any dtype, so that a table which cannot be read is refused rather than left out.
-  if (module && IsInCollection(*module)) return Evidence::kCollection;
+  if (module && IsInCollection(*module) && !IsNumbered(*module)) return Evidence::kCollection;
   if (!tensor.dtype.starts_with('F') && tensor.dtype != "BF16") return Evidence::kNone;
-  if (!module) {
-    if (tensor.name.find('.') == std::string::npos || !IsStateDict(all))
-      return Evidence::kWeightOrBareMatrix;
-    return IsInLayer(tensor.name) ? Evidence::kNone : Evidence::kParameter;
-  }
-  const bool is_linear = std::ranges::any_of(
-      all, [&](const StoredTensor& other) { return IsBiasOf(other, tensor, *module); });
-  return is_linear ? Evidence::kNone : Evidence::kWeightOrBareMatrix;
+  if (module || tensor.name.find('.') == std::string::npos || !IsStateDict(all))
+    return Evidence::kWeightOrBareMatrix;
+  return IsInLayer(tensor.name) ? Evidence::kNone : Evidence::kParameter;
 }
 
 // Gives each table whose name another has too the name that `rename` makes of its key.
@@ -111,7 +114,7 @@ bool IsBeside(const StoredTensor& tensor, const FoundTable& table) {
   if (key.starts_with(*module)) return !IsBiasOf(tensor, table.tensor, *module);
 
   std::string_view outer = *module;
-  if (IsInCollection(*module)) {
+  if (IsInCollection(*module) && !IsNumbered(*module)) {
     if (key.starts_with(Parent(*module))) return false;  // It is another table's.
     outer = Parent(Parent(*module));
     if (Attribute(outer).starts_with("_embedding")) outer = Parent(outer);  // TorchRec's wrappers.
@@ -162,7 +165,7 @@ FoundTable AsTable(const StoredTensor& tensor, std::span<const StoredTensor> all
     table.saved_from = SavedFrom::kModule;
     table.settings.weights = Weights::kUnstated;
     if (IsInCollection(*module)) table.name = Attribute(*module);
-    if (Attribute(Parent(*module)) == "embeddings") {
+    if (Attribute(Parent(*module)) == "embeddings" && !IsNumbered(*module)) {
       table.saved_from = SavedFrom::kEmbeddingCollection;
       table.settings.pooling = Pooling::kNone;
     }

@@ -28,7 +28,9 @@ struct Format {
     const uint32_t subnormal = std::bit_cast<uint32_t>(anchored) - kAnchor;
     const uint32_t to_even = (1U << (kDropped - 1)) - 1 + (bits >> kDropped & 1);
     const uint32_t normal = (bits - kRebias + to_even) >> kDropped;
-    return bits < kSmallestNormal ? subnormal : normal;
+    // With `?:` the compiler would branch around the addition, and then not vectorise.
+    const uint32_t if_subnormal = -static_cast<uint32_t>(bits < kSmallestNormal);
+    return (subnormal & if_subnormal) | (normal & ~if_subnormal);
   }
 
   static constexpr uint32_t Widen(uint32_t code) {

@@ -49,6 +49,14 @@ TEST_F(Settings, ATablesOwnComesFirstThenTheModelsThenTheFiles) {
               ContainsRegex("a .*bf16 .*b .*int8"));
 }
 
+TEST_F(Settings, AModelsPoolingLeavesAPackedSequenceUnpooled) {
+  ASSERT_EQ(
+      Hotrow({"pack", state_, "--pooling=a=none", "--pooling=b=sum", "--output", Path("p")}).code,
+      0);
+  EXPECT_THAT(Hotrow({"inspect", Path("p"), "--pooling=mean"}).out,
+              ContainsRegex("a .*none.*b .*mean"));
+}
+
 TEST_F(Settings, AFlagThatCannotTakeEffectIsAnError) {
   const std::string config = Config("tables: [{name: a, pooling: sum}]");
   for (const auto& [flag, why] : {std::pair("--pooling=mean", "--pooling would change nothing"),

@@ -43,6 +43,13 @@ TEST_F(Verify, TakesSettingsFromThePackedFileOrFromAConfig) {
   EXPECT_EQ(Against(server, config).code, 0);
 }
 
+TEST_F(Verify, AServerThatLacksOneOfTheConfigsTablesFails) {
+  dir_.Write("two", Safetensors({CountingMatrix("a"), CountingMatrix("b")}));
+  const Process server(Serve({dir_.Write("one", version_)}));
+  const std::string config = dir_.Write("c.yaml", "models: [{name: m, checkpoint: two}]");
+  EXPECT_THAT(Complaint(Against(server, config)), HasSubstr("2 tables, and the server only 1"));
+}
+
 TEST_F(Verify, RowsThatBecameZerosAreWrongAndTheErrorOfAConversionIsReported) {
   TestTensor tiny = CountingMatrix("a");
   Scale(tiny, 1.6e-5F);

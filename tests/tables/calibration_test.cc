@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "base/enum_names.h"
 #include "tables/row_codec.h"
@@ -74,6 +75,16 @@ TEST(Calibration, RowsThatTheSampleMissesAreHeld) {
         EXPECT_LT(RelativeError(std::span(values).first(300 * kDim), rows), 0.04);
       }
     }
+  }
+}
+
+TEST(Calibration, SmallRowsAreHeldThoughMostRowsAreOrdinary) {
+  for (const auto& [precision, small, error] :
+       {std::tuple(kFp8, 1.6e-4F, 0.11), {kInt8, 4e-6F, 0.005}}) {
+    std::vector<float> values = Uniform(400, 0.9F);
+    const std::span untrained = std::span(values).first(40 * kDim);
+    for (float& value : untrained) value *= small;
+    EXPECT_LT(RelativeError(untrained, DecodedRows(Must(Convert(values, precision)))), error);
   }
 }
 

@@ -21,7 +21,7 @@ _WEIGHT = re.compile(
     r"(|.*?\.)(weight|weight_orig|weight_v|parametrizations\.weight\.original1?)", re.S
 )
 _LAYER_TENSORS = ("weight", "bias", "running_", "num_batches_tracked", "in_proj_")
-_ID_TYPES = (torch.int64, torch.uint64, torch.int32, torch.uint32)
+_ID_TYPES = (torch.int64, torch.uint64, torch.int32, torch.uint32, torch.int16, torch.uint16)
 _HOLDERS = ("embedding_bags", "embeddings")
 
 
@@ -36,9 +36,12 @@ class Found:
 
     @property
     def holder(self) -> str | None:
-        """For a TorchRec collection's table: "embedding_bags" or "embeddings"."""
+        """For a TorchRec collection's table: "embedding_bags" or "embeddings".
+
+        An nn.ModuleList, whose items are numbered, is no collection whatever it is called.
+        """
         holder = _attribute(_parent(self.module or ""))
-        return holder if holder in _HOLDERS else None
+        return holder if holder in _HOLDERS and not self.name.isdecimal() else None
 
     @property
     def path(self) -> str:
@@ -46,7 +49,8 @@ class Found:
 
     @property
     def name(self) -> str:
-        return _attribute(self.module or "") if self.holder else self.path
+        module = self.module or ""
+        return _attribute(module) if _attribute(_parent(module)) in _HOLDERS else self.path
 
     @property
     def owner(self) -> str:
@@ -131,13 +135,11 @@ def _is_linear(state: State, table: Found) -> bool:
 
 def _evidence(state: State, table: Found, is_state_dict: bool) -> _Evidence:
     tensor = state[table.key]
-    if len(tensor.shape) != 2:
+    if len(tensor.shape) != 2 or (table.module is not None and _is_linear(state, table)):
         return _Evidence.NONE
     if table.holder:  # Of any dtype, so that one which cannot be read is refused, not left out.
         return _Evidence.COLLECTION
-    if not tensor.dtype.is_floating_point or (
-        table.module is not None and _is_linear(state, table)
-    ):
+    if not tensor.dtype.is_floating_point:
         return _Evidence.NONE
     if table.module is not None or "." not in table.key or not is_state_dict:
         return _Evidence.WEIGHT_OR_BARE_MATRIX

@@ -1,6 +1,7 @@
 """Why a kind of table is refused, and what to do instead."""
 
 import shlex
+from collections.abc import Sequence
 
 PROCESSORS = (
     "the server cannot run feature processors; export the plain weighted collection, and send the "
@@ -36,11 +37,12 @@ UNKNOWN_MODULE = (
 )
 
 
-def for_metadata(key: str) -> str:
-    if key.startswith("DCP_"):
+def for_metadata(keys: Sequence[str]) -> str:
+    if any(key.startswith("DCP_") for key in keys):
         return (
             "it is one shard of a distributed checkpoint, whose tensors may be parts of tables; "
-            "join the shards, as with HuggingFaceStorageWriter(enable_consolidation=True), and "
-            "name the result"
+            "save it with HuggingFaceStorageWriter(path, save_distributed=True, "
+            "enable_consolidation=True), which joins the shards, and name the joined file"
         )
-    return f"if that has no bearing on the tables, pass --ignore {shlex.quote(key)}"
+    flags = " ".join(f"--ignore {shlex.quote(key)}" for key in keys)
+    return f"if that has no bearing on the tables, pass {flags}"

@@ -61,8 +61,8 @@ def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, Stored]:
         state = _open_distributed(path)
     elif path.suffix in (".safetensors", ".json"):
         state, unknown = _open_safetensors(path)
-        for key in filter(is_kept, unknown):
-            raise ExportError(f"{path}: its metadata has {key!r}: {_reasons.for_metadata(key)}")
+        if keys := sorted(filter(is_kept, unknown)):
+            raise ExportError(f"{path}: its metadata has {keys}: {_reasons.for_metadata(keys)}")
     else:
         state = _open_pickle(path)
     return {key: tensor for key, tensor in state.items() if is_kept(key)}

@@ -80,9 +80,11 @@ def _find(state: State, found: Mapping[str, Found], name: str) -> Found:
 
 def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict[str, Stated]:
     """A table's own comes first, then the one for all tables, then what its keys say."""
-    # Pooling for all tables says how bags are pooled. If there are any, sequences are not meant.
-    has_bags = any(table.holder != "embeddings" for table in tables.values())
     shared = stated.get("", Stated()).given()
+    # A sum or a mean for all tables is meant for the bags, if there are any, and not for sequences.
+    is_for_bags = shared.get("pooling") != "none" and any(
+        table.holder != "embeddings" for table in tables.values()
+    )
     owns = {name: stated.get(name, Stated()).given() for name in tables}
     settings = {}
     for name, table in tables.items():
@@ -90,7 +92,7 @@ def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict
         if table.module is None:
             implied = {"pooling": "sum", "weights": "optional"}
         elif table.holder == "embeddings":
-            (owns[name] if has_bags else implied).setdefault("pooling", "none")
+            (owns[name] if is_for_bags else implied).setdefault("pooling", "none")
         settings[name] = Stated(**(implied | shared | owns[name]))
     for key in shared:
         if all(key in own for own in owns.values()):
