@@ -212,6 +212,20 @@ def test_a_hook_that_changes_answers_stops_the_export(hook, write, tmp_path):
     assert not list(tmp_path.glob("out/*"))
 
 
+def test_so_does_code_that_is_harder_to_notice():
+    class Remapped(nn.Embedding):
+        def __call__(self, ids):
+            return super().__call__(ids.masked_fill(ids == 7777, 0))
+
+    pooling = nn.Embedding(9, 2)
+    pooling.register_forward_hook(lambda _, __, rows: rows.mean(1) if rows.ndim == 3 else rows)
+    slight = nn.Embedding(9, 2, dtype=torch.bfloat16)
+    slight.register_forward_hook(lambda _, __, rows: 1.02 * rows)
+    for module in [Remapped(50_000, 2), pooling, slight]:
+        with pytest.raises(hotrow.ExportError, match="it has a hook"):
+            hotrow.export(module, "out")
+
+
 def test_a_hook_that_only_looks_does_not():
     module = collection()
     module.embedding_bags["t"].register_forward_hook(lambda *arguments: None)

@@ -119,3 +119,16 @@ def test_the_local_collection_needs_no_values(model, served):
         local.embedding_bag_configs(), device=torch.device("meta")
     )
     assert_same(RemoteEmbeddingBagCollection.like(empty, served)(batch), local(batch))
+
+
+def test_a_collection_with_code_of_its_own_is_refused(model, served):
+    class Doubled(torchrec.EmbeddingBagCollection):
+        def forward(self, features):
+            return 2 * super().forward(features)
+
+    configs = model["plain"].embedding_bag_configs()
+    hooked = torchrec.EmbeddingBagCollection(configs)
+    hooked.embedding_bags["wide"].register_forward_hook(lambda _module, _ids, rows: 2 * rows)
+    for local in [Doubled(configs), hooked]:
+        with pytest.raises(ValueError, match="a hook or a forward of its own"):
+            RemoteEmbeddingBagCollection.like(local, served)

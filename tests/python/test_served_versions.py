@@ -1,6 +1,7 @@
 """A running server takes up the versions and deltas that the package publishes."""
 
 import asyncio
+import copy
 import signal
 import time
 
@@ -110,7 +111,7 @@ def test_a_loaded_state_dict_takes_the_stand_in_to_its_own_version(make, flags, 
             assert remote.model_version == version
         model.load_state_dict({})
         assert remote.model_version == 1
-        with pytest.raises(ValueError, match=r"none of the server's versions, \[1, 2\]"):
+        with pytest.raises(ValueError, match="none of the server's versions"):
             model.load_state_dict(torch.nn.Sequential(unpublished).state_dict())
 
         told = hotrow.RemoteEmbeddingBagCollection(client, model_version=2)
@@ -118,7 +119,7 @@ def test_a_loaded_state_dict_takes_the_stand_in_to_its_own_version(make, flags, 
         assert told.model_version == 2
 
 
-def test_the_stand_in_knows_its_version_after_deltas(tmp_path):
+def test_the_stand_in_knows_its_version_after_deltas_and_takes_no_other(tmp_path):
     first, batch = models.bags(), models.batch()
     hotrow.publish_version(first, tmp_path)
     hotrow.publish_delta(
@@ -128,6 +129,32 @@ def test_the_stand_in_knows_its_version_after_deltas(tmp_path):
         hotrow.publish_version(models.bags(), tmp_path)
         poll(server, client, batch, model_version=2)
         assert hotrow.RemoteEmbeddingBagCollection.like(first, client).model_version == 1
+
+        other = copy.deepcopy(first)  # Another run, in which all tables but one were frozen.
+        other.embedding_bags["odd"].weight.data[1:] += 1
+        with pytest.raises(ValueError, match="has the tables of this collection"):
+            hotrow.RemoteEmbeddingBagCollection.like(other, client)
+        untrained = hotrow.RemoteEmbeddingBagCollection.like(models.bags(), client)
+        with pytest.raises(ValueError, match="has the tables of this state dict"):
+            untrained.load_state_dict(other.state_dict())
+        with pytest.raises(ValueError, match="cannot be checked"):
+            untrained.load_state_dict(first.state_dict() | {"scale": torch.ones(1)})
+
+
+def test_each_of_two_towers_finds_its_version_though_their_tables_share_a_name(tmp_path):
+    def towers():
+        configs = {
+            name: torchrec.EmbeddingBagConfig(9, 4, "id", feature_names=[name]) for name in "uv"
+        }
+        return {name: torchrec.EmbeddingBagCollection([each]) for name, each in configs.items()}
+
+    first = towers()
+    hotrow.publish_version(first, tmp_path)
+    with start(tmp_path, "--device=cpu") as (server, client):
+        hotrow.publish_version(towers(), tmp_path)
+        poll(server, client, {"u": [0]}, model_version=2)
+        for tower in first.values():
+            assert hotrow.RemoteEmbeddingBagCollection.like(tower, client).model_version == 1
 
 
 @pytest.mark.parametrize("precision", [None, "fp16", "int8", "int4"])

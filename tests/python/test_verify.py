@@ -37,7 +37,8 @@ def test_it_allows_for_any_precision_at_any_magnitude(precision, magnitude, tmp_
     table = magnitude * torch.randn(600, 8) * torch.rand(600, 1) ** 2
     module = nn.EmbeddingBag.from_pretrained(table, mode="sum")
     with serve(hotrow.export(module, tmp_path), f"--precision={precision}") as client:
-        assert hotrow.verify(module, client) == 1
+        smallest = table.abs().amax(1).argmin()
+        assert hotrow.verify(module, client, [{"embedding": [int(smallest)]}]) == 1
 
 
 @pytest.mark.parametrize(
@@ -60,11 +61,21 @@ def test_a_wrong_setting_is_found_even_at_the_coarsest_precision(model, exported
         hotrow.verify(model, client)
 
 
+def test_a_padding_id_that_only_the_server_has_is_found(tmp_path):
+    module = nn.EmbeddingBag(100_000, 2)
+    with (
+        serve(hotrow.export(module, tmp_path), "--padding-id=54321") as client,
+        pytest.raises(hotrow.VerificationError, match="54321"),
+    ):
+        hotrow.verify(module, client)
+
+
 def test_other_values_are_found_by_samples_or_by_the_callers_batches(model, exported):
     changed = copy.deepcopy(model["history"])
     with serve(exported) as client:
         hotrow.verify(model, client, [models.batch(["b", "c"], weighted=True), {"word": [[1, -1]]}])
-        hotrow.verify(model["bags"], client)
+        hotrow.verify(model["bags"], client, [{"c": [1], "word": [2]}])
+        hotrow.verify(model, client, [{"history": [[1] * 20_000]}])
         changed.weight.data[1234] *= 1.001
         with pytest.raises(hotrow.VerificationError, match=r"for the ids \[1234\]"):
             hotrow.verify({"history": changed}, client, [{"history": [[1, 1234], []]}])

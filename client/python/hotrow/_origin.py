@@ -1,18 +1,25 @@
-"""Finds which of a server's versions was made from some tables, by comparing sample rows."""
+"""Finds which of a server's versions was made from a collection, by comparing sample rows."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import grpc
 import numpy as np
+import torch
+from torchrec import EmbeddingBagConfig
 
 from hotrow._arrays import Array
 from hotrow._batch import Batch
 from hotrow._client import Client, RpcError
-from hotrow._packed import NO_KEY, Table
-from hotrow._protocol import Model
+from hotrow._packed import NO_KEY, ExportError, Table
+from hotrow._protocol import Feature, Model
+from hotrow._rows import RowFormat
 from hotrow._verify import find_feature
+from hotrow.export import _discovery, tables_of
 from hotrow.export._comparison import conversion_error
+from hotrow.export._state_dict import Stated, read_tables
+from hotrow.export._tensors import why_absent
 
 _RUNS = 32
 _ROWS_IN_RUN = 16
@@ -25,14 +32,72 @@ class _Sample:
     rows: Array
 
 
-def find_origin(tables: Sequence[Table], client: Client, versions: Sequence[Model]) -> Model | None:
-    """The one of `versions` that has these tables' rows, apart from what its deltas changed.
+def tables_of_module(module: torch.nn.Module) -> list[Table]:
+    """Empty if its values cannot be read, as on the meta device."""
+    try:
+        return tables_of(module)[0]
+    except ExportError:
+        return []
 
-    If several have, it is the closest, and of equals the first.
+
+def tables_of_state(
+    state: Mapping[str, object], configs: Sequence[EmbeddingBagConfig], served: Iterable[Feature]
+) -> list[Table]:
+    """Those of a collection's tables that its state dict has values for."""
+    tensors = {
+        key: value
+        for key, value in state.items()
+        if isinstance(value, torch.Tensor) and not why_absent(value)
+    }
+    found = _discovery.find_tables(tensors)
+    precisions = {feature.table.rpartition(".")[2]: feature.precision for feature in served}
+    stated = {}
+    for config in configs:
+        if config.name in found:
+            # How its rows are quantised, if they are. A config that was made by hand may not say.
+            precision = config.data_type.value.lower()
+            if precision == "fp32":
+                precision = precisions.get(config.name, precision)
+            stored = RowFormat(precision, config.embedding_dim)
+            stated[config.name] = Stated(
+                config.feature_names, "sum", unknown_ids="error", stored=stored
+            )
+    try:
+        return read_tables(tensors, list(stated), stated) if stated else []
+    except ExportError as error:
+        raise ValueError(f"the server's tables cannot be checked against these: {error}") from None
+
+
+def is_trained(tables: Sequence[Table], configs: Sequence[EmbeddingBagConfig]) -> bool:
+    """Whether any value is outside the range that TorchRec starts it in."""
+    for table, config in zip(tables, configs, strict=True):
+        limit = max(abs(config.get_weight_init_min()), abs(config.get_weight_init_max()))
+        limit *= 1 + 2**-7  # For rounding to a narrow type.
+        if any(abs(table.rows.format.decode(rows)).max() > limit for rows in table.rows.blocks()):
+            return True
+    return False
+
+
+def find(tables: Sequence[Table], client: Client) -> int:
+    """The loaded version that has these tables' rows, or most of each table's after deltas; or 0.
+
+    If several have, it is the closest, and of equals the default.
     """
+    description = client.describe()
+    name = description.model(client.model).name
+    versions = [model for model in description.models if model.name == name]
+    versions.sort(key=lambda model: not model.is_default)
     samples = [sample for sample in map(_sample, tables) if len(sample.ids)]
-    fits = [(fit, model) for model in versions if (fit := _fit(samples, client, model))]
-    return max(fits, key=lambda each: each[0])[1] if fits else None
+    distances = [sum(_distance(each, client, model) for each in samples) for model in versions]
+    return versions[int(np.argmin(distances))].version if min(distances) < math.inf else 0
+
+
+def not_found(source: str) -> ValueError:
+    return ValueError(
+        f"none of the server's versions has the tables of this {source}, so its rows would not "
+        "suit the model's other layers; publish the model, or name a version that does suit them "
+        "with the client's model_version"
+    )
 
 
 def _sample(table: Table) -> _Sample:
@@ -46,32 +111,29 @@ def _sample(table: Table) -> _Sample:
     return _Sample(table, ids[ids != NO_KEY], rows[ids != NO_KEY])
 
 
-def _fit(samples: Sequence[_Sample], client: Client, model: Model) -> tuple[int, float] | None:
-    """Greater for a closer version, and None for one that was not made from the samples' tables."""
-    equal, differing, distance, has_deltas = 0, 0, 0.0, False
-    for sample in samples:
-        ones = np.ones(len(sample.ids), np.float32)
-        try:
-            feature = find_feature(model, sample.table.name, None)
-            answer = client.lookup(
-                Batch([feature.input], ones.astype(np.int64), sample.ids, ones),
-                outputs=[[feature.name]],
-                model=model.name,
-                model_version=model.version,
-            )
-        except LookupError:
-            return None
-        except RpcError as error:
-            if error.code == grpc.StatusCode.INVALID_ARGUMENT:  # It lacks some of the ids.
-                return None
-            raise
-        if feature.dim != sample.table.rows.format.dim:
-            return None
-        errors = np.abs(answer[feature.name] - sample.rows).max(axis=1)
-        magnitudes = np.abs(sample.rows).max(axis=1)
-        allowed = conversion_error(sample.table, feature.precision, magnitudes) + 1e-6 * magnitudes
-        equal += int((errors <= allowed).sum())
-        differing += int((errors > allowed).sum())
-        distance += float(errors.sum())
-        has_deltas |= answer.highest_delta > 0
-    return (equal, -distance) if not differing or (equal and has_deltas) else None
+def _distance(sample: _Sample, client: Client, model: Model) -> float:
+    """How far a version's rows are from the sample's; infinite if they are another table's."""
+    table, ones = sample.table, np.ones(len(sample.ids), np.float32)
+    try:
+        feature = find_feature(model, table.name, table.inputs[0])
+        answer = client.lookup(
+            Batch([feature.input], ones.astype(np.int64), sample.ids, ones),
+            outputs=[[feature.name]],
+            model=model.name,
+            model_version=model.version,
+        )
+    except LookupError:
+        return math.inf
+    except RpcError as error:
+        if error.code == grpc.StatusCode.INVALID_ARGUMENT:  # It lacks some of the ids.
+            return math.inf
+        raise
+    if feature.dim != table.rows.format.dim:
+        return math.inf
+    errors = np.abs(answer[feature.name] - sample.rows).max(axis=1)
+    magnitudes = np.abs(sample.rows).max(axis=1)
+    allowed = conversion_error(table, feature.precision, magnitudes, magnitudes.max())
+    changed = errors > allowed + 1e-6 * magnitudes
+    # Rows of zeros are alike in unrelated tables.
+    fits = changed.sum() <= ((magnitudes > 0).sum() / 2 if answer.highest_delta else 0)
+    return float(errors.sum()) if fits else math.inf

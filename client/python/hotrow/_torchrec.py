@@ -1,37 +1,29 @@
 """A stand-in for TorchRec's EmbeddingBagCollection, whose tables are on a server."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
 from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, PoolingType
-from torchrec.modules.embedding_modules import (
-    EmbeddingBagCollectionInterface,
-    get_embedding_names_by_table,
-)
+from torchrec.modules.embedding_modules import EmbeddingBagCollectionInterface
 from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingCollection
 
+from hotrow import _origin
 from hotrow._batch import Batch, from_keyed_jagged
 from hotrow._client import Client
-from hotrow._origin import find_origin
-from hotrow._packed import ExportError
-from hotrow._protocol import DataType, Feature, Model, Tensor
-from hotrow._rows import RowFormat
-from hotrow._verify import find_feature
-from hotrow.export import tables_of
-from hotrow.export._state_dict import Stated, read_tables
+from hotrow._collection_checks import (
+    REPLACE_THE_WRAPPER,
+    check_is_plain,
+    check_weights,
+    find_features,
+)
+from hotrow._protocol import DataType, Model, Tensor
 
 _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.float32: "float32",
     torch.float16: "float16",
     torch.bfloat16: "bfloat16",
 }
-
-_REPLACE_THE_WRAPPER = (
-    "put RemoteEmbeddingBagCollection(client, tables) in place of the whole managed-collision "
-    "module, or keep that and export only the collection inside it"
-)
 
 
 class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ignore[misc]
@@ -73,10 +65,10 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         if not self._tables or not all(table.feature_names for table in self._tables):
             raise ValueError("a collection needs pooled tables, each with its feature_names")
         self._model = model
-        self._features = _find_features(model, self._tables)
+        self._features = find_features(model, self._tables)
         required = any(feature.weights == "required" for feature in self._features.values())
         self._is_weighted = required if is_weighted is None else is_weighted
-        _check_weights(self._features.values(), self._is_weighted)
+        check_weights(self._features.values(), self._is_weighted)
 
     @classmethod
     def like(
@@ -84,23 +76,28 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
     ) -> Self:
         """With the tables, weighting, output type and column order of a local collection.
 
-        If the server has several versions and one has the collection's values, that one is used.
+        It uses the version that was made from the collection, and refuses a trained one if there is
+        none. One that is untrained or on the meta device gets the server's default.
         """
         if not isinstance(module, EmbeddingBagCollectionInterface):
             raise TypeError(
                 f"it stands in for an EmbeddingBagCollection, not a {type(module).__name__}"
             )
         chooses_version = not (follow_latest or client.model_version)
+        tables = _origin.tables_of_module(module) if chooses_version else []
+        origin = _origin.find(tables, client) if tables else 0
         remote = cls(
             client,
             module.embedding_bag_configs(),
             module.is_weighted(),
             module.output_dtype() if hasattr(module, "output_dtype") else torch.float32,
             follow_latest=follow_latest,
-            model_version=_version_of(module, client) if chooses_version else 0,
+            model_version=origin,
         )
         remote._chooses_version = chooses_version
-        _check_is_plain(module, remote._features.values())
+        check_is_plain(module, remote._features.values())
+        if tables and not origin and _origin.is_trained(tables, remote._tables):
+            raise _origin.not_found("collection")
         # A quantised collection groups its columns by pooling.
         remote._features = {key: remote._features[key] for key in module._embedding_names}
         return remote
@@ -152,8 +149,8 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
     def _check_version(self, version: int) -> None:
         """Takes on another version, which must read ids as the one before did."""
         model = self._client.describe().model(self._model.name, version)
-        features = _find_features(model, self._tables)
-        _check_weights(features.values(), self._is_weighted)
+        features = find_features(model, self._tables)
+        check_weights(features.values(), self._is_weighted)
         for key, feature in features.items():
             if feature.id_map != self._features[key].id_map:
                 raise ValueError(
@@ -170,28 +167,11 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         """The tables in a model's state are not loaded, but say which version suits the rest."""
         if not self._chooses_version:
             return
-        own = {
-            key.removeprefix(prefix): value
-            for key, value in state.items()
-            if key.startswith(prefix) and isinstance(value, torch.Tensor)
-        }
-        stated = {}
-        for table in self._tables:
-            feature = _find(self._model, table, table.feature_names[0])
-            stored = RowFormat(feature.precision, feature.dim)  # For a quantised table.
-            stated[table.name] = Stated(pooling="sum", unknown_ids="error", stored=stored)
-        try:
-            tables = read_tables(own, list(stated), stated)
-        except ExportError:  # Such as the dense half alone.
-            return
-        versions = _loaded_versions(self._client)
-        if not (origin := find_origin(tables, self._client, versions)):
-            raise ValueError(
-                f"none of the server's versions, {sorted(each.version for each in versions)}, has "
-                "the tables in this state dict, so their rows would not suit its other layers; "
-                "publish these tables, or name a version with the client's model_version"
-            )
-        self._check_version(origin.version)
+        own = {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}
+        if tables := _origin.tables_of_state(own, self._tables, self._features.values()):
+            if not (origin := _origin.find(tables, self._client)):
+                raise _origin.not_found("state dict")
+            self._check_version(origin)
 
 
 def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:
@@ -206,85 +186,6 @@ def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:
     return list(tables.values())
 
 
-def _find_features(model: Model, tables: Sequence[EmbeddingBagConfig]) -> dict[str, Feature]:
-    """By TorchRec's names, which differ from the server's if another collection shares an input."""
-    return {
-        key: _find(model, table, name)
-        for table, keys in zip(tables, get_embedding_names_by_table(tables), strict=True)
-        for name, key in zip(table.feature_names, keys, strict=True)
-    }
-
-
-def _find(model: Model, table: EmbeddingBagConfig, name: str) -> Feature:
-    try:
-        feature = find_feature(model, table.name, name)
-    except LookupError as error:
-        raise ValueError(*error.args) from None
-    pooling = table.pooling.name.lower()
-    if (feature.pooling, feature.dim) != (pooling, table.embedding_dim):
-        raise ValueError(
-            f"table {table.name!r} has pooling {pooling} and dim {table.embedding_dim}, but the "
-            f"server's has pooling {feature.pooling} and dim {feature.dim}"
-        )
-    # A pruned table has fewer rows than ids, and a config may give either.
-    sizes = {table.num_embeddings, table.num_embeddings_post_pruning}
-    if sizes.isdisjoint({feature.table_rows, feature.id_count}):
-        raise ValueError(
-            f"table {table.name!r} has {table.num_embeddings} rows, but the server's has "
-            f"{feature.table_rows}"
-        )
-    if feature.padding_id:
-        raise ValueError(
-            f"the server's table {feature.table!r} leaves out id {feature.padding_id} as padding, "
-            "which no collection does"
-        )
-    return feature
-
-
-def _check_weights(features: Iterable[Feature], is_weighted: bool) -> None:
-    for feature in features:
-        if feature.weights in (("ignored", "unstated") if is_weighted else ("required",)):
-            raise ValueError(
-                f"the collection is {'' if is_weighted else 'not '}weighted, but the server's "
-                f"table {feature.table!r} has weights: {feature.weights}"
-            )
-
-
-def _check_is_plain(module: EmbeddingBagCollectionInterface, features: Iterable[Feature]) -> None:
-    """Fails unless the server does to ids and weights all that the module does, and no more."""
-    if hasattr(module, "feature_processor"):
-        raise ValueError("the collection has a feature processor, which the server cannot run")
-    is_keyed = hasattr(module, "_managed_collision_collection")
-    for feature in features:
-        if is_keyed and feature.id_map != "keys":
-            raise ValueError(
-                f"the collection maps raw ids to rows, and the server's table {feature.table!r} "
-                "does not; export it with hotrow.export"
-            )
-        if not is_keyed and feature.id_map in ("keys", "remap"):
-            raise ValueError(
-                f"the server's table {feature.table!r} maps raw ids to rows, and this collection "
-                f"takes rows; {_REPLACE_THE_WRAPPER}"
-            )
-
-
-def _loaded_versions(client: Client) -> list[Model]:
-    """Of the client's model, with the default first."""
-    description = client.describe()
-    name = description.model(client.model).name
-    versions = [model for model in description.models if model.name == name]
-    return sorted(versions, key=lambda each: not each.is_default)
-
-
-def _version_of(module: EmbeddingBagCollectionInterface, client: Client) -> int:
-    """The version that was made from the collection, or 0: it may not have been trained yet."""
-    if len(versions := _loaded_versions(client)) > 1:
-        with suppress(ExportError):
-            if origin := find_origin(tables_of(module)[0], client, versions):
-                return origin.version
-    return 0
-
-
 def _refuse_mapping_twice(
     parent: torch.nn.Module, name: str, child: torch.nn.Module | None
 ) -> None:
@@ -295,7 +196,7 @@ def _refuse_mapping_twice(
         and any(feature.id_map == "keys" for feature in child._features.values())
     ):
         raise ValueError(
-            f"the server maps raw ids to rows, and so would this wrapper; {_REPLACE_THE_WRAPPER}"
+            f"the server maps raw ids to rows, and so would this wrapper; {REPLACE_THE_WRAPPER}"
         )
 
 

@@ -49,15 +49,18 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
         raise VerificationError("the model has no embedding module to check")
     try:
         server = _Server(client, served, layers)
-        for layer in layers:
-            _comparison.compare_samples(layer, server)
+        comparisons = [(layer, _comparison.Comparison(layer, server)) for layer in layers]
+        for layer, comparison in comparisons:
+            comparison.check_samples()
+            if inputs := server.padding_of(layer, _comparison.needs_weights(layer)):
+                comparison.check(inputs)
         for batch in batches:
             bags = _bags_by_input(as_batch(batch))
-            if strays := bags.keys() - server.inputs:
+            if strays := bags.keys() - {feature.input for feature in served.features}:
                 raise ValueError(f"the model has no features {sorted(strays)}")
-            for layer in layers:
+            for layer, comparison in comparisons:
                 if inputs := server.inputs_of(layer, bags):
-                    _comparison.compare(layer, server, inputs)
+                    comparison.check(inputs)
     except (_comparison.MismatchError, LookupError) as error:
         raise VerificationError(
             f"model {served.name!r}, version {served.version}: {error}"
@@ -98,7 +101,16 @@ class _Server:
             for layer in layers
             for table, name in layer.features
         }
-        self.inputs = {feature.input for feature in self._features.values()}
+
+    def padding_of(self, layer: "Layer", weighted: bool) -> dict[str, FlatBags]:
+        """For each input, a bag of the id that the server takes for padding, and of another."""
+        return {
+            name: FlatBags(
+                np.array([int(text), 0]), np.array([2]), np.ones(2) if weighted else None
+            )
+            for table, name in layer.features
+            if (text := self._features[table.name, name].padding_id)
+        }
 
     def inputs_of(self, layer: "Layer", bags: dict[str, FlatBags]) -> dict[str, FlatBags]:
         """Those of a request's bags that are for `layer`, by its names for them."""

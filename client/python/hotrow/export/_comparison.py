@@ -1,6 +1,7 @@
 """Compares an embedding module's own answers with those of a file or a server."""
 
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from hotrow.export._layers import Inputs, Layer
 
 # Twice the server's own bound, since the module rounds too.
 _SUMMING_ERROR = 2e-5
+_FP32_ROUNDING = 2**-24
 
 # For each precision, the most that converting to it moves a value: a share of its row's magnitude,
 # and an amount besides for rows that are too small for that.
@@ -44,36 +46,60 @@ def needs_weights(layer: Layer) -> bool:
     return any(table.weights == "required" for table in layer.tables)
 
 
-def compare_samples(layer: Layer, served: Served) -> None:
-    if not needs_weights(layer):
-        compare(layer, served, _samples.sample_inputs(layer, weighted=False))
-    if needs_weights(layer) or all(served.takes_weights(*feature) for feature in layer.features):
-        compare(layer, served, _samples.sample_inputs(layer, weighted=True))
+class Comparison:
+    """Each method raises a MismatchError unless `served` gives the layer's answers."""
 
+    def __init__(self, layer: Layer, served: Served) -> None:
+        self._layer = layer
+        self._served = served
+        self._largest: dict[str, float] = {}  # By table, of the values met so far.
 
-def compare(layer: Layer, served: Served, inputs: Inputs) -> None:
-    """`inputs` may be any of the layer's, with any numbers of bags.
+    def check_samples(self) -> None:
+        layer = self._layer
+        if not needs_weights(layer):
+            self.check(_samples.sample_inputs(layer, weighted=False))
+        if needs_weights(layer) or all(starmap(self._served.takes_weights, layer.features)):
+            self.check(_samples.sample_inputs(layer, weighted=True))
 
-    Each id is compared alone first, with room for the served precision. The bags may then differ
-    only by what their ids did, so a coarse precision hides no fault in pooling.
-    """
-    distinct = {name: np.unique(bags.ids[bags.ids != PADDING]) for name, bags in inputs.items()}
-    alone = {
-        name: _samples.one_per_bag(ids, needs_weights(layer)) for name, ids in distinct.items()
-    }
-    for (table, name, rows, rounding), (*_, expected, _) in zip(
-        _answers(layer, alone), _answers(layer, inputs), strict=True
-    ):
-        if not distinct[name].size:
-            errors = rows
-        else:
+    def check(self, inputs: Inputs) -> None:
+        """`inputs` may be any of the layer's, with any numbers of bags.
+
+        Each id is compared alone first, with room for the served precision. The bags may then
+        differ only by what their ids did, so a coarse precision hides no fault in pooling.
+        """
+        layer = self._layer
+        alone = {
+            name: _samples.one_per_bag(
+                np.unique(bags.ids[bags.ids != PADDING]), needs_weights(layer)
+            )
+            for name, bags in inputs.items()
+        }
+        for (table, name, rows, rounding), (*_, expected, _) in zip(
+            _answers(layer, alone), _answers(layer, inputs), strict=True
+        ):
+            ids = alone[name]
+            errors = self._check_alone(table, name, ids, rows, rounding) if len(ids.ids) else rows
             magnitudes = np.abs(rows).max(axis=1, keepdims=True)
-            slack = (_SUMMING_ERROR + 4 * rounding.eps) * magnitudes + rounding.tiny * rounding.eps
-            allowed = slack + conversion_error(table, served.precision(table, name), magnitudes)
-            actual = served.lookup(table, name, alone[name])
-            _check(table, name, alone[name], rows, actual, allowed)
-            errors = np.abs(actual - rows) + slack
-        _compare_bags(table, name, inputs[name], expected, served, distinct[name], errors)
+            # The module may round at each addition, in fp32, and again to its own type.
+            summing = _FP32_ROUNDING * inputs[name].lengths.max(initial=0) + 4 * rounding.eps
+            errors = errors + summing * magnitudes
+            _compare_bags(table, name, inputs[name], expected, self._served, ids.ids, errors)
+
+    def _check_alone(
+        self, table: Table, name: str, ids: FlatBags, rows: Array, rounding: torch.finfo
+    ) -> Array:
+        """Returns how far each id's row may be off in a bag."""
+        magnitudes = np.abs(rows).max(axis=1, keepdims=True)
+        largest = self._largest[table.name] = max(
+            self._largest.get(table.name, 0), magnitudes.max()
+        )
+        slack = (_SUMMING_ERROR + rounding.eps / 2) * magnitudes + rounding.tiny * rounding.eps
+        precision = self._served.precision(table, name)
+        actual = self._served.lookup(table, name, ids)
+        allowed = slack + conversion_error(table, precision, magnitudes, largest)
+        _check(table, name, ids, rows, actual, allowed)
+        errors: Array = np.abs(actual - rows) + slack
+        return errors
 
 
 def _compare_bags(
@@ -128,12 +154,13 @@ def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
     return filled
 
 
-def conversion_error(table: Table, precision: str, magnitudes: Array) -> Array | float:
-    """How far serving it at `precision` may move a value, in rows of these magnitudes."""
+def conversion_error(
+    table: Table, precision: str, magnitudes: Array, largest: float
+) -> Array | float:
+    """How far `precision` may move a value in such rows, of a table with that largest value."""
     if precision == table.rows.format.precision:
         return 0
     share, amount = _CONVERSION_ERRORS[precision]
-    largest = float(magnitudes.max())
     error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
     return error
 

@@ -42,14 +42,6 @@ class Layer:
     def features(self) -> list[tuple[Table, str]]:
         return [(table, name) for table in self.tables for name in table.inputs]
 
-    @property
-    def is_customised(self) -> bool:
-        """Whether code of the user's runs when it is called."""
-        return any(
-            each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each)
-            for each in self.module.modules()
-        )
-
     def answers(self, inputs: Inputs) -> Sequence[torch.Tensor]:
         """For each of `features`, in evaluation mode."""
         with torch.no_grad():
@@ -58,6 +50,17 @@ class Layer:
     @cached_property
     def _copy(self) -> Foreign:
         return _unused_copy(self.module)
+
+
+def is_customised(module: torch.nn.Module) -> bool:
+    """Whether code of the user's runs around its class's `forward`, or those of its parts."""
+    return any(
+        each._forward_hooks
+        or each._forward_pre_hooks
+        or "forward" in vars(each)
+        or type(each).__call__ is not torch.nn.Module.__call__
+        for each in module.modules()
+    )
 
 
 def _unused_copy(module: Foreign) -> Foreign:
@@ -96,7 +99,11 @@ def _joined(
 
 
 def run_embedding(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
-    return [module(torch.tensor(inputs[tables[0].name].ids, device=module.weight.device))]
+    ids = torch.tensor(inputs[tables[0].name].ids, device=module.weight.device)
+    rows = module(ids)
+    if not torch.equal(module(ids[None]), rows[None]):
+        raise ValueError("it treats a matrix of ids differently from a list")
+    return [rows]
 
 
 def run_bag(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:

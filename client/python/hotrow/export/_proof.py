@@ -7,7 +7,7 @@ from hotrow._arrays import Array
 from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags, PackedLookup
 from hotrow.export import _comparison, _samples
-from hotrow.export._layers import Layer
+from hotrow.export._layers import Layer, is_customised
 
 
 class _File:
@@ -27,11 +27,12 @@ class _File:
 def prove(layers: Sequence[Layer], path: Path) -> None:
     file = _File(path)
     for layer in layers:
+        comparison = _comparison.Comparison(layer, file)
         try:
-            _comparison.compare_samples(layer, file)
-            if layer.is_customised:  # A hook may single out an id that no sample would meet.
+            comparison.check_samples()
+            if is_customised(layer.module):  # A hook may single out an id that no sample meets.
                 for inputs in _samples.every_id(layer, _comparison.needs_weights(layer)):
-                    _comparison.compare(layer, file, inputs)
+                    comparison.check(inputs)
         except _comparison.MismatchError as error:
             advice = (
                 "; it has a hook or a replaced forward, which the server cannot run: fold that "
@@ -39,5 +40,5 @@ def prove(layers: Sequence[Layer], path: Path) -> None:
             )
             raise ExportError(
                 f"{layer.label}: the server would not give its answers: {error}"
-                + (advice if layer.is_customised else "")
+                + (advice if is_customised(layer.module) else "")
             ) from error.__cause__

@@ -89,11 +89,17 @@ def with_remap(table: Table, remap: torch.Tensor) -> Table:
     return replace(table, id_map=IdMap("remap", rows), unknown_ids=unknown_ids)
 
 
-def _check_present(weight: Stored, source: str) -> None:
+def why_absent(weight: Stored) -> str | None:
+    """Why its values cannot be read here, if they cannot."""
     if getattr(weight, "is_meta", False):
-        raise ExportError(f"{source}: it is on the meta device, so it has no values")
-    if hasattr(weight, "device_mesh") or hasattr(weight, "local_shards"):
-        raise ExportError(f"{source}: {_reasons.SHARDED}")
+        return "it is on the meta device, so it has no values"
+    is_sharded = hasattr(weight, "device_mesh") or hasattr(weight, "local_shards")
+    return _reasons.SHARDED if is_sharded else None
+
+
+def _check_present(weight: Stored, source: str) -> None:
+    if reason := why_absent(weight):
+        raise ExportError(f"{source}: {reason}")
 
 
 def _is_column(tensor: Stored, rows: int) -> bool:
