@@ -52,7 +52,7 @@ constexpr uint16_t FloatToHalf(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & ~kSign;
   const uint32_t code = Half::Narrow(std::min(magnitude, std::bit_cast<uint32_t>(65536.0F)));
-  return static_cast<uint16_t>((bits & kSign) >> 16 | (magnitude > kInfinity ? 0x7E00 : code));
+  return static_cast<uint16_t>((bits & kSign) >> 16 | code | (magnitude > kInfinity ? 0x200 : 0));
 }
 
 constexpr float HalfToFloat(uint16_t half) {

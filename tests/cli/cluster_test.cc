@@ -39,7 +39,10 @@ models:
   }
 
   void Restart(Replica& replica, int signal) {
-    AwaitPeerCalls(replica);
+    // A replica that started after its peers is not connected until their backoff has passed.
+    for (const Replica& each : replicas_) {
+      if (each.shard == replica.shard) AwaitPeerCalls(each);
+    }
     replica.process->Signal(signal);
     EXPECT_EQ(replica.process->Wait(), signal == SIGTERM ? 0 : 128 + signal);
     Start(replica);

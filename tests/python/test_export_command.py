@@ -163,7 +163,13 @@ def test_bad_input_gets_one_line(make, flags, message, capsys):
 
 
 DISCOVERY_CASES = json.loads((ROOT / "tests/tables/discovery_cases.json").read_text())
-DTYPES = {"F64": torch.float64, "F32": torch.float32, "BF16": torch.bfloat16, "I64": torch.int64}
+DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "BF16": torch.bfloat16,
+    "I64": torch.int64,
+    "I16": torch.int16,
+}
 
 
 @pytest.mark.parametrize("case", DISCOVERY_CASES, ids=lambda case: case["name"])

@@ -199,7 +199,7 @@ def doubled(module, inputs, output):
 
 
 def one_id_masked(module, inputs, output):
-    return output * (inputs[0] != 31_337)[:, None]
+    return output * (inputs[0] != 31_337)[..., None]
 
 
 @pytest.mark.parametrize("hook", [doubled, one_id_masked])
