@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/status.h"
-#include "tables/row_codec.h"
+#include "tables/float_scan.h"
 #include "tables/small_float.h"
 
 namespace hotrow::loadtest {
@@ -31,7 +31,7 @@ class SumSearch {
       if (terms[i].values.size() > 1) undecided_.push_back(i);
       float largest = 0;
       for (const TrueRow& row : terms[i].values)
-        largest = std::max(largest, MagnitudeOf(row.served));
+        largest = std::max(largest, RangeOf(row.served).magnitude());
       tolerance_ += kRelativeError * terms[i].absolute_weight * largest;
       for (size_t column = 0; column < bounds_.size(); ++column) {
         const Bounds term = BoundsOf(terms[i], column);
@@ -99,7 +99,7 @@ class SumSearch {
       const std::vector<float>& row = terms_[i].values[chosen_[i]].source;
       for (size_t column = 0; column < row.size(); ++column)
         errors[column] -= terms_[i].weight * row[column];
-      magnitude += terms_[i].absolute_weight * MagnitudeOf(row);
+      magnitude += terms_[i].absolute_weight * RangeOf(row).magnitude();
     }
     const auto [low, high] = std::ranges::minmax(errors);
     return magnitude == 0 ? 0 : std::max(-low, high) / magnitude;

@@ -1,6 +1,8 @@
 hotrow_library(tables
-  SOURCES calibration.cc checkpoint.cc delta.cc discovery.cc id_map.cc npy.cc packed.cc
-          parallel_load.cc row_codec.cc safetensors.cc stored_rows.cc table_source.cc
+  SOURCES calibration.cc checkpoint.cc delta.cc discovery.cc float_scan.cc id_map.cc npy.cc
+          packed.cc parallel_load.cc row_codec.cc safetensors.cc stored_rows.cc table_source.cc
           version_folder.cc
   PUBLIC hotrow::base absl::flat_hash_map
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+# Highway includes a source again for each instruction set.
+set_source_files_properties(float_scan.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

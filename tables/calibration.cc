@@ -11,7 +11,7 @@
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "tables/row_codec.h"
+#include "tables/float_scan.h"
 #include "tables/small_float.h"
 
 namespace hotrow {
@@ -66,7 +66,7 @@ class Magnitudes {
     HOTROW_RETURN_IF_ERROR(table.Read(range, reinterpret_cast<std::byte*>(values.get())));
     std::vector<float> magnitudes(range.count);
     for (size_t row = 0; row < range.count; ++row) {
-      magnitudes[row] = MagnitudeOf({&values[row * stride], table.format().dim});
+      magnitudes[row] = RangeOf({&values[row * stride], table.format().dim}).magnitude();
     }
     const std::lock_guard lock(mutex_);
     for (const float magnitude : magnitudes) {

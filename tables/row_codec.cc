@@ -9,34 +9,16 @@
 
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "tables/float_scan.h"
 #include "tables/small_float.h"
 
 namespace hotrow {
 namespace {
 
-struct Range {
-  float magnitude() const { return std::max(-min, max); }
-
-  float min;
-  float max;
-};
-
-// Compares floats as integers, which the compiler vectorises and which sorts NaNs outside the
-// infinities: a row is finite if both ends of its range are.
-Range RangeOf(std::span<const float> values) {
-  const auto flip_negative = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
-  int32_t min = INT32_MAX;
-  int32_t max = INT32_MIN;
-  for (const float value : values) {
-    const int32_t key = flip_negative(std::bit_cast<int32_t>(value));
-    min = std::min(min, key);
-    max = std::max(max, key);
-  }
-  return {std::bit_cast<float>(flip_negative(min)), std::bit_cast<float>(flip_negative(max))};
-}
-
+// The loop vectorises only if the conversion is inlined.
 template <auto kNarrow>
-void EncodeFloats(RowFormat format, std::span<const float> values, std::byte* row) {
+[[gnu::flatten]] void EncodeFloats(RowFormat format, std::span<const float> values,
+                                   std::byte* row) {
   const float factor = PowerOfTwo(-format.exponent);
   for (size_t i = 0; i < values.size(); ++i) {
     StoreUnaligned(kNarrow(values[i] * factor), row + i * sizeof(kNarrow(0)));
@@ -59,7 +41,8 @@ std::span<T> PlaneOf(std::span<T> values, RowFormat format, size_t plane) {
 
 // Each step, down to multiplying by a reciprocal, is needed to get FBGEMM's codes. The bias is
 // rounded before the scale is derived, so a nearly constant row can get a negative scale.
-bool EncodeIntegers(RowFormat format, std::span<const float> values, Range range, std::byte* row) {
+bool EncodeIntegers(RowFormat format, std::span<const float> values, FloatRange range,
+                    std::byte* row) {
   const size_t bits = BitsPerValue(format.precision);
   const auto top_code = static_cast<float>((1U << bits) - 1);
   const float factor = PowerOfTwo(-format.exponent);
@@ -100,7 +83,8 @@ void DecodeIntegers(RowFormat format, const std::byte* row, std::span<float> val
 }
 
 // Returns false if the range does not fit the precision.
-bool EncodeFinite(RowFormat format, std::span<const float> values, Range range, std::byte* row) {
+bool EncodeFinite(RowFormat format, std::span<const float> values, FloatRange range,
+                  std::byte* row) {
   const float magnitude = range.magnitude() * PowerOfTwo(-format.exponent);
   switch (format.precision) {
     case Precision::kFp32:
@@ -120,39 +104,18 @@ bool EncodeFinite(RowFormat format, std::span<const float> values, Range range, 
   }
 }
 
-// The exponent bits of each float in a 32-bit word. A float is finite unless all of its are set.
-constexpr uint32_t kFp32Exponent = 0x7F80'0000;
-constexpr uint32_t kFp16Exponents = 0x7C00'7C00;
-constexpr uint32_t kBf16Exponents = 0x7F80'7F80;
-
-// Adding 1 to an exponent carries into the sign's place only if all of its bits were set. This
-// vectorises, and it must be fast: every float that is served as stored comes through here.
-template <uint32_t kExponents>
-bool AllFloatsFinite(std::span<const std::byte> bytes) {
-  constexpr uint32_t kOnes = kExponents & ~(kExponents << 1);
-  const size_t words = bytes.size() / sizeof(uint32_t);
-  uint32_t carries = 0;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < words; ++i) {
-    carries |= (LoadUnaligned<uint32_t>(&bytes[i * sizeof(uint32_t)]) & kExponents) + kOnes;
-  }
-  if (bytes.size() % sizeof(uint32_t) != 0) {
-    carries |= (LoadUnaligned<uint16_t>(&bytes[words * sizeof(uint32_t)]) & kExponents) + kOnes;
-  }
-  return (carries & (kExponents + kOnes)) == 0;
-}
-
 // `rows` are a stride apart, and the last may lack its padding.
-bool AllFinite(RowFormat format, std::span<const std::byte> rows) {
-  if (format.precision == Precision::kFp32) return AllFloatsFinite<kFp32Exponent>(rows);
-  if (format.precision == Precision::kFp16) return AllFloatsFinite<kFp16Exponents>(rows);
-  if (format.precision == Precision::kBf16) return AllFloatsFinite<kBf16Exponents>(rows);
+bool AreFinite(RowFormat format, std::span<const std::byte> rows) {
+  if (format.precision == Precision::kFp32) return AllFinite(rows, ExponentBits::kFp32);
+  if (format.precision == Precision::kFp16) return AllFinite(rows, ExponentBits::kFp16);
+  if (format.precision == Precision::kBf16) return AllFinite(rows, ExponentBits::kBf16);
   if (format.precision == Precision::kFp8) return true;
   const size_t stride = format.stride();
+  uint32_t found = 0;
   for (size_t at = format.scale_bias_offset(); at < rows.size(); at += stride) {
-    if (!AllFloatsFinite<kFp16Exponents>(rows.subspan(at, sizeof(ScaleBias)))) return false;
+    found |= NonFiniteBits(LoadUnaligned<uint32_t>(&rows[at]), ExponentBits::kFp16);
   }
-  return true;
+  return found == 0;
 }
 
 }  // namespace
@@ -167,7 +130,7 @@ absl::Status CheckFinite(std::span<const float> values, size_t first_column) {
 
 absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byte* row) {
   assert(values.size() == format.dim);
-  const Range range = RangeOf(values);
+  const FloatRange range = RangeOf(values);
   if (!std::isfinite(range.min) || !std::isfinite(range.max)) return CheckFinite(values);
   std::memset(row, 0, format.stride());
   if (EncodeFinite(format, values, range, row)) return absl::OkStatus();
@@ -200,12 +163,10 @@ void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values) 
   for (float& value : values) value *= PowerOfTwo(format.exponent);
 }
 
-float MagnitudeOf(std::span<const float> values) { return RangeOf(values).magnitude(); }
-
 std::optional<size_t> FindNonFiniteRow(RowFormat format, std::span<const std::byte> rows) {
-  if (AllFinite(format, rows)) return std::nullopt;
+  if (AreFinite(format, rows)) return std::nullopt;
   for (size_t row = 0; row < rows.size() / format.stride(); ++row) {
-    if (!AllFinite(format, rows.subspan(row * format.stride(), format.size()))) return row;
+    if (!AreFinite(format, rows.subspan(row * format.stride(), format.size()))) return row;
   }
   return std::nullopt;  // It was in padding, which no kernel adds.
 }

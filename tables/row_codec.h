@@ -22,9 +22,6 @@ absl::Status EncodeRow(RowFormat format, std::span<const float> values, std::byt
 // Writes `format.dim` values. `row` needs no alignment.
 void DecodeRow(RowFormat format, const std::byte* row, std::span<float> values);
 
-// The largest magnitude among values that are all finite.
-float MagnitudeOf(std::span<const float> values);
-
 // Among rows that are `format.stride()` apart, the first that holds a NaN or an infinity.
 std::optional<size_t> FindNonFiniteRow(RowFormat format, std::span<const std::byte> rows);
 

@@ -1,6 +1,6 @@
 #include "kernels/cpu/combine.h"
 
-#include "kernels/cpu/targets.h"
+#include "base/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/combine.cc"

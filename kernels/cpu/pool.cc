@@ -12,7 +12,7 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/targets.h"
+#include "base/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/pool.cc"

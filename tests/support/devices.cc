@@ -6,11 +6,11 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/device.h"
 #include "base/enum_names.h"
-#include "kernels/cpu/targets.h"
+#include "base/simd_targets.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
-// After kernels/cpu/targets.h.
+// After base/simd_targets.h.
 #include "hwy/targets.h"
 
 namespace hotrow::test {
