@@ -50,7 +50,9 @@ namespace hotrow {
 HWY_EXPORT(ScanRange);
 HWY_EXPORT(ScanFinite);
 
-FloatRange RangeOf(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(ScanRange)(values); }
+FloatRange RangeOf(std::span<const float> values) {
+  return HWY_DYNAMIC_DISPATCH(ScanRange)(values);
+}
 
 bool AllFinite(std::span<const std::byte> floats, ExponentBits type) {
   return HWY_DYNAMIC_DISPATCH(ScanFinite)(floats, type);

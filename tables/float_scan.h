@@ -20,7 +20,11 @@ struct FloatRange {
 FloatRange RangeOf(std::span<const float> values);
 
 // The exponent bits of each float in a 32-bit word. A float is finite unless all of its are set.
-enum class ExponentBits : uint32_t { kFp32 = 0x7F80'0000, kFp16 = 0x7C00'7C00, kBf16 = 0x7F80'7F80 };
+enum class ExponentBits : uint32_t {
+  kFp32 = 0x7F80'0000,
+  kFp16 = 0x7C00'7C00,
+  kBf16 = 0x7F80'7F80
+};
 
 // Zero if the word's floats are finite. Adding 1 to an exponent carries out only if they are not.
 constexpr uint32_t NonFiniteBits(uint32_t word, ExponentBits type) {

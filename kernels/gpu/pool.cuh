@@ -185,7 +185,8 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
     const auto [address, room] = pooler.DestinationOf(work.bag, step * kAtOnce + team);
     if (team < kAtOnce && room > 0) {
-      StoreOne(address, item.output_type, static_cast<float>(totals[step] * pooler.FactorOf(work.bag)));
+      StoreOne(address, item.output_type,
+               static_cast<float>(totals[step] * pooler.FactorOf(work.bag)));
     }
   }
 }
