@@ -59,7 +59,7 @@ absl::Status ApplyTableFlags(const Checkpoint& checkpoint, const ModelOptions& m
       });
       table = twin != candidates.end()
                   ? twin
-                  : candidates.insert(table, {std::move(found), {.name = flags.name}});
+                  : candidates.insert(table, Candidate{std::move(found), {.name = flags.name}});
     }
     ForEachSharedSetting([&](std::string_view, auto member) {
       if (flags.*member) table->options.*member = flags.*member;

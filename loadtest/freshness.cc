@@ -57,7 +57,7 @@ absl::Status AwaitNewest(const ModelOptions& model, const client::Client& replic
     wanted = std::min(wanted, published);
     if (wanted.version == 0) return absl::OkStatus();
     const absl::Status status = CheckRun(replicas, request, wanted);
-    if (status.ok()) return status;
+    if (status.ok()) return absl::OkStatus();
     const TimePoint now = SystemClock().Now();
     if (now < deadline && SleepUntil(now + kPause, stop)) continue;
     return FailedPrecondition("the server has not reached version {} with delta {} within {}: {}",
