@@ -53,13 +53,11 @@ absl::Status ApplyTableFlags(const Checkpoint& checkpoint, const ModelOptions& m
     if (table == candidates.end()) {
       if (!model.tables.empty())
         return NotFound("a flag names table {}, which the config does not list", Quote(flags.name));
-      HOTROW_ASSIGN_OR_RETURN(FoundTable found, checkpoint.FindTable(flags.name));
-      const auto twin = std::ranges::find(candidates, found.tensor.name, [](const Candidate& each) {
-        return each.found.tensor.name;
-      });
-      table = twin != candidates.end()
-                  ? twin
-                  : candidates.insert(table, Candidate{std::move(found), {.name = flags.name}});
+      HOTROW_ASSIGN_OR_RETURN(const FoundTable found, checkpoint.FindTable(flags.name));
+      table = std::ranges::find(candidates, found.tensor.name,
+                                [](const Candidate& each) { return each.found.tensor.name; });
+      if (table == candidates.end())
+        table = candidates.insert(table, {found, {.name = flags.name}});
     }
     ForEachSharedSetting([&](std::string_view, auto member) {
       if (flags.*member) table->options.*member = flags.*member;
