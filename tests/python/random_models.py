@@ -215,8 +215,10 @@ def pruned_in_training(random, pooled):
 
 def fused(random):
     """Its twin for sequences needs a GPU."""
+    # Unless tables of one pooling are adjacent, it gives its columns one another's names.
+    tables = sorted(configs(random), key=lambda table: table.pooling.name)
     kind = fused_embedding_modules.FusedEmbeddingBagCollection
-    return wrapped(kind(configs(random), torch.optim.SGD, {"lr": 0.1}, device=CPU))
+    return wrapped(kind(tables, torch.optim.SGD, {"lr": 0.1}, device=CPU))
 
 
 def debug(random, pooled):

@@ -9,6 +9,7 @@ import torchrec
 from peers import assert_agree, quantise
 from serving import serve
 from torchrec.models.dlrm import DLRM
+from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 from torchrec.quant import embedding_modules as quantised
 
 import hotrow
@@ -132,3 +133,10 @@ def test_a_collection_with_code_of_its_own_is_refused(model, served):
     for local in [Doubled(configs), hooked]:
         with pytest.raises(ValueError, match="a hook or a forward of its own"):
             RemoteEmbeddingBagCollection.like(local, served)
+
+
+def test_a_fused_collection_that_mislabels_its_columns_is_refused(model, served):
+    configs = model["plain"].embedding_bag_configs()  # A sum, a mean and a sum.
+    fused = FusedEmbeddingBagCollection(configs, torch.optim.SGD, {"lr": 0.1})
+    with pytest.raises(ValueError, match="one another's names"):
+        RemoteEmbeddingBagCollection.like(fused, served)

@@ -7,6 +7,7 @@ from torchrec.modules.embedding_modules import (
     EmbeddingBagCollectionInterface,
     get_embedding_names_by_table,
 )
+from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 
 from hotrow._protocol import Feature, Model
 from hotrow._verify import find_feature
@@ -71,6 +72,13 @@ def check_is_plain(module: EmbeddingBagCollectionInterface, features: Iterable[F
             "the collection has a hook or a forward of its own, which the server cannot run; make "
             "a RemoteEmbeddingBagCollection(client, tables), and put that code around it"
         )
+    if isinstance(module, FusedEmbeddingBagCollection):
+        computed = [table for group in module._key_to_tables.values() for table in group]
+        if computed != module.embedding_bag_configs():
+            raise ValueError(
+                "TorchRec gives this fused collection's columns one another's names, since its "
+                "tables of one pooling and type are not adjacent; list those together"
+            )
     is_keyed = hasattr(module, "_managed_collision_collection")
     for feature in features:
         if is_keyed and feature.id_map != "keys":
