@@ -4,20 +4,19 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import grpc
 import numpy as np
 import torch
 from torchrec import EmbeddingBagConfig
 
 from hotrow._arrays import Array
-from hotrow._batch import Batch
-from hotrow._client import Client, RpcError
+from hotrow._client import Client
 from hotrow._packed import NO_KEY, ExportError, Table
 from hotrow._protocol import Feature, Model
 from hotrow._rows import RowFormat
-from hotrow._verify import find_feature
+from hotrow._verify import find_feature, lookup_feature
 from hotrow.export import _discovery, tables_of
 from hotrow.export._comparison import conversion_error
+from hotrow.export._samples import one_per_bag
 from hotrow.export._state_dict import Stated, read_tables
 from hotrow.export._tensors import why_absent
 
@@ -113,21 +112,12 @@ def _sample(table: Table) -> _Sample:
 
 def _distance(sample: _Sample, client: Client, model: Model) -> float:
     """How far a version's rows are from the sample's; infinite if they are another table's."""
-    table, ones = sample.table, np.ones(len(sample.ids), np.float32)
+    table = sample.table
     try:
         feature = find_feature(model, table.name, table.inputs[0])
-        answer = client.lookup(
-            Batch([feature.input], ones.astype(np.int64), sample.ids, ones),
-            outputs=[[feature.name]],
-            model=model.name,
-            model_version=model.version,
-        )
-    except LookupError:
+        answer = lookup_feature(client, model, feature, one_per_bag(sample.ids, weighted=True))
+    except LookupError:  # It lacks the table, or some of the ids.
         return math.inf
-    except RpcError as error:
-        if error.code == grpc.StatusCode.INVALID_ARGUMENT:  # It lacks some of the ids.
-            return math.inf
-        raise
     if feature.dim != table.rows.format.dim:
         return math.inf
     errors = np.abs(answer[feature.name] - sample.rows).max(axis=1)

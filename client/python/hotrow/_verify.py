@@ -11,7 +11,7 @@ from hotrow._batch import Batch, Inputs, as_batch
 from hotrow._client import Client, RpcError
 from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
-from hotrow._protocol import Feature, Model
+from hotrow._protocol import Embeddings, Feature, Model
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
@@ -89,6 +89,21 @@ def find_feature(model: Model, table: str, name: str | None, source: str = "") -
     return found[0]
 
 
+def lookup_feature(client: Client, model: Model, feature: Feature, bags: FlatBags) -> Embeddings:
+    """Asks that version for one feature. It raises a LookupError if the server refuses the bags."""
+    try:
+        return client.lookup(
+            Batch([feature.input], bags.lengths, bags.ids, bags.weights),
+            outputs=[[feature.name]],
+            model=model.name,
+            model_version=model.version,
+        )
+    except RpcError as error:
+        if error.code != grpc.StatusCode.INVALID_ARGUMENT:
+            raise
+        raise LookupError(f"the server refuses what the model answers: {error.message}") from None
+
+
 class _Server:
     def __init__(self, client: Client, model: Model, layers: Sequence["Layer"]) -> None:
         self._client = client
@@ -119,19 +134,7 @@ class _Server:
 
     def lookup(self, table: Table, name: str, bags: FlatBags) -> Array:
         feature = self._features[table.name, name]
-        try:
-            return self._client.lookup(
-                Batch([feature.input], bags.lengths, bags.ids, bags.weights),
-                outputs=[[feature.name]],
-                model=self._model.name,
-                model_version=self._model.version,
-            )[feature.name]
-        except RpcError as error:
-            if error.code != grpc.StatusCode.INVALID_ARGUMENT:
-                raise
-            raise LookupError(
-                f"the server refuses what the model answers: {error.message}"
-            ) from None
+        return lookup_feature(self._client, self._model, feature, bags)[feature.name]
 
     def precision(self, table: Table, name: str) -> str:
         return self._features[table.name, name].precision
