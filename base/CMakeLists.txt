@@ -1,5 +1,5 @@
 hotrow_library(base
-  SOURCES checksum.cc clock.cc file.cc log.cc mapping.cc pages.cc resources.cc text.cc thread_pool.cc
-          units.cc
+  SOURCES checksum.cc clock.cc log.cc text.cc units.cc system/address.cc system/file.cc
+          system/mapping.cc system/pages.cc system/resources.cc threads/thread_pool.cc
   PUBLIC absl::any_invocable absl::status absl::statusor absl::strings fmt::fmt Threads::Threads
   PRIVATE spdlog::spdlog ZLIB::ZLIB)

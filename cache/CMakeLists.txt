@@ -1,5 +1,5 @@
 hotrow_library(cache
-  SOURCES banks.cc forecast.cc layout.cc miniatures.cc monitor.cc report.cc state_file.cc
-          cpu/file_cache.cc cpu/row_reader.cc cpu/visit.cc
+  SOURCES banks.cc layout.cc state_file.cc cpu/batch_pin.cc cpu/file_cache.cc cpu/row_reader.cc
+          stats/forecast.cc stats/monitor.cc stats/report.cc stats/shadow_caches.cc
   PUBLIC hotrow::kernels
   PRIVATE absl::flat_hash_map PkgConfig::liburing )

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/checksum.h"
-#include "base/file.h"
 #include "base/status.h"
+#include "base/system/file.h"
 
 namespace hotrow::cache {
 namespace {

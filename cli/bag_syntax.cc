@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "hotrow/request_builder.h"
-#include "loadtest/id_parser.h"
+#include "loadtest/workload/id_parser.h"
 
 namespace hotrow::cli {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "cli/model_source.h"
 #include "hotrow/channel.h"
-#include "loadtest/load.h"
-#include "loadtest/workload_options.h"
+#include "loadtest/workload/load.h"
+#include "loadtest/workload/workload_options.h"
 
 namespace hotrow::cli {
 

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cache/layout.h"
 #include "cli/commands.h"
-#include "cli/text_table.h"
-#include "engine/allotment.h"
+#include "cli/terminal/text_table.h"
+#include "engine/model/shard_assignment.h"
 #include "fmt/ranges.h"
 
 namespace hotrow::cli {

@@ -9,15 +9,15 @@
 #include "base/status.h"
 #include "cli/commands.h"
 #include "cli/report_file.h"
-#include "cli/status_line.h"
 #include "cli/stop_signal.h"
-#include "cli/text_table.h"
+#include "cli/terminal/status_line.h"
+#include "cli/terminal/text_table.h"
 #include "fmt/ranges.h"
-#include "loadtest/html_report.h"
-#include "loadtest/json_report.h"
 #include "loadtest/load_test.h"
-#include "loadtest/summary.h"
-#include "server/grpc_setup.h"
+#include "loadtest/report/html_report.h"
+#include "loadtest/report/json_report.h"
+#include "loadtest/report/summary.h"
+#include "server/rpc/grpc_setup.h"
 
 namespace hotrow::cli {
 namespace {

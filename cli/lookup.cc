@@ -10,13 +10,13 @@
 #include "base/status.h"
 #include "cli/bag_syntax.h"
 #include "cli/commands.h"
-#include "cli/text_table.h"
+#include "cli/terminal/text_table.h"
 #include "fmt/ranges.h"
 #include "hotrow/client.h"
 #include "hotrow/tensor_reader.h"
-#include "loadtest/histogram.h"
+#include "loadtest/report/histogram.h"
 #include "proto/wire_enums.h"
-#include "server/grpc_setup.h"
+#include "server/rpc/grpc_setup.h"
 
 namespace hotrow::cli {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "engine/table_choice.h"
-#include "tables/checkpoint.h"
+#include "engine/model/table_choice.h"
+#include "tables/formats/checkpoint.h"
 
 namespace hotrow::cli {
 namespace {

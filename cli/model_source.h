@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "config/config.h"
-#include "engine/model_plan.h"
+#include "engine/model/model_plan.h"
 
 namespace hotrow::cli {
 

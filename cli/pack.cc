@@ -4,14 +4,14 @@
 #include <system_error>
 #include <utility>
 
-#include "base/resources.h"
 #include "base/status.h"
+#include "base/system/resources.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/progress.h"
 #include "cli/stop_signal.h"
-#include "engine/deltas.h"
-#include "tables/packed.h"
+#include "cli/terminal/progress.h"
+#include "lifecycle/deltas.h"
+#include "tables/formats/packed.h"
 
 namespace hotrow::cli {
 namespace {

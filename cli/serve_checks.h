@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "backends/backend.h"
 #include "cli/model_source.h"
-#include "engine/allotment.h"
+#include "engine/model/shard_assignment.h"
 
 namespace hotrow::cli {
 

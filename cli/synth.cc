@@ -9,16 +9,16 @@
 #include <system_error>
 
 #include "base/enum_names.h"
-#include "base/file.h"
 #include "base/status.h"
+#include "base/system/file.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/progress.h"
 #include "cli/stop_signal.h"
-#include "loadtest/dlrm.h"
-#include "tables/checkpoint.h"
+#include "cli/terminal/progress.h"
+#include "loadtest/workload/dlrm.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/formats/safetensors.h"
 #include "tables/row_codec.h"
-#include "tables/safetensors.h"
 
 namespace hotrow::cli {
 namespace {

@@ -1,4 +1,4 @@
 hotrow_library(config
   SOURCES config.cc yaml_reader.cc
-  PUBLIC hotrow::server
+  PUBLIC hotrow::lifecycle hotrow::server
   PRIVATE yaml-cpp::yaml-cpp)

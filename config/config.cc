@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "config/yaml_reader.h"

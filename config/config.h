@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "base/log.h"
-#include "engine/model_plan.h"
-#include "engine/upkeep.h"
+#include "engine/model/model_plan.h"
+#include "lifecycle/background_tasks.h"
 #include "server/server.h"
 
 namespace hotrow {

@@ -1,7 +1,9 @@
 hotrow_library(engine
-  SOURCES allotment.cc batcher.cc buckets.cc budget.cc catalog.cc deltas.cc engine.cc fingerprint.cc
-          job.cc model_plan.cc model_version.cc peers.cc piece.cc place.cc request_plan.cc
-          resolve_ids.cc router.cc scatter.cc schema.cc shard_plan.cc table_choice.cc upkeep.cc
-          version_keeper.cc warm_start.cc
+  SOURCES engine.cc model_registry.cc batching/batcher.cc batching/queued_request.cc
+          batching/sub_request.cc model/fingerprint.cc model/model_plan.cc model/model_version.cc
+          model/schema.cc model/shard_assignment.cc model/table_choice.cc request/lookup_executor.cc
+          request/memory_budget.cc request/request_plan.cc request/resolve_ids.cc
+          sharding/buckets.cc sharding/peers.cc sharding/router.cc sharding/scatter.cc
+          sharding/shard_plan.cc
   PUBLIC hotrow::backends absl::flat_hash_map absl::inlined_vector
   PRIVATE absl::cord)

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "base/log.h"
-#include "base/pages.h"
 #include "base/status.h"
+#include "base/system/pages.h"
 #include "base/text.h"
-#include "engine/resolve_ids.h"
-#include "engine/router.h"
+#include "engine/request/resolve_ids.h"
+#include "engine/sharding/router.h"
 #include "fmt/ranges.h"
 
 namespace hotrow {

@@ -22,13 +22,13 @@
 #include "backends/backend.h"
 #include "backends/buffer_pool.h"
 #include "base/clock.h"
-#include "engine/batcher.h"
-#include "engine/budget.h"
-#include "engine/catalog.h"
-#include "engine/lookup.h"
-#include "engine/observer.h"
-#include "engine/peers.h"
-#include "engine/request_plan.h"
+#include "engine/batching/batcher.h"
+#include "engine/model_registry.h"
+#include "engine/request/lookup.h"
+#include "engine/request/memory_budget.h"
+#include "engine/request/observer.h"
+#include "engine/request/request_plan.h"
+#include "engine/sharding/peers.h"
 
 namespace hotrow {
 

@@ -1,10 +1,14 @@
-hotrow_library(id_stream SOURCES id_stream.cc PUBLIC absl::int128 absl::random_distributions)
+hotrow_library(id_stream
+  SOURCES workload/id_stream.cc
+  PUBLIC absl::int128 absl::random_distributions)
 
 if(HOTROW_SERVER)
   hotrow_library(loadtest
-    SOURCES bag_check.cc delimited.cc freshness.cc histogram.cc html_report.cc json_report.cc lane.cc
-            latency_chart.cc load_test.cc model_input.cc report.cc runner.cc summary.cc trace.cc
-            true_rows.cc verifier.cc workload.cc
+    SOURCES load_test.cc driver/load_worker.cc driver/runner.cc report/histogram.cc
+            report/html_report.cc report/json_report.cc report/latency_chart.cc report/report.cc
+            report/summary.cc verify/bag_check.cc verify/freshness.cc verify/true_rows.cc
+            verify/verifier.cc workload/delimited.cc workload/model_input.cc workload/trace.cc
+            workload/workload.cc
     PUBLIC hotrow::client hotrow::engine hotrow::id_stream
     PRIVATE nlohmann_json::nlohmann_json)
 endif()

@@ -4,11 +4,11 @@
 #include <optional>
 #include <utility>
 
-#include "base/resources.h"
 #include "base/status.h"
+#include "base/system/resources.h"
 #include "base/text.h"
-#include "loadtest/model_input.h"
-#include "loadtest/rate_search.h"
+#include "loadtest/driver/rate_search.h"
+#include "loadtest/workload/model_input.h"
 
 namespace hotrow::loadtest {
 namespace {

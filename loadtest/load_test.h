@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "loadtest/report.h"
-#include "loadtest/runner.h"
-#include "loadtest/workload_options.h"
+#include "loadtest/driver/runner.h"
+#include "loadtest/report/report.h"
+#include "loadtest/workload/workload_options.h"
 
 namespace hotrow::loadtest {
 

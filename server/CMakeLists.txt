@@ -1,8 +1,9 @@
 hotrow_library(server
-  SOURCES address.cc call.cc embeddings_protocol.cc grpc_peers.cc grpc_setup.cc health.cc
-          inference_inputs.cc inference_protocol.cc inference_service.cc introspection.cc
-          lookup_call.cc metrics.cc metrics_endpoint.cc probe_server.cc reply_writer.cc
-          request_parser.cc server.cc shard_protocol.cc slow_log.cc
+  SOURCES server.cc metrics/metrics.cc metrics/metrics_endpoint.cc metrics/slow_log.cc
+          protocols/embeddings_protocol.cc protocols/grpc_peers.cc protocols/inference_inputs.cc
+          protocols/inference_protocol.cc protocols/inference_service.cc protocols/introspection.cc
+          protocols/reply_writer.cc protocols/request_parser.cc protocols/shard_protocol.cc
+          rpc/call.cc rpc/grpc_setup.cc rpc/health.cc rpc/lookup_call.cc rpc/probe_server.cc
   PUBLIC hotrow::client hotrow::engine hotrow::server_proto
   PRIVATE absl::synchronization gRPC::grpc++_reflection prometheus-cpp::core prometheus-cpp::pull)
 target_compile_definitions(hotrow_server PUBLIC HOTROW_VERSION="${PROJECT_VERSION}")

@@ -14,10 +14,10 @@
 
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "base/system/address.h"
 #include "base/units.h"
 #include "engine/engine.h"
 #include "hotrow/channel.h"
-#include "server/address.h"
 
 namespace hotrow {
 

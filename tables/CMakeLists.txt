@@ -1,7 +1,7 @@
 hotrow_library(tables
-  SOURCES calibration.cc checkpoint.cc delta.cc discovery.cc float_scan.cc id_map.cc npy.cc
-          packed.cc parallel_load.cc row_codec.cc safetensors.cc stored_rows.cc table_source.cc
-          version_folder.cc
+  SOURCES calibration.cc float_scan.cc id_map.cc parallel_load.cc row_codec.cc stored_rows.cc
+          table_source.cc formats/checkpoint.cc formats/delta.cc formats/discovery.cc formats/npy.cc
+          formats/packed.cc formats/safetensors.cc formats/version_folder.cc
   PUBLIC hotrow::base absl::flat_hash_map
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
 # Highway includes a source again for each instruction set.

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "tables/formats/safetensors.h"
 #include "tables/row_format.h"
-#include "tables/safetensors.h"
 #include "tables/table_settings.h"
 
 namespace hotrow {

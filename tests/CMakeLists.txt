@@ -10,7 +10,7 @@ hotrow_plugin(emulator SOURCES emulator/plugin.cc LIBRARIES hotrow::emulator)
 
 hotrow_library(test_support
   SOURCES support/devices.cc support/files.cc support/reference.cc support/test_engine.cc
-  PUBLIC hotrow::engine GTest::gmock hwy::hwy)
+  PUBLIC hotrow::lifecycle GTest::gmock hwy::hwy)
 add_dependencies(hotrow_test_support hotrow_plugins)
 
 # hotrow_test(folder files...) builds that folder's files into one program.
@@ -37,11 +37,11 @@ hotrow_test(backends buffer_pool_test.cc cache_test.cc conformance_test.cc cpu_b
 target_link_libraries(backends_test PRIVATE hotrow::emulator)
 add_library(aborting_plugin MODULE backends/aborting_plugin.cc)
 add_dependencies(backends_test aborting_plugin)
-hotrow_test(engine answers_test.cc batching_test.cc deltas_test.cc discovery_test.cc
-            hit_ratio_test.cc id_map_test.cc meaning_test.cc model_plan_test.cc overload_test.cc
-            property_test.cc refusals_test.cc shard_plan_test.cc sharding_test.cc values_test.cc
-            versions_test.cc)
+hotrow_test(engine answers_test.cc batching_test.cc discovery_test.cc hit_ratio_test.cc
+            id_map_test.cc meaning_test.cc model_plan_test.cc overload_test.cc property_test.cc
+            refusals_test.cc shard_plan_test.cc sharding_test.cc values_test.cc)
 target_link_libraries(engine_test PRIVATE hotrow::id_stream nlohmann_json::nlohmann_json)
+hotrow_test(lifecycle deltas_test.cc versions_test.cc)
 
 if(HOTROW_SERVER)
   hotrow_library(test_client SOURCES support/client.cc

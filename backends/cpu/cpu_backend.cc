@@ -9,9 +9,9 @@
 #include "backends/cpu/cpu_tables.h"
 #include "backends/cpu/running_batch.h"
 #include "backends/cpu/task_split.h"
-#include "base/pages.h"
-#include "base/resources.h"
-#include "base/thread_pool.h"
+#include "base/system/pages.h"
+#include "base/system/resources.h"
+#include "base/threads/thread_pool.h"
 #include "fmt/format.h"
 #include "kernels/cpu/pool.h"
 

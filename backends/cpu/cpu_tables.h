@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
-#include "base/mapping.h"
+#include "base/system/mapping.h"
 #include "cache/cpu/file_cache.h"
 
 namespace hotrow::cpu {

@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/mapping.h"
 #include "base/status.h"
+#include "base/system/mapping.h"
 #include "base/text.h"
 #include "kernels/cpu/permute.h"
 #include "kernels/cpu/pool.h"

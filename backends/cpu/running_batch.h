@@ -11,7 +11,7 @@
 #include "backends/backend.h"
 #include "backends/buffer_pool.h"
 #include "backends/cpu/cpu_tables.h"
-#include "cache/cpu/visit.h"
+#include "cache/cpu/batch_pin.h"
 
 namespace hotrow::cpu {
 

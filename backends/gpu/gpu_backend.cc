@@ -9,9 +9,9 @@
 #include "backends/buffer_pool.h"
 #include "backends/gpu/gpu_tables.h"
 #include "backends/gpu/pipeline.h"
-#include "base/resources.h"
 #include "base/status.h"
-#include "base/thread_pool.h"
+#include "base/system/resources.h"
+#include "base/threads/thread_pool.h"
 
 namespace hotrow {
 namespace {

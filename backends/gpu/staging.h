@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "cache/banks.h"
 #include "cache/gpu/launch.h"
 #include "kernels/gpu/launch.h"

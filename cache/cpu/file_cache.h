@@ -20,7 +20,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/bits.h"
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "cache/banks.h"
 #include "cache/cpu/overlay.h"
 #include "cache/cpu/row_reader.h"

@@ -14,7 +14,7 @@
 #include "base/bits.h"
 #include "base/log.h"
 #include "base/status.h"
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 namespace hotrow::cache {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/cpu_tables.h"
-#include "cache/cpu/visit.h"
+#include "cache/cpu/batch_pin.h"
 #include "tests/backends/scenario.h"
 
 namespace hotrow::test {

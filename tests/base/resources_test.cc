@@ -1,4 +1,4 @@
-#include "base/resources.h"
+#include "base/system/resources.h"
 
 #include "gtest/gtest.h"
 #include "tests/support/files.h"

@@ -6,8 +6,8 @@
 #include <future>
 
 #include "base/clock.h"
-#include "base/file.h"
-#include "base/pages.h"
+#include "base/system/file.h"
+#include "base/system/pages.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

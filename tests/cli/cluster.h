@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "nlohmann/json.hpp"
 #include "tests/cli/commands.h"
 #include "tests/support/client.h"

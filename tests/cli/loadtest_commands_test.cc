@@ -6,7 +6,7 @@
 #include <fstream>
 #include <thread>
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/units.h"
 #include "nlohmann/json.hpp"
 #include "tests/cli/commands.h"

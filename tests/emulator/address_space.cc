@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/pages.h"
 #include "base/status.h"
+#include "base/system/pages.h"
 
 namespace hotrow::emulator {
 

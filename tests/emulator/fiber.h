@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "boost/context/detail/fcontext.hpp"
 
 namespace hotrow::emulator {

@@ -5,7 +5,7 @@
 
 #include "base/enum_names.h"
 #include "base/units.h"
-#include "engine/model_plan.h"
+#include "engine/model/model_plan.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

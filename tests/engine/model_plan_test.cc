@@ -1,6 +1,6 @@
-#include "engine/model_plan.h"
+#include "engine/model/model_plan.h"
 
-#include "engine/model_version.h"
+#include "engine/model/model_version.h"
 #include "tests/support/gated_backend.h"
 #include "tests/support/matchers.h"
 #include "tests/support/test_engine.h"

@@ -1,12 +1,12 @@
-#include "engine/shard_plan.h"
+#include "engine/sharding/shard_plan.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/units.h"
-#include "engine/buckets.h"
+#include "engine/sharding/buckets.h"
 #include "gmock/gmock.h"
-#include "loadtest/dlrm.h"
+#include "loadtest/workload/dlrm.h"
 #include "tests/support/random.h"
 
 namespace hotrow::test {

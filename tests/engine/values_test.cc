@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tests/engine/kept_model.h"
+#include "tests/lifecycle/managed_model.h"
 #include "tests/support/devices.h"
 #include "tests/support/gated_backend.h"
 

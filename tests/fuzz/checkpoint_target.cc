@@ -7,10 +7,10 @@
 
 #include "base/enum_names.h"
 #include "base/units.h"
-#include "engine/model_plan.h"
-#include "tables/delta.h"
+#include "engine/model/model_plan.h"
+#include "tables/formats/delta.h"
+#include "tables/formats/npy.h"
 #include "tables/id_map.h"
-#include "tables/npy.h"
 #include "tables/row_codec.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files.h"

@@ -1,6 +1,6 @@
 // The input is a config. Parsing one opens none of the files or addresses that it names.
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/units.h"
 #include "config/config.h"
 #include "tests/fuzz/target.h"

@@ -8,14 +8,14 @@
 #include <variant>
 
 #include "backends/cpu/cpu_backend.h"
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "google/protobuf/text_format.h"
 #include "hotrow/v1/shard.pb.h"
 #include "inference/open_inference.pb.h"
 #include "proto/messages.h"
-#include "server/embeddings_protocol.h"
-#include "server/inference_protocol.h"
-#include "server/shard_protocol.h"
+#include "server/protocols/embeddings_protocol.h"
+#include "server/protocols/inference_protocol.h"
+#include "server/protocols/shard_protocol.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/matchers.h"
 #include "tests/support/test_cluster.h"

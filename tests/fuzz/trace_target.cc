@@ -2,7 +2,7 @@
 // spaces, and a trace.
 
 #include "base/status.h"
-#include "loadtest/trace.h"
+#include "loadtest/workload/trace.h"
 #include "tables/table_settings.h"
 #include "tests/fuzz/target.h"
 

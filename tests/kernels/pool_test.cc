@@ -7,7 +7,7 @@
 #include <cstring>
 #include <vector>
 
-#include "base/pages.h"
+#include "base/system/pages.h"
 #include "tests/support/devices.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

@@ -1,4 +1,4 @@
-#include "loadtest/bag_check.h"
+#include "loadtest/verify/bag_check.h"
 
 #include "tests/support/matchers.h"
 #include "tests/support/random.h"

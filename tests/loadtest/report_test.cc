@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
-#include "loadtest/html_report.h"
-#include "loadtest/json_report.h"
-#include "loadtest/rate_search.h"
+#include "loadtest/driver/rate_search.h"
+#include "loadtest/report/html_report.h"
+#include "loadtest/report/json_report.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/random.h"
 

@@ -1,4 +1,4 @@
-#include "loadtest/trace.h"
+#include "loadtest/workload/trace.h"
 
 #include <string>
 #include <vector>

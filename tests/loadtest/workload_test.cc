@@ -1,11 +1,11 @@
-#include "loadtest/workload.h"
+#include "loadtest/workload/workload.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
 
-#include "loadtest/dlrm.h"
+#include "loadtest/workload/dlrm.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/enum_names.h"
 #include "tables/calibration.h"
-#include "tables/checkpoint.h"
+#include "tables/formats/checkpoint.h"
 #include "tables/table_source.h"
 
 namespace hotrow {

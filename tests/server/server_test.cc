@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "backends/gpu/gpu_backend.h"
-#include "server/grpc_setup.h"
+#include "server/rpc/grpc_setup.h"
 #include "tests/emulator/emulated_gpu.h"
 #include "tests/support/client.h"
 #include "tests/support/gated_backend.h"

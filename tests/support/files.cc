@@ -5,7 +5,7 @@
 #include <fstream>
 #include <utility>
 
-#include "tables/packed.h"
+#include "tables/formats/packed.h"
 #include "tests/support/matchers.h"
 
 namespace hotrow::test {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tables/safetensors.h"
+#include "tables/formats/safetensors.h"
 #include "tables/table_source.h"
 #include "tests/support/random.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "engine/peers.h"
+#include "engine/sharding/peers.h"
 #include "tests/support/test_engine.h"
 
 namespace hotrow::test {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "engine/engine.h"
-#include "engine/model_plan.h"
+#include "engine/model/model_plan.h"
 #include "tests/support/fake_clock.h"
 #include "tests/support/files.h"
 

@@ -1,4 +1,4 @@
-#include "tables/checkpoint.h"
+#include "tables/formats/checkpoint.h"
 
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

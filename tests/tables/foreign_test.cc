@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tables/checkpoint.h"
-#include "tables/npy.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/formats/npy.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/reference.h"

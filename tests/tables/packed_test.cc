@@ -1,11 +1,11 @@
-#include "tables/packed.h"
+#include "tables/formats/packed.h"
 
 #include <cmath>
 
 #include "base/text.h"
 #include "base/units.h"
 #include "fmt/ranges.h"
-#include "tables/checkpoint.h"
+#include "tables/formats/checkpoint.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/reference.h"

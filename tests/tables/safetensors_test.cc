@@ -1,4 +1,4 @@
-#include "tables/safetensors.h"
+#include "tables/formats/safetensors.h"
 
 #include <string>
 

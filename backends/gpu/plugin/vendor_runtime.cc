@@ -11,8 +11,8 @@
 #include "backends/gpu/plugin/vendor_api.h"
 #include "backends/gpu/runtime.h"
 #include "base/log.h"
-#include "base/pages.h"
 #include "base/status.h"
+#include "base/system/pages.h"
 #include "kernels/gpu/launch.h"
 
 // HOTROW_CALL(Malloc, &data, bytes) calls cudaMalloc or hipMalloc, and gives a status.

@@ -1,6 +1,6 @@
 """Finds a state dict's tables, and any tensor that might change their answers, by keys and shapes.
 
-The server has the same rules, in tables/discovery.cc, and tests/tables/discovery_cases.json holds
+The server has the same rules, in tables/formats/discovery.cc, and tests/tables/discovery_cases.json holds
 both to them. A *prefix* is what the keys of a module's tensors start with: "a.b.", or "".
 """
 

@@ -1,0 +1,39 @@
+// Files mapped into memory, and a way to read them that outlives a failing disk.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/system/file.h"
+#include "base/system/pages.h"
+
+namespace hotrow {
+
+// Part of a file, read-only and with no read-ahead. A page's worth past its end is readable too.
+class Mapping {
+ public:
+  static absl::StatusOr<Mapping> Create(std::shared_ptr<const InputFile> file, ByteRange range);
+
+  uintptr_t begin() const { return begin_; }
+
+  // What has been read is right only if the file is unchanged afterwards.
+  const InputFile& file() const { return *file_; }
+
+ private:
+  Mapping() = default;
+
+  std::shared_ptr<const InputFile> file_;
+
+  Pages pages_;
+  uintptr_t begin_ = 0;
+};
+
+// Runs `read`, and returns false if it touched a part of a mapping that could not be read, where
+// the process would otherwise end with SIGBUS. `read` is then abandoned, so it must own nothing.
+bool ReadMappings(absl::FunctionRef<void()> read);
+
+}  // namespace hotrow

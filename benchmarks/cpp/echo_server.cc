@@ -1,0 +1,71 @@
+// The least that a server could cost: hotrow's way of using gRPC, with no work between request and
+// reply. It learns each size of request's reply from a real server, once, and then repeats it.
+//
+//   echo_server REAL_HOST:PORT        prints the loopback address that it listens on
+
+#include <cstdio>
+#include <functional>
+#include <map>
+
+#include "base/status.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server_builder.h"
+#include "hotrow/client.h"
+#include "hotrow/v1/embeddings.grpc.pb.h"
+#include "proto/messages.h"
+#include "server/rpc/call.h"
+#include "server/rpc/grpc_setup.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+using Service = v1::Embeddings::WithRawMethod_Lookup<
+    v1::Embeddings::WithAsyncMethod_Describe<v1::Embeddings::Service>>;
+
+absl::StatusOr<grpc::ByteBuffer> Ask(const client::Client& real, grpc::ByteBuffer bytes) {
+  v1::LookupRequest request;
+  if (!Parse(bytes, request)) return InvalidArgument("not a LookupRequest");
+  HOTROW_ASSIGN_OR_RETURN(const v1::LookupResponse response, real.Lookup(request));
+  const grpc::Slice slice(response.SerializeAsString());
+  return grpc::ByteBuffer(&slice, 1);
+}
+
+void Serve(const client::Client& real) {
+  Service service;
+  std::map<size_t, absl::StatusOr<grpc::ByteBuffer>> replies;
+  const ImmediateMethod<grpc::ByteBuffer, grpc::ByteBuffer> lookup = {
+      std::bind_front(&Service::RequestLookup, &service), [&](const grpc::ByteBuffer& request) {
+        const auto [reply, is_new] = replies.try_emplace(request.Length());
+        if (is_new) reply->second = Ask(real, request);
+        return reply->second;
+      }};
+  const ImmediateMethod<v1::DescribeRequest, v1::DescribeResponse> describe = {
+      std::bind_front(&Service::RequestDescribe, &service),
+      [&](const v1::DescribeRequest&) { return real.Describe(); }};
+
+  int port = 0;
+  grpc::ServerBuilder builder;
+  builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
+  builder.RegisterService(&service);
+
+  const auto queue = builder.AddCompletionQueue();
+  const auto server = builder.BuildAndStart();
+  Acceptors acceptors;
+  acceptors.Add(*queue, 2, [&] { return lookup.NewCall(); });
+  acceptors.Add(*queue, 1, [&] { return describe.NewCall(); });
+  fmt::print(stderr, "msg=ready address=127.0.0.1:{}\n", port);
+
+  HandleEvents(*queue);
+}
+
+}  // namespace
+}  // namespace hotrow::loadtest
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::fputs("usage: echo_server REAL_HOST:PORT\n", stderr);
+    return 2;
+  }
+  hotrow::SetUpGrpc();
+  hotrow::loadtest::Serve(*hotrow::client::Client::Connect(argv[1]));
+}

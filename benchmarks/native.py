@@ -1,0 +1,75 @@
+"""The functions of engine_module.cc."""
+
+import ctypes
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import c_bool, c_char_p, c_double, c_size_t, c_void_p
+from pathlib import Path
+
+import torch
+from servers import BUILD
+
+SEEDS = itertools.count()
+
+# Takes int32 lengths and int64 ids, and copies the answer to the last argument unless that is None.
+Lookup = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
+
+
+class Module:
+    def __init__(self, path: Path = BUILD / "benchmarks/libhotrow_benchmark.so") -> None:
+        self._library = ctypes.CDLL(str(path))
+        for name, result, *arguments in [
+            ("HotrowOpen", c_void_p, c_char_p, c_char_p, c_char_p, c_size_t, c_size_t),
+            ("HotrowLookup", c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p),
+            ("HotrowClose", None, c_void_p),
+            ("TouchOpen", c_void_p, c_char_p, c_size_t, c_size_t),
+            ("TouchRows", c_bool, c_void_p, c_void_p, c_size_t, c_size_t),
+            ("TouchClose", None, c_void_p),
+            ("DrawIds", None, c_size_t, c_double, c_size_t, c_void_p, c_size_t),
+        ]:
+            function = getattr(self._library, str(name))
+            function.restype, function.argtypes = result, arguments
+
+    def _call(self, name: str, *arguments: object) -> int:
+        result: int = getattr(self._library, name)(*arguments)
+        if not result:
+            raise RuntimeError(f"{name} failed")
+        return result
+
+    @contextmanager
+    def hotrow(
+        self, checkpoint: Path, precision: str, dtype: str, threads: int, max_ids: int
+    ) -> Iterator[Lookup]:
+        engine = self._call(
+            "HotrowOpen", bytes(checkpoint), precision.encode(), dtype.encode(), threads, max_ids
+        )
+
+        def lookup(lengths: torch.Tensor, ids: torch.Tensor, out: torch.Tensor | None) -> None:
+            bags = lengths.data_ptr(), len(lengths), ids.data_ptr(), len(ids)
+            self._call("HotrowLookup", engine, *bags, None if out is None else out.data_ptr())
+
+        try:
+            yield lookup
+        finally:
+            self._library.HotrowClose(engine)
+
+    @contextmanager
+    def touch_only(
+        self, precision: str, dim: int, rows: int, threads: int
+    ) -> Iterator[Callable[[torch.Tensor], object]]:
+        """Its function takes int64 row numbers in one table of all the rows."""
+        table = self._call("TouchOpen", precision.encode(), dim, rows)
+        try:
+            yield lambda ids: self._call("TouchRows", table, ids.data_ptr(), ids.numel(), threads)
+        finally:
+            self._library.TouchClose(table)
+
+    def fresh_ids(self, rows: int, skew: float, *shape: int) -> torch.Tensor:
+        """The ids of `hotrow loadtest`. A skew of 0 is uniform."""
+        ids = torch.empty(shape, dtype=torch.int64)
+        self._library.DrawIds(rows, skew, next(SEEDS), ids.data_ptr(), ids.numel())
+        return ids
+
+    def dlrm_bag(self, table: int) -> int:
+        return self._call("DlrmBag", c_size_t(table))

@@ -1,0 +1,116 @@
+#include "cache/stats/shadow_caches.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "base/bits.h"
+#include "cache/host_batch.h"
+
+namespace hotrow::cache {
+namespace {
+
+// At factor 1, a bank's miniature has from this many slots to twice as many, if the bank has.
+constexpr uint64_t kFewestSlots = 2048;
+
+// No row is ever loaded, so a claim is complete at once.
+struct ModelBatch : HostBatch {
+  static constexpr uint64_t kClaimFlags = 0;
+};
+
+// One key is chosen from each run of 2^shift, and the run's number is its key in the miniatures. So
+// sorted ids are sampled evenly, and a miniature fits every key when the real cache would.
+bool IsSampled(uint64_t key, uint32_t shift) {
+  const uint64_t choice = ((key >> shift) + 1) * 0xD1342543DE82EF95 >> 32;
+  return ((key ^ choice) & ((uint64_t{1} << shift) - 1)) == 0;
+}
+
+}  // namespace
+
+void Sample::Append(const Sample& other) {
+  for (const size_t end : other.batch_ends) batch_ends.push_back(runs.size() + end);
+  for (const Run& run : other.runs) runs.push_back({run.bank, run.lookups, keys.size() + run.end});
+  keys.insert(keys.end(), other.keys.begin(), other.keys.end());
+}
+
+Miniatures::Miniature::Miniature(const Layout& layout)
+    : memory(layout.metadata_bytes / sizeof(Line)),
+      banks(layout, reinterpret_cast<uintptr_t>(memory.data())),
+      spare_lookups(layout.banks.size()) {}
+
+Miniatures::Miniatures(Layout layout, Policy policy) : layout_(std::move(layout)) {
+  for (const Layout::Bank& bank : layout_.banks) {
+    shifts_.push_back(
+        static_cast<uint32_t>(std::bit_width(bank.geometry.slots() / (2 * kFewestSlots))));
+  }
+  for (const double factor : kSizeFactors) {
+    Layout small;
+    for (uint32_t i = 0; i < layout_.banks.size(); ++i) {
+      const Layout::Bank& bank = layout_.banks[i];
+      const uint64_t scale = uint64_t{1} << shifts_[i];
+      const uint64_t keys = CeilDiv(bank.keys, scale);
+      const uint64_t slots = std::llround(factor * static_cast<double>(bank.geometry.slots()));
+      small.banks.push_back({.keys = keys, .geometry = {keys, CeilDiv(slots, scale)}});
+      small.tables.emplace_back(Layout::Table{i, 0, keys});
+    }
+    small.Arrange(policy);
+    miniatures_.emplace_back(small);
+  }
+}
+
+Sample Miniatures::SampleOf(std::span<const WorkItem> batch) const {
+  Sample sample;
+  for (const WorkItem& item : batch) {
+    if (!layout_.tables[item.table]) continue;
+    const auto [bank, first_key, rows] = *layout_.tables[item.table];
+    const uint32_t shift = shifts_[bank];
+    for (const int64_t row : item.rows) {
+      if (const uint64_t key = first_key + row; IsSampled(key, shift) && row != kPadding) {
+        sample.keys.push_back(key >> shift);
+      }
+    }
+    sample.runs.push_back({bank, static_cast<uint32_t>(item.rows.size()), sample.keys.size()});
+  }
+  sample.batch_ends.push_back(sample.runs.size());
+  return sample;
+}
+
+Miniatures::Misses Miniatures::Replay(const Sample& sample) {
+  Misses misses{};
+  for (size_t i = 0; i < misses.size(); ++i) {
+    size_t first = 0;
+    for (const size_t end : sample.batch_ends) {
+      misses[i] += ReplayBatch(miniatures_[i], sample, std::exchange(first, end), end);
+    }
+  }
+  return misses;
+}
+
+uint64_t Miniatures::ReplayBatch(Miniature& miniature, const Sample& sample, size_t first_run,
+                                 size_t end_run) {
+  const ModelBatch batch{{&miniature.banks.clock(), miniature.banks.BeginBatch()}};
+  std::vector<std::pair<Directory<ModelBatch>, std::vector<Place>>> missed;
+  for (size_t i = first_run; i < end_run; ++i) {
+    const Sample::Run& run = sample.runs[i];
+    uint64_t& lookups = miniature.spare_lookups[run.bank] += run.lookups;
+    const uint32_t shift = shifts_[run.bank];
+    auto& [directory, places] = missed.emplace_back(
+        Directory(miniature.banks.Open(run.bank, lookups >> shift), batch), std::vector<Place>());
+    lookups %= uint64_t{1} << shift;
+    for (size_t k = i == 0 ? 0 : sample.runs[i - 1].end; k < run.end; ++k) {
+      const Place place = directory.PlaceOf(sample.keys[k]);
+      if (directory.Probe(place) == kNoSlot) places.push_back(place);
+    }
+  }
+
+  uint64_t misses = 0;
+  for (size_t i = first_run; i < end_run; ++i) {
+    const auto& [directory, places] = missed[i - first_run];
+    for (const Place place : places) directory.Admit(place, batch.began);
+    misses += places.size() << shifts_[sample.runs[i].bank];
+  }
+  return misses;
+}
+
+}  // namespace hotrow::cache

@@ -1,0 +1,42 @@
+// Work for one device, from the moment it is queued until its `done` is called.
+
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "base/clock.h"
+#include "engine/batching/sub_request.h"
+#include "engine/model/model_version.h"
+#include "engine/request/lookup_executor.h"
+
+namespace hotrow {
+
+struct Job {
+  // Why the job should not run any further, or OK.
+  absl::Status Check(TimePoint now) const { return status.ok() ? terms.Check(now) : status; }
+
+  // Keeps a piece's results, which are at `offset` in a batch's output. Different pieces may be
+  // stored at the same time.
+  void Store(size_t piece, const BatchResult& result, size_t offset);
+
+  // Calls `done`. No piece may be running.
+  void Finish(TimePoint now);
+
+  const DeviceShare* share = nullptr;  // Its version is pinned by `done`.
+  Terms terms;
+  Place::Done done;
+  size_t tensors = 0;
+  std::vector<Piece> pieces;
+  Leases outputs = Leases(pieces.size());
+
+  // The batcher's lock guards the rest.
+  absl::Status status;
+  std::optional<TimePoint> started;
+  Duration fetch_time{};  // Summed over its batches, which may have overlapped.
+  size_t next_piece = 0;
+  size_t holders = 1;  // The queue, and each batch with a piece. The last finishes the job.
+};
+
+}  // namespace hotrow

@@ -1,0 +1,48 @@
+#include "engine/model/fingerprint.h"
+
+#include <vector>
+
+#include "base/checksum.h"
+#include "base/enum_names.h"
+#include "base/status.h"
+#include "fmt/ranges.h"
+
+namespace hotrow {
+namespace {
+
+absl::StatusOr<uint32_t> AddRows(uint32_t crc, const TableSource& table) {
+  if (const int exponent = table.format().exponent; exponent != 0)
+    crc = Crc(crc, fmt::format("2^{}", exponent));
+  std::vector<std::byte> rows;
+  for (const RowRange range : SampleRows(table)) {
+    rows.resize(range.count * table.format().stride());
+    HOTROW_RETURN_IF_ERROR(table.Read(range, rows.data()));
+    crc = Crc(crc, rows);
+  }
+  return crc;
+}
+
+uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& split) {
+  crc = Crc(crc, fmt::format("{} [{}] {} {} {} {} {} {} {} {}:", table.name,
+                             fmt::join(table.inputs, ","), table.rows, table.dim,
+                             Name(table.precision), Name(table.pooling), Name(table.weights),
+                             Name(table.unknown_ids), Name(table.id_map), Name(split.sharding)));
+  if (table.padding_id) crc = Crc(crc, fmt::format("padding {}:", *table.padding_id));
+  for (const ShardPlan::Part& part : split.parts) crc = Crc(crc, fmt::format(" {}", part.place));
+  return crc;
+}
+
+}  // namespace
+
+absl::StatusOr<Fingerprint> Fingerprint::Of(const ModelPlan& model, std::span<const IdMap> id_maps,
+                                            const ShardPlan& shards) {
+  Fingerprint print{.plan = Crc(0, fmt::to_string(shards.places()))};
+  for (size_t i = 0; i < model.sources.size(); ++i) {
+    print.plan = AddTable(print.plan, model.schema.tables()[i], shards.tables()[i]);
+    print.checkpoint = Crc(print.checkpoint, fmt::to_string(id_maps[i].checksum()));
+    HOTROW_ASSIGN_OR_RETURN(print.checkpoint, AddRows(print.checkpoint, model.sources[i]));
+  }
+  return print;
+}
+
+}  // namespace hotrow

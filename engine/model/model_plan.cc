@@ -1,0 +1,132 @@
+#include "engine/model/model_plan.h"
+
+#include <system_error>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "engine/model/table_choice.h"
+#include "tables/calibration.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/id_map.h"
+
+namespace hotrow {
+namespace {
+
+absl::StatusOr<TableSource> OpenSource(const ChosenTable& chosen) {
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(chosen.table, chosen.precision));
+  HOTROW_RETURN_IF_ERROR(IdMap::Check(chosen.table));
+  return source;
+}
+
+absl::StatusOr<std::vector<TableSource>> OpenSources(const Checkpoint& checkpoint,
+                                                     std::span<const ChosenTable> tables) {
+  std::vector<TableSource> sources;
+  for (const ChosenTable& table : tables) {
+    const absl::StatusOr<TableSource> source = OpenSource(table);
+    if (source.ok()) {
+      sources.push_back(*source);
+      continue;
+    }
+    if (!table.origin.empty()) return Within(table.origin, source.status());
+    return InvalidArgument(
+        "{}: {}{}", checkpoint.path().native(), Message(source.status()),
+        tables.size() > 1 ? " (a config that lists the tables can leave it out)" : "");
+  }
+  return sources;
+}
+
+TableSpec SpecOf(const TableSource& source) {
+  const FoundTable& table = source.found();
+  const TableSettings& settings = table.settings;
+  return {.name = table.name,
+          .inputs = settings.features,
+          .rows = source.rows(),
+          .dim = source.format().dim,
+          .pooling = settings.pooling,
+          .weights = settings.weights,
+          .unknown_ids = settings.unknown_ids,
+          .precision = source.format().precision,
+          .tensor = source.origin(),
+          .id_map = settings.id_map,
+          .id_count = IdMap::CountIds(table),
+          .id_tensor = table.ids ? table.ids->name : "",
+          .stored = table.foreign,
+          .padding_id = settings.padding_id};
+}
+
+}  // namespace
+
+uint64_t BytesOf(std::span<const TableSource> tables) {
+  uint64_t bytes = 0;
+  for (const TableSource& table : tables) bytes += table.bytes();
+  return bytes;
+}
+
+absl::Status ModelPlan::Calibrate(const LoadOptions& options) {
+  for (TableSource& table : sources) {
+    HOTROW_ASSIGN_OR_RETURN(table, hotrow::Calibrate(table, options));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<RowFormat> ModelPlan::Formats() const {
+  std::vector<RowFormat> formats;
+  formats.reserve(sources.size());
+  for (const TableSource& table : sources) formats.push_back(table.format());
+  return formats;
+}
+
+std::string ModelPlan::LeftOut() const {
+  if (other_matrices.empty()) return "";
+  return fmt::format("not served: {}; a config's `tables` can name any of them",
+                     QuoteSome(other_matrices));
+}
+
+absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& options) {
+  if (std::error_code ignored;
+      is_directory(options.checkpoint, ignored) && !IsExportFolder(options.checkpoint))
+    return ListVersions(options.checkpoint);
+  return std::vector<VersionFolder>(1);
+}
+
+absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version) {
+  const std::filesystem::path path =
+      version.path.empty() ? options.checkpoint : version.Checkpoint();
+  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path, options.ignored));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<ChosenTable> chosen, ChooseTables(checkpoint, options));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<TableSource> sources, OpenSources(checkpoint, chosen));
+  std::vector<TableSpec> specs;
+  std::vector<FoundTable> served;
+  for (const TableSource& source : sources) {
+    specs.push_back(SpecOf(source));
+    served.push_back(source.found());
+  }
+  std::vector<std::string> unserved;
+  for (const FoundTable& table : checkpoint.Unserved(served)) unserved.push_back(table.name);
+  HOTROW_ASSIGN_OR_RETURN(Schema schema,
+                          Within("model " + Quote(options.name), Schema::Create(std::move(specs))));
+  return ModelPlan{options.name,
+                   std::move(schema),
+                   std::move(sources),
+                   options.cache.value_or(cache::Options()),
+                   version,
+                   std::move(unserved),
+                   checkpoint.OtherMatrices(served)};
+}
+
+absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> versions, VersionsOf(options));
+  const uint64_t preferred = options.versions.preferred;
+  absl::Status first_fault;
+  for (const VersionFolder& version : versions) {
+    if (preferred != 0 && version.number != preferred) continue;
+    absl::StatusOr<ModelPlan> plan = PlanVersion(options, version);
+    if (plan.ok()) return plan;
+    first_fault.Update(plan.status());
+  }
+  HOTROW_RETURN_IF_ERROR(first_fault);
+  return NotFound("{} has no version {}", options.checkpoint.native(), preferred);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,80 @@
+#include "engine/model/shard_assignment.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "tables/id_map.h"
+
+namespace hotrow {
+namespace {
+
+ShardPlan PlanFor(std::span<const TableSource> tables, size_t places) {
+  std::vector<TableShape> shapes(tables.size());
+  std::ranges::transform(tables, shapes.begin(), TableShape::Of);
+  return {shapes, places};
+}
+
+std::vector<TableSource> SlicesOf(std::span<const TableSource> tables,
+                                  std::span<const Holding> held) {
+  std::vector<TableSource> slices;
+  slices.reserve(held.size());
+  for (const Holding& holding : held) slices.push_back(tables[holding.table].Sliced(holding.slice));
+  return slices;
+}
+
+absl::Status CheckTier(std::string_view tier, size_t needed, size_t capacity) {
+  if (needed <= capacity) return absl::OkStatus();
+  return ResourceExhausted(
+      "the tables need {} of {}, but there is only {}; try a lower precision, placement: cached, "
+      "a smaller cache, or more shards",
+      FormatSize(needed), tier, FormatSize(capacity));
+}
+
+}  // namespace
+
+Allotment::Allotment(const ModelPlan& model, ShardId shard, size_t device_count)
+    : over_shards(PlanFor(model.sources, shard.count)) {
+  const std::span<const Holding> held = over_shards.HeldBy(shard.index);
+  const std::vector<TableSource> slices = SlicesOf(model.sources, held);
+  over_devices = PlanFor(slices, device_count);
+  for (size_t i = 0; i < device_count; ++i) {
+    Device device{.sources = SlicesOf(slices, over_devices.HeldBy(i)), .cache = model.cache};
+    for (const Holding& holding : over_devices.HeldBy(i))
+      device.tables.push_back(held[holding.table].table);
+    if (std::filesystem::path& file = device.cache.state_file; !file.empty()) {
+      if (shard.count > 1) file += fmt::format(".shard{}", shard.index);
+      if (device_count > 1) file += fmt::format(".device{}", i);
+    }
+    devices.push_back(std::move(device));
+  }
+}
+
+uint64_t Allotment::bytes() const {
+  uint64_t bytes = 0;
+  for (const Device& device : devices) bytes += BytesOf(device.sources);
+  return bytes;
+}
+
+absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& backends, ShardId shard,
+                         std::vector<MemoryUse> in_use) {
+  std::vector<MemoryUse> needed = std::move(in_use);
+  needed.resize(backends.size());
+  size_t host = 0;
+  for (const ModelPlan& model : models) {
+    for (const TableSource& table : model.sources) host += IdMap::Estimate(table.found());
+    const Allotment allotment(model, shard, backends.size());
+    for (size_t i = 0; i < backends.size(); ++i) {
+      needed[i] += backends[i]->Estimate(allotment.devices[i].sources, allotment.devices[i].cache);
+    }
+  }
+
+  for (size_t i = 0; i < backends.size(); ++i) {
+    host += needed[i].host;
+    HOTROW_RETURN_IF_ERROR(CheckTier("GPU memory on " + backends[i]->Describe(), needed[i].device,
+                                     backends[i]->Capacity().device));
+  }
+  return CheckTier("memory", host, backends[0]->Capacity().host);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,44 @@
+// The part of a model that falls to one process, and to each of its devices.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "backends/backend.h"
+#include "cache/options.h"
+#include "engine/model/model_plan.h"
+#include "engine/sharding/shard_plan.h"
+
+namespace hotrow {
+
+struct ShardId {
+  uint32_t index = 0;
+  uint32_t count = 1;
+};
+
+struct Allotment {
+  struct Device {
+    std::vector<TableSource> sources;
+    std::vector<uint32_t> tables;  // For each source, its table's position in the schema.
+    cache::Options cache;          // With a state file of its own.
+  };
+
+  Allotment(const ModelPlan& model, ShardId shard, size_t device_count);
+
+  uint64_t bytes() const;
+
+  ShardPlan over_shards;
+  ShardPlan over_devices;  // Of the slices that this shard holds.
+  std::vector<Device> devices;
+};
+
+// Fails, with the numbers, if the models together need more memory than there is beside what
+// is in use on each backend.
+absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& backends,
+                         ShardId shard = {}, std::vector<MemoryUse> in_use = {});
+
+}  // namespace hotrow

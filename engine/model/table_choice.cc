@@ -1,0 +1,173 @@
+#include "engine/model/table_choice.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace hotrow {
+namespace {
+
+// A table, and what has been stated about it.
+struct Candidate {
+  FoundTable found;
+  TableOptions options;
+};
+
+// Gives `options` those of the shared settings of `fallback` that it lacks.
+void Inherit(TableOptions& options, const TableOptions& fallback) {
+  ForEachSharedSetting([&](std::string_view, auto member) {
+    if (!(options.*member)) options.*member = fallback.*member;
+  });
+}
+
+std::string_view OriginOf(const TableOptions& table) {
+  return table.origin.empty() ? table.name : table.origin;
+}
+
+absl::StatusOr<std::vector<Candidate>> FindCandidates(const Checkpoint& checkpoint,
+                                                      const ModelOptions& model) {
+  std::vector<Candidate> candidates;
+  for (const TableOptions& table : model.tables) {
+    HOTROW_ASSIGN_OR_RETURN(
+        FoundTable found,
+        Within(OriginOf(table), table.tensor.empty()
+                                    ? checkpoint.FindTable(table.name)
+                                    : checkpoint.FindTensor(table.tensor, table.name)));
+    candidates.push_back({std::move(found), table});
+  }
+  if (!model.tables.empty()) return candidates;
+  for (const FoundTable& found : checkpoint.tables())
+    candidates.push_back({found, {.name = found.name}});
+  return candidates;
+}
+
+// Without a list of tables, a flag may name a matrix that would not be served otherwise.
+absl::Status ApplyTableFlags(const Checkpoint& checkpoint, const ModelOptions& model,
+                             std::vector<Candidate>& candidates) {
+  for (const TableOptions& flags : model.table_flags) {
+    auto table = std::ranges::find(candidates, flags.name,
+                                   [](const Candidate& each) { return each.options.name; });
+    if (table == candidates.end()) {
+      if (!model.tables.empty())
+        return NotFound("a flag names table {}, which the config does not list", Quote(flags.name));
+      HOTROW_ASSIGN_OR_RETURN(const FoundTable found, checkpoint.FindTable(flags.name));
+      table = std::ranges::find(candidates, found.tensor.name,
+                                [](const Candidate& each) { return each.found.tensor.name; });
+      if (table == candidates.end())
+        table = candidates.insert(table, {found, {.name = flags.name}});
+    }
+    ForEachSharedSetting([&](std::string_view, auto member) {
+      if (flags.*member) table->options.*member = flags.*member;
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ApplyModelSettings(const ModelOptions& model, std::vector<Candidate>& candidates) {
+  // A model's sum or mean is meant for its bags, if it has any, and not for its sequences.
+  const auto is_sequence = [](const Candidate& table) {
+    return table.found.settings.pooling == Pooling::kNone;
+  };
+  if (model.model_flags.pooling != Pooling::kNone &&
+      !std::ranges::all_of(candidates, is_sequence)) {
+    for (Candidate& table : candidates) {
+      if (is_sequence(table) && !table.options.pooling) table.options.pooling = Pooling::kNone;
+    }
+  }
+  absl::Status status;
+  ForEachSharedSetting([&](std::string_view key, auto member) {
+    const auto overrides = [&](const Candidate& table) {
+      return (table.options.*member).has_value();
+    };
+    if (!(model.model_flags.*member) || !std::ranges::all_of(candidates, overrides)) return;
+    status.Update(InvalidArgument(
+        "{0} would change nothing, since every table has its own `{1}`; remove those, or name a "
+        "table, as in {0} {2}",
+        FlagFor(key), key, ShellWord(candidates[0].options.name + "=...")));
+  });
+  for (Candidate& table : candidates) {
+    Inherit(table.options, model.model_flags);
+    Inherit(table.options, model.defaults);
+  }
+  return status;
+}
+
+absl::StatusOr<FoundTable> Configure(const Checkpoint& checkpoint, const Candidate& candidate) {
+  const TableOptions& options = candidate.options;
+  FoundTable table = candidate.found;
+  table.name = options.name;
+  TableSettings& settings = table.settings;
+  if (!options.features.empty()) settings.features = options.features;
+  if (settings.features.empty()) settings.features = {options.name};
+  settings.pooling = options.pooling.value_or(settings.pooling);
+  settings.weights = options.weights.value_or(settings.weights);
+  settings.unknown_ids = options.unknown_ids.value_or(settings.unknown_ids);
+  settings.placement = options.placement.value_or(settings.placement);
+  settings.sharding = options.sharding.value_or(settings.sharding);
+  if (options.expected_ids) settings.expected_ids = options.expected_ids;
+  if (options.padding_id) settings.padding_id = options.padding_id;
+  if (options.id_map) table.SetIdMap(*options.id_map);
+  // A packed table needs neither the description of what it was made from, nor that file's ids.
+  if (!table.packed) table.foreign = options.stored;
+  if (!table.ids && !options.id_tensor.empty()) {
+    HOTROW_ASSIGN_OR_RETURN(table.ids, checkpoint.FindIds(options.id_tensor));
+  }
+  return table;
+}
+
+absl::Status CheckPoolingIsStated(std::span<const Candidate> candidates) {
+  std::vector<std::string> names;
+  for (const auto& [found, options] : candidates) {
+    if (found.saved_from == SavedFrom::kModule && !options.pooling) names.push_back(options.name);
+  }
+  if (names.empty()) return absl::OkStatus();
+  return InvalidArgument(
+      "a state dict does not say how its modules pooled ids, so say it for {}: pass --pooling MODE "
+      "for all, or --pooling {} for one, or set `pooling` in the config. MODE is sum, mean, or "
+      "none for a row per id, as from nn.Embedding; add --padding-id ID for a bag's padding_idx. "
+      "hotrow.export(model, FOLDER) records all of this",
+      QuoteSome(names), ShellWord(names[0] + "=MODE"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoint,
+                                                      const ModelOptions& model) {
+  const auto in_file = [&](const absl::Status& fault) {
+    return Within(checkpoint.path().native(), fault);
+  };
+  HOTROW_ASSIGN_OR_RETURN(std::vector<Candidate> candidates, FindCandidates(checkpoint, model));
+  HOTROW_RETURN_IF_ERROR(in_file(ApplyTableFlags(checkpoint, model, candidates)));
+  if (candidates.empty()) {
+    const std::vector<std::string> matrices = checkpoint.OtherMatrices({});
+    if (matrices.empty()) return in_file(InvalidArgument("it holds no 2-D float tensor"));
+    return in_file(InvalidArgument(
+        "it holds no table, as its matrices, {}, are linear layers' or are not floats; to serve "
+        "one all the same, list it in a config or pass --pooling NAME=MODE",
+        QuoteSome(matrices)));
+  }
+  HOTROW_RETURN_IF_ERROR(ApplyModelSettings(model, candidates));
+
+  const bool listed = !model.tables.empty();
+  std::vector<FoundTable> tables;
+  std::vector<ChosenTable> chosen;
+  for (const Candidate& each : candidates) {
+    const std::string origin(listed ? OriginOf(each.options) : "");
+    HOTROW_ASSIGN_OR_RETURN(tables.emplace_back(), Within(origin, Configure(checkpoint, each)));
+    chosen.push_back({tables.back(), each.options.precision, origin});
+  }
+  HOTROW_RETURN_IF_ERROR(in_file(checkpoint.CheckAccountedFor(tables, listed)));
+  HOTROW_RETURN_IF_ERROR(in_file(CheckPoolingIsStated(candidates)));
+  return chosen;
+}
+
+std::string FlagFor(std::string_view key) {
+  std::string flag = fmt::format("--{}", key);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,107 @@
+#include "engine/request/resolve_ids.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace hotrow {
+namespace {
+
+// Whether first <= id < end for each id. Unlike 64-bit comparisons, this vectorises on every CPU.
+bool AllWithin(std::span<const int64_t> ids, int64_t first, uint64_t end) {
+  const uint64_t last_position = end - first - 1;
+  uint64_t outside = 0;  // In its top bit.
+  for (const int64_t id : ids) {
+    const uint64_t position = static_cast<uint64_t>(id) - first;
+    outside |= position | (last_position - position);
+  }
+  return outside >> 63 == 0;
+}
+
+// Whether the ids are row numbers already, with no padding that a kernel would mistreat.
+bool AreRows(const Work::Source& source, const TableSpec& table) {
+  if (NeedsTensor(table.id_map)) return false;
+  if (table.padding_id && std::ranges::count(source.item.rows, *table.padding_id) > 0) return false;
+  const bool may_pad = source.id_type == IdType::kSigned && table.pooling != Pooling::kMean;
+  return AllWithin(source.item.rows, may_pad ? kPadding : 0, table.rows);
+}
+
+absl::Status UnknownId(const Work::Source& source, size_t position, const TableSpec& table) {
+  std::string why =
+      fmt::format("is outside table {}, which has {}", Quote(table.name),
+                  Plural(table.id_count, table.id_map == IdMapping::kRemap ? "id" : "row"));
+  if (table.id_map == IdMapping::kKeys) why = "is not a key of table " + Quote(table.name);
+  return InvalidArgument("feature {}: id {}, at position {}, {}", Quote(source.feature->name),
+                         FormatId(source.item.rows[position], source.id_type), position, why);
+}
+
+absl::StatusOr<std::vector<int64_t>> MapIds(const Work::Source& source, const TableSpec& table,
+                                            const IdMap& map, IdCounters& counters) {
+  std::vector<int64_t> rows = map.RowsOf(source.item.rows, source.id_type);
+  const auto unknown = std::ranges::subrange(std::ranges::find(rows, IdMap::kUnknown), rows.end());
+  if (unknown.empty()) return rows;
+  counters.unknown_ids.fetch_add(std::ranges::count(unknown, IdMap::kUnknown),
+                                 std::memory_order_relaxed);
+  if (table.unknown_ids == UnknownIds::kError)
+    return UnknownId(source, unknown.begin() - rows.begin(), table);
+  std::ranges::replace(unknown, IdMap::kUnknown, StandIn(table.unknown_ids, table.rows));
+  return rows;
+}
+
+// Takes the padding out of a mean's bags, so that each is divided by the ids that are left. Pruned
+// and unknown ids stay, though they add nothing.
+void RemovePadding(Work::Source& source, const IdMap& map, ResolvedBags& bags) {
+  WorkItem& item = source.item;
+  const auto is_padding = [&](int64_t id) { return map.IsPadding(id, source.id_type); };
+  if (std::ranges::none_of(item.rows, is_padding)) return;
+  bags.lengths.reserve(item.lengths.size());
+  size_t next = 0;
+  size_t kept = 0;
+  for (const uint32_t length : item.lengths) {
+    const size_t first = kept;
+    for (const size_t end = next + length; next < end; ++next) {
+      if (is_padding(item.rows[next])) continue;
+      bags.rows[kept++] = bags.rows[next];
+      if (!item.weights.empty()) bags.weights.push_back(item.weights[next]);
+    }
+    bags.lengths.push_back(static_cast<uint32_t>(kept - first));
+  }
+  bags.rows.resize(kept);
+  item.lengths = item.divisors = bags.lengths;
+  item.weights = bags.weights;
+}
+
+}  // namespace
+
+bool AllKnown(std::span<const int64_t> ids, uint64_t rows) {
+  return AllWithin(ids, kPadding, rows);
+}
+
+absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
+                        std::span<IdCounters* const> counters) {
+  IdCounters unseen;
+  const auto counters_of = [&](const Work::Source& source) -> IdCounters& {
+    return counters.empty() ? unseen : *counters[source.item.table];
+  };
+  for (Work::Section& section : plan.work.sections) {
+    for (Work::Source& source : section.sources) {
+      const TableSpec& table = version.schema.TableOf(*source.feature);
+      if (AreRows(source, table)) continue;
+      const IdMap& map = version.id_maps[source.item.table];
+      ResolvedBags& bags = plan.resolved.emplace_back();
+      HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(source, table, map, counters_of(source)));
+      if (table.pooling == Pooling::kMean) RemovePadding(source, map, bags);
+      source.item.rows = bags.rows;
+    }
+  }
+  for (const Work::Section& section : plan.work.sections) {
+    for (const Work::Source& source : section.sources) {
+      counters_of(source).ids.fetch_add(source.id_count, std::memory_order_relaxed);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow

@@ -1,0 +1,183 @@
+#include "engine/sharding/shard_plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <tuple>
+
+#include "base/units.h"
+
+namespace hotrow {
+namespace {
+
+// In terms of a place's even share of the model: what the copies of tiny tables may take, and what
+// it may hold of the others. With four places that is 29% of the model at most.
+constexpr double kCopiesShare = 0.04;
+constexpr double kFullShare = 1.1;
+
+// Each tier is balanced by itself, but as if it held at least this much of the model, so that a
+// lone small table is not split.
+constexpr double kLeastTier = 0.01;
+
+// Copies of this size cost nothing, however small the model.
+constexpr double kFreeBytes = kMiB;
+
+// What a table asks of its place, in even shares.
+struct Demand {
+  void Add(const Demand& other, double part = 1) {
+    fast += part * other.fast;
+    slow += part * other.slow;
+    reads += part * other.reads;
+  }
+
+  double fast = 0;  // Bytes in each tier.
+  double slow = 0;
+  double reads = 0;
+};
+
+class Assigner {
+ public:
+  Assigner(std::span<const TableShape> tables, size_t places)
+      : tables_(tables), places_(places), shardings_(tables.size()), homes_(tables.size()) {
+    std::ranges::transform(tables, shardings_.begin(), &TableShape::sharding);
+    ReplicateTiny();
+    MeasureDemands();
+    while (const std::optional<size_t> misfit = PlaceWhole()) shardings_[*misfit] = Sharding::kRow;
+  }
+
+  Sharding ShardingOf(size_t table) const {
+    return shardings_[table] == Sharding::kAuto ? Sharding::kTable : shardings_[table];
+  }
+
+  // Of a table that is kept whole.
+  uint32_t HomeOf(size_t table) const { return homes_[table]; }
+
+ private:
+  double BytesOf(size_t table) const { return static_cast<double>(tables_[table].bytes()); }
+  bool IsWhole(size_t table) const { return ShardingOf(table) == Sharding::kTable; }
+
+  // Ties keep the tables' order.
+  std::vector<size_t> OrderBy(const auto& key) const {
+    std::vector<size_t> order(tables_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, key);
+    return order;
+  }
+
+  void ReplicateTiny() {
+    double total = 0;
+    for (size_t table = 0; table < tables_.size(); ++table) total += BytesOf(table);
+    double room = std::max(kFreeBytes, kCopiesShare * total / static_cast<double>(places_));
+    for (const size_t table : OrderBy([&](size_t each) { return BytesOf(each); })) {
+      if (shardings_[table] != Sharding::kAuto || BytesOf(table) > room) continue;
+      shardings_[table] = Sharding::kReplicated;
+      room -= BytesOf(table);
+    }
+  }
+
+  void MeasureDemands() {
+    Demand total;
+    demands_.resize(tables_.size());
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      if (shardings_[table] == Sharding::kReplicated) continue;
+      const TableShape& shape = tables_[table];
+      Demand& demand = demands_[table];
+      (shape.tier == Tier::kFast ? demand.fast : demand.slow) = BytesOf(table);
+      demand.reads = shape.expected_ids * static_cast<double>(shape.format.stride());
+      total.Add(demand);
+    }
+    const double least = kLeastTier * (total.fast + total.slow);
+    const auto in_shares = [&](double part, double whole) {
+      return whole > 0 ? part / whole * static_cast<double>(places_) : 0;
+    };
+    for (Demand& demand : demands_) {
+      demand = {in_shares(demand.fast, std::max(total.fast, least)),
+                in_shares(demand.slow, std::max(total.slow, least)),
+                in_shares(demand.reads, total.reads)};
+    }
+  }
+
+  // Gives each whole table, the most demanding first, to the least burdened place that has room for
+  // it. Returns the first that has no room and may be split. That is never one below a tenth of a
+  // share, so there are few rounds.
+  std::optional<size_t> PlaceWhole() {
+    Demand split;
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      if (!IsWhole(table)) split.Add(demands_[table], 1 / static_cast<double>(places_));
+    }
+    std::vector<Demand> burdens(places_, split);
+    const auto priority = [&](size_t table) {
+      return std::tuple(
+          shardings_[table] == Sharding::kAuto,
+          -std::max({demands_[table].fast, demands_[table].slow, demands_[table].reads}));
+    };
+    for (const size_t table : OrderBy(priority)) {
+      if (!IsWhole(table)) continue;
+      const Demand& demand = demands_[table];
+      const auto excess = [&](const Demand& burden) {
+        const double held = demand.fast > 0 ? burden.fast + demand.fast : burden.slow + demand.slow;
+        return std::max(held - kFullShare, 0.0);
+      };
+      const auto best = std::ranges::min_element(burdens, {}, [&](const Demand& burden) {
+        return std::tuple(excess(burden), burden.fast + burden.slow + burden.reads);
+      });
+      if (excess(*best) > 0 && shardings_[table] == Sharding::kAuto) return table;
+      best->Add(demand);
+      homes_[table] = static_cast<uint32_t>(best - burdens.begin());
+    }
+    return std::nullopt;
+  }
+
+  const std::span<const TableShape> tables_;
+  const size_t places_;
+
+  // Per table.
+  std::vector<Sharding> shardings_;  // kAuto until it is replicated or split.
+  std::vector<uint32_t> homes_;
+  std::vector<Demand> demands_;
+};
+
+std::vector<Slice> Cut(const TableShape& table, Sharding sharding, size_t places) {
+  const Slice whole = Slice::Whole(table.rows, table.format.dim);
+  if (sharding == Sharding::kTable) return {whole};
+  if (sharding == Sharding::kReplicated) return std::vector(places, whole);
+  const bool by_row = sharding == Sharding::kRow;
+  const auto parts =
+      static_cast<uint32_t>(std::min<uint64_t>(places, by_row ? whole.rows : whole.columns));
+  std::vector<Slice> slices(parts);
+  for (uint32_t part = 0; part < parts; ++part) {
+    slices[part] = by_row ? whole.RowPart(part, parts) : whole.ColumnPart(part, parts);
+  }
+  return slices;
+}
+
+}  // namespace
+
+TableShape TableShape::Of(const TableSource& table) {
+  const TableSettings& settings = table.settings();
+  const double ids = settings.expected_ids.value_or(static_cast<double>(settings.features.size()));
+  return {table.rows(), table.format(), settings.sharding,
+          ids / static_cast<double>(table.slice().row_step), TierOf(table.placement())};
+}
+
+ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t places) : holdings_(places) {
+  const Assigner assigner(tables, places);
+  size_t splits = 0;
+  for (uint32_t table = 0; table < tables.size(); ++table) {
+    const Sharding sharding = places == 1 ? Sharding::kTable : assigner.ShardingOf(table);
+    // Split tables begin at different places, since the first part has the hottest row.
+    size_t place = 0;
+    if (sharding == Sharding::kTable) place = assigner.HomeOf(table);
+    if (sharding == Sharding::kRow || sharding == Sharding::kColumn) place = splits++;
+
+    tables_.push_back({sharding, tables[table].format.dim});
+    for (const Slice& slice : Cut(tables[table], sharding, places)) {
+      place %= places;
+      tables_.back().parts.push_back(
+          {static_cast<uint32_t>(place), static_cast<uint32_t>(holdings_[place].size()), slice});
+      holdings_[place++].push_back({table, slice});
+    }
+  }
+}
+
+}  // namespace hotrow

@@ -1,0 +1,166 @@
+#include "lifecycle/warm_start.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "cache/stats/monitor.h"
+
+namespace hotrow {
+namespace {
+
+// In a batch. While requests are being served they may have to wait for one, so it is then small.
+constexpr size_t kRowsAtStart = 65'536;
+constexpr size_t kRowsWhileServing = 1024;
+
+// The sums are thrown away, so bags are long, and the output small.
+constexpr uint32_t kRowsPerBag = 256;
+
+absl::Status Touch(const DeviceShare& share, uint32_t table, std::span<const int64_t> rows) {
+  std::vector<uint32_t> lengths(rows.size() / kRowsPerBag, kRowsPerBag);
+  lengths.push_back(rows.size() % kRowsPerBag);
+  const size_t stride = share.slices[table].columns * sizeof(float);
+  const WorkItem item{.table = table, .rows = rows, .lengths = lengths, .output = {0, stride}};
+  share.cache->Prime({&item, 1});
+  const BatchResult result = RunAndWait(
+      *share.backend,
+      {.tables = share.tables.get(), .items = {&item, 1}, .output_bytes = lengths.size() * stride});
+  return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];
+}
+
+absl::Status Replay(const DeviceShare& share, const cache::HotRows& hot, size_t rows_per_batch,
+                    const std::stop_token& stop) {
+  std::vector<int64_t> rows;
+  for (uint64_t rank = cache::kWays; rank-- > 0;) {
+    for (uint32_t table = 0; table < hot.size(); ++table) {
+      for (auto next = hot[table].begin(); next != hot[table].end();) {
+        if (stop.stop_requested()) return Cancelled("warming up was stopped");
+        for (rows.clear(); next != hot[table].end() && rows.size() < rows_per_batch; ++next) {
+          if (next->rank() != rank) continue;
+          rows.insert(rows.end(), std::max<size_t>(next->frequency(), 1),
+                      static_cast<int64_t>(next->row()));
+        }
+        if (!rows.empty()) HOTROW_RETURN_IF_ERROR(Touch(share, table, rows));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+size_t CountRows(const cache::HotRows& hot) {
+  size_t rows = 0;
+  for (const auto& table : hot) rows += table.size();
+  return rows;
+}
+
+absl::Status Restore(std::string_view model, const DeviceShare& share,
+                     const std::stop_token& stop) {
+  const TimePoint start = SystemClock().Now();
+  const absl::StatusOr<cache::HotRows> hot = share.state_file->Read();
+  if (!hot.ok()) {
+    Log(absl::IsNotFound(hot.status()) ? LogLevel::kInfo : LogLevel::kWarning,
+        "the cache starts cold", {{"model", model}, {"reason", Message(hot.status())}});
+    return absl::OkStatus();
+  }
+  Log(LogLevel::kInfo, "warming the cache", {{"model", model}, {"rows", CountRows(*hot)}});
+  HOTROW_RETURN_IF_ERROR(Within("warming the cache", WarmUp(share, *hot, stop)));
+  Log(LogLevel::kInfo, "the cache is warm",
+      {{"model", model}, {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
+  return absl::OkStatus();
+}
+
+void SaveShare(std::string_view model, const DeviceShare& share) {
+  const absl::StatusOr<cache::HotRows> hot = share.tables->ListHotRows();
+  const absl::Status status = hot.ok() ? share.state_file->Write(*hot) : hot.status();
+  if (status.ok()) {
+    Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(*hot)}});
+  } else {
+    Log(LogLevel::kWarning, "hot rows not saved", {{"model", model}, {"error", Message(status)}});
+  }
+}
+
+// The hot rows of each table that has any, by its own numbers.
+absl::StatusOr<std::map<uint32_t, std::vector<cache::HotRow>>> HotRowsOf(
+    const ModelVersion& version) {
+  std::map<uint32_t, std::vector<cache::HotRow>> tables;
+  for (const DeviceShare& share : version.devices) {
+    HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, share.tables->ListHotRows());
+    for (size_t i = 0; i < hot.size(); ++i) {
+      for (const cache::HotRow entry : hot[i])
+        tables[share.positions[i]].push_back(entry.At(share.slices[i].RowAt(entry.row())));
+    }
+  }
+  return tables;
+}
+
+// A key or a remapped id may have another row in each version.
+std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap& from,
+                                    const IdMap& to) {
+  if (!NeedsTensor(from.mapping())) return hot;
+  absl::flat_hash_map<uint64_t, cache::HotRow> by_row;
+  for (const cache::HotRow entry : hot) by_row.emplace(entry.row(), entry);
+  hot.clear();
+  from.ForEach([&](int64_t id, int64_t row) {
+    const auto entry = by_row.find(row);
+    if (entry != by_row.end() && to.RowOf(id) >= 0) hot.push_back(entry->second.At(to.RowOf(id)));
+  });
+  return hot;
+}
+
+// Keeps those that are in a cached slice of the share.
+cache::HotRows PartFor(const DeviceShare& share, const cache::HotRows& hot) {
+  cache::HotRows part(share.slices.size());
+  for (size_t i = 0; i < part.size(); ++i) {
+    if (!share.cache->Holds(i)) continue;
+    for (const cache::HotRow entry : hot[share.positions[i]]) {
+      if (const auto row = share.slices[i].Find(entry.row())) part[i].push_back(entry.At(*row));
+    }
+  }
+  return part;
+}
+
+}  // namespace
+
+absl::Status WarmUp(const DeviceShare& share, const cache::HotRows& hot,
+                    const std::stop_token& stop) {
+  return Replay(share, hot, kRowsAtStart, stop);
+}
+
+absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop) {
+  for (const DeviceShare& share : version.devices) {
+    if (share.state_file) HOTROW_RETURN_IF_ERROR(Restore(version.name, share, stop));
+  }
+  return absl::OkStatus();
+}
+
+void SaveHotRows(const ModelVersion& version) {
+  for (const DeviceShare& share : version.devices) {
+    if (share.state_file) SaveShare(version.name, share);
+  }
+}
+
+absl::Status InheritHotRows(const ModelVersion& version, const ModelVersion& current,
+                            const std::stop_token& stop) {
+  const std::span<const TableSpec> tables = version.schema.tables();
+  cache::HotRows hot(tables.size());
+  HOTROW_ASSIGN_OR_RETURN(auto inherited, HotRowsOf(current));
+  for (auto& [old, rows] : inherited) {
+    const size_t heir =
+        std::ranges::find(tables, current.schema.tables()[old].name, &TableSpec::name) -
+        tables.begin();
+    if (heir < hot.size())
+      hot[heir] = Renumber(std::move(rows), current.id_maps[old], version.id_maps[heir]);
+  }
+  for (const DeviceShare& share : version.devices) {
+    if (share.cache)
+      HOTROW_RETURN_IF_ERROR(Replay(share, PartFor(share, hot), kRowsWhileServing, stop));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow

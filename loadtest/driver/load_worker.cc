@@ -1,0 +1,200 @@
+#include "loadtest/driver/load_worker.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "base/system/resources.h"
+#include "fmt/format.h"
+#include "hotrow/v1/embeddings.grpc.pb.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+const std::string& LookupMethod() {
+  static const std::string method = fmt::format("/{}/Lookup", v1::Embeddings::service_full_name());
+  return method;
+}
+
+// Checking more would take longer than a run.
+constexpr size_t kMaxKeptBytes = 64 * kMiB;
+
+// The share of its time that the calling thread spends running `work`.
+double Busy(const auto& work) {
+  const TimePoint start = SystemClock().Now();
+  const Duration cpu = ThreadCpuTime();
+  work();
+  return Seconds(ThreadCpuTime() - cpu) / Seconds(SystemClock().Now() - start);
+}
+
+}  // namespace
+
+struct Lane::Call {
+  Request request;
+  TimePoint due;
+  TimePoint sent;
+  std::list<Call>::iterator self;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+  grpc::ByteBuffer reply;
+  grpc::Status status;
+};
+
+Lane::Lane(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
+           uint64_t seed)
+    : timeout_(options.timeout), requests_(std::move(requests)), arrivals_(seed), sampler_(~seed) {
+  grpc::ChannelArguments arguments;
+  arguments.SetLoadBalancingPolicyName("round_robin");
+  while (stubs_.size() < connections) {
+    const auto channel = client::NewChannel(options.target, options.channel(), arguments).value();
+    channel->GetState(/*try_to_connect=*/true);
+    stubs_.emplace_back(channel);
+  }
+  while (reused_.size() < options.reuse) reused_.push_back(MakeRequest());
+}
+
+Lane::~Lane() = default;
+
+Lane::Result Lane::Run(const Load& load, Window window, size_t keep, const std::stop_token& stop) {
+  window_ = window;
+  keep_ = keep;
+  closed_loop_ = !load.rate;
+  grpc::CompletionQueue queue;
+  const std::stop_callback on_stop(stop, [this] { CancelAll(); });
+
+  // Whoever sends shuts the queue down after the last request, and it then drains.
+  double pacer_busy = 0;
+  std::jthread pacer;
+  bool sending = closed_loop_;
+  const auto send_next = [&] {
+    if (!sending) return;
+    Request request = NextRequest();
+    const TimePoint now = SystemClock().Now();
+    sending = now < window_.end && !stop.stop_requested();
+    sending ? Send(queue, std::move(request), now) : queue.Shutdown();
+  };
+  if (load.rate) {
+    pacer = std::jthread([&] {
+      pacer_busy = Busy([&] { Pace(queue, load, stop); });
+      queue.Shutdown();
+    });
+  }
+  const double busy = Busy([&] {
+    for (size_t i = 0; i < load.concurrency; ++i) send_next();
+    void* tag = nullptr;
+    for (bool ok = false; queue.Next(&tag, &ok); send_next()) {
+      Record(*static_cast<Call*>(tag), SystemClock().Now());
+    }
+  });
+  pacer = {};
+
+  const std::lock_guard lock(mutex_);
+  result_.busy = std::max(busy, pacer_busy);
+  kept_bytes_ = 0;
+  return std::exchange(result_, {});
+}
+
+Tally Lane::SoFar() const {
+  const std::lock_guard lock(mutex_);
+  return result_.tally;
+}
+
+Lane::Request Lane::MakeRequest() {
+  const v1::LookupRequest& request = requests_.Next();
+  grpc::Slice slice(request.ByteSizeLong());
+  request.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  return {grpc::ByteBuffer(&slice, 1), static_cast<size_t>(request.ids_size())};
+}
+
+Lane::Request Lane::NextRequest() {
+  return reused_.empty() ? MakeRequest() : reused_[made_++ % reused_.size()];
+}
+
+// The schedule never slips: after a delay, the requests that fell due go out at once.
+void Lane::Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop) {
+  prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may overrun by 50 us.
+  std::exponential_distribution<double> gap(*load.rate);
+  TimePoint due = SystemClock().Now();
+  // A request that is a little late at the end still goes.
+  const TimePoint give_up = window_.end + std::chrono::milliseconds(100);
+  while (SystemClock().Now() < give_up) {
+    Request request = NextRequest();
+    due += DurationOf(std::min(gap(arrivals_), Seconds(give_up - due)));
+    if (!SleepUntil(std::min(due, window_.end), stop) || due >= window_.end) return;
+    std::unique_lock lock(mutex_);
+    if (in_flight_.size() < load.concurrency) {
+      lock.unlock();
+      Send(queue, std::move(request), due);
+    } else if (window_.Contains(due)) {
+      result_.tally.Fail(kNotSent, "--concurrency requests were already in flight");
+    }
+  }
+  const double missed = *load.rate * Seconds(window_.end - std::max(due, window_.begin));
+  const std::lock_guard lock(mutex_);
+  result_.tally.Fail(kNotSent, "the generator fell behind", std::llround(missed));
+}
+
+void Lane::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
+  std::list<Call> one(1);
+  Call& call = one.front();
+  call.request = std::move(request);
+  call.due = due;
+  call.sent = SystemClock().Now();
+  call.self = one.begin();
+  call.context.set_deadline(std::chrono::system_clock::now() + timeout_);
+  call.reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call.context, LookupMethod(),
+                                                                 call.request.bytes, &queue);
+  {
+    const std::lock_guard lock(mutex_);
+    if (cancelled_) call.context.TryCancel();
+    in_flight_.splice(in_flight_.end(), one);
+  }
+  call.reader->StartCall();
+  call.reader->Finish(&call.reply, &call.status, &call);
+}
+
+void Lane::Record(Call& call, TimePoint now) {
+  std::list<Call> ended;  // Freed once the lock is released.
+  const std::lock_guard lock(mutex_);
+  ended.splice(ended.end(), in_flight_, call.self);
+  if (cancelled_) return;
+  Tally& tally = result_.tally;
+  if (call.status.ok() && window_.Contains(now)) {
+    ++tally.replies;
+    tally.ids += call.request.ids;
+  }
+  // A closed loop sends nothing during a stall, so one that began in the warm-up must count.
+  if ((closed_loop_ ? now : call.due) < window_.begin) return;
+  tally.lateness.Add(call.sent - call.due);
+  if (call.status.ok()) {
+    tally.latency.Add(now - call.due);
+    Keep(call);
+  } else {
+    tally.Fail(absl::StatusCodeToString(static_cast<absl::StatusCode>(call.status.error_code())),
+               call.status.error_message());
+  }
+}
+
+// Reservoir sampling.
+void Lane::Keep(Call& call) {
+  std::vector<Exchanged>& kept = result_.kept;
+  if (kept.size() < keep_ && kept_bytes_ < kMaxKeptBytes) {
+    kept_bytes_ += call.request.bytes.Length() + call.reply.Length();
+    kept.push_back({call.request.bytes, call.reply});
+  } else if (const size_t i = sampler_() % result_.tally.latency.count(); i < kept.size()) {
+    kept[i] = {call.request.bytes, call.reply};
+  }
+}
+
+void Lane::CancelAll() {
+  const std::lock_guard lock(mutex_);
+  cancelled_ = true;
+  for (Call& call : in_flight_) call.context.TryCancel();
+}
+
+}  // namespace hotrow::loadtest

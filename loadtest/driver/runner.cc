@@ -1,0 +1,165 @@
+#include "loadtest/driver/runner.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "base/status.h"
+#include "base/system/resources.h"
+#include "loadtest/verify/freshness.h"
+#include "proto/messages.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+constexpr Duration kProgressInterval = std::chrono::milliseconds(200);
+
+// A server that is too busy to say how it is doing must not hold up the test.
+constexpr Duration kStatsTimeout = std::chrono::seconds(1);
+
+// The share of a thread's or the process's time from which it is suspected of being the limit.
+constexpr double kBusy = 0.85;
+
+// The `index`th of `parts` shares of `total`, which differ by at most one.
+size_t Share(size_t total, size_t parts, size_t index) {
+  return (total + parts - 1 - index) / parts;
+}
+
+std::optional<double> Ratio(double amount, uint64_t count) {
+  return count > 0 ? std::optional(amount / static_cast<double>(count)) : std::nullopt;
+}
+
+ServerFigures Between(const v1::StatsResponse& before, const v1::StatsResponse& after,
+                      const std::string& model) {
+  // It may have restarted, or a proxy may have chosen another.
+  if (before.instance() != after.instance()) return {};
+  using Counter = uint64_t (v1::ModelStats::*)() const;
+  const auto rise = [&](Counter counter, bool all_models = false) {
+    const auto total = [&](const v1::StatsResponse& stats) {
+      uint64_t sum = 0;
+      for (const v1::ModelStats& each : stats.models()) {
+        if (all_models || each.name() == model) sum += (each.*counter)();
+      }
+      return sum;
+    };
+    return total(after) - total(before);
+  };
+  const uint64_t hits = rise(&v1::ModelStats::cache_hits);
+  const uint64_t batches = rise(&v1::ModelStats::batches);
+  return {Ratio(static_cast<double>(hits), hits + rise(&v1::ModelStats::cache_misses)),
+          Ratio(static_cast<double>(rise(&v1::ModelStats::batch_requests)), batches),
+          Ratio(static_cast<double>(rise(&v1::ModelStats::batch_ids)), batches),
+          Ratio(after.cpu_seconds() - before.cpu_seconds(), rise(&v1::ModelStats::requests, true))};
+}
+
+std::optional<std::string> Bottleneck(const Tally& tally, double thread_busy, double process_busy) {
+  if (process_busy > kBusy) {
+    return fmt::format("it used {:.0f}% of its CPUs; give it more, or try --reuse",
+                       process_busy * 100);
+  }
+  if (thread_busy > kBusy) {
+    return fmt::format("a thread was {:.0f}% busy; try more --threads, or --reuse",
+                       thread_busy * 100);
+  }
+  const Duration late = tally.lateness.Percentile(99);
+  if (late > std::chrono::milliseconds(1) && 2 * late > tally.latency.Percentile(99)) {
+    return fmt::format("1% of requests were sent {} late or more, which counts in their latency",
+                       FormatDuration(late));
+  }
+  return std::nullopt;
+}
+
+void Verify(Verifier& verifier, Exchanged& exchanged, Verification& verification) {
+  v1::LookupRequest request;
+  v1::LookupResponse response;
+  const absl::StatusOr<double> error =
+      Parse(exchanged.request, request) && Parse(exchanged.reply, response)
+          ? verifier.Check(request, response)
+          : DataLoss("the reply is not a valid LookupResponse");
+  if (absl::IsNotFound(error.status())) {
+    if (verification.unchecked++ == 0) verification.why_unchecked = Message(error.status());
+    return;
+  }
+  ++verification.checked;
+  verification.largest_error = std::max(verification.largest_error, error.value_or(0));
+  if (!error.ok() && verification.wrong++ == 0) verification.example = Message(error.status());
+}
+
+}  // namespace
+
+Runner::Runner(const client::Client& server, const GeneratorOptions& generator, RunOptions options,
+               std::string model, Workload& workload, Verifier* verifier)
+    : options_(std::move(options)),
+      model_(std::move(model)),
+      verifier_(verifier),
+      server_(server),
+      generator_(generator) {
+  for (size_t i = 0; i < generator.threads; ++i) {
+    const size_t connections =
+        std::max<size_t>(Share(generator.connections, generator.threads, i), 1);
+    lanes_.emplace_back(generator, connections, workload.NewStream(), /*seed=*/i);
+  }
+}
+
+Run Runner::Measure(const Load& load, const std::stop_token& stop) {
+  const TimePoint start = SystemClock().Now();
+  const Duration cpu_at_start = ProcessCpuTime();
+  const Window window{start + options_.warm_up, start + options_.warm_up + options_.duration};
+  const size_t lanes = std::min(lanes_.size(), load.concurrency);
+  std::vector<std::future<Lane::Result>> running;
+  for (size_t i = 0; i < lanes; ++i) {
+    Load share{load.rate, Share(load.concurrency, lanes, i)};
+    if (share.rate) *share.rate /= static_cast<double>(lanes);
+    const size_t keep = verifier_ != nullptr ? Share(options_.verify_samples, lanes, i) : 0;
+    running.push_back(
+        std::async(std::launch::async, &Lane::Run, &lanes_[i], share, window, keep, stop));
+  }
+
+  Run run{.load = load};
+  Watch(run, window, window.begin, stop);
+  const auto before = server_.Stats(kStatsTimeout);
+  const bool whole = Watch(run, window, window.end, stop);
+  const TimePoint now = SystemClock().Now();
+  run.length = whole ? options_.duration
+                     : std::clamp(now - window.begin, Duration::zero(), options_.duration);
+  const double cpus = Seconds(ProcessCpuTime() - cpu_at_start) / Seconds(now - start);
+  const auto after = server_.Stats(kStatsTimeout);
+  if (before.ok() && after.ok()) run.server = Between(*before, *after, model_);
+
+  double busiest = 0;
+  if (verifier_ != nullptr) run.verification.emplace();
+  for (const auto& lane : running) lane.wait();  // So that verifying delays no reply.
+  v1::LookupRequest answered;
+  for (auto& lane : running) {
+    Lane::Result result = lane.get();
+    run.tally += result.tally;
+    busiest = std::max(busiest, result.busy);
+    for (Exchanged& exchanged : result.kept) Verify(*verifier_, exchanged, *run.verification);
+    if (!result.kept.empty()) Parse(result.kept[0].request, answered);
+  }
+  if (answered.features_size() > 0 && !stop.stop_requested())
+    run.verification->stale = Message(CheckFreshness(answered, stop));
+  run.bottleneck = Bottleneck(run.tally, busiest, cpus / static_cast<double>(UsableCpus()));
+  return run;
+}
+
+absl::Status Runner::CheckFreshness(const v1::LookupRequest& request,
+                                    const std::stop_token& stop) const {
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto replicas,
+      client::Client::Connect(generator_.target, {{generator_.tls}, generator_.timeout}));
+  return AwaitNewest(verifier_->reference().model, replicas, request, options_.verify_lag, stop);
+}
+
+bool Runner::Watch(Run run, Window window, TimePoint until, const std::stop_token& stop) const {
+  for (TimePoint now = SystemClock().Now(); now < until; now = SystemClock().Now()) {
+    run.length = now - window.begin;
+    run.tally = {};
+    for (const Lane& lane : lanes_) run.tally += lane.SoFar();
+    if (options_.on_progress) options_.on_progress(run);
+    if (!SleepUntil(std::min(until, now + kProgressInterval), stop)) return false;
+  }
+  return true;
+}
+
+}  // namespace hotrow::loadtest

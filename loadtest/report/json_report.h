@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "loadtest/report/report.h"
+
+namespace hotrow::loadtest {
+
+// docs/loadtest.md lists the keys.
+std::string ToJson(const Report& report);
+
+}  // namespace hotrow::loadtest

@@ -1,0 +1,50 @@
+// What became of the requests of one run.
+
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "loadtest/report/histogram.h"
+
+namespace hotrow::loadtest {
+
+// In place of a status, for an open loop's request that had no room in flight, or no time.
+inline constexpr const char* kNotSent = "NOT_SENT";
+
+struct Tally {
+  struct Failures {
+    uint64_t count = 0;
+    std::string example;  // The first one's message.
+  };
+
+  void Fail(const std::string& status, const std::string& message, uint64_t count = 1) {
+    if (count == 0) return;
+    by_status.try_emplace(status, Failures{0, message}).first->second.count += count;
+    errors += count;
+  }
+
+  Tally& operator+=(const Tally& other) {
+    latency += other.latency;
+    lateness += other.lateness;
+    for (const auto& [status, each] : other.by_status) Fail(status, each.example, each.count);
+    replies += other.replies;
+    ids += other.ids;
+    return *this;
+  }
+
+  uint64_t requests() const { return latency.count() + errors; }
+
+  // Of the requests that were due in the window or, in a closed loop, in flight during it.
+  Histogram latency;   // From when each was due until it had succeeded.
+  Histogram lateness;  // From when each was due until it was sent.
+  uint64_t errors = 0;
+  std::map<std::string, Failures> by_status;
+
+  // Of the requests that succeeded in the window, whenever they were due.
+  uint64_t replies = 0;
+  uint64_t ids = 0;
+};
+
+}  // namespace hotrow::loadtest

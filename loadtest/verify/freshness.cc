@@ -1,0 +1,69 @@
+#include "loadtest/verify/freshness.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/status.h"
+#include "engine/model/model_plan.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+// Enough to reach every replica.
+constexpr size_t kRepliesInRun = 64;
+constexpr Duration kPause = std::chrono::milliseconds(50);
+
+struct UpdateState {
+  auto operator<=>(const UpdateState&) const = default;
+
+  uint64_t version = 0;  // 0 for a checkpoint that is a file.
+  uint64_t delta = 0;
+};
+
+// Of the version `pinned`, or of the newest if that is 0.
+absl::StatusOr<UpdateState> Published(const ModelOptions& model, uint64_t pinned) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> versions, VersionsOf(model));
+  if (versions[0].path.empty()) return UpdateState();
+  const auto version =
+      pinned == 0 ? versions.begin() : std::ranges::find(versions, pinned, &VersionFolder::number);
+  if (version == versions.end()) return UpdateState{pinned};
+  HOTROW_ASSIGN_OR_RETURN(const auto deltas, version->ListDeltas());
+  return UpdateState{version->number, deltas.empty() ? 0 : deltas.rbegin()->first};
+}
+
+absl::Status CheckRun(const client::Client& replicas, const v1::LookupRequest& request,
+                      UpdateState wanted) {
+  for (size_t i = 0; i < kRepliesInRun; ++i) {
+    HOTROW_ASSIGN_OR_RETURN(const v1::LookupResponse reply, replicas.Lookup(request));
+    if (UpdateState{reply.model_version(), reply.delta()} >= wanted) continue;
+    return FailedPrecondition("it answers from version {} with delta {}", reply.model_version(),
+                              reply.delta());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status AwaitNewest(const ModelOptions& model, const client::Client& replicas,
+                         const v1::LookupRequest& request, Duration patience,
+                         const std::stop_token& stop) {
+  const uint64_t pinned =
+      request.model_version() != 0 ? request.model_version() : model.versions.preferred;
+  const TimePoint deadline = SystemClock().Now() + patience;
+  for (UpdateState wanted{UINT64_MAX};;) {
+    // What is published later is not waited for, and nor is what has been withdrawn.
+    HOTROW_ASSIGN_OR_RETURN(const UpdateState published, Published(model, pinned));
+    wanted = std::min(wanted, published);
+    if (wanted.version == 0) return absl::OkStatus();
+    const absl::Status status = CheckRun(replicas, request, wanted);
+    if (status.ok()) return absl::OkStatus();
+    const TimePoint now = SystemClock().Now();
+    if (now < deadline && SleepUntil(now + kPause, stop)) continue;
+    return FailedPrecondition("the server has not reached version {} with delta {} within {}: {}",
+                              wanted.version, wanted.delta, FormatDuration(patience),
+                              Message(status));
+  }
+}
+
+}  // namespace hotrow::loadtest

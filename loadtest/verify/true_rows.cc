@@ -1,0 +1,170 @@
+#include "loadtest/verify/true_rows.h"
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <utility>
+
+#include "base/enum_names.h"
+#include "base/status.h"
+#include "base/system/resources.h"
+#include "engine/model/model_plan.h"
+#include "proto/wire_enums.h"
+#include "tables/calibration.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/formats/delta.h"
+#include "tables/row_codec.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+// For a table that is not packed, whose file does not record these.
+absl::Status TakeServersSettings(const Checkpoint& checkpoint, const v1::Feature& feature,
+                                 FoundTable& table) {
+  TableSettings& settings = table.settings;
+  if (table.saved_from != SavedFrom::kEmbeddingCollection) {
+    HOTROW_ASSIGN_OR_RETURN(settings.pooling, FromWire(feature.pooling()));
+  }
+  HOTROW_ASSIGN_OR_RETURN(settings.weights, ParseEnum<Weights>(feature.weights()));
+  HOTROW_ASSIGN_OR_RETURN(settings.unknown_ids, ParseEnum<UnknownIds>(feature.unknown_ids()));
+  settings.padding_id = ParseNumber<int64_t>(feature.padding_id());
+  if (!feature.id_map().empty()) {
+    HOTROW_ASSIGN_OR_RETURN(settings.id_map, ParseEnum<IdMapping>(feature.id_map()));
+  }
+  if (NeedsTensor(settings.id_map)) {
+    HOTROW_ASSIGN_OR_RETURN(table.ids, checkpoint.FindIds(feature.id_tensor()));
+  }
+  if (feature.stored_layout().empty()) return absl::OkStatus();
+  table.foreign = {.dim = feature.dim()};
+  HOTROW_ASSIGN_OR_RETURN(table.foreign->layout, ParseEnum<ForeignLayout>(feature.stored_layout()));
+  HOTROW_ASSIGN_OR_RETURN(table.foreign->precision,
+                          ParseEnum<Precision>(feature.stored_precision()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TableSource> OpenDescribed(const Checkpoint& checkpoint,
+                                          const v1::Feature& feature) {
+  HOTROW_ASSIGN_OR_RETURN(FoundTable table,
+                          checkpoint.FindTensor(feature.tensor(), feature.table()));
+  table.name = feature.table();
+  if (!table.packed) HOTROW_RETURN_IF_ERROR(TakeServersSettings(checkpoint, feature, table));
+  HOTROW_ASSIGN_OR_RETURN(const auto precision, ParseEnum<Precision>(feature.precision()));
+  return TableSource::Create(std::move(table), precision);
+}
+
+absl::StatusOr<TableSource> FindPlanned(const ModelPlan& plan, const v1::Feature& feature) {
+  const auto table = std::ranges::find(plan.sources, feature.table(), &TableSource::name);
+  if (table != plan.sources.end()) return *table;
+  return NotFound("the server has a table {}, and the config has none", Quote(feature.table()));
+}
+
+}  // namespace
+
+absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolder folder,
+                                        const v1::Model& described) {
+  const ModelOptions& model = reference.model;
+  const std::filesystem::path path = folder.path.empty() ? model.checkpoint : folder.Checkpoint();
+  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path, model.ignored));
+  std::optional<ModelPlan> plan;
+  if (reference.from_config) {
+    HOTROW_ASSIGN_OR_RETURN(plan, PlanVersion(model, folder));
+  }
+  TrueRows rows;
+  rows.folder_ = std::move(folder);
+  for (const FoundTable& table : checkpoint.tables()) rows.checkpoint_tables_.push_back(table.name);
+  for (const v1::Feature& feature : described.features()) {
+    const auto known = std::ranges::find(rows.tables_, feature.table(),
+                                         [](const Table& each) { return each.served.rows.name(); });
+    rows.table_of_.push_back(known - rows.tables_.begin());
+    if (known != rows.tables_.end()) continue;
+    HOTROW_ASSIGN_OR_RETURN(const TableSource table,
+                            Within(path.native(), plan ? FindPlanned(*plan, feature)
+                                                       : OpenDescribed(checkpoint, feature)));
+    HOTROW_RETURN_IF_ERROR(Within(path.native(), rows.AddTable(table)));
+  }
+  if (plan && plan->sources.size() > rows.tables_.size()) {
+    return InvalidArgument("the config has {}, and the server only {}",
+                           Plural(plan->sources.size(), "table"), rows.tables_.size());
+  }
+  return rows;
+}
+
+absl::Status TrueRows::AddTable(const TableSource& table) {
+  HOTROW_ASSIGN_OR_RETURN(TableSource served, Calibrate(table, {.threads = UsableCpus()}));
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(table.found(), Precision::kFp32));
+  HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(table.found()));
+  tables_.push_back({{std::move(served)}, {std::move(source)}, std::move(id_map)});
+  return absl::OkStatus();
+}
+
+absl::Status TrueRows::ReadDeltas(uint64_t last) {
+  if (deltas_read_ >= last) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(const auto files, folder_.ListDeltas());
+  for (; deltas_read_ < last; ++deltas_read_) {
+    const auto file = files.find(deltas_read_ + 1);
+    if (file == files.end()) {
+      return NotFound(
+          "the server has applied delta {}, which is not here; give the folder of versions",
+          deltas_read_ + 1);
+    }
+    HOTROW_RETURN_IF_ERROR(ApplyDelta(file->first, file->second, &Table::served));
+    HOTROW_RETURN_IF_ERROR(ApplyDelta(file->first, file->second, &Table::source));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TrueRows::ApplyDelta(uint64_t number, const std::filesystem::path& path,
+                                  History Table::* history) {
+  std::vector<DeltaTarget> targets;
+  targets.reserve(tables_.size() + checkpoint_tables_.size());
+  for (const Table& table : tables_) {
+    const TableSource& rows = (table.*history).rows;
+    targets.push_back({rows.name(), rows.format(), &table.id_map});
+  }
+  for (const std::string& name : checkpoint_tables_) targets.push_back({name});
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableDelta> deltas, ReadDelta(path, targets));
+  for (const TableDelta& delta : deltas) {
+    for (size_t i = 0; i < delta.rows.size(); ++i) {
+      const std::span data = delta.DataOf(i);
+      (tables_[delta.target].*history)
+          .changes[delta.rows[i]][number]
+          .assign(data.begin(), data.end());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<TrueRow>> TrueRows::ValuesOf(size_t feature, int64_t row,
+                                                        uint64_t lowest, uint64_t highest) const {
+  const Table& table = TableOf(feature);
+  std::vector<uint64_t> deltas = {lowest};
+  if (const auto changes = table.served.changes.find(row); changes != table.served.changes.end()) {
+    for (const auto& [delta, bytes] : changes->second) {
+      if (delta > lowest && delta <= highest) deltas.push_back(delta);
+    }
+  }
+  std::vector<TrueRow> values(deltas.size());
+  for (size_t i = 0; i < deltas.size(); ++i) {
+    HOTROW_ASSIGN_OR_RETURN(values[i].served, table.served.ValueAfter(row, deltas[i]));
+    HOTROW_ASSIGN_OR_RETURN(values[i].source, table.source.ValueAfter(row, deltas[i]));
+  }
+  return values;
+}
+
+absl::StatusOr<std::vector<float>> TrueRows::History::ValueAfter(int64_t row,
+                                                                 uint64_t delta) const {
+  std::vector<std::byte> bytes;
+  if (const auto history = changes.find(row); history != changes.end()) {
+    const auto later = history->second.upper_bound(delta);
+    if (later != history->second.begin()) bytes = std::prev(later)->second;
+  }
+  if (bytes.empty()) {
+    bytes.resize(rows.format().stride());
+    HOTROW_RETURN_IF_ERROR(rows.Read({static_cast<uint64_t>(row), 1}, bytes.data()));
+  }
+  std::vector<float> values(rows.format().dim);
+  DecodeRow(rows.format(), bytes.data(), values);
+  return values;
+}
+
+}  // namespace hotrow::loadtest

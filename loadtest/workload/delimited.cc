@@ -1,0 +1,81 @@
+#include "loadtest/workload/delimited.h"
+
+#include <algorithm>
+#include <string>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace hotrow::loadtest {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+bool EndsLine(char c) { return c == '\n' || c == '\r'; }
+
+// What is not in quotes, up to the end of the first line that is not blank.
+std::string FirstRecordUnquoted(std::string_view text) {
+  std::string record;
+  bool quoted = false;
+  for (const char c : text.substr(std::min(text.find_first_not_of("\r\n "), text.size()))) {
+    if (c == '"') quoted = !quoted;
+    if (!quoted && EndsLine(c)) break;
+    if (!quoted) record += c;
+  }
+  return record;
+}
+
+}  // namespace
+
+DelimitedReader::DelimitedReader(std::string_view text) : rest_(text) {
+  if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
+  const std::string first = FirstRecordUnquoted(rest_);
+  for (const std::string_view separator : {"::", "\t", ",", ";"}) {
+    if (first.find(separator) == std::string::npos) continue;
+    separator_ = separator;
+    break;
+  }
+}
+
+absl::StatusOr<DelimitedReader::Record> DelimitedReader::Next() {
+  Record record;
+  while (record.empty() && !rest_.empty()) {
+    line_ = next_line_;
+    for (bool more = true; more;) {
+      HOTROW_ASSIGN_OR_RETURN(more, ReadField(record));
+    }
+    if (std::ranges::all_of(record, &std::string_view::empty)) record.clear();
+  }
+  return record;
+}
+
+absl::StatusOr<bool> DelimitedReader::ReadField(Record& record) {
+  size_t end = 0;
+  bool quoted = false;
+  const bool may_quote =
+      rest_.substr(std::min(rest_.find_first_not_of(' '), rest_.size())).starts_with('"');
+  for (; end < rest_.size(); ++end) {
+    if (may_quote && rest_[end] == '"') quoted = !quoted;
+    if (!quoted && (EndsLine(rest_[end]) || rest_.substr(end).starts_with(separator_))) break;
+  }
+  if (quoted) return InvalidArgument("a quote is never closed");
+
+  std::string_view field = Trim(rest_.substr(0, end));
+  if (may_quote && field.ends_with('"')) field = Trim(field.substr(1, field.size() - 2));
+  record.push_back(field);
+  Consume(end);
+
+  const bool more = rest_.starts_with(separator_);
+  const size_t line_ending = rest_.starts_with("\r\n") ? 2 : 1;
+  Consume(more ? separator_.size() : std::min(line_ending, rest_.size()));
+  return more;
+}
+
+void DelimitedReader::Consume(size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) {
+    if (EndsLine(rest_[i]) && !rest_.substr(i).starts_with("\r\n")) ++next_line_;
+  }
+  rest_.remove_prefix(bytes);
+}
+
+}  // namespace hotrow::loadtest

@@ -1,0 +1,79 @@
+// Makes an endless, seeded series of requests for one model.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "hotrow/v1/embeddings.pb.h"
+#include "loadtest/workload/id_stream.h"
+#include "loadtest/workload/trace.h"
+#include "loadtest/workload/workload_options.h"
+
+namespace hotrow::loadtest {
+
+// Thread-safe.
+class Workload {
+ public:
+  // One thread's requests. Each stream has different ones, but they agree on which rows are hot,
+  // and take a trace's samples in turn.
+  class Stream {
+   public:
+    // Valid until the next call.
+    const v1::LookupRequest& Next();
+
+   private:
+    friend Workload;
+    Stream(Workload& workload, uint64_t seed);
+
+    void Replay(const Trace& trace, uint64_t number);
+
+    Workload* workload_;
+    v1::LookupRequest request_;
+    std::vector<IdStream> ids_;  // Per part.
+    std::minstd_rand weights_;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Workload>> Create(const v1::Model& model,
+                                                          const WorkloadOptions& options);
+
+  // The workload must outlive it.
+  Stream NewStream() { return {*this, options_.seed * 0x10000 + streams_++}; }
+
+  // Such as "zipf, skew 1.05: 16 samples of 4 features, 1280 ids a request, as float32".
+  std::string Summary() const;
+
+  // Roughly.
+  size_t BytesPerRequest() const;
+
+ private:
+  // One feature's share of a generated request.
+  struct Part {
+    ModelInput input;
+    uint32_t bags;
+    uint32_t length;
+  };
+
+  explicit Workload(WorkloadOptions options) : options_(std::move(options)) {}
+
+  absl::Status Shape(std::span<const ModelInput> inputs);
+  absl::Status ShapeCandidates();
+  void AddFeature(const ModelInput& input);
+  uint64_t IdsPerRequest() const;
+
+  const WorkloadOptions options_;
+  v1::LookupRequest blank_;  // All that every request has in common.
+  bool weighted_ = options_.weighted;
+  std::vector<Part> parts_;
+  std::optional<Trace> trace_;
+  std::atomic<uint64_t> requests_ = 0;  // By all streams, so that they drift or replay together.
+  std::atomic<uint64_t> streams_ = 0;
+};
+
+}  // namespace hotrow::loadtest

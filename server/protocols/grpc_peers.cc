@@ -1,0 +1,149 @@
+#include "server/protocols/grpc_peers.h"
+
+#include <chrono>
+#include <functional>
+#include <utility>
+
+#include "base/status.h"
+#include "base/system/pages.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "hotrow/v1/shard.grpc.pb.h"
+#include "server/protocols/shard_protocol.h"
+#include "server/rpc/call.h"
+
+namespace hotrow {
+namespace {
+
+constexpr size_t kPeerPoolSize = 256 * kMiB;
+
+// A replica that has frozen, or whose node is gone, closes no connection. Pings find it out.
+constexpr int kPingMilliseconds = 2'000;
+constexpr int kPingTimeoutMilliseconds = 4'000;
+
+// gRPC does not retry a call whose reply had begun to arrive, or one that a closing server has
+// cancelled. A lookup changes nothing, so it is simply made once more.
+constexpr int kRounds = 2;
+
+const std::string& PartMethod() {
+  static const std::string method = fmt::format("/{}/LookupPart", v1::Shard::service_full_name());
+  return method;
+}
+
+}  // namespace
+
+class GrpcPeers::PartCall {
+ public:
+  PartCall(GrpcPeers& peers, const PartView& part, TimePoint deadline, std::stop_token cancelled,
+           Done done)
+      : peers_(peers),
+        shard_(part.shard),
+        deadline_(deadline),
+        cancelled_(std::move(cancelled)),
+        done_(std::move(done)),
+        request_(EncodePartRequest(part)) {}
+
+  // The call deletes itself when it ends.
+  void Start() {
+    Round& round = round_.emplace(cancelled_);
+    round.context.set_deadline(std::chrono::system_clock::now() +
+                               (deadline_ - SystemClock().Now()));
+    grpc::CompletionQueue* queue = peers_.queues_[peers_.turn_++ % peers_.queues_.size()];
+    round.reader = grpc::GenericStub(peers_.channels_[shard_])
+                       .PrepareUnaryCall(&round.context, PartMethod(), request_, queue);
+    round.reader->StartCall();
+    round.reader->Finish(&round.reply, &round.status, &ended_);
+  }
+
+ private:
+  struct Round {
+    explicit Round(const std::stop_token& cancelled)
+        : cancel(cancelled, [this] { context.TryCancel(); }) {}
+
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+    std::stop_callback<std::function<void()>> cancel;
+  };
+
+  void OnEnded() {
+    const absl::Status status = StatusOf(*round_);
+    if (absl::IsUnavailable(status) && !IsOverloaded(status) && ++rounds_ < kRounds) return Start();
+    peers_.metrics_.RecordPeerCall({shard_, status.code(), SystemClock().Now() - started_,
+                                    request_.Length(), round_->reply.Length()});
+    absl::StatusOr<PartAnswer> answer =
+        status.ok() ? DecodePartResponse(round_->reply, peers_.buffers_) : status;
+    Done done = std::move(done_);
+    delete this;
+    done(std::move(answer));
+  }
+
+  absl::Status StatusOf(const Round& round) const {
+    const std::string& message = round.status.error_message();
+    switch (const auto code = static_cast<absl::StatusCode>(round.status.error_code())) {
+      case absl::StatusCode::kCancelled:
+        return cancelled_.stop_requested() ? Cancelled("the caller cancelled")
+                                           : Unavailable("{}", message);
+      case absl::StatusCode::kUnknown:  // A connection that broke at an odd moment.
+      case absl::StatusCode::kUnavailable:
+        return round.context.GetServerTrailingMetadata().contains(kPushbackKey)
+                   ? Overloaded(message)
+                   : Unavailable("{}", message);
+      case absl::StatusCode::kDeadlineExceeded:
+        return DeadlineExceeded("it did not answer in {}",
+                                FormatDuration(SystemClock().Now() - started_));
+      case absl::StatusCode::kUnimplemented:
+        return FailedPrecondition("the server there is not a shard");
+      default:
+        return {code, message};
+    }
+  }
+
+  GrpcPeers& peers_;
+  const uint32_t shard_;
+  const TimePoint started_ = SystemClock().Now();
+  const TimePoint deadline_;
+  const std::stop_token cancelled_;
+  Done done_;
+  const grpc::ByteBuffer request_;
+  int rounds_ = 0;
+  std::optional<Round> round_;
+  Event ended_ = [this](bool) { OnEnded(); };
+};
+
+GrpcPeers::GrpcPeers(Metrics& metrics)
+    : metrics_(metrics), buffers_(kPeerPoolSize, AllocatePages) {}
+
+absl::Status GrpcPeers::Connect(std::span<const std::string> targets, uint32_t own,
+                                const std::optional<client::TlsOptions>& tls,
+                                std::vector<grpc::CompletionQueue*> queues) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+
+  queues_ = std::move(queues);
+  targets_.assign(targets.begin(), targets.end());
+  channels_.resize(targets.size());
+  for (uint32_t shard = 0; shard < targets.size(); ++shard) {
+    if (shard == own) continue;
+    HOTROW_ASSIGN_OR_RETURN(
+        channels_[shard],
+        client::NewChannel(targets[shard], {.tls = tls, .check_health = true}, arguments));
+    const auto is_up = [channel = channels_[shard]] {
+      return channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
+    };
+    is_up();
+    metrics_.AddPeer(shard, is_up);
+  }
+  return absl::OkStatus();
+}
+
+void GrpcPeers::Ask(const PartView& part, TimePoint deadline, std::stop_token cancelled,
+                    Done done) {
+  (new PartCall(*this, part, deadline, std::move(cancelled), std::move(done)))->Start();
+}
+
+}  // namespace hotrow

@@ -1,0 +1,52 @@
+// Reaches the other shards over gRPC. Thread-safe.
+//
+// Each shard is one channel, and gRPC finds its replicas, checks their health, balances among them
+// and retries. Replies arrive on the server's own queues, so the thread that reads the last one
+// merges them and answers the client.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/buffer_pool.h"
+#include "engine/sharding/peers.h"
+#include "grpcpp/completion_queue.h"
+#include "hotrow/channel.h"
+#include "server/metrics/metrics.h"
+
+namespace hotrow {
+
+class GrpcPeers final : public Peers {
+ public:
+  // `metrics` must outlive this.
+  explicit GrpcPeers(Metrics& metrics);
+
+  // Once, before any call. It begins to connect, and waits for nothing. There is a target for each
+  // shard, and that of `own` is not used. The queues must be polled until every call has ended.
+  absl::Status Connect(std::span<const std::string> targets, uint32_t own,
+                       const std::optional<client::TlsOptions>& tls,
+                       std::vector<grpc::CompletionQueue*> queues);
+
+  std::string_view TargetOf(uint32_t shard) const override { return targets_[shard]; }
+  void Ask(const PartView& part, TimePoint deadline, std::stop_token cancelled, Done done) override;
+
+ private:
+  class PartCall;
+
+  Metrics& metrics_;
+  BufferPool buffers_;
+  std::vector<std::string> targets_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;  // Per shard; null for this one.
+  std::vector<grpc::CompletionQueue*> queues_;
+  std::atomic<size_t> turn_ = 0;
+};
+
+}  // namespace hotrow

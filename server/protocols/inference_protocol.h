@@ -1,0 +1,23 @@
+// The Open Inference Protocol's ModelInfer, to and from the engine's types. docs/clients.md has the
+// mapping.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/rpc/codec.h"
+
+namespace hotrow {
+
+// The output that holds all of a request's pooled features.
+inline constexpr const char* kPooledOutput = "pooled";
+
+// 0 for the default version.
+absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text);
+
+std::unique_ptr<Exchange> NewInferenceExchange();
+
+}  // namespace hotrow

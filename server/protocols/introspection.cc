@@ -1,0 +1,81 @@
+#include "server/protocols/introspection.h"
+
+#include <random>
+#include <string>
+
+#include "base/enum_names.h"
+#include "base/status.h"
+#include "base/system/resources.h"
+#include "proto/wire_enums.h"
+
+namespace hotrow {
+
+namespace {
+
+void DescribeVersion(const ModelVersion& version, v1::Model& model) {
+  const Schema& schema = version.schema;
+  model.set_name(version.name);
+  model.set_version(version.number);
+  for (const Feature& feature : schema.features()) {
+    const TableSpec& table = schema.TableOf(feature);
+    v1::Feature& out = *model.add_features();
+    out.set_name(feature.name);
+    out.set_input(schema.inputs()[feature.input].name);
+    out.set_table(table.name);
+    out.set_table_rows(table.rows);
+    out.set_dim(table.dim);
+    out.set_pooling(ToWire(table.pooling));
+    out.set_tensor(table.tensor);
+    out.set_precision(std::string(Name(table.precision)));
+    out.set_weights(std::string(Name(table.weights)));
+    out.set_unknown_ids(std::string(Name(table.unknown_ids)));
+    out.set_id_map(std::string(Name(table.id_map)));
+    out.set_id_tensor(table.id_tensor);
+    out.set_id_count(table.id_count);
+    if (table.padding_id) out.set_padding_id(std::to_string(*table.padding_id));
+    if (!table.stored) continue;
+    out.set_stored_layout(std::string(Name(table.stored->layout)));
+    out.set_stored_precision(std::string(Name(table.stored->precision)));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {
+  v1::DescribeResponse response;
+  response.set_device(Describe(engine.backends()));
+  for (const ModelSnapshot& loaded : engine.Snapshot()) {
+    for (const auto& version : loaded.lineup.versions) {
+      v1::Model& model = *response.add_models();
+      DescribeVersion(*version, model);
+      model.set_is_default(version == loaded.version);
+    }
+  }
+  if (response.models().empty()) return Unavailable("the models are still loading");
+  return response;
+}
+
+v1::StatsResponse Stats(const Engine& engine, const Metrics& metrics) {
+  static const uint64_t instance = uint64_t{std::random_device()()} << 32 | std::random_device()();
+  v1::StatsResponse response;
+  response.set_instance(instance);
+  response.set_cpu_seconds(Seconds(ProcessCpuTime()));
+  for (const ModelSnapshot& model : engine.Snapshot()) {
+    const Metrics::Totals totals = metrics.TotalsOf(model.position);
+    v1::ModelStats& stats = *response.add_models();
+    stats.set_name(model.version->name);
+    stats.set_requests(totals.requests);
+    stats.set_batches(totals.batches);
+    stats.set_batch_requests(totals.batch_requests);
+    stats.set_batch_ids(totals.batch_ids);
+    if (!model.cache) continue;
+    for (const auto& table : model.cache->tables) {
+      if (!table) continue;
+      stats.set_cache_hits(stats.cache_hits() + table->hits);
+      stats.set_cache_misses(stats.cache_misses() + table->misses);
+    }
+  }
+  return response;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,63 @@
+#include "server/protocols/reply_writer.h"
+
+#include <atomic>
+#include <utility>
+
+#include "grpcpp/support/slice.h"
+
+namespace hotrow {
+namespace {
+
+// All that a message's slices point to.
+struct Backing {
+  static void Release(void* self) {
+    auto* backing = static_cast<Backing*>(self);
+    if (--backing->owners == 0) delete backing;
+  }
+
+  Leases buffers;
+  Budget::Share share;
+  std::string framing;
+  std::atomic<size_t> owners = 1;
+};
+
+}  // namespace
+
+void ReplyWriter::Lend(const Chunks& chunks) {
+  for (const std::span<const std::byte> chunk : chunks) {
+    Loan* last = loans_.empty() ? nullptr : &loans_.back();
+    if (last != nullptr && last->position == framing_.size() &&
+        std::to_address(last->bytes.end()) == chunk.data()) {
+      last->bytes = {last->bytes.data(), last->bytes.size() + chunk.size()};
+    } else {
+      loans_.push_back({framing_.size(), chunk});
+    }
+  }
+}
+
+grpc::ByteBuffer ReplyWriter::Finish(Reply reply) && {
+  // Not the version, which a slow reader would keep from being freed.
+  auto* backing =
+      new Backing{std::move(reply.buffers), std::move(reply.share), std::move(framing_)};
+  std::vector<grpc::Slice> slices;
+  slices.reserve(2 * loans_.size() + 1);
+  const auto add = [&](std::span<const std::byte> bytes) {
+    if (bytes.empty()) return;
+    ++backing->owners;
+    slices.emplace_back(const_cast<std::byte*>(bytes.data()), bytes.size(), Backing::Release,
+                        backing);
+  };
+
+  const auto framing = std::as_bytes(std::span(backing->framing));
+  size_t position = 0;
+  for (const Loan& loan : loans_) {
+    add(framing.subspan(position, loan.position - position));
+    add(loan.bytes);
+    position = loan.position;
+  }
+  add(framing.subspan(position));
+  Backing::Release(backing);
+  return {slices.data(), slices.size()};
+}
+
+}  // namespace hotrow

@@ -1,0 +1,37 @@
+// Builds a Protobuf message as gRPC slices, lending tensors' bytes rather than copying them. For a
+// large reply that copy would cost more than the lookup.
+
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/request/lookup.h"
+#include "grpcpp/support/byte_buffer.h"
+
+namespace hotrow {
+
+class ReplyWriter {
+ public:
+  // The message's own bytes: append to this whatever comes before the next Lend().
+  std::string& framing() { return framing_; }
+
+  // Continues the message with bytes that belong to the reply given to Finish().
+  void Lend(const Chunks& chunks);
+
+  // The reply's buffers live until gRPC has let go of every slice.
+  grpc::ByteBuffer Finish(Reply reply) &&;
+
+ private:
+  struct Loan {
+    size_t position;  // In `framing_`.
+    std::span<const std::byte> bytes;
+  };
+
+  std::string framing_;
+  std::vector<Loan> loans_;
+};
+
+}  // namespace hotrow

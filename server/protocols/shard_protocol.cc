@@ -1,0 +1,154 @@
+#include "server/protocols/shard_protocol.h"
+
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "base/spans.h"
+#include "base/status.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "hotrow/v1/shard.pb.h"
+#include "proto/messages.h"
+#include "proto/wire_enums.h"
+#include "server/protocols/reply_writer.h"
+#include "server/protocols/request_parser.h"
+#include "server/protocols/wire_format.h"
+
+namespace hotrow {
+namespace {
+
+constexpr auto kPartBulk =
+    std::to_array<BulkField>({{v1::PartRequest::kLengthsFieldNumber, kFixed32},
+                              {v1::PartRequest::kRowsFieldNumber, kFixed64},
+                              {v1::PartRequest::kWeightsFieldNumber, kFixed32}});
+
+// In a part, only a whole bag is ever divided, and then by its own length.
+Pooling PoolingOf(const WorkItem& item) {
+  if (item.operation == Operation::kGather) return Pooling::kNone;
+  return item.divisors.empty() ? Pooling::kSum : Pooling::kMean;
+}
+
+// Appends one list of every item, as a packed field.
+template <typename T>
+void AppendLists(std::string& out, int field, std::span<const WorkItem> items,
+                 std::span<const T> WorkItem::* list) {
+  size_t bytes = 0;
+  for (const WorkItem& item : items) bytes += (item.*list).size_bytes();
+  if (bytes == 0) return;
+  AppendFieldHeader(out, field, bytes);
+  out.reserve(out.size() + bytes);
+  for (const WorkItem& item : items) {
+    out.append(reinterpret_cast<const char*>((item.*list).data()), (item.*list).size_bytes());
+  }
+}
+
+class PartExchange final : public Exchange {
+ public:
+  absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
+    HOTROW_RETURN_IF_ERROR(ParseRequest(message, kPartBulk, request_));
+    auto lengths = AsSpan(request_.lengths());
+    auto rows = AsSpan(request_.rows());
+    auto weights = AsSpan(request_.weights());
+    items_.reserve(request_.items_size());
+    for (const v1::PartItem& wire : request_.items()) {
+      if (wire.lengths() > lengths.size() || wire.rows() > rows.size() ||
+          wire.weights() > weights.size()) {
+        return InvalidArgument("item {} reaches past the request's lists", items_.size());
+      }
+      HOTROW_ASSIGN_OR_RETURN(const Pooling pooling, FromWire(wire.pooling()));
+      HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(wire.dtype()));
+      WorkItem item{wire.slice(),
+                    pooling == Pooling::kNone ? Operation::kGather : Operation::kSum,
+                    type,
+                    TakeFront(rows, wire.rows()),
+                    TakeFront(lengths, wire.lengths()),
+                    TakeFront(weights, wire.weights())};
+      if (pooling == Pooling::kMean) item.divisors = item.lengths;
+      items_.push_back(item);
+    }
+    return PartView{request_.model(),
+                    request_.model_version(),
+                    {request_.plan_fingerprint(), request_.checkpoint_fingerprint()},
+                    request_.shard(),
+                    items_};
+  }
+
+  grpc::ByteBuffer Encode(Reply reply) const override {
+    ReplyWriter writer;
+    size_t bytes = 0;
+    for (const TensorView& tensor : reply.tensors) bytes += tensor.bytes();
+    AppendNumberField(writer.framing(), v1::PartResponse::kDeltaFieldNumber, reply.deltas.lowest);
+    AppendNumberField(writer.framing(), v1::PartResponse::kHighestDeltaFieldNumber,
+                      reply.deltas.highest);
+    AppendFieldHeader(writer.framing(), v1::PartResponse::kDataFieldNumber, bytes);
+    for (const TensorView& tensor : reply.tensors) writer.Lend(tensor.chunks);
+    return std::move(writer).Finish(std::move(reply));
+  }
+
+ private:
+  v1::PartRequest request_;
+  std::vector<WorkItem> items_;
+};
+
+}  // namespace
+
+std::unique_ptr<Exchange> NewPartExchange() { return std::make_unique<PartExchange>(); }
+
+// By hand, so that the ids are copied once.
+grpc::ByteBuffer EncodePartRequest(const PartView& part) {
+  v1::PartRequest head;
+  head.set_model(std::string(part.model));
+  head.set_model_version(part.model_version);
+  head.set_plan_fingerprint(part.fingerprint.plan);
+  head.set_checkpoint_fingerprint(part.fingerprint.checkpoint);
+  head.set_shard(part.shard);
+  ReplyWriter writer;
+  std::string& out = writer.framing();
+  head.SerializeToString(&out);
+
+  v1::PartItem wire;
+  for (const WorkItem& item : part.items) {
+    wire.set_slice(item.table);
+    wire.set_pooling(ToWire(PoolingOf(item)));
+    wire.set_dtype(ToWire(item.output_type));
+    wire.set_lengths(static_cast<uint32_t>(item.lengths.size()));
+    wire.set_rows(static_cast<uint32_t>(item.rows.size()));
+    wire.set_weights(static_cast<uint32_t>(item.weights.size()));
+    AppendFieldHeader(out, v1::PartRequest::kItemsFieldNumber, wire.ByteSizeLong());
+    wire.AppendToString(&out);
+  }
+  AppendLists(out, v1::PartRequest::kLengthsFieldNumber, part.items, &WorkItem::lengths);
+  AppendLists(out, v1::PartRequest::kRowsFieldNumber, part.items, &WorkItem::rows);
+  AppendLists(out, v1::PartRequest::kWeightsFieldNumber, part.items, &WorkItem::weights);
+  return std::move(writer).Finish({});
+}
+
+// By hand, so that the data goes to a recycled buffer.
+absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferPool& buffers) {
+  const size_t size = message.Length();
+  grpc::ProtoBufferReader reader(&message);
+  google::protobuf::io::CodedInputStream in(&reader);
+  PartAnswer answer;
+  for (bool sound = reader.status().ok(); sound;) {
+    const uint32_t tag = in.ReadTag();
+    if (tag == 0) return answer;
+    if (tag == (v1::PartResponse::kDeltaFieldNumber << 3 | kVarint)) {
+      sound = in.ReadVarint64(&answer.deltas.lowest);
+    } else if (tag == (v1::PartResponse::kHighestDeltaFieldNumber << 3 | kVarint)) {
+      sound = in.ReadVarint64(&answer.deltas.highest);
+    } else if (tag == (v1::PartResponse::kDataFieldNumber << 3 | kDelimited)) {
+      int bytes = 0;
+      if (!in.ReadVarintSizeAsInt(&bytes) || std::cmp_greater(bytes, size)) break;
+      HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer data, buffers.Borrow(bytes));
+      sound = in.ReadRaw(data.get(), bytes);
+      answer.data = std::move(data);
+      answer.bytes = bytes;
+    } else {
+      sound = google::protobuf::internal::WireFormatLite::SkipField(&in, tag);
+    }
+  }
+  return Internal("its reply is not a valid PartResponse");
+}
+
+}  // namespace hotrow

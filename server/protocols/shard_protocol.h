@@ -1,0 +1,19 @@
+// The messages of hotrow.v1.Shard.LookupPart, to and from the engine's types, at both of its ends.
+
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "backends/buffer_pool.h"
+#include "engine/sharding/peers.h"
+#include "server/rpc/codec.h"
+
+namespace hotrow {
+
+std::unique_ptr<Exchange> NewPartExchange();
+
+grpc::ByteBuffer EncodePartRequest(const PartView& part);
+absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferPool& buffers);
+
+}  // namespace hotrow

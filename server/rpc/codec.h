@@ -1,0 +1,32 @@
+// A wire protocol for lookups: a way to decode a request, and to encode the engine's reply.
+
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "absl/status/statusor.h"
+#include "engine/request/lookup.h"
+#include "grpcpp/support/byte_buffer.h"
+
+namespace hotrow {
+
+using AnyRequest = std::variant<RequestView, PartView>;
+
+// One RPC's use of a protocol.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  // Consumes `message`. The view points into this object.
+  virtual absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) = 0;
+
+  virtual grpc::ByteBuffer Encode(Reply reply) const = 0;
+};
+
+// How long a client with a retry policy should wait after being refused for overload.
+inline constexpr const char* kPushbackKey = "grpc-retry-pushback-ms";
+
+using Protocol = std::unique_ptr<Exchange> (*)();
+
+}  // namespace hotrow

@@ -1,0 +1,30 @@
+// Carries one lookup, in any protocol, from gRPC to the engine and back.
+
+#pragma once
+
+#include <memory>
+
+#include "engine/engine.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/metrics/metrics.h"
+#include "server/metrics/slow_log.h"
+#include "server/rpc/call.h"
+#include "server/rpc/codec.h"
+#include "server/rpc/send_watchdog.h"
+
+namespace hotrow {
+
+// Its calls only queue their requests: whoever polls must then call Engine::Dispatch().
+struct LookupMethod {
+  std::unique_ptr<Call> NewCall() const;
+
+  UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
+  Protocol protocol;
+  Origin origin;
+  Engine* engine;
+  Metrics* metrics;
+  SlowLog* slow_log;
+  SendWatchdog* watchdog;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,262 @@
+#include "tables/formats/checkpoint.h"
+
+#include <algorithm>
+#include <set>
+#include <system_error>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "tables/formats/discovery.h"
+#include "tables/formats/npy.h"
+#include "tables/formats/packed.h"
+
+namespace hotrow {
+namespace {
+
+// Which framework wrote a file: the one key of metadata that safetensors' own writers add.
+constexpr const char* kFrameworkKey = "format";
+
+constexpr size_t kMostKeysInAdvice = 32;
+
+template <typename Named>
+absl::Status NotAmong(const std::vector<Named>& all, std::string_view kind, std::string_view name) {
+  std::vector<std::string_view> names;
+  names.reserve(all.size());
+  for (const Named& each : all) names.emplace_back(each.name);
+  return NotFound("the checkpoint has no {} {}; {}", kind, Quote(name), Suggest(name, names));
+}
+
+absl::Status NeedsExporting(const std::filesystem::path& path, std::string_view what) {
+  return InvalidArgument(
+      "{}: it is {}, which the server never unpickles; convert it with: python -m hotrow.export {} "
+      "exported",
+      path.native(), what, ShellWord(path.native()));
+}
+
+// Enough of a file to tell its format by.
+absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
+  HOTROW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  std::string start(std::min<uint64_t>(file.size(), 9), '\0');
+  HOTROW_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(start))));
+  return start;
+}
+
+// Names the files that people most often mistake for safetensors, whose ninth byte is a brace.
+absl::Status CheckNotMistaken(const std::filesystem::path& path, std::string_view start) {
+  if (start.ends_with('{')) return absl::OkStatus();
+  if (path.extension() == ".npz") {
+    return InvalidArgument("{}: it is an archive of arrays; unzip it, and name one .npy file",
+                           path.native());
+  }
+  const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+  if (pickle || start.starts_with("PK\x03\x04"))
+    return NeedsExporting(path, "a pickle or a torch.save file");
+  if (start.starts_with("version h"))
+    return DataLoss("{}: it is a Git LFS pointer, not the file itself", path.native());
+  return absl::OkStatus();
+}
+
+// safetensors' save_model() stores a tied tensor once, and maps its other keys to that one.
+void RestoreTiedTensors(TensorFile& file) {
+  std::erase_if(file.metadata, [&](const auto& entry) {
+    const auto& [key, value] = entry;
+    const auto stored = std::ranges::find(file.tensors, value, &StoredTensor::name);
+    if (IsPackingKey(key) || key.find('.') == std::string::npos || stored == file.tensors.end() ||
+        std::ranges::count(file.tensors, key, &StoredTensor::name) > 0)
+      return false;
+    StoredTensor tied = *stored;
+    tied.name = key;
+    file.tensors.push_back(std::move(tied));
+    return true;
+  });
+}
+
+absl::Status UnknownMetadata(std::span<const std::string> keys) {
+  if (std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("DCP_"); })) {
+    return InvalidArgument(
+        "its metadata has {}: it is one shard of a distributed checkpoint, whose tensors may be "
+        "parts of tables; save it with HuggingFaceStorageWriter(path, save_distributed=True, "
+        "enable_consolidation=True), which joins the shards, and name the joined file",
+        QuoteSome(keys));
+  }
+  std::string flags;
+  for (const std::string& key : keys.first(std::min(keys.size(), kMostKeysInAdvice)))
+    flags += " --ignore " + ShellWord(key);
+  return InvalidArgument(
+      "its metadata has {}, which hotrow does not know; if that has no bearing on the tables, "
+      "pass{}",
+      QuoteSome(keys), flags);
+}
+
+absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted& found) {
+  const std::string& key = found.tensor;
+  const std::string start =
+      fmt::format("tensor {} may change the answers of table {}", Quote(key), Quote(found.table));
+  if (found.is_source_of_weight) {
+    return InvalidArgument(
+        "the weight of table {} is computed from tensor {}, as by pruning or a parametrisation; "
+        "export the live model with hotrow.export(model, FOLDER)",
+        Quote(found.table), Quote(key));
+  }
+  if (key.find("managed_collision") != std::string::npos) {
+    return InvalidArgument(
+        "{}: it is part of a managed-collision module, which maps ids to rows; convert the file "
+        "with: python -m hotrow.export {} exported",
+        start, ShellWord(path.native()));
+  }
+  if (const size_t at = key.find("feature_processor"); at != std::string::npos) {
+    return InvalidArgument(
+        "{}: it is part of a feature processor, which the server cannot run; send the processor's "
+        "weights with each request, and pass --weights required --ignore {}",
+        start, ShellWord(key.substr(0, key.find('.', at))));
+  }
+  return InvalidArgument(
+      "{}, and hotrow does not know how; export the live model with hotrow.export(model, FOLDER), "
+      "or set the table's `id_map` and `id_tensor` if it holds its ids, or pass --ignore {} if it "
+      "has no bearing on lookups",
+      start, ShellWord(key));
+}
+
+absl::Status NotACheckpoint(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (exists(folder / ".metadata", ignored))
+    return NeedsExporting(folder, "a torch.distributed.checkpoint folder");
+  return InvalidArgument(
+      "{}: is a folder, and has no numbered subfolder with a file READY; name a folder of "
+      "versions, one that the exporter wrote, or a .safetensors, .index.json or .npy file",
+      folder.native());
+}
+
+}  // namespace
+
+bool IsExportFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  if (!exists(path / kCheckpointFile, error)) return false;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name == "deltas" || name == "READY" || ParseNumber<uint64_t>(name)) return false;
+  }
+  return !error;
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
+                                            std::span<const std::string> ignored) {
+  if (IsExportFolder(path)) return Open(path / kCheckpointFile, ignored);
+  if (std::error_code error; is_directory(path, error)) return NotACheckpoint(path);
+  Checkpoint checkpoint(path);
+  TensorFile file;
+  if (path.extension() == ".json") {
+    HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensorsIndex(path));
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(const std::string start, StartOf(path));
+    if (start.starts_with(kNpyMagic)) {
+      HOTROW_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(path));
+      // Whatever it is, so that an array which cannot be a table is refused with the reason.
+      checkpoint.tensors_ = {tensor};
+      checkpoint.tables_ = {tensor.name.ends_with(".weight") ? AsTable(tensor, {})
+                                                             : FoundTable{tensor.name, tensor}};
+      return checkpoint;
+    }
+    HOTROW_RETURN_IF_ERROR(CheckNotMistaken(path, start));
+    HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensors(path));
+  }
+  HOTROW_RETURN_IF_ERROR(Within(path.native(), checkpoint.ReadTables(std::move(file), ignored)));
+  return checkpoint;
+}
+
+absl::Status Checkpoint::ReadTables(TensorFile file, std::span<const std::string> ignored) {
+  const auto is_ignored = [&](std::string_view key) {
+    return std::ranges::any_of(ignored, [&](const auto& name) { return IsWithin(key, name); });
+  };
+  RestoreTiedTensors(file);
+  std::erase_if(file.tensors, [&](const StoredTensor& tensor) { return is_ignored(tensor.name); });
+  if (IsPacked(file)) {
+    HOTROW_ASSIGN_OR_RETURN(tables_, ReadPackedTables(file));
+  } else {
+    tables_ = FindTables(file.tensors);
+  }
+  for (const auto& [key, value] : file.metadata) {
+    const bool known = key == kFrameworkKey || (IsPacked(file) && IsPackingKey(key));
+    if (!known && !is_ignored(key)) unknown_metadata_.push_back(key);
+  }
+  tensors_ = std::move(file.tensors);
+  return absl::OkStatus();
+}
+
+std::vector<FoundTable> Checkpoint::Unserved(std::span<const FoundTable> served) const {
+  std::set<std::string_view> keys;
+  for (const FoundTable& table : served) keys.insert(table.tensor.name);
+  std::vector<FoundTable> unserved;
+  for (const FoundTable& table : tables_) {
+    if (!keys.contains(table.tensor.name)) unserved.push_back(table);
+  }
+  return unserved;
+}
+
+std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> served) const {
+  std::set<std::string> keys;
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.shape.size() == 2) keys.insert(tensor.name);
+  }
+  for (const FoundTable& table : served) {
+    keys.erase(table.tensor.name);
+    for (const StoredTensor& part : table.scales_and_biases) keys.erase(part.name);
+  }
+  return {keys.begin(), keys.end()};
+}
+
+absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, bool listed) const {
+  if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_);
+  std::vector<FoundTable> unserved = Unserved(served);
+  // A packed table's ids are its own even if a config maps them another way.
+  if (!tables_.empty() && tables_[0].packed) unserved = tables_;
+  const auto found =
+      FindUnaccounted(tensors_, served, listed ? std::optional(std::span(unserved)) : std::nullopt);
+  return found ? UnknownTensor(path_, *found) : absl::OkStatus();
+}
+
+absl::StatusOr<StoredTensor> Checkpoint::FindIds(std::string_view name) const {
+  const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
+  if (tensor != tensors_.end()) return *tensor;
+  if (!name.ends_with(".npy")) return NotAmong(tensors_, "tensor", name);
+  HOTROW_ASSIGN_OR_RETURN(StoredTensor ids, ReadNpy(path_.parent_path() / name));
+  ids.name = name;
+  return ids;
+}
+
+bool Checkpoint::Uses(const std::filesystem::path& file) const {
+  const auto is_there = [&](const StoredTensor& tensor) {
+    std::error_code error;
+    return equivalent(file, tensor.file->path(), error);
+  };
+  return std::ranges::any_of(tensors_, is_there);
+}
+
+absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,
+                                                  std::string_view table) const {
+  const FoundTable* packed = nullptr;
+  for (const FoundTable& each : tables_) {
+    const bool matches = each.packed && (each.source == name || each.tensor.name == name);
+    if (matches && (packed == nullptr || each.name == table)) packed = &each;
+  }
+  if (packed != nullptr) return *packed;
+  if (tables_.size() == 1 && tables_[0].tensor.name == name) return tables_[0];
+
+  const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
+  if (tensor == tensors_.end()) return NotAmong(tensors_, "tensor", name);
+  return AsTable(*tensor, tensors_);
+}
+
+absl::StatusOr<FoundTable> Checkpoint::FindTable(std::string_view name) const {
+  const auto table = std::ranges::find(tables_, name, &FoundTable::name);
+  if (table != tables_.end()) return *table;
+  for (const StoredTensor& tensor : tensors_) {
+    if (tensor.name == name || WithoutWeight(tensor.name) == name) return FindTensor(tensor.name);
+  }
+  return NotAmong(tables_, "table", name);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,228 @@
+#include "tables/formats/discovery.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/text.h"
+
+namespace hotrow {
+namespace {
+
+// A *prefix* is what the keys of a module's tensors start with: "a.b.", or "" for the model itself.
+
+constexpr std::string_view kWeight = "weight";
+
+// Under the others, PyTorch keeps what it computes a module's weight from: for pruning, weight
+// normalisation and parametrisations.
+constexpr auto kWeightNames = std::to_array<std::string_view>(
+    {kWeight, "weight_orig", "weight_v", "parametrizations.weight.original",
+     "parametrizations.weight.original1"});
+
+// What the tensors of torch.nn's dense layers are called, or start with.
+constexpr auto kLayerTensors = std::to_array<std::string_view>(
+    {"weight", "bias", "running_", "num_batches_tracked", "in_proj_"});
+
+constexpr auto kIdDtypes =
+    std::to_array<std::string_view>({"I64", "U64", "I32", "U32", "I16", "U16"});
+
+// The prefix of the module that holds the one with this prefix.
+std::string_view Parent(std::string_view prefix) {
+  return prefix.substr(0, prefix.size() < 2 ? 0 : prefix.rfind('.', prefix.size() - 2) + 1);
+}
+
+// The module's own name.
+std::string_view Attribute(std::string_view prefix) {
+  prefix.remove_prefix(Parent(prefix).size());
+  return prefix.substr(0, prefix.size() - 1);
+}
+
+// The prefix of the module whose weight this key is.
+std::optional<std::string_view> ModuleOf(std::string_view key) {
+  for (const std::string_view name : kWeightNames) {
+    if (!key.ends_with(name)) continue;
+    const std::string_view prefix = key.substr(0, key.size() - name.size());
+    if (prefix.empty() || prefix.ends_with('.')) return prefix;
+  }
+  return std::nullopt;
+}
+
+// Whether it is one of the modules that a TorchRec collection has for its tables.
+bool IsInCollection(std::string_view module) {
+  const std::string_view holder = Attribute(Parent(module));
+  return holder == "embedding_bags" || holder == "embeddings";
+}
+
+// Whether it is an item of an nn.ModuleList, which is no collection whatever it is called.
+bool IsNumbered(std::string_view module) {
+  return Attribute(module).find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool IsStateDict(std::span<const StoredTensor> tensors) {
+  return std::ranges::any_of(tensors,
+                             [](const auto& each) { return ModuleOf(each.name).has_value(); });
+}
+
+// A linear layer has one for each row of its weight. No embedding module has any.
+bool IsBiasOf(const StoredTensor& bias, const StoredTensor& weight, std::string_view module) {
+  return bias.shape.size() == 1 && bias.shape[0] == weight.shape[0] &&
+         bias.name.starts_with(module) &&
+         std::string_view(bias.name).substr(module.size()) == "bias";
+}
+
+// Whether this key, less the prefix of some module, is that of a dense layer inside the module.
+bool IsInLayer(std::string_view key) {
+  const size_t dot = key.rfind('.');
+  return dot != std::string_view::npos && key.find("feature_processor") == std::string_view::npos &&
+         std::ranges::any_of(kLayerTensors,
+                             [&](auto name) { return key.substr(dot + 1).starts_with(name); });
+}
+
+// How sure it is that a tensor is a table. A file's tables are those of the surest kind in it.
+enum class Evidence : uint8_t { kNone, kParameter, kWeightOrBareMatrix, kCollection };
+
+Evidence EvidenceFor(const StoredTensor& tensor, std::span<const StoredTensor> all) {
+  if (tensor.shape.size() != 2) return Evidence::kNone;
+  const std::optional<std::string_view> module = ModuleOf(tensor.name);
+  const auto is_its_bias = [&](const auto& other) { return IsBiasOf(other, tensor, *module); };
+  if (module && std::ranges::any_of(all, is_its_bias)) return Evidence::kNone;
+  // Of any dtype, so that a table which cannot be read is refused rather than left out.
+  if (module && IsInCollection(*module) && !IsNumbered(*module)) return Evidence::kCollection;
+  if (!tensor.dtype.starts_with('F') && tensor.dtype != "BF16") return Evidence::kNone;
+  if (module || tensor.name.find('.') == std::string::npos || !IsStateDict(all))
+    return Evidence::kWeightOrBareMatrix;
+  return IsInLayer(tensor.name) ? Evidence::kNone : Evidence::kParameter;
+}
+
+// Gives each table whose name another has too the name that `rename` makes of its key.
+void RenameCollisions(std::vector<FoundTable>& tables, auto rename) {
+  std::map<std::string, size_t> uses;
+  for (const FoundTable& table : tables) ++uses[table.name];
+  for (FoundTable& table : tables) {
+    if (uses[table.name] > 1) table.name = rename(table.tensor.name);
+  }
+}
+
+// Whether a tensor belongs to a table's module, or to the collection or wrapper around that.
+bool IsBeside(const StoredTensor& tensor, const FoundTable& table) {
+  const std::string_view key = tensor.name;
+  const std::optional<std::string_view> module = ModuleOf(table.tensor.name);
+  if (table.packed || !module) return false;
+  if (key.starts_with(*module)) return !IsBiasOf(tensor, table.tensor, *module);
+
+  std::string_view outer = *module;
+  if (IsInCollection(*module) && !IsNumbered(*module)) {
+    if (key.starts_with(Parent(*module))) return false;  // It is another table's.
+    outer = Parent(Parent(*module));
+    if (Attribute(outer).starts_with("_embedding")) outer = Parent(outer);  // TorchRec's wrappers.
+  } else if (Attribute(*module) == "base_layer") {                          // PEFT's adapters.
+    return key.starts_with(Parent(*module));
+  }
+  return key.starts_with(outer) && !IsInLayer(key.substr(outer.size()));
+}
+
+// A quantised collection may save the TBEs that hold its tables too. They have the same rows, and
+// change no answer unless they remap ids.
+bool IsTbeOf(const StoredTensor& tensor, const FoundTable& table) {
+  const std::optional<std::string_view> module = ModuleOf(table.tensor.name);
+  if (!module || !IsInCollection(*module) || table.tensor.dtype != "U8") return false;
+  const bool remaps = tensor.bytes > 0 && (tensor.name.ends_with("index_remappings_array") ||
+                                           tensor.name.ends_with("index_remapping_hash_table"));
+  return tensor.name.starts_with(std::string(Parent(Parent(*module))) + "tbes.") && !remaps;
+}
+
+bool MayBeIds(const StoredTensor& tensor) {
+  const std::vector<uint64_t>& shape = tensor.shape;
+  const bool is_list = shape.size() == 1 || (shape.size() == 2 && shape[1] == 1);
+  return is_list && shape[0] > 1 && std::ranges::count(kIdDtypes, tensor.dtype) > 0;
+}
+
+void AddKeys(std::span<const FoundTable> tables, std::set<std::string_view>& keys) {
+  for (const FoundTable& table : tables) {
+    keys.insert(table.tensor.name);
+    if (table.ids) keys.insert(table.ids->name);
+    for (const StoredTensor& part : table.scales_and_biases) keys.insert(part.name);
+  }
+}
+
+}  // namespace
+
+std::string_view WithoutWeight(std::string_view key) {
+  const std::optional<std::string_view> module = ModuleOf(key);
+  return module && module->size() > 1 ? module->substr(0, module->size() - 1) : key;
+}
+
+bool IsWithin(std::string_view key, std::string_view name) {
+  return key.starts_with(name) && (key.size() == name.size() || key[name.size()] == '.');
+}
+
+FoundTable AsTable(const StoredTensor& tensor, std::span<const StoredTensor> all) {
+  FoundTable table{std::string(WithoutWeight(tensor.name)), tensor};
+  if (const std::optional<std::string_view> module = ModuleOf(tensor.name)) {
+    table.saved_from = SavedFrom::kModule;
+    table.settings.weights = Weights::kUnstated;
+    if (IsInCollection(*module)) table.name = Attribute(*module);
+    if (Attribute(Parent(*module)) == "embeddings" && !IsNumbered(*module)) {
+      table.saved_from = SavedFrom::kEmbeddingCollection;
+      table.settings.pooling = Pooling::kNone;
+    }
+  }
+  for (const char* suffix : {"_qscale", "_qbias"}) {
+    if (tensor.dtype != "U8") break;
+    const auto part = std::ranges::find(all, tensor.name + suffix, &StoredTensor::name);
+    if (part != all.end()) table.scales_and_biases.push_back(*part);
+  }
+  return table;
+}
+
+std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors) {
+  std::vector<FoundTable> tables;
+  Evidence surest = Evidence::kParameter;
+  for (const StoredTensor& tensor : tensors) {
+    const Evidence evidence = EvidenceFor(tensor, tensors);
+    if (evidence < surest) continue;
+    if (std::exchange(surest, evidence) < evidence) tables.clear();
+    tables.push_back(AsTable(tensor, tensors));
+  }
+  RenameCollisions(tables, WithoutWeight);
+  RenameCollisions(tables, std::identity());
+  std::ranges::sort(tables, {}, &FoundTable::name);
+  return tables;
+}
+
+std::optional<Unaccounted> FindUnaccounted(std::span<const StoredTensor> tensors,
+                                           std::span<const FoundTable> served,
+                                           std::optional<std::span<const FoundTable>> unserved) {
+  for (const FoundTable& table : served) {
+    const std::string& key = table.tensor.name;
+    const std::optional<std::string_view> module = ModuleOf(key);
+    if (table.saved_from != SavedFrom::kMatrix && key.substr(module->size()) != kWeight)
+      return Unaccounted{key, table.name, /*is_source_of_weight=*/true};
+  }
+  const std::span<const FoundTable> others = unserved.value_or(std::span<const FoundTable>());
+  std::set<std::string_view> in_tables;
+  AddKeys(served, in_tables);
+  AddKeys(others, in_tables);
+  // A file that is no state dict has no dense layers to explain its other tensors.
+  const bool only_tables = !unserved && !IsStateDict(tensors);
+  const auto unmapped = std::ranges::find(
+      served, IdMapping::kNone, [](const FoundTable& table) { return table.settings.id_map; });
+
+  for (const StoredTensor& tensor : tensors) {
+    if (in_tables.contains(tensor.name) ||
+        std::ranges::any_of(served, std::bind_front(IsTbeOf, std::cref(tensor))))
+      continue;
+    const auto is_beside = [&](const FoundTable& table) { return IsBeside(tensor, table); };
+    if (const auto table = std::ranges::find_if(served, is_beside); table != served.end())
+      return Unaccounted{tensor.name, table->name};
+    if (only_tables) return Unaccounted{tensor.name, served[0].name};
+    if (MayBeIds(tensor) && unmapped != served.end() && std::ranges::none_of(others, is_beside))
+      return Unaccounted{tensor.name, unmapped->name};
+  }
+  return std::nullopt;
+}
+
+}  // namespace hotrow

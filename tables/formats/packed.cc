@@ -1,0 +1,264 @@
+#include "tables/formats/packed.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/enum_names.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "nlohmann/json.hpp"
+#include "tables/id_map.h"
+
+namespace hotrow {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kVersionKey = "hotrow.format";
+constexpr const char* kTablesKey = "hotrow.tables";
+
+constexpr std::string_view kVersion = "1";
+static_assert(kRowFormatVersion == 1, "files of version 1 must still be read");
+
+// So that rows lie across as few disk blocks as they can.
+constexpr size_t kDataAlignment = 4096;
+
+std::string KeyOf(std::string_view table) { return fmt::format("{}.rows", table); }
+std::string IdsKeyOf(std::string_view table) { return fmt::format("{}.ids", table); }
+
+Json Describe(const TableSource& table) {
+  const TableSettings& settings = table.settings();
+  Json entry = {{"name", table.name()},
+                {"source", table.origin()},
+                {"precision", Name(table.format().precision)},
+                {"dim", table.format().dim},
+                {"features", settings.features},
+                {"pooling", Name(settings.pooling)},
+                {"weights", Name(settings.weights)},
+                {"unknown_ids", Name(settings.unknown_ids)},
+                {"placement", Name(settings.placement)}};
+  if (table.format().exponent != 0) entry["exponent"] = table.format().exponent;
+  if (settings.sharding != Sharding::kAuto) entry["sharding"] = Name(settings.sharding);
+  if (settings.expected_ids) entry["expected_ids"] = *settings.expected_ids;
+  if (settings.id_map != IdMapping::kNone) entry["id_map"] = Name(settings.id_map);
+  if (settings.padding_id) entry["padding_id"] = *settings.padding_id;
+  return entry;
+}
+
+// Takes an entry's keys one by one, and remembers the first that is wrong.
+class EntryReader {
+ public:
+  explicit EntryReader(const Json& entry) : entry_(entry) {}
+
+  std::string Text(const char* key) { return TextOf(Take(key), key); }
+
+  std::vector<std::string> Texts(const char* key) {
+    const Json& list = Take(key);
+    if (!list.is_array()) Refuse(key);
+    std::vector<std::string> texts;
+    for (const Json& each : list) texts.push_back(TextOf(each, key));
+    return texts;
+  }
+
+  template <NamedEnum Enum>
+  Enum Word(const char* key) {
+    const absl::StatusOr<Enum> word = Within(key, ParseEnum<Enum>(Text(key)));
+    status_.Update(word.status());
+    return word.value_or(Enum{});
+  }
+
+  // The enum's first value if the key is left out.
+  template <NamedEnum Enum>
+  Enum OptionalWord(const char* key) {
+    return entry_.contains(key) ? Word<Enum>(key) : Enum{};
+  }
+
+  std::optional<double> OptionalAmount(const char* key) {
+    if (!entry_.contains(key)) return std::nullopt;
+    const Json& value = Take(key);
+    if (value.is_number() && value >= 0 && value <= kMaxExpectedIds) return value.get<double>();
+    Refuse(key);
+    return std::nullopt;
+  }
+
+  int64_t Integer(const char* key, int64_t least, int64_t most) {
+    const Json& value = Take(key);
+    const bool fits = value.is_number_unsigned() ? std::in_range<int64_t>(value.get<uint64_t>())
+                                                 : value.is_number_integer();
+    if (fits && value.get<int64_t>() >= least && value.get<int64_t>() <= most)
+      return value.get<int64_t>();
+    Refuse(key);
+    return 0;
+  }
+
+  std::optional<int64_t> OptionalInteger(const char* key, int64_t least, int64_t most) {
+    return entry_.contains(key) ? std::optional(Integer(key, least, most)) : std::nullopt;
+  }
+
+  // A setting that is not understood could change the answers, so it is not passed over.
+  absl::Status Finish() {
+    for (const auto& [key, value] : entry_.items()) {
+      if (std::ranges::count(taken_, key) == 0) {
+        status_.Update(DataLoss("unknown setting {}", Quote(key)));
+      }
+    }
+    return status_;
+  }
+
+ private:
+  const Json& Take(const char* key) {
+    static const Json missing;
+    taken_.emplace_back(key);
+    return entry_.contains(key) ? entry_[key] : missing;
+  }
+
+  std::string TextOf(const Json& value, const char* key) {
+    std::string text = value.is_string() ? value.get<std::string>() : "";
+    if (text.empty()) Refuse(key);
+    return text;
+  }
+
+  void Refuse(const char* key) { status_.Update(DataLoss("its '{}' is missing or invalid", key)); }
+
+  const Json& entry_;
+  std::vector<std::string_view> taken_;
+  absl::Status status_;
+};
+
+RowFormat ParseFormat(EntryReader& reader) {
+  return {reader.Word<Precision>("precision"),
+          static_cast<uint32_t>(reader.Integer("dim", 1, kMaxDim)),
+          static_cast<int>(
+              reader.OptionalInteger("exponent", -kMaxExponent, kMaxExponent).value_or(0))};
+}
+
+absl::StatusOr<FoundTable> ParseTable(const Json& entry,
+                                      const std::map<std::string, const StoredTensor*>& tensors) {
+  EntryReader reader(entry);
+  FoundTable table{.name = reader.Text("name"),
+                   .settings = {.features = reader.Texts("features"),
+                                .pooling = reader.Word<Pooling>("pooling"),
+                                .weights = reader.Word<Weights>("weights"),
+                                .unknown_ids = reader.Word<UnknownIds>("unknown_ids"),
+                                .placement = reader.Word<Placement>("placement"),
+                                .sharding = reader.OptionalWord<Sharding>("sharding"),
+                                .expected_ids = reader.OptionalAmount("expected_ids"),
+                                .id_map = reader.OptionalWord<IdMapping>("id_map"),
+                                .padding_id = reader.OptionalInteger("padding_id", 0, INT64_MAX)},
+                   .packed = ParseFormat(reader),
+                   .source = reader.Text("source")};
+  HOTROW_RETURN_IF_ERROR(reader.Finish());
+
+  const auto found = tensors.find(KeyOf(table.name));
+  if (found == tensors.end()) return DataLoss("there is no tensor {}", Quote(KeyOf(table.name)));
+  table.tensor = *found->second;
+  const std::vector<uint64_t>& shape = table.tensor.shape;
+  if (table.tensor.dtype != "U8" || shape.size() != 2 || shape[0] == 0 ||
+      shape[1] != table.packed->stride()) {
+    return DataLoss("tensor {} is not rows of {} bytes", Quote(table.tensor.name),
+                    table.packed->stride());
+  }
+  if (const auto ids = tensors.find(IdsKeyOf(table.name));
+      ids != tensors.end() && NeedsTensor(table.settings.id_map))
+    table.ids = *ids->second;
+  HOTROW_RETURN_IF_ERROR(IdMap::Check(table));
+  return table;
+}
+
+// The format allows no gaps between tensors. In this order each still starts at a multiple of the
+// power of two in its stride.
+std::vector<size_t> FileOrder(std::span<const TableSource> tables) {
+  std::vector<size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return std::countr_zero(tables[i].format().stride()); });
+  return order;
+}
+
+}  // namespace
+
+bool IsPacked(const TensorFile& file) { return file.metadata.contains(kVersionKey); }
+
+bool IsPackingKey(std::string_view key) { return key == kVersionKey || key == kTablesKey; }
+
+absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file) {
+  if (const std::string& version = file.metadata.at(kVersionKey); version != kVersion) {
+    return FailedPrecondition("it is packed in format version {}; this release reads version {}",
+                              Quote(version), kVersion);
+  }
+  const auto text = file.metadata.find(kTablesKey);
+  const Json entries = text == file.metadata.end() ? Json() : Json::parse(text->second, {}, false);
+  if (!entries.is_array() || entries.empty()) {
+    return DataLoss("its metadata's {} is not a list of tables", kTablesKey);
+  }
+  std::map<std::string, const StoredTensor*> tensors;
+  for (const StoredTensor& tensor : file.tensors) tensors[tensor.name] = &tensor;
+
+  std::vector<FoundTable> tables;
+  for (const Json& entry : entries) {
+    HOTROW_ASSIGN_OR_RETURN(
+        FoundTable table,
+        Within(fmt::format("{}[{}]", kTablesKey, tables.size()), ParseTable(entry, tensors)));
+    tables.push_back(std::move(table));
+  }
+  return tables;
+}
+
+absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
+                         const LoadOptions& options, OutputFile::IfPresent if_present,
+                         const Amendment& amend) {
+  Json entries = Json::array();
+  for (const TableSource& table : tables) entries.push_back(Describe(table));
+  std::vector<TensorSpec> tensors;
+  std::vector<uint64_t> offsets(tables.size());
+  uint64_t bytes = 0;
+  for (const size_t i : FileOrder(tables)) {
+    tensors.push_back(
+        {KeyOf(tables[i].name()), "U8", {tables[i].rows(), tables[i].format().stride()}});
+    offsets[i] = std::exchange(bytes, bytes + tables[i].bytes());
+  }
+  std::vector<std::pair<StoredTensor, uint64_t>> id_tensors;  // And their offsets.
+  for (const TableSource& table : tables) {
+    const std::optional<StoredTensor>& ids = table.found().ids;
+    if (!ids) continue;
+    tensors.push_back({IdsKeyOf(table.name()), "I64", ids->shape});
+    id_tensors.emplace_back(*ids, std::exchange(bytes, bytes + ids->shape[0] * sizeof(int64_t)));
+  }
+  HOTROW_ASSIGN_OR_RETURN(
+      const std::string header,
+      SafetensorsHeader(tensors,
+                        {{kVersionKey, std::string(kVersion)}, {kTablesKey, entries.dump()}},
+                        kDataAlignment));
+
+  HOTROW_RETURN_IF_ERROR(CheckDiskSpace(path, header.size() + bytes));
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  HOTROW_RETURN_IF_ERROR(file.Append(header));
+  const auto write = [&](size_t i, uint64_t first_row, std::span<const std::byte> rows) {
+    return file.WriteAt(header.size() + offsets[i] + first_row * tables[i].format().stride(), rows);
+  };
+  const auto convert = [&](size_t i, RowRange range) {
+    const size_t size = range.count * tables[i].format().stride();
+    const auto rows = std::make_unique_for_overwrite<std::byte[]>(size);
+    HOTROW_RETURN_IF_ERROR(tables[i].Read(range, rows.get()));
+    return write(i, range.first, {rows.get(), size});
+  };
+  HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, convert));
+  if (amend) HOTROW_RETURN_IF_ERROR(amend(write));
+  for (const auto& entry : id_tensors) {
+    HOTROW_RETURN_IF_ERROR(
+        IdMap::ReadIds(entry.first, [&](uint64_t first, std::span<const int64_t> ids) {
+          return file.WriteAt(header.size() + entry.second + first * sizeof(int64_t),
+                              std::as_bytes(ids));
+        }));
+  }
+  return file.Commit(if_present);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,236 @@
+#include "tables/formats/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "base/bits.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "nlohmann/json.hpp"
+
+namespace hotrow {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr int kMaxJsonDepth = 16;
+constexpr const char* kMetadataKey = "__metadata__";
+
+constexpr auto kDtypeBits = std::to_array<std::pair<std::string_view, uint64_t>>(
+    {{"F64", 64},    {"F32", 32},    {"F16", 16},        {"BF16", 16},       {"F8_E4M3", 8},
+     {"F8_E5M2", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"F6_E2M3", 6},
+     {"F6_E3M2", 6}, {"F4", 4},      {"C64", 64},        {"I64", 64},        {"U64", 64},
+     {"I32", 32},    {"U32", 32},    {"I16", 16},        {"U16", 16},        {"I8", 8},
+     {"U8", 8},      {"BOOL", 8}});
+
+absl::StatusOr<Json> ParseObject(std::string_view text) {
+  // The parser would silently keep the last of two equal keys, so a first pass looks for them.
+  std::vector<std::set<std::string>> keys_by_depth(kMaxJsonDepth + 2);
+  absl::Status fault;
+  const auto inspect = [&](int depth, Json::parse_event_t event, Json& value) {
+    if (!fault.ok()) return false;
+    if (depth > kMaxJsonDepth) {
+      fault = DataLoss("its JSON is nested too deeply; the limit is {}", kMaxJsonDepth);
+    } else if (event == Json::parse_event_t::object_start) {
+      keys_by_depth[depth + 1].clear();
+    } else if (event == Json::parse_event_t::key && !keys_by_depth[depth].insert(value).second) {
+      fault = DataLoss("the key {} appears twice", Quote(value.get<std::string>()));
+    }
+    // This pass keeps nothing: the parser searches what is kept at the end of every object.
+    return event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
+  };
+  try {
+    std::ignore = Json::parse(text, inspect);
+    HOTROW_RETURN_IF_ERROR(fault);
+    Json json = Json::parse(text);
+    if (!json.is_object()) return DataLoss("its JSON is not an object");
+    return json;
+  } catch (const Json::parse_error& error) {
+    return DataLoss("invalid JSON at byte {}", error.byte);
+  } catch (const Json::out_of_range&) {
+    return DataLoss("invalid JSON: a number is out of range");
+  }
+}
+
+std::optional<std::vector<uint64_t>> UnsignedArray(const Json& entry, const char* key) {
+  const auto array = entry.find(key);
+  if (array == entry.end() || !array->is_array()) return std::nullopt;
+  if (!std::all_of(array->begin(), array->end(), std::mem_fn(&Json::is_number_unsigned))) return {};
+  return array->get<std::vector<uint64_t>>();
+}
+
+// The offset that this gives counts from the end of the header.
+absl::StatusOr<StoredTensor> ParseEntry(const std::string& name, const Json& entry) {
+  const auto dtype = entry.find("dtype");
+  if (dtype == entry.end() || !dtype->is_string()) return DataLoss("it has no dtype");
+  auto shape = UnsignedArray(entry, "shape");
+  if (!shape) return DataLoss("its shape is not a list of sizes");
+  const auto range = UnsignedArray(entry, "data_offsets");
+  if (!range || range->size() != 2 || range->front() > range->back()) {
+    return DataLoss("its data_offsets are not a [begin, end] pair");
+  }
+
+  StoredTensor tensor{{name, dtype->get<std::string>(), *std::move(shape)}};
+  tensor.offset = range->front();
+  HOTROW_ASSIGN_OR_RETURN(tensor.bytes, tensor.CountBytes());
+  if (tensor.bytes != range->back() - range->front()) {
+    return DataLoss("its shape and dtype need {} bytes, but its data_offsets span {}", tensor.bytes,
+                    range->back() - range->front());
+  }
+  return tensor;
+}
+
+// The format demands that tensors cover the data exactly, which exposes most lies in a header.
+absl::Status CheckTiling(std::vector<StoredTensor>& tensors, uint64_t data_bytes) {
+  std::ranges::sort(tensors, {}, [](const StoredTensor& t) { return std::tie(t.offset, t.bytes); });
+  uint64_t end = 0;
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.offset != end) {
+      return DataLoss("tensor {} starts at data byte {}, which {} at {}", Quote(tensor.name),
+                      tensor.offset,
+                      tensor.offset < end ? "overlaps the one that ends" : "leaves a gap", end);
+    }
+    end += tensor.bytes;
+    if (end > data_bytes) {
+      return DataLoss("truncated: tensor {} ends at data byte {}, but there are only {}",
+                      Quote(tensor.name), end, data_bytes);
+    }
+  }
+  if (end == data_bytes) return absl::OkStatus();
+  return DataLoss("{} after the last tensor", Plural(data_bytes - end, "stray byte"));
+}
+
+absl::StatusOr<std::string> ReadHeaderText(const InputFile& file) {
+  std::array<char, kLengthBytes + 1> start{};
+  if (file.size() < start.size()) {
+    return DataLoss("truncated: {} is too short for safetensors", Plural(file.size(), "byte"));
+  }
+  HOTROW_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(start))));
+  const auto length = LoadUnaligned<uint64_t>(std::as_bytes(std::span(start)).data());
+  if (start.back() != '{') return DataLoss("not a safetensors file");
+  if (length > kMaxHeaderBytes) {
+    return DataLoss("its header claims {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  }
+  if (length > file.size() - kLengthBytes) {
+    return DataLoss("truncated: its header claims {} bytes, but the file has {}", length,
+                    file.size());
+  }
+  std::string text(length, '\0');
+  HOTROW_RETURN_IF_ERROR(file.Read(kLengthBytes, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+// The format allows only text here. Some writers put more, which is of no use to us.
+Metadata ParseMetadata(const Json& header) {
+  Metadata metadata;
+  if (const auto entries = header.find(kMetadataKey); entries != header.end()) {
+    for (const auto& [key, value] : entries->items()) {
+      metadata[key] = value.is_string() ? value.get<std::string>() : "";
+    }
+  }
+  return metadata;
+}
+
+absl::StatusOr<TensorFile> ListTensors(const std::shared_ptr<const InputFile>& file) {
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*file));
+  HOTROW_ASSIGN_OR_RETURN(const Json header, Within("header", ParseObject(text)));
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == kMetadataKey) continue;
+    HOTROW_ASSIGN_OR_RETURN(tensors.emplace_back(),
+                            Within("tensor " + Quote(name), ParseEntry(name, entry)));
+  }
+  const uint64_t data_start = kLengthBytes + text.size();
+  HOTROW_RETURN_IF_ERROR(CheckTiling(tensors, file->size() - data_start));
+  for (StoredTensor& tensor : tensors) {
+    tensor.file = file;
+    tensor.offset += data_start;
+  }
+  return TensorFile{std::move(tensors), ParseMetadata(header)};
+}
+
+// The tensors' names, by the file that should hold them.
+using ShardMap = std::map<std::filesystem::path, std::set<std::string>>;
+
+absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
+  HOTROW_ASSIGN_OR_RETURN(const Json index, ParseObject(text));
+  const auto weight_map = index.find("weight_map");
+  if (weight_map == index.end() || !weight_map->is_object()) {
+    return DataLoss("not a safetensors index: it has no weight_map");
+  }
+  ShardMap shards;
+  for (const auto& [name, entry] : weight_map->items()) {
+    const std::string file = entry.is_string() ? entry.get<std::string>() : "";
+    const std::filesystem::path path = std::filesystem::path(file).lexically_normal();
+    // Messages name files as they are, and a NUL would end the path early.
+    if (path.empty() || path.is_absolute() || *path.begin() == ".." || Printable(file) != file) {
+      return DataLoss("tensor {} must be in a file within the index's folder, not {}", Quote(name),
+                      Quote(file));
+    }
+    shards[path].insert(name);
+  }
+  return shards;
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> TensorSpec::CountBytes() const {
+  const auto* known =
+      std::ranges::find_if(kDtypeBits, [&](auto entry) { return entry.first == dtype; });
+  if (known == kDtypeBits.end()) return DataLoss("unknown dtype {}", Quote(dtype));
+  uint64_t bits = known->second;
+  for (const uint64_t extent : shape) {
+    if (__builtin_mul_overflow(bits, extent, &bits)) return DataLoss("its size overflows 64 bits");
+  }
+  return bits / 8 + (bits % 8 == 0 ? 0 : 1);
+}
+
+absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
+  HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  return Within(path.native(), ListTensors(std::make_shared<const InputFile>(std::move(file))));
+}
+
+absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path) {
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxHeaderBytes));
+  HOTROW_ASSIGN_OR_RETURN(ShardMap shards, Within(path.native(), ParseIndex(text)));
+  TensorFile all;
+  for (auto& [file, missing] : shards) {
+    HOTROW_ASSIGN_OR_RETURN(auto stored, ReadSafetensors(path.parent_path() / file));
+    for (StoredTensor& tensor : stored.tensors) {
+      if (missing.erase(tensor.name) != 0) all.tensors.push_back(std::move(tensor));
+    }
+    all.metadata.merge(stored.metadata);
+    if (!missing.empty()) {
+      return DataLoss("{}: tensor {} is not in {}", path.native(), Quote(*missing.begin()),
+                      Quote(file.native()));
+    }
+  }
+  return all;
+}
+
+absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
+                                              const Metadata& metadata, size_t alignment) {
+  Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
+  uint64_t end = 0;
+  for (const TensorSpec& tensor : tensors) {
+    HOTROW_ASSIGN_OR_RETURN(const uint64_t bytes, tensor.CountBytes());
+    header[tensor.name] = {
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + bytes}}};
+    end += bytes;
+  }
+  std::string text = std::string(kLengthBytes, '\0') + header.dump();
+  text.resize(RoundUp(text.size(), alignment), ' ');
+  StoreUnaligned<uint64_t>(text.size() - kLengthBytes, reinterpret_cast<std::byte*>(text.data()));
+  return text;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,58 @@
+// The safetensors container: an 8-byte length, a JSON header of that length, then the tensors'
+// bytes. Nothing in a header is trusted until it has been checked against the file.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/system/file.h"
+
+namespace hotrow {
+
+struct TensorSpec {
+  // Fails on a dtype that is unknown, and on overflow.
+  absl::StatusOr<uint64_t> CountBytes() const;
+
+  std::string name;
+  std::string dtype;  // As the format spells it: "F32", "BF16", "I64".
+  std::vector<uint64_t> shape;
+};
+
+// A tensor and where its bytes are. They need not be aligned.
+struct StoredTensor : TensorSpec {
+  std::shared_ptr<const InputFile> file;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+
+  // Only in a .npy file.
+  bool column_major = false;
+  bool big_endian = false;
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+struct TensorFile {
+  std::vector<StoredTensor> tensors;  // In no particular order.
+  Metadata metadata;
+};
+
+// Reads the header of one file, and none of its data.
+absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
+
+// Lists the tensors that an index (`*.index.json`) spreads over the files beside it, and the
+// metadata of those files.
+absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path);
+
+// What a file starts with if these tensors' bytes follow, in this order. Its size is a multiple of
+// `alignment`.
+absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
+                                              const Metadata& metadata = {}, size_t alignment = 8);
+
+}  // namespace hotrow

@@ -1,0 +1,106 @@
+#include "tables/formats/version_folder.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "tables/formats/checkpoint.h"
+
+namespace hotrow {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A folder that is not there has none.
+absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error), end; !error && next != end;
+       next.increment(error)) {
+    entries.push_back(next->path());
+  }
+  if (errno = error.value(); error && errno != ENOENT) return ErrnoStatus(folder.native());
+  std::ranges::sort(entries);
+  return entries;
+}
+
+// The entries whose names are a number from 1, and then `suffix`.
+absl::StatusOr<std::map<uint64_t, fs::path>> NumberedEntries(const fs::path& folder,
+                                                             std::string_view suffix) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  std::map<uint64_t, fs::path> numbered;
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename();
+    if (!name.ends_with(suffix)) continue;
+    const auto number =
+        ParseNumber<uint64_t>(std::string_view(name).substr(0, name.size() - suffix.size()));
+    if (number > 0U) numbered[*number] = entry;
+  }
+  return numbered;
+}
+
+}  // namespace
+
+fs::path VersionFolder::Checkpoint() const {
+  for (const char* name : {kCheckpointFile, "model.safetensors.index.json", "model.npy"}) {
+    if (std::error_code ignored; exists(path / name, ignored)) return path / name;
+  }
+  return path / kCheckpointFile;
+}
+
+std::vector<FileStamp> VersionFolder::Signature() const {
+  std::vector<FileStamp> stamps;
+  for (const fs::path& entry : EntriesOf(path).value_or(std::vector<fs::path>())) {
+    if (entry.filename() != "deltas") stamps.push_back(FileStamp::Of(entry));
+  }
+  return stamps;
+}
+
+absl::StatusOr<std::map<uint64_t, fs::path>> VersionFolder::ListDeltas() const {
+  if (path.empty()) return std::map<uint64_t, fs::path>();
+  return NumberedEntries(path / "deltas", ".safetensors");
+}
+
+bool IsLasting(const absl::Status& refusal) {
+  return absl::IsDataLoss(refusal) || absl::IsInvalidArgument(refusal) ||
+         absl::IsNotFound(refusal) || absl::IsFailedPrecondition(refusal) ||
+         absl::IsResourceExhausted(refusal);
+}
+
+absl::StatusOr<std::vector<VersionFolder>> ListVersions(const fs::path& folder) {
+  HOTROW_ASSIGN_OR_RETURN(const auto numbered, NumberedEntries(folder, ""));
+  std::vector<VersionFolder> versions;
+  for (const auto& [number, path] : numbered) {
+    // One that cannot be looked into counts, so that it is refused with the cause.
+    std::error_code error;
+    if (exists(path / kReadyFile, error) || error)
+      versions.push_back({number, path, FileStamp::Of(path / kReadyFile)});
+  }
+  std::ranges::reverse(versions);
+  if (!versions.empty()) return versions;
+  // That says what else the folder might be.
+  const absl::Status why = hotrow::Checkpoint::Open(folder).status();
+  return why.ok() ? InvalidArgument("{}: it is no longer a folder of versions", folder.native())
+                  : why;
+}
+
+absl::Status VersionFolder::MarkReady() const {
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path / kReadyFile));
+  return file.Commit();
+}
+
+absl::StatusOr<VersionFolder> CreateVersion(const fs::path& folder) {
+  HOTROW_ASSIGN_OR_RETURN(const auto taken, NumberedEntries(folder, ""));
+  std::error_code error;
+  for (uint64_t number = taken.empty() ? 1 : taken.rbegin()->first + 1; !error; ++number) {
+    const fs::path path = folder / std::to_string(number);
+    if (fs::create_directory(path, error)) return VersionFolder{number, path};
+  }
+  return FailedPrecondition("{}: {}", folder.native(), error.message());
+}
+
+}  // namespace hotrow
