@@ -98,7 +98,7 @@ absl::StatusOr<std::unique_ptr<gpu::Runtime>> OpenGpuRuntime(const BackendOption
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const BackendOptions& options) {
   if (IsGpu(options.device.kind)) {
-    return Within(fmt::format("device {}", Name(options.device.kind)), OpenGpu(options));
+    return WithContext(fmt::format("device {}", Name(options.device.kind)), OpenGpu(options));
   }
   if (options.device.kind == DeviceKind::kAuto) {
     BackendOptions attempt = options;

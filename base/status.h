@@ -37,13 +37,13 @@ inline std::string_view Message(const absl::Status& status) {
 }
 
 // Puts `context` and a colon before an error's message. OK passes through.
-inline absl::Status Within(std::string_view context, const absl::Status& status) {
+inline absl::Status WithContext(std::string_view context, const absl::Status& status) {
   return status.ok() ? status : ErrorMaker{status.code()}("{}: {}", context, Message(status));
 }
 
 template <typename T>
-absl::StatusOr<T> Within(std::string_view context, absl::StatusOr<T> result) {
-  if (!result.ok()) return Within(context, result.status());
+absl::StatusOr<T> WithContext(std::string_view context, absl::StatusOr<T> result) {
+  if (!result.ok()) return WithContext(context, result.status());
   return result;
 }
 

@@ -50,7 +50,7 @@ absl::StatusOr<v1::LookupRequest> ParseBags(std::span<const std::string> argumen
     const std::string_view text = argument.substr(equals + 1);
     TypedBags bags;
     for (const std::string_view bag : Split(text, '/')) {
-      HOTROW_RETURN_IF_ERROR(Within("feature " + Quote(name), bags.Add(bag)));
+      HOTROW_RETURN_IF_ERROR(WithContext("feature " + Quote(name), bags.Add(bag)));
     }
     if (text.find(':') == std::string_view::npos) bags.weights.clear();
     if (bags.numbers.type() == IdType::kUnsigned) {

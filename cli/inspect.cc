@@ -59,7 +59,7 @@ void PrintSharding(const ModelPlan& plan, const ShardPlan& shards) {
   std::vector<TextRow> rows = {{"TABLE", "SHARDING", "SHARDS"}};
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     std::vector<uint32_t> places;
-    for (const ShardPlan::Part& part : shards.tables()[i].parts) places.push_back(part.place);
+    for (const ShardPlan::Part& part : shards.tables()[i].parts) places.push_back(part.rank);
     rows.push_back({plan.sources[i].name(), std::string(Name(shards.tables()[i].sharding)),
                     fmt::to_string(fmt::join(places, ", "))});
   }
@@ -70,10 +70,10 @@ void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& devic
   std::vector<TextRow> rows = {
       {"SHARD", "DEVICE", "TABLES", "RESIDENT", "CACHE", "SLOW TIER", "BYTES", "SHARE"}};
   for (uint32_t shard = 0; shard < shards; ++shard) {
-    const Allotment allotment(plan, {shard, shards}, device.count());
-    if (shard == 0 && shards > 1) PrintSharding(plan, allotment.over_shards);
+    const ShardAssignment assignment(plan, {shard, shards}, device.count());
+    if (shard == 0 && shards > 1) PrintSharding(plan, assignment.over_shards);
     for (size_t i = 0; i < device.count(); ++i) {
-      const auto& [sources, tables, cache] = allotment.devices[i];
+      const auto& [sources, tables, cache] = assignment.devices[i];
       const size_t fast = TableLayout(sources, Tier::kFast).bytes;
       const size_t slow = TableLayout(sources, Tier::kSlow).bytes;
       rows.push_back({std::to_string(shard),
@@ -94,7 +94,7 @@ void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& devic
 absl::Status Inspect(const InspectFlags& flags) {
   HOTROW_ASSIGN_OR_RETURN(Config config, flags.source.Read());
   if (flags.device) {
-    HOTROW_ASSIGN_OR_RETURN(config.device, Within("--device", ParseDevice(*flags.device)));
+    HOTROW_ASSIGN_OR_RETURN(config.device, WithContext("--device", ParseDevice(*flags.device)));
   }
   HOTROW_ASSIGN_OR_RETURN(const std::vector<ModelPlan> plans, PlanModels(config));
   const uint32_t shards = config.server.shard_id().count;

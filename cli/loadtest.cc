@@ -27,7 +27,7 @@ using loadtest::WorkloadKind;
 constexpr size_t kDefaultConcurrency = 8;
 
 absl::StatusOr<Duration> ParsePositive(std::string_view flag, std::string_view text) {
-  HOTROW_ASSIGN_OR_RETURN(const Duration duration, Within(flag, ParseDuration(text)));
+  HOTROW_ASSIGN_OR_RETURN(const Duration duration, WithContext(flag, ParseDuration(text)));
   if (duration == Duration::zero()) return InvalidArgument("{} cannot be 0", flag);
   return duration;
 }
@@ -35,12 +35,12 @@ absl::StatusOr<Duration> ParsePositive(std::string_view flag, std::string_view t
 absl::StatusOr<loadtest::WorkloadOptions> WorkloadOf(const LoadTestFlags& flags) {
   loadtest::WorkloadOptions options = flags.workload;
   HOTROW_ASSIGN_OR_RETURN(options.output_type,
-                          Within("--dtype", ParseEnum<OutputType>(flags.dtype)));
+                          WithContext("--dtype", ParseEnum<OutputType>(flags.dtype)));
   const bool has_trace = !options.trace.file.empty();
   options.kind = has_trace ? WorkloadKind::kTrace : WorkloadKind::kZipf;
   if (!flags.kind.empty()) {
     HOTROW_ASSIGN_OR_RETURN(options.kind,
-                            Within("--workload", ParseEnum<WorkloadKind>(flags.kind)));
+                            WithContext("--workload", ParseEnum<WorkloadKind>(flags.kind)));
   }
   if (has_trace != (options.kind == WorkloadKind::kTrace)) {
     return InvalidArgument("--trace FILE goes with --workload trace, and with no other");
@@ -107,9 +107,10 @@ absl::StatusOr<loadtest::LoadTestOptions> OptionsOf(const LoadTestFlags& flags) 
   options.generator.tls = flags.tls.Options();
   HOTROW_ASSIGN_OR_RETURN(options.generator.timeout, ParsePositive("--timeout", flags.timeout));
   HOTROW_ASSIGN_OR_RETURN(options.run.duration, ParsePositive("--duration", flags.duration));
-  HOTROW_ASSIGN_OR_RETURN(options.run.warm_up, Within("--warm-up", ParseDuration(flags.warm_up)));
+  HOTROW_ASSIGN_OR_RETURN(options.run.warm_up,
+                          WithContext("--warm-up", ParseDuration(flags.warm_up)));
   HOTROW_ASSIGN_OR_RETURN(options.run.verify_lag,
-                          Within("--verify-lag", ParseDuration(flags.verify_lag)));
+                          WithContext("--verify-lag", ParseDuration(flags.verify_lag)));
   if (!flags.checkpoint.empty()) options.reference = std::bind_front(ReferenceFor, SourceOf(flags));
   HOTROW_ASSIGN_OR_RETURN(options.workload, WorkloadOf(flags));
   HOTROW_ASSIGN_OR_RETURN(options.loads, LoadsOf(flags));
@@ -168,8 +169,8 @@ absl::Status LoadTest(const LoadTestFlags& flags) {
   const StopSignal stop;
   SetUpGrpc();
   HOTROW_ASSIGN_OR_RETURN(const loadtest::LoadTestOptions options, OptionsOf(flags));
-  HOTROW_ASSIGN_OR_RETURN(ReportFile json, Within("--json", OpenReport(flags.json, flags)));
-  HOTROW_ASSIGN_OR_RETURN(ReportFile html, Within("--html", OpenReport(flags.html, flags)));
+  HOTROW_ASSIGN_OR_RETURN(ReportFile json, WithContext("--json", OpenReport(flags.json, flags)));
+  HOTROW_ASSIGN_OR_RETURN(ReportFile html, WithContext("--html", OpenReport(flags.html, flags)));
   HOTROW_ASSIGN_OR_RETURN(const loadtest::Report report, RunAndShow(options, stop.token()));
 
   Print(report, json.is_standard_output() || html.is_standard_output() ? stderr : stdout);

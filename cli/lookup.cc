@@ -54,7 +54,8 @@ absl::Status PrintTensor(const v1::Tensor& tensor, size_t max_columns) {
 
 absl::StatusOr<v1::LookupRequest> RequestFor(const LookupFlags& flags) {
   HOTROW_ASSIGN_OR_RETURN(v1::LookupRequest request, ParseBags(flags.features));
-  HOTROW_ASSIGN_OR_RETURN(const auto type, Within("--dtype", ParseEnum<OutputType>(flags.dtype)));
+  HOTROW_ASSIGN_OR_RETURN(const auto type,
+                          WithContext("--dtype", ParseEnum<OutputType>(flags.dtype)));
   request.set_dtype(ToWire(type));
   request.set_model(flags.model);
   request.set_model_version(flags.model_version);
@@ -84,8 +85,10 @@ absl::Status PrintLatencies(const client::Client& connection, const v1::LookupRe
 
 absl::Status Lookup(const LookupFlags& flags) {
   SetUpGrpc();
-  HOTROW_ASSIGN_OR_RETURN(const auto timeout, Within("--timeout", ParseDuration(flags.timeout)));
-  HOTROW_ASSIGN_OR_RETURN(const auto interval, Within("--interval", ParseDuration(flags.interval)));
+  HOTROW_ASSIGN_OR_RETURN(const auto timeout,
+                          WithContext("--timeout", ParseDuration(flags.timeout)));
+  HOTROW_ASSIGN_OR_RETURN(const auto interval,
+                          WithContext("--interval", ParseDuration(flags.interval)));
   HOTROW_ASSIGN_OR_RETURN(const v1::LookupRequest request, RequestFor(flags));
   // Plainly, so that a server which is not ready gets to say why.
   const client::ChannelOptions channel{flags.tls.Options(), /*balance=*/false, /*max_attempts=*/1};

@@ -50,7 +50,7 @@ absl::StatusOr<Config> ModelSource::Read(std::string_view model) const {
   ModelOptions& options = result.models[position];
   for (const auto& [key, texts] : settings) {
     for (const std::string& text : texts)
-      HOTROW_RETURN_IF_ERROR(Within(FlagFor(key), ApplySettingFlag(key, text, options)));
+      HOTROW_RETURN_IF_ERROR(WithContext(FlagFor(key), ApplySettingFlag(key, text, options)));
   }
   options.ignored.insert(options.ignored.end(), ignored.begin(), ignored.end());
   return result;

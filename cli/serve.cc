@@ -28,7 +28,7 @@ template <typename T, typename Parse>
 absl::Status Override(std::string_view flag, const std::optional<std::string>& text, T& setting,
                       Parse parse) {
   if (!text) return absl::OkStatus();
-  HOTROW_ASSIGN_OR_RETURN(setting, Within(flag, parse(*text)));
+  HOTROW_ASSIGN_OR_RETURN(setting, WithContext(flag, parse(*text)));
   return absl::OkStatus();
 }
 
@@ -67,7 +67,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan p
                                                                      const Backends& backends,
                                                                      ShardId shard,
                                                                      LoadOptions options) {
-  const uint64_t bytes = Allotment(plan, shard, backends.size()).bytes();
+  const uint64_t bytes = ShardAssignment(plan, shard, backends.size()).bytes();
   std::optional<Progress> progress(std::in_place, "loading", plan.name, bytes);
   options.on_progress = [&](uint64_t more) { progress->Advance(more); };
   HOTROW_ASSIGN_OR_RETURN(auto version, LoadModel(std::move(plan), backends, options, shard));
@@ -94,11 +94,11 @@ absl::Status CheckModels(const ModelSource& source, const Config& config,
 }
 
 // Until a stop is requested.
-absl::Status KeepServing(const Config& config, VersionKeeper& keeper, Engine& engine,
+absl::Status KeepServing(const Config& config, VersionManager& manager, Engine& engine,
                          StopSignal& stop) {
   const ShardId shard = config.server.shard_id();
   const LoadOptions options{.threads = config.server.threads, .stop = stop.token()};
-  const absl::Status started = keeper.Start(
+  const absl::Status started = manager.Start(
       [&](ModelPlan plan) {
         return LoadWithProgress(std::move(plan), engine.backends(), shard, options);
       },
@@ -107,9 +107,9 @@ absl::Status KeepServing(const Config& config, VersionKeeper& keeper, Engine& en
   HOTROW_RETURN_IF_ERROR(started);
   Log(LogLevel::kInfo, "ready");
 
-  Upkeep upkeep({config.poll_interval, CeilDiv(config.server.threads, 4), shard}, config.models,
-                keeper, engine, SystemClock());
-  while (stop.AwaitHangup()) upkeep.PollNow();
+  BackgroundTasks background({config.poll_interval, CeilDiv(config.server.threads, 4), shard},
+                             config.models, manager, engine, SystemClock());
+  while (stop.AwaitHangup()) background.PollNow();
   return absl::OkStatus();
 }
 
@@ -166,8 +166,8 @@ absl::Status Serve(const ServeFlags& flags) {
     Log(LogLevel::kWarning, "transparent huge pages are off, which slows lookups in large tables");
   }
 
-  VersionKeeper keeper(config.models, server->engine(), shard);
-  HOTROW_RETURN_IF_ERROR(KeepServing(config, keeper, server->engine(), stop));
+  VersionManager manager(config.models, server->engine(), shard);
+  HOTROW_RETURN_IF_ERROR(KeepServing(config, manager, server->engine(), stop));
   Drain(std::move(server), config.server);
   return absl::OkStatus();
 }

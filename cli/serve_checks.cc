@@ -50,8 +50,8 @@ absl::Status CheckPacked(const ModelSource& source, const Config& config,
 
 absl::Status CheckSlices(std::span<const ModelPlan> plans, ShardId shard, const Backend& backend) {
   for (size_t i = 0; i < plans.size() && backend.slow_tier_is_the_file(); ++i) {
-    const Allotment allotment(plans[i], shard, 1);
-    for (const TableSource& table : allotment.devices[0].sources) {
+    const ShardAssignment assignment(plans[i], shard, 1);
+    for (const TableSource& table : assignment.devices[0].sources) {
       if (table.placement() == Placement::kResident) continue;
       HOTROW_RETURN_IF_ERROR(table.InFile().status());
       if (table.placement() == Placement::kMapped && table.slice().row_step > 1) {

@@ -123,7 +123,7 @@ absl::Status WriteConfig(const Shape& shape, Precision precision, const fs::path
 
 absl::Status Synth(const SynthFlags& flags) {
   HOTROW_ASSIGN_OR_RETURN(const Precision precision,
-                          Within("--precision", ParseEnum<Precision>(flags.precision)));
+                          WithContext("--precision", ParseEnum<Precision>(flags.precision)));
   const auto stored = ParseEnum<Precision>(flags.stored);
   if (!stored.ok() || static_cast<size_t>(*stored) >= kDtypes.size()) {
     return InvalidArgument("--stored: {} is not fp32, fp16 or bf16", Quote(flags.stored));

@@ -24,7 +24,7 @@ struct Config {
   Uvm uvm = Uvm::kRegistered;
   std::optional<size_t> threads;  // Unset: one for each CPU that the process may use.
   LogLevel log_level = LogLevel::kInfo;
-  Duration poll_interval = UpkeepOptions().poll_interval;
+  Duration poll_interval = BackgroundOptions().poll_interval;
   std::vector<ModelOptions> models;
 };
 

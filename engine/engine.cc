@@ -48,32 +48,34 @@ absl::Status CheckAgreement(const PartView& part, const ModelVersion& version) {
   return absl::OkStatus();
 }
 
-class DevicePlace final : public Place {
+class DeviceExecutor final : public LookupExecutor {
  public:
-  DevicePlace(Batcher& batcher, const DeviceShare& share) : batcher_(batcher), share_(share) {}
+  DeviceExecutor(Batcher& batcher, const DeviceTables& device)
+      : batcher_(batcher), device_(device) {}
 
-  void Run(Work work, const Terms& terms, Done done) override {
-    batcher_.Add(share_, work, terms, std::move(done));
+  void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) override {
+    batcher_.Add(device_, lookup_plan, context, std::move(done));
   }
 
  private:
   Batcher& batcher_;
-  const DeviceShare& share_;
+  const DeviceTables& device_;
 };
 
 }  // namespace
 
 // A request that has not been answered yet.
-struct Engine::Pending {
+struct Engine::PendingRequest {
   absl::Status Reserve(size_t bytes) {
-    HOTROW_ASSIGN_OR_RETURN(outcome.reply.share, terms.budget->Reserve(terms.model, bytes));
-    terms.reserved = bytes;
+    HOTROW_ASSIGN_OR_RETURN(outcome.reply.reservation,
+                            context.budget->Reserve(context.model, bytes));
+    context.reserved = bytes;
     return absl::OkStatus();
   }
 
-  Terms terms;
+  RequestContext context;
   LookupDone done;
-  std::shared_ptr<Published> published;
+  std::shared_ptr<ServedVersion> served;
   std::optional<RequestView> unpinned;  // The request, if any version will do.
   Outcome outcome;
   std::vector<ResolvedBags> resolved;  // Some of the work's items point into these.
@@ -87,42 +89,43 @@ Engine::Engine(const EngineOptions& options, std::vector<std::string> models, Ba
       clock_(clock),
       observer_(observer),
       peers_(peers),
-      catalog_(std::move(models),
-               [this](const ModelVersion& version) { return EntriesFor(version); }),
-      in_flight_{Budget(limits().max_in_flight_size, catalog_.size()),
-                 Budget(limits().max_in_flight_size, catalog_.size())},
+      registry_(std::move(models),
+                [this](const ModelVersion& version) { return ExecutorsFor(version); }),
+      in_flight_{MemoryBudget(limits().max_in_flight_size, registry_.size()),
+                 MemoryBudget(limits().max_in_flight_size, registry_.size())},
       merge_buffers_(kMergePoolSize, AllocatePages) {
   for (Backend* backend : backends_)
-    batchers_.emplace_back(options.batching, catalog_.size(), *backend, clock, observer);
+    batchers_.emplace_back(options.batching, registry_.size(), *backend, clock, observer);
 }
 
 Engine::~Engine() { Drain(); }
 
-void Engine::Serve(const Lineup& lineup) {
-  if (catalog_.Serve(lineup, clock_.Now())) observer_.OnLoaded();
+void Engine::Serve(const VersionSet& version_set) {
+  if (registry_.Serve(version_set, clock_.Now())) observer_.OnLoaded();
 }
 
-void Engine::BetweenBatches(const DeviceShare& share, absl::FunctionRef<void()> change) {
-  batchers_[std::ranges::find(backends_, share.backend) - backends_.begin()].BetweenBatches(share,
-                                                                                            change);
+void Engine::BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change) {
+  batchers_[std::ranges::find(backends_, device.backend) - backends_.begin()].BetweenBatches(
+      device, change);
 }
 
-Entries Engine::EntriesFor(const ModelVersion& version) {
-  using Places = std::vector<std::shared_ptr<Place>>;
+Executors Engine::ExecutorsFor(const ModelVersion& version) {
+  using Places = std::vector<std::shared_ptr<LookupExecutor>>;
   const auto join = [&](const ShardPlan& plan, Places places, std::optional<uint32_t> home) {
     if (places.size() == 1) return places[0];
-    return std::shared_ptr<Place>(
+    return std::shared_ptr<LookupExecutor>(
         std::make_shared<Router>(plan, std::move(places), home, merge_buffers_, clock_));
   };
   Places devices;
   for (size_t i = 0; i < batchers_.size(); ++i) {
-    devices.push_back(std::make_shared<DevicePlace>(batchers_[i], version.devices[i]));
+    devices.push_back(std::make_shared<DeviceExecutor>(batchers_[i], version.devices[i]));
   }
-  const std::shared_ptr<Place> local = join(version.over_devices, std::move(devices), {});
+  const std::shared_ptr<LookupExecutor> local = join(version.over_devices, std::move(devices), {});
   const auto [home, count] = version.shard;
   Places shards(count, local);
   for (uint32_t shard = 0; shard < count; ++shard) {
-    if (shard != home) shards[shard] = NewPeerPlace(*peers_, version, shard, options_.peer_timeout);
+    if (shard != home)
+      shards[shard] = NewPeerExecutor(*peers_, version, shard, options_.peer_timeout);
   }
 
   return {join(version.over_shards, std::move(shards), home), local};
@@ -135,7 +138,7 @@ void Engine::Enqueue(const RequestView& request, TimePoint deadline, std::stop_t
     return Finish({std::move(refusal)}, std::move(pending));
   }
   if (request.model_version == 0) pending->unpinned = request;
-  absl::StatusOr<RequestPlan> plan = Admit(request, pending->published->counters, *pending);
+  absl::StatusOr<RequestPlan> plan = Admit(request, pending->served->counters, *pending);
   Run(std::move(plan), std::move(pending));
 }
 
@@ -146,70 +149,70 @@ void Engine::Enqueue(const PartView& part, TimePoint deadline, std::stop_token c
   Run(std::move(plan), std::move(pending));
 }
 
-std::unique_ptr<Engine::Pending> Engine::Begin(Origin origin, TimePoint deadline,
-                                               std::stop_token cancelled, LookupDone done) {
-  auto pending = std::make_unique<Pending>();
-  pending->terms = {origin, clock_.Now(), deadline, std::move(cancelled), &in_flight_.of(origin)};
+std::unique_ptr<Engine::PendingRequest> Engine::Begin(Origin origin, TimePoint deadline,
+                                                      std::stop_token cancelled, LookupDone done) {
+  auto pending = std::make_unique<PendingRequest>();
+  pending->context = {origin, clock_.Now(), deadline, std::move(cancelled), &in_flight_.of(origin)};
   pending->done = std::move(done);
   return pending;
 }
 
-absl::Status Engine::Pin(std::string_view model, uint64_t number, Pending& pending) {
-  HOTROW_ASSIGN_OR_RETURN(pending.terms.model, catalog_.FindModel(model));
-  pending.outcome.model = pending.terms.model;
-  HOTROW_ASSIGN_OR_RETURN(std::shared_ptr<Published> published,
-                          catalog_.Choose(pending.terms.model, number));
+absl::Status Engine::Pin(std::string_view model, uint64_t number, PendingRequest& pending) {
+  HOTROW_ASSIGN_OR_RETURN(pending.context.model, registry_.FindModel(model));
+  pending.outcome.model = pending.context.model;
+  HOTROW_ASSIGN_OR_RETURN(std::shared_ptr<ServedVersion> served,
+                          registry_.Choose(pending.context.model, number));
   {
     const std::lock_guard lock(mutex_);
     if (draining_) return Unavailable("the server is shutting down");
     ++unanswered_;
   }
-  pending.published = std::move(published);
-  return pending.terms.Check(pending.terms.arrived);
+  pending.served = std::move(served);
+  return pending.context.Check(pending.context.arrived);
 }
 
 absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request,
                                           std::span<IdCounters* const> counters,
-                                          Pending& pending) const {
-  const ModelVersion& version = *pending.published->version;
+                                          PendingRequest& pending) const {
+  const ModelVersion& version = *pending.served->version;
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version.schema, limits()));
-  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.work.output_bytes));
+  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.lookup_plan.output_bytes));
   HOTROW_RETURN_IF_ERROR(ResolveIds(plan, version, counters));
   pending.outcome.reply.output_type = request.output_type;
   return plan;
 }
 
-absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, Pending& pending) {
+absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, PendingRequest& pending) {
   const absl::Status pinned = Pin(part.model, part.model_version, pending);
   if (absl::IsNotFound(pinned))
     return FailedPrecondition("the shards disagree: {}", Message(pinned));
   HOTROW_RETURN_IF_ERROR(pinned);
-  const ModelVersion& version = *pending.published->version;
+  const ModelVersion& version = *pending.served->version;
   HOTROW_RETURN_IF_ERROR(CheckAgreement(part, version));
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan,
                           PlanPart(part, version.over_shards.HeldBy(part.shard), limits()));
-  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(part) + plan.work.output_bytes));
+  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(part) + plan.lookup_plan.output_bytes));
   return plan;
 }
 
-void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<Pending> pending) {
+void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingRequest> pending) {
   if (!plan.ok()) return Finish({plan.status()}, std::move(pending));
   pending->outcome.reply.tensors = std::move(plan->tensors);
   pending->resolved = std::move(plan->resolved);
-  pending->outcome.reply.deltas = {pending->published->version->deltas->applied};
+  pending->outcome.reply.deltas = {pending->served->version->deltas->applied};
   // Copies, since the request may end before Place::Run() returns.
-  const Terms terms = pending->terms;
-  const std::shared_ptr<Published> published = pending->published;
-  published->entries.of(terms.origin)
-      ->Run(std::move(plan->work), terms,
-            [this, pending = std::move(pending)](Answer answer) mutable {
+  const RequestContext context = pending->context;
+  const std::shared_ptr<ServedVersion> served = pending->served;
+  served->executors.of(context.origin)
+      ->Run(std::move(plan->lookup_plan), context,
+            [this, pending = std::move(pending)](LookupResult answer) mutable {
               Finish(std::move(answer), std::move(pending));
             });
 }
 
-bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<Pending>& pending) {
-  std::shared_ptr<Published> older =
-      catalog_.Before(pending->terms.model, pending->published->version->number);
+bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending) {
+  std::shared_ptr<ServedVersion> older =
+      registry_.Before(pending->context.model, pending->served->version->number);
   if (!older) return false;
   if (const TimePoint now = clock_.Now(); now >= fallbacks_unlogged_until_.load()) {
     fallbacks_unlogged_until_ = now + std::chrono::seconds(10);
@@ -218,7 +221,7 @@ bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<Pending>& pen
          {"version", older->version->number},
          {"reason", Message(refusal)}});
   }
-  pending->published = std::move(older);
+  pending->served = std::move(older);
   pending->outcome.reply = {};
   absl::StatusOr<RequestPlan> plan = Admit(*pending->unpinned, {}, *pending);
   // If the older version cannot answer it, the peer's refusal says more.
@@ -228,7 +231,7 @@ bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<Pending>& pen
   return true;
 }
 
-void Engine::Finish(Answer answer, std::unique_ptr<Pending> pending) {
+void Engine::Finish(LookupResult answer, std::unique_ptr<PendingRequest> pending) {
   if (absl::IsFailedPrecondition(answer.status) && pending->unpinned &&
       FallBack(answer.status, pending))
     return;
@@ -240,13 +243,13 @@ void Engine::Finish(Answer answer, std::unique_ptr<Pending> pending) {
       outcome.reply.tensors[i].chunks = std::move(answer.tensors[i]);
     }
     outcome.reply.buffers = std::move(answer.buffers);
-    outcome.reply.version = pending->published->version;
+    outcome.reply.version = pending->served->version;
     outcome.reply.deltas.highest = outcome.reply.version->deltas->begun;
     outcome.reply.deltas.Add(answer.deltas);
   } else {
     outcome.reply = {};  // Frees its room before the caller hears, and perhaps retries.
   }
-  const bool was_pinned = pending->published != nullptr;
+  const bool was_pinned = pending->served != nullptr;
   pending->done(std::move(outcome));
   pending.reset();
   if (!was_pinned) return;

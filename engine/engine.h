@@ -48,10 +48,10 @@ class Engine {
 
   // Replaces a model's versions, which were loaded on the engine's backends. Requests that have
   // begun keep theirs, so the caller should hold on to one that it retires until it is the last to.
-  void Serve(const Lineup& lineup);
+  void Serve(const VersionSet& version_set);
 
   // For changing rows of a version that is being served. Only its own lookups wait meanwhile.
-  void BetweenBatches(const DeviceShare& share, absl::FunctionRef<void()> change);
+  void BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change);
 
   // Calls `done` once, on any thread, perhaps before returning. All that `request` points to must
   // stay valid until then.
@@ -73,31 +73,32 @@ class Engine {
   // Refuses further requests, and returns once all that were accepted have been answered.
   void Drain();
 
-  const Catalog& catalog() const { return catalog_; }
+  const ModelRegistry& registry() const { return registry_; }
   const Limits& limits() const { return options_.limits; }
   const Backends& backends() const { return backends_; }
   size_t in_flight_bytes() const;
-  std::vector<ModelSnapshot> Snapshot() const { return catalog_.Snapshot(clock_.Now()); }
+  std::vector<ModelSnapshot> Snapshot() const { return registry_.Snapshot(clock_.Now()); }
 
  private:
-  struct Pending;
+  struct PendingRequest;
 
-  Entries EntriesFor(const ModelVersion& version);
+  Executors ExecutorsFor(const ModelVersion& version);
 
-  std::unique_ptr<Pending> Begin(Origin origin, TimePoint deadline, std::stop_token cancelled,
-                                 LookupDone done);
+  std::unique_ptr<PendingRequest> Begin(Origin origin, TimePoint deadline,
+                                        std::stop_token cancelled, LookupDone done);
 
   // These fill in `pending`.
-  absl::Status Pin(std::string_view model, uint64_t number, Pending& pending);
+  absl::Status Pin(std::string_view model, uint64_t number, PendingRequest& pending);
   absl::StatusOr<RequestPlan> Admit(const RequestView& request,
-                                    std::span<IdCounters* const> counters, Pending& pending) const;
-  absl::StatusOr<RequestPlan> Admit(const PartView& part, Pending& pending);
+                                    std::span<IdCounters* const> counters,
+                                    PendingRequest& pending) const;
+  absl::StatusOr<RequestPlan> Admit(const PartView& part, PendingRequest& pending);
 
-  void Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<Pending> pending);
+  void Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingRequest> pending);
   // Whether it has taken the request, to try it on an older version than a peer refused.
-  bool FallBack(const absl::Status& refusal, std::unique_ptr<Pending>& pending);
+  bool FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
 
-  void Finish(Answer answer, std::unique_ptr<Pending> pending);
+  void Finish(LookupResult answer, std::unique_ptr<PendingRequest> pending);
 
   const EngineOptions options_;
 
@@ -105,8 +106,8 @@ class Engine {
   const Clock& clock_;
   Observer& observer_;
   Peers* const peers_;
-  Catalog catalog_;
-  PerOrigin<Budget> in_flight_;
+  ModelRegistry registry_;
+  PerOrigin<MemoryBudget> in_flight_;
   BufferPool merge_buffers_;
   std::atomic<TimePoint> fallbacks_unlogged_until_;
 

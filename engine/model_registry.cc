@@ -13,20 +13,21 @@ namespace {
 
 std::optional<cache::Report> CacheReportOf(const ModelVersion& version, TimePoint now) {
   std::optional<cache::Report> report;
-  for (const DeviceShare& share : version.devices) {
-    if (!share.cache) continue;
+  for (const DeviceTables& device : version.devices) {
+    if (!device.cache) continue;
     if (!report) report.emplace().tables.resize(version.schema.tables().size());
-    report->Add(share.cache->Read(now), share.positions);
+    report->Add(device.cache->Read(now), device.positions);
   }
   return report;
 }
 
 }  // namespace
 
-Catalog::Catalog(std::vector<std::string> names, std::function<Entries(const ModelVersion&)> route)
+ModelRegistry::ModelRegistry(std::vector<std::string> names,
+                             std::function<Executors(const ModelVersion&)> route)
     : names_(std::move(names)), route_(std::move(route)), models_(names_.size()) {}
 
-absl::StatusOr<size_t> Catalog::FindModel(std::string_view name) const {
+absl::StatusOr<size_t> ModelRegistry::FindModel(std::string_view name) const {
   if (name.empty() && names_.size() == 1) return 0;
   if (const auto found = std::ranges::find(names_, name); found != names_.end()) {
     return found - names_.begin();
@@ -39,39 +40,39 @@ absl::StatusOr<size_t> Catalog::FindModel(std::string_view name) const {
   return NotFound("unknown model {}; {}", Quote(name), Suggest(name, names));
 }
 
-bool Catalog::Serve(const Lineup& lineup, TimePoint now) {
-  const std::lock_guard upkeep(upkeep_mutex_);
-  Model& model = models_[FindModel(lineup.versions[0]->name).value()];
-  std::vector<std::shared_ptr<Published>> published;
-  for (const auto& version : lineup.versions) {
-    const auto known = std::ranges::find(model.published, version, &Published::version);
-    if (known != model.published.end()) {
-      published.push_back(*known);
+bool ModelRegistry::Serve(const VersionSet& version_set, TimePoint now) {
+  const std::lock_guard background(upkeep_mutex_);
+  Model& model = models_[FindModel(version_set.versions[0]->name).value()];
+  std::vector<std::shared_ptr<ServedVersion>> served;
+  for (const auto& version : version_set.versions) {
+    const auto known = std::ranges::find(model.served, version, &ServedVersion::version);
+    if (known != model.served.end()) {
+      served.push_back(*known);
       continue;
     }
-    Published& added = *published.emplace_back(
-        std::make_shared<Published>(Published{version, {}, route_(*version)}));
+    ServedVersion& added = *served.emplace_back(
+        std::make_shared<ServedVersion>(ServedVersion{version, {}, route_(*version)}));
     for (const TableSpec& table : version->schema.tables())
       added.counters.push_back(&model.ids[table.name]);
   }
-  for (const auto& version : model.lineup.versions) {
-    if (std::ranges::count(lineup.versions, version) == 0)
+  for (const auto& version : model.version_set.versions) {
+    if (std::ranges::count(version_set.versions, version) == 0)
       model.retired.Add(*version, CacheReportOf(*version, now));
   }
   const std::lock_guard lock(mutex_);
-  model.lineup = lineup;
-  model.published.swap(published);
-  return published.empty();
+  model.version_set = version_set;
+  model.served.swap(served);
+  return served.empty();
 }
 
-absl::StatusOr<std::shared_ptr<Published>> Catalog::Choose(size_t model, uint64_t number) const {
+absl::StatusOr<std::shared_ptr<ServedVersion>> ModelRegistry::Choose(size_t model,
+                                                                     uint64_t number) const {
   const std::lock_guard lock(mutex_);
   const Model& served = models_[model];
-  if (served.published.empty())
-    return Unavailable("model {} is still loading", Quote(names_[model]));
-  if (number == 0) number = served.lineup.preferred;
+  if (served.served.empty()) return Unavailable("model {} is still loading", Quote(names_[model]));
+  if (number == 0) number = served.version_set.preferred;
   std::vector<uint64_t> loaded;
-  for (const auto& each : served.published) {
+  for (const auto& each : served.served) {
     if (number == 0 || number == each->version->number) return each;
     loaded.push_back(each->version->number);
   }
@@ -80,37 +81,37 @@ absl::StatusOr<std::shared_ptr<Published>> Catalog::Choose(size_t model, uint64_
                             fmt::join(loaded, ", "), loaded.size() == 1 ? "is" : "are");
 }
 
-std::shared_ptr<Published> Catalog::Before(size_t model, uint64_t number) const {
+std::shared_ptr<ServedVersion> ModelRegistry::Before(size_t model, uint64_t number) const {
   const std::lock_guard lock(mutex_);
-  if (models_[model].lineup.preferred != 0) return nullptr;
-  for (const auto& each : models_[model].published) {
+  if (models_[model].version_set.preferred != 0) return nullptr;
+  for (const auto& each : models_[model].served) {
     if (each->version->number < number) return each;
   }
   return nullptr;
 }
 
-Versions Catalog::VersionsOf(size_t model) const {
+Versions ModelRegistry::VersionsOf(size_t model) const {
   const std::lock_guard lock(mutex_);
-  return models_[model].lineup.versions;
+  return models_[model].version_set.versions;
 }
 
-std::vector<ModelSnapshot> Catalog::Snapshot(TimePoint now) const {
-  const std::lock_guard upkeep(upkeep_mutex_);
+std::vector<ModelSnapshot> ModelRegistry::Snapshot(TimePoint now) const {
+  const std::lock_guard background(upkeep_mutex_);
   std::vector<ModelSnapshot> snapshots;
   for (size_t model = 0; model < models_.size(); ++model) {
-    if (!models_[model].published.empty()) snapshots.push_back(SnapshotOf(model, now));
+    if (!models_[model].served.empty()) snapshots.push_back(SnapshotOf(model, now));
   }
   return snapshots;
 }
 
-ModelSnapshot Catalog::SnapshotOf(size_t model, TimePoint now) const {
-  const std::shared_ptr<Published> preferred = Choose(model, 0).value();
-  ModelSnapshot snapshot{model, models_[model].lineup, preferred->version};
+ModelSnapshot ModelRegistry::SnapshotOf(size_t model, TimePoint now) const {
+  const std::shared_ptr<ServedVersion> preferred = Choose(model, 0).value();
+  ModelSnapshot snapshot{model, models_[model].version_set, preferred->version};
   for (const IdCounters* table : preferred->counters)
     snapshot.tables.push_back({table->ids, table->unknown_ids});
 
   CacheCounts counts = models_[model].retired;
-  for (const auto& version : snapshot.lineup.versions) {
+  for (const auto& version : snapshot.version_set.versions) {
     const std::optional<cache::Report> report = CacheReportOf(*version, now);
     counts.Add(*version, report);
     if (version == snapshot.version) snapshot.cache = report;
@@ -125,8 +126,8 @@ ModelSnapshot Catalog::SnapshotOf(size_t model, TimePoint now) const {
   return snapshot;
 }
 
-void Catalog::CacheCounts::Add(const ModelVersion& version,
-                               const std::optional<cache::Report>& report) {
+void ModelRegistry::CacheCounts::Add(const ModelVersion& version,
+                                     const std::optional<cache::Report>& report) {
   if (!report) return;
   fetched_rows += report->fetched_rows;
   evictions += report->evictions;

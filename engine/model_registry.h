@@ -25,7 +25,7 @@ namespace hotrow {
 using Versions = std::vector<std::shared_ptr<const ModelVersion>>;
 
 // All that one model is to serve.
-struct Lineup {
+struct VersionSet {
   Versions versions;  // At least one, the newest first.
   uint64_t preferred =
       0;               // The default one's number. 0: the newest that the shards have in common.
@@ -33,12 +33,12 @@ struct Lineup {
 };
 
 // Where work on a version goes in: for clients to every shard, and for peers to this one.
-using Entries = PerOrigin<std::shared_ptr<Place>>;
+using Executors = PerOrigin<std::shared_ptr<LookupExecutor>>;
 
-struct Published {
+struct ServedVersion {
   std::shared_ptr<const ModelVersion> version;
   std::vector<IdCounters*> counters;  // Per table.
-  Entries entries;
+  Executors executors;
 };
 
 // Its counts cover every version that has been served. The rest is of the default one.
@@ -49,15 +49,16 @@ struct ModelSnapshot {
   };
 
   size_t position;  // In the engine's list.
-  Lineup lineup;
+  VersionSet version_set;
   std::shared_ptr<const ModelVersion> version;
   std::vector<Table> tables;  // In the schema's order.
   std::optional<cache::Report> cache;
 };
 
-class Catalog {
+class ModelRegistry {
  public:
-  Catalog(std::vector<std::string> names, std::function<Entries(const ModelVersion&)> route);
+  ModelRegistry(std::vector<std::string> names,
+                std::function<Executors(const ModelVersion&)> route);
 
   size_t size() const { return names_.size(); }
 
@@ -65,13 +66,13 @@ class Catalog {
   absl::StatusOr<size_t> FindModel(std::string_view name) const;
 
   // Replaces a model's versions, at once. Returns true if it had none.
-  bool Serve(const Lineup& lineup, TimePoint now);
+  bool Serve(const VersionSet& version_set, TimePoint now);
 
   // 0 for the default version.
-  absl::StatusOr<std::shared_ptr<Published>> Choose(size_t model, uint64_t number) const;
+  absl::StatusOr<std::shared_ptr<ServedVersion>> Choose(size_t model, uint64_t number) const;
 
   // What a request for the default version may use if a peer lacks version `number`, or null.
-  std::shared_ptr<Published> Before(size_t model, uint64_t number) const;
+  std::shared_ptr<ServedVersion> Before(size_t model, uint64_t number) const;
 
   // The newest first; none while the model is loading.
   Versions VersionsOf(size_t model) const;
@@ -90,16 +91,16 @@ class Catalog {
   };
 
   struct Model {
-    Lineup lineup;
-    std::vector<std::shared_ptr<Published>> published;  // Per version.
-    std::map<std::string, IdCounters> ids;              // By table name.
+    VersionSet version_set;
+    std::vector<std::shared_ptr<ServedVersion>> served;  // Per version.
+    std::map<std::string, IdCounters> ids;               // By table name.
     CacheCounts retired;
   };
 
   ModelSnapshot SnapshotOf(size_t model, TimePoint now) const;
 
   const std::vector<std::string> names_;
-  const std::function<Entries(const ModelVersion&)> route_;
+  const std::function<Executors(const ModelVersion&)> route_;
 
   // Changing a model takes both, in this order. Requests take only the second, which is never held
   // for long.

@@ -22,7 +22,7 @@ constexpr int kLoadNiceness = 10;
 
 }  // namespace
 
-Upkeep::Routine::Routine(Clock& clock, Duration interval, std::function<void()> chore)
+BackgroundTasks::Routine::Routine(Clock& clock, Duration interval, std::function<void()> chore)
     : alarm_(clock.NewAlarm([this, &clock, interval, chore = std::move(chore)] {
         chore();
         RunBy(clock.Now() + interval);
@@ -30,35 +30,36 @@ Upkeep::Routine::Routine(Clock& clock, Duration interval, std::function<void()> 
   RunBy(clock.Now() + interval);
 }
 
-Upkeep::Upkeep(const UpkeepOptions& options, std::vector<ModelOptions> models,
-               VersionKeeper& keeper, Engine& engine, Clock& clock)
+BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, std::vector<ModelOptions> models,
+                                 VersionManager& manager, Engine& engine, Clock& clock)
     : options_(options),
       models_(std::move(models)),
       engine_(engine),
       clock_(clock),
       versions_(clock, options.poll_interval,
-                [this, &keeper] {
-                  keeper.Refresh([this](ModelPlan plan) { return LoadQuietly(std::move(plan)); },
-                                 stop_.get_token());
+                [this, &manager] {
+                  manager.Refresh([this](ModelPlan plan) { return LoadQuietly(std::move(plan)); },
+                                  stop_.get_token());
                 }),
       deltas_(clock, options.poll_interval, [this] { FollowDeltas(); }) {
   for (size_t i = 0; i < models_.size(); ++i) {
     if (!models_[i].cache || models_[i].cache->state_file.empty()) continue;
     savers_.emplace_back(clock, models_[i].cache->save_interval, [&engine, i] {
-      SaveHotRows(*engine.catalog().Choose(i, 0).value()->version);
+      SaveHotRows(*engine.registry().Choose(i, 0).value()->version);
     });
   }
 }
 
-Upkeep::~Upkeep() { stop_.request_stop(); }
+BackgroundTasks::~BackgroundTasks() { stop_.request_stop(); }
 
-void Upkeep::PollNow() {
+void BackgroundTasks::PollNow() {
   versions_.RunBy(clock_.Now());
   deltas_.RunBy(clock_.Now());
 }
 
 // On a thread of its own, since a thread cannot raise its priority again.
-absl::StatusOr<std::shared_ptr<const ModelVersion>> Upkeep::LoadQuietly(ModelPlan plan) const {
+absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadQuietly(
+    ModelPlan plan) const {
   Log(LogLevel::kInfo, "loading", {{"model", plan.name}, {"version", plan.folder.number}});
   const auto load = [&] {
     setpriority(PRIO_PROCESS, gettid(),
@@ -73,9 +74,9 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> Upkeep::LoadQuietly(ModelPla
   }
 }
 
-void Upkeep::FollowDeltas() const {
+void BackgroundTasks::FollowDeltas() const {
   for (size_t i = 0; i < models_.size(); ++i) {
-    for (const auto& version : engine_.catalog().VersionsOf(i)) {
+    for (const auto& version : engine_.registry().VersionsOf(i)) {
       ApplyDeltas(*version, models_[i].versions.overlay_size, &engine_, stop_.get_token());
     }
   }

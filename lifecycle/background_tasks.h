@@ -17,20 +17,20 @@
 
 namespace hotrow {
 
-struct UpkeepOptions {
+struct BackgroundOptions {
   Duration poll_interval = std::chrono::seconds(2);
   size_t load_threads = 1;
   ShardId shard;
 };
 
-class Upkeep {
+class BackgroundTasks {
  public:
   // The keeper has been started. It and the engine must outlive this.
-  Upkeep(const UpkeepOptions& options, std::vector<ModelOptions> models, VersionKeeper& keeper,
-         Engine& engine, Clock& clock);
+  BackgroundTasks(const BackgroundOptions& options, std::vector<ModelOptions> models,
+                  VersionManager& manager, Engine& engine, Clock& clock);
 
   // Abandons any load.
-  ~Upkeep();
+  ~BackgroundTasks();
 
   void PollNow();
 
@@ -49,7 +49,7 @@ class Upkeep {
   absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadQuietly(ModelPlan plan) const;
   void FollowDeltas() const;
 
-  const UpkeepOptions options_;
+  const BackgroundOptions options_;
   const std::vector<ModelOptions> models_;
   Engine& engine_;
   const Clock& clock_;

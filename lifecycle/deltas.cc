@@ -36,12 +36,13 @@ absl::Status SplitByColumn(const TableSpec& table) {
 // One device's part of a delta.
 class DeviceDelta {
  public:
-  absl::Status Add(const ModelVersion& version, const DeviceShare& share, const TableDelta& delta) {
+  absl::Status Add(const ModelVersion& version, const DeviceTables& device,
+                   const TableDelta& delta) {
     const size_t position =
-        std::ranges::find(share.positions, delta.target) - share.positions.begin();
-    if (position == share.positions.size()) return absl::OkStatus();
+        std::ranges::find(device.positions, delta.target) - device.positions.begin();
+    if (position == device.positions.size()) return absl::OkStatus();
     const TableSpec& table = version.schema.tables()[delta.target];
-    const Slice& slice = share.slices[position];
+    const Slice& slice = device.slices[position];
     if (slice.columns < table.dim) return SplitByColumn(table);
 
     TableDelta& own = owned_.emplace_back(position);
@@ -86,24 +87,24 @@ absl::StatusOr<std::vector<DeviceDelta>> Divide(const ModelVersion& version,
       FormatSize(overlay), FormatSize(overlay_size));
 }
 
-absl::Status WriteSome(const DeviceShare& share, RowUpdate& rest) {
+absl::Status WriteSome(const DeviceTables& device, RowUpdate& rest) {
   const TimePoint end = SystemClock().Now() + kPause;
   const size_t stride = rest.data.size() / rest.rows.size();
   do {
     const size_t count = std::min(rest.rows.size(), kRowsPerStep);
-    HOTROW_RETURN_IF_ERROR(share.tables->Update(
+    HOTROW_RETURN_IF_ERROR(device.tables->Update(
         {rest.table, TakeFront(rest.rows, count), TakeFront(rest.data, count * stride)}));
   } while (!rest.rows.empty() && SystemClock().Now() < end);
   return absl::OkStatus();
 }
 
-absl::Status Write(const DeviceShare& share, RowUpdate rest, Engine* engine,
+absl::Status Write(const DeviceTables& device, RowUpdate rest, Engine* engine,
                    const std::stop_token& stop) {
   absl::Status status;
-  const auto write_some = [&] { status = WriteSome(share, rest); };
+  const auto write_some = [&] { status = WriteSome(device, rest); };
   while (status.ok() && !rest.rows.empty()) {
     if (stop.stop_requested()) return Cancelled("it was stopped");
-    engine != nullptr ? engine->BetweenBatches(share, write_some) : write_some();
+    engine != nullptr ? engine->BetweenBatches(device, write_some) : write_some();
   }
   // Whatever the cause, it is worth another try: writing rows again does no harm.
   return status.ok() ? status : Unavailable("it is partly applied: {}", Message(status));
@@ -155,7 +156,7 @@ void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engin
     }
     const FileStamp stamp = FileStamp::Of(file->second);
     if (stop.stop_requested()) return;
-    if (progress.refused == stamp && IsLasting(progress.refusal))
+    if (progress.refused == stamp && IsPermanent(progress.refusal))
       return Refuse(version, stamp, progress.refusal);
     const absl::Status status =
         ApplyDelta(version, file->first, file->second, overlay_size, engine, stop);

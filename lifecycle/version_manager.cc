@@ -20,12 +20,12 @@ bool IsListed(std::span<const VersionFolder> listed, uint64_t number) {
 
 }  // namespace
 
-VersionKeeper::VersionKeeper(std::span<const ModelOptions> models, Engine& engine, ShardId shard)
+VersionManager::VersionManager(std::span<const ModelOptions> models, Engine& engine, ShardId shard)
     : engine_(engine), shard_(shard) {
   for (const ModelOptions& options : models) models_.push_back({options});
 }
 
-absl::Status VersionKeeper::Start(const Loader& load, const std::stop_token& stop) {
+absl::Status VersionManager::Start(const Loader& load, const std::stop_token& stop) {
   // Every model's default comes first, so that no spare version can take its room.
   for (Model& model : models_) {
     HOTROW_ASSIGN_OR_RETURN(model.listed, VersionsOf(model.options));
@@ -49,7 +49,7 @@ absl::Status VersionKeeper::Start(const Loader& load, const std::stop_token& sto
   return absl::OkStatus();
 }
 
-void VersionKeeper::Refresh(const Loader& load, const std::stop_token& stop) {
+void VersionManager::Refresh(const Loader& load, const std::stop_token& stop) {
   for (Model& model : models_) {  // First, so that a rollback waits for no load.
     if (model.in_folder) Relist(model);
   }
@@ -60,7 +60,7 @@ void VersionKeeper::Refresh(const Loader& load, const std::stop_token& stop) {
   FreeRetired();
 }
 
-void VersionKeeper::Relist(Model& model) {
+void VersionManager::Relist(Model& model) {
   const auto listed = ListVersions(model.options.checkpoint);
   if (std::exchange(model.listing, listed.status()) != listed.status() && !listed.ok()) {
     Log(LogLevel::kError, "no version is published; the loaded ones stay",
@@ -71,8 +71,8 @@ void VersionKeeper::Relist(Model& model) {
   Settle(model);
 }
 
-void VersionKeeper::CatchUp(Model& model, size_t keep, const Loader& load,
-                            const std::stop_token& stop) {
+void VersionManager::CatchUp(Model& model, size_t keep, const Loader& load,
+                             const std::stop_token& stop) {
   std::erase_if(model.refusals,
                 [&](const auto& entry) { return !IsListed(model.listed, entry.first); });
   size_t newer = 0;
@@ -94,14 +94,14 @@ void VersionKeeper::CatchUp(Model& model, size_t keep, const Loader& load,
   Settle(model);
 }
 
-void VersionKeeper::TryToLoad(Model& model, const VersionFolder& folder, const Loader& load,
-                              const std::stop_token& stop) {
+void VersionManager::TryToLoad(Model& model, const VersionFolder& folder, const Loader& load,
+                               const std::stop_token& stop) {
   FreeRetired();
   std::vector<FileStamp> signature = folder.Signature();
   const auto refusal = model.refusals.find(folder.number);
   const bool refused_before =
       refusal != model.refusals.end() && refusal->second.signature == signature;
-  if (refused_before && IsLasting(refusal->second.reason)) return;
+  if (refused_before && IsPermanent(refusal->second.reason)) return;
 
   auto version = Prepare(model, folder, load, stop);
   if (version.ok()) {
@@ -119,7 +119,7 @@ void VersionKeeper::TryToLoad(Model& model, const VersionFolder& folder, const L
   }
 }
 
-absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionKeeper::Prepare(
+absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionManager::Prepare(
     const Model& model, const VersionFolder& folder, const Loader& load,
     const std::stop_token& stop) {
   HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(model.options, folder));
@@ -129,7 +129,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionKeeper::Prepare(
   HOTROW_ASSIGN_OR_RETURN(auto version, load(std::move(plan)));
   ApplyDeltas(*version, model.options.versions.overlay_size, nullptr, stop);
   if (model.serving) {
-    const auto current = engine_.catalog().Choose(&model - models_.data(), 0).value();
+    const auto current = engine_.registry().Choose(&model - models_.data(), 0).value();
     HOTROW_RETURN_IF_ERROR(InheritHotRows(*version, *current->version, stop));
   } else {
     HOTROW_RETURN_IF_ERROR(RestoreHotRows(*version, stop));
@@ -140,31 +140,33 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionKeeper::Prepare(
   return version;
 }
 
-void VersionKeeper::Settle(Model& model) {
+void VersionManager::Settle(Model& model) {
   if (!model.serving) return;
   const VersionOptions& options = model.options.versions;
   // If all have been removed, they stay until there is another.
   const bool any_listed = std::ranges::any_of(
       model.loaded, [&](const auto& entry) { return IsListed(model.listed, entry.first); });
-  Lineup lineup{.preferred = options.preferred, .refused = model.refusals.size()};
+  VersionSet version_set{.preferred = options.preferred, .refused = model.refusals.size()};
   std::erase_if(model.loaded, [&](const auto& entry) {
     const auto& [number, version] = entry;
-    const bool wanted = number == options.preferred || !any_listed ||
-                        (IsListed(model.listed, number) && lineup.versions.size() < options.keep);
-    (wanted ? lineup.versions : retired_).push_back(version);
+    const bool wanted =
+        number == options.preferred || !any_listed ||
+        (IsListed(model.listed, number) && version_set.versions.size() < options.keep);
+    (wanted ? version_set.versions : retired_).push_back(version);
     return !wanted;
   });
 
-  const bool changed = lineup.versions != engine_.catalog().VersionsOf(&model - models_.data());
-  engine_.Serve(lineup);
+  const bool changed =
+      version_set.versions != engine_.registry().VersionsOf(&model - models_.data());
+  engine_.Serve(version_set);
   if (!changed || !model.in_folder) return;
   std::vector<uint64_t> numbers;
-  for (const auto& version : lineup.versions) numbers.push_back(version->number);
+  for (const auto& version : version_set.versions) numbers.push_back(version->number);
   Log(LogLevel::kInfo, "serving",
       {{"model", model.options.name}, {"versions", fmt::to_string(fmt::join(numbers, ","))}});
 }
 
-void VersionKeeper::FreeRetired() {
+void VersionManager::FreeRetired() {
   if (std::erase_if(retired_, [](const auto& version) { return version.use_count() == 1; }) == 0)
     return;
 #ifdef __GLIBC__
@@ -177,7 +179,7 @@ void VersionKeeper::FreeRetired() {
   }
 }
 
-std::vector<MemoryUse> VersionKeeper::MemoryInUse() const {
+std::vector<MemoryUse> VersionManager::MemoryInUse() const {
   Versions versions = retired_;
   for (const Model& model : models_) {
     for (const auto& [number, version] : model.loaded) versions.push_back(version);

@@ -20,13 +20,13 @@
 
 namespace hotrow {
 
-class VersionKeeper {
+class VersionManager {
  public:
   // LoadModel(), with whatever options and progress display suit.
   using Loader = std::function<absl::StatusOr<std::shared_ptr<const ModelVersion>>(ModelPlan)>;
 
   // `models` are the engine's, in its order. The engine must outlive every call.
-  VersionKeeper(std::span<const ModelOptions> models, Engine& engine, ShardId shard);
+  VersionManager(std::span<const ModelOptions> models, Engine& engine, ShardId shard);
 
   // Fails if a model has nothing that can be served.
   absl::Status Start(const Loader& load, const std::stop_token& stop);

@@ -21,19 +21,19 @@ constexpr size_t kRowsWhileServing = 1024;
 // The sums are thrown away, so bags are long, and the output small.
 constexpr uint32_t kRowsPerBag = 256;
 
-absl::Status Touch(const DeviceShare& share, uint32_t table, std::span<const int64_t> rows) {
+absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const int64_t> rows) {
   std::vector<uint32_t> lengths(rows.size() / kRowsPerBag, kRowsPerBag);
   lengths.push_back(rows.size() % kRowsPerBag);
-  const size_t stride = share.slices[table].columns * sizeof(float);
+  const size_t stride = device.slices[table].columns * sizeof(float);
   const WorkItem item{.table = table, .rows = rows, .lengths = lengths, .output = {0, stride}};
-  share.cache->Prime({&item, 1});
-  const BatchResult result = RunAndWait(
-      *share.backend,
-      {.tables = share.tables.get(), .items = {&item, 1}, .output_bytes = lengths.size() * stride});
+  device.cache->Prime({&item, 1});
+  const BatchResult result = RunAndWait(*device.backend, {.tables = device.tables.get(),
+                                                          .items = {&item, 1},
+                                                          .output_bytes = lengths.size() * stride});
   return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];
 }
 
-absl::Status Replay(const DeviceShare& share, const cache::HotRows& hot, size_t rows_per_batch,
+absl::Status Replay(const DeviceTables& device, const cache::HotRows& hot, size_t rows_per_batch,
                     const std::stop_token& stop) {
   std::vector<int64_t> rows;
   for (uint64_t rank = cache::kWays; rank-- > 0;) {
@@ -45,7 +45,7 @@ absl::Status Replay(const DeviceShare& share, const cache::HotRows& hot, size_t 
           rows.insert(rows.end(), std::max<size_t>(next->frequency(), 1),
                       static_cast<int64_t>(next->row()));
         }
-        if (!rows.empty()) HOTROW_RETURN_IF_ERROR(Touch(share, table, rows));
+        if (!rows.empty()) HOTROW_RETURN_IF_ERROR(Touch(device, table, rows));
       }
     }
   }
@@ -58,25 +58,25 @@ size_t CountRows(const cache::HotRows& hot) {
   return rows;
 }
 
-absl::Status Restore(std::string_view model, const DeviceShare& share,
+absl::Status Restore(std::string_view model, const DeviceTables& device,
                      const std::stop_token& stop) {
   const TimePoint start = SystemClock().Now();
-  const absl::StatusOr<cache::HotRows> hot = share.state_file->Read();
+  const absl::StatusOr<cache::HotRows> hot = device.state_file->Read();
   if (!hot.ok()) {
     Log(absl::IsNotFound(hot.status()) ? LogLevel::kInfo : LogLevel::kWarning,
         "the cache starts cold", {{"model", model}, {"reason", Message(hot.status())}});
     return absl::OkStatus();
   }
   Log(LogLevel::kInfo, "warming the cache", {{"model", model}, {"rows", CountRows(*hot)}});
-  HOTROW_RETURN_IF_ERROR(Within("warming the cache", WarmUp(share, *hot, stop)));
+  HOTROW_RETURN_IF_ERROR(WithContext("warming the cache", WarmUp(device, *hot, stop)));
   Log(LogLevel::kInfo, "the cache is warm",
       {{"model", model}, {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
   return absl::OkStatus();
 }
 
-void SaveShare(std::string_view model, const DeviceShare& share) {
-  const absl::StatusOr<cache::HotRows> hot = share.tables->ListHotRows();
-  const absl::Status status = hot.ok() ? share.state_file->Write(*hot) : hot.status();
+void SaveDevice(std::string_view model, const DeviceTables& device) {
+  const absl::StatusOr<cache::HotRows> hot = device.tables->ListHotRows();
+  const absl::Status status = hot.ok() ? device.state_file->Write(*hot) : hot.status();
   if (status.ok()) {
     Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(*hot)}});
   } else {
@@ -88,11 +88,11 @@ void SaveShare(std::string_view model, const DeviceShare& share) {
 absl::StatusOr<std::map<uint32_t, std::vector<cache::HotRow>>> HotRowsOf(
     const ModelVersion& version) {
   std::map<uint32_t, std::vector<cache::HotRow>> tables;
-  for (const DeviceShare& share : version.devices) {
-    HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, share.tables->ListHotRows());
+  for (const DeviceTables& device : version.devices) {
+    HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, device.tables->ListHotRows());
     for (size_t i = 0; i < hot.size(); ++i) {
       for (const cache::HotRow entry : hot[i])
-        tables[share.positions[i]].push_back(entry.At(share.slices[i].RowAt(entry.row())));
+        tables[device.positions[i]].push_back(entry.At(device.slices[i].RowAt(entry.row())));
     }
   }
   return tables;
@@ -113,12 +113,12 @@ std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap&
 }
 
 // Keeps those that are in a cached slice of the share.
-cache::HotRows PartFor(const DeviceShare& share, const cache::HotRows& hot) {
-  cache::HotRows part(share.slices.size());
+cache::HotRows PartFor(const DeviceTables& device, const cache::HotRows& hot) {
+  cache::HotRows part(device.slices.size());
   for (size_t i = 0; i < part.size(); ++i) {
-    if (!share.cache->Holds(i)) continue;
-    for (const cache::HotRow entry : hot[share.positions[i]]) {
-      if (const auto row = share.slices[i].Find(entry.row())) part[i].push_back(entry.At(*row));
+    if (!device.cache->Holds(i)) continue;
+    for (const cache::HotRow entry : hot[device.positions[i]]) {
+      if (const auto row = device.slices[i].Find(entry.row())) part[i].push_back(entry.At(*row));
     }
   }
   return part;
@@ -126,21 +126,21 @@ cache::HotRows PartFor(const DeviceShare& share, const cache::HotRows& hot) {
 
 }  // namespace
 
-absl::Status WarmUp(const DeviceShare& share, const cache::HotRows& hot,
+absl::Status WarmUp(const DeviceTables& device, const cache::HotRows& hot,
                     const std::stop_token& stop) {
-  return Replay(share, hot, kRowsAtStart, stop);
+  return Replay(device, hot, kRowsAtStart, stop);
 }
 
 absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop) {
-  for (const DeviceShare& share : version.devices) {
-    if (share.state_file) HOTROW_RETURN_IF_ERROR(Restore(version.name, share, stop));
+  for (const DeviceTables& device : version.devices) {
+    if (device.state_file) HOTROW_RETURN_IF_ERROR(Restore(version.name, device, stop));
   }
   return absl::OkStatus();
 }
 
 void SaveHotRows(const ModelVersion& version) {
-  for (const DeviceShare& share : version.devices) {
-    if (share.state_file) SaveShare(version.name, share);
+  for (const DeviceTables& device : version.devices) {
+    if (device.state_file) SaveDevice(version.name, device);
   }
 }
 
@@ -156,9 +156,9 @@ absl::Status InheritHotRows(const ModelVersion& version, const ModelVersion& cur
     if (heir < hot.size())
       hot[heir] = Renumber(std::move(rows), current.id_maps[old], version.id_maps[heir]);
   }
-  for (const DeviceShare& share : version.devices) {
-    if (share.cache)
-      HOTROW_RETURN_IF_ERROR(Replay(share, PartFor(share, hot), kRowsWhileServing, stop));
+  for (const DeviceTables& device : version.devices) {
+    if (device.cache)
+      HOTROW_RETURN_IF_ERROR(Replay(device, PartFor(device, hot), kRowsWhileServing, stop));
   }
   return absl::OkStatus();
 }

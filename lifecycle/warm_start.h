@@ -13,7 +13,7 @@ namespace hotrow {
 
 // Looks up the rows, coldest first and each as often as its frequency, so that any cache ends up as
 // the one that listed them was. The lookups are not counted.
-absl::Status WarmUp(const DeviceShare& share, const cache::HotRows& hot,
+absl::Status WarmUp(const DeviceTables& device, const cache::HotRows& hot,
                     const std::stop_token& stop);
 
 // Warms up from the model's state files, if it has any. Fails only if the lookups do.

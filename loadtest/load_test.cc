@@ -78,9 +78,9 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
   std::optional<Verifier> verifier;
   if (options.reference) {
     HOTROW_ASSIGN_OR_RETURN(Reference reference,
-                            Within("--verify", options.reference(model.name())));
+                            WithContext("--verify", options.reference(model.name())));
     HOTROW_ASSIGN_OR_RETURN(verifier,
-                            Within("--verify", Verifier::Open(std::move(reference), model)));
+                            WithContext("--verify", Verifier::Open(std::move(reference), model)));
   }
 
   Runner runner(server, options.generator, options.run, model.name(), *workload,

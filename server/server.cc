@@ -63,7 +63,7 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
     Log(LogLevel::kWarning, "the last good TLS files stay in use", {{"error", Message(refusal)}});
   };
   HOTROW_ASSIGN_OR_RETURN(const auto supply,
-                          Within("tls", client::WatchTlsFiles(*options.tls, warn)));
+                          WithContext("tls", client::WatchTlsFiles(*options.tls, warn)));
   grpc::experimental::TlsServerCredentialsOptions credentials(nullptr);
   supply(credentials);
   credentials.set_cert_request_type(options.client_auth == ClientAuth::kRequired
@@ -116,10 +116,10 @@ class GrpcServer final : public Server, private Observer {
         peers_.Connect(options_.shards, options_.shard, options_.tls, Configure(builder)));
     HOTROW_ASSIGN_OR_RETURN(
         metrics_endpoint_,
-        Within("metrics", MetricsEndpoint::Start(options_.metrics_listen, metrics_, engine_)));
+        WithContext("metrics", MetricsEndpoint::Start(options_.metrics_listen, metrics_, engine_)));
     if (options_.health_listen) {
       HOTROW_ASSIGN_OR_RETURN(probes_,
-                              Within("health", ProbeServer::Start(*options_.health_listen)));
+                              WithContext("health", ProbeServer::Start(*options_.health_listen)));
       healths_.push_back(&probes_->health());
     }
     HOTROW_RETURN_IF_ERROR(CheckCanListen(options_.listen));  // It might be one of those.
@@ -230,14 +230,14 @@ class GrpcServer final : public Server, private Observer {
   EmbeddingsService embeddings_;
   ShardService shard_;
   const LookupMethod lookup_ = {std::bind_front(&EmbeddingsService::RequestLookup, &embeddings_),
-                                NewEmbeddingsExchange,
+                                NewEmbeddingsCodec,
                                 Origin::kClient,
                                 &engine_,
                                 &metrics_,
                                 &slow_log_,
                                 &send_watchdog_};
   const LookupMethod lookup_part_ = {std::bind_front(&ShardService::RequestLookupPart, &shard_),
-                                     NewPartExchange,
+                                     NewPartCodec,
                                      Origin::kPeer,
                                      &engine_,
                                      &metrics_,

@@ -101,7 +101,7 @@ absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
     }
     return absl::OkStatus();
   };
-  HOTROW_RETURN_IF_ERROR(Within("tensor " + Quote(table.ids->name), ReadIds(*table.ids, add)));
+  HOTROW_RETURN_IF_ERROR(WithContext("tensor " + Quote(table.ids->name), ReadIds(*table.ids, add)));
   return map;
 }
 

@@ -61,7 +61,7 @@ absl::StatusOr<StoredRows> StoredRows::Open(const FoundTable& table) {
   if (table.foreign && table.foreign->layout == ForeignLayout::kSplit)
     rows.scales_and_biases_ = table.scales_and_biases;
   HOTROW_RETURN_IF_ERROR(table.foreign
-                             ? Within("tensor " + Quote(table.tensor.name), rows.OpenForeign())
+                             ? WithContext("tensor " + Quote(table.tensor.name), rows.OpenForeign())
                              : rows.OpenFloats());
   return rows;
 }

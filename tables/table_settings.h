@@ -32,7 +32,7 @@ enum class UnknownIds : uint8_t { kError, kZero, kFirstRow, kLastRow };
 constexpr auto NamesOf(UnknownIds) { return std::array{"error", "zero", "first_row", "last_row"}; }
 
 // The row that is looked up in place of an id outside a table of `rows`.
-constexpr int64_t StandIn(UnknownIds policy, uint64_t rows) {
+constexpr int64_t RowForUnknownId(UnknownIds policy, uint64_t rows) {
   if (policy == UnknownIds::kFirstRow) return 0;
   return policy == UnknownIds::kLastRow ? static_cast<int64_t>(rows) - 1 : kPadding;
 }

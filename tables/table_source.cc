@@ -105,7 +105,7 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
 }
 
 absl::Status TableSource::InRow(uint64_t row, const absl::Status& fault) const {
-  return Within(fmt::format("table {}, row {}", Quote(name()), slice_.RowAt(row)), fault);
+  return WithContext(fmt::format("table {}, row {}", Quote(name()), slice_.RowAt(row)), fault);
 }
 
 absl::Status TableSource::Convert(RowRange range, std::byte* out) const {

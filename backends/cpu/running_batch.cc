@@ -22,8 +22,8 @@ RunningBatch::RunningBatch(const Batch& batch, BufferPool::Buffer output, bool o
 
 bool RunningBatch::Probe() {
   if (tables().cache() == nullptr) return false;
-  if (!visit_) items_ = visit_.emplace(*tables().cache(), batch_.items).items();
-  return visit_->missed();
+  if (!pin_) items_ = pin_.emplace(*tables().cache(), batch_.items).items();
+  return pin_->missed();
 }
 
 void RunningBatch::Fetch() {
@@ -31,7 +31,7 @@ void RunningBatch::Fetch() {
   FollowOverlays();
   if (!missed) return;
   const TimePoint start = SystemClock().Now();
-  const std::vector<absl::Status> statuses = visit_->Fetch();
+  const std::vector<absl::Status> statuses = pin_->Fetch();
   result_.fetch_time = SystemClock().Now() - start;
   for (size_t i = 0; i < statuses.size(); ++i) {
     if (!statuses[i].ok()) Fail(i, statuses[i]);
@@ -49,8 +49,8 @@ void RunningBatch::Finish() {
     if (!TryPool(items().subspan(i, 1))) Fail(i, DataLoss("reading its mapped file failed"));
   }
   if (faulted_) FailChanged();
-  if (visit_) result_.cache_counts = visit_->TakeCounts();
-  visit_.reset();  // First, since `done` may start another batch.
+  if (pin_) result_.cache_counts = pin_->TakeCounts();
+  pin_.reset();  // First, since `done` may start another batch.
   Permute(batch_.copies, output_.get());
   result_.output = std::move(output_);
   done_(std::move(result_));

@@ -48,7 +48,7 @@ class RunningBatch {
   Backend::Done done_;
   BatchResult result_;
   std::span<const WorkItem> items_ = batch_.items;
-  std::optional<cache::Visit> visit_;
+  std::optional<cache::BatchPin> pin_;
   std::vector<WorkItem> overlaid_items_;
   std::vector<std::vector<int64_t>> overlaid_addresses_;
   std::atomic<bool> faulted_ = false;  // Some part of a mapped file could not be read.

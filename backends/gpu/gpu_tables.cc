@@ -109,7 +109,7 @@ absl::StatusOr<Memory> GpuTables::Allocate(MemoryKind kind, size_t bytes) const 
   if (bytes == 0) return Memory();
   absl::StatusOr<Memory> memory = runtime_.Allocate(kind, bytes);
   if (kind != MemoryKind::kDevice || !absl::IsResourceExhausted(memory.status())) {
-    return Within("allocating " + FormatSize(bytes), std::move(memory));
+    return WithContext("allocating " + FormatSize(bytes), std::move(memory));
   }
   HOTROW_ASSIGN_OR_RETURN(const size_t free, runtime_.FreeMemory());
   return ResourceExhausted("its tables need {} of GPU memory, but {} has {} free",

@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, siz
     pipeline->free_.push_back(&slot);
   }
   HOTROW_RETURN_IF_ERROR(
-      Within("the kernels do not run on " + runtime.name(), pipeline->TryKernels()));
+      WithContext("the kernels do not run on " + runtime.name(), pipeline->TryKernels()));
   return pipeline;
 }
 

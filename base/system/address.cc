@@ -81,7 +81,7 @@ absl::StatusOr<std::string> ParseTarget(std::string_view text) {
 
 absl::Status CheckCanListen(const Address& address) {
   const std::string what = "cannot listen on " + address.ToString();
-  HOTROW_ASSIGN_OR_RETURN(const Resolved first, Within(what, Resolve(address)));
+  HOTROW_ASSIGN_OR_RETURN(const Resolved first, WithContext(what, Resolve(address)));
 
   // One address that works is enough ("localhost" may include ::1 on a host without IPv6), unless
   // another is taken.
@@ -95,7 +95,7 @@ absl::Status CheckCanListen(const Address& address) {
   return ErrnoStatus(what);
 }
 
-void Knock(const Address& address) {
+void WakeListener(const Address& address) {
   const absl::StatusOr<Resolved> resolved = Resolve(address);
   if (!resolved.ok()) return;
   const addrinfo& first = **resolved;

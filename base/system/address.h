@@ -28,6 +28,6 @@ absl::StatusOr<std::string> ParseTarget(std::string_view text);
 absl::Status CheckCanListen(const Address& address);
 
 // Connects and hangs up, to wake a listener in this process.
-void Knock(const Address& address);
+void WakeListener(const Address& address);
 
 }  // namespace hotrow

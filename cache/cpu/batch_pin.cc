@@ -32,7 +32,7 @@ constexpr size_t kSpillChunkBytes = 64 * kKiB;
 
 }  // namespace
 
-Visit::Visit(FileCache& cache, std::span<const WorkItem> items)
+BatchPin::BatchPin(FileCache& cache, std::span<const WorkItem> items)
     : cache_(cache),
       ticket_(cache.BeginBatch()),
       batch_{&cache.banks_.clock(), ticket_.began},
@@ -52,9 +52,9 @@ Visit::Visit(FileCache& cache, std::span<const WorkItem> items)
   });
 }
 
-Visit::~Visit() { ticket_.seat.since = FileCache::Seat::kFree; }
+BatchPin::~BatchPin() { ticket_.epoch_slot.since = FileCache::EpochSlot::kFree; }
 
-void Visit::Probe(const Run& run, std::span<int64_t> entries) {
+void BatchPin::Probe(const Run& run, std::span<int64_t> entries) {
   TableCache table = cache_.banks_.Open(run.table, ticket_.quiet ? 0 : entries.size());
   runs_.push_back(table);
   if (ticket_.quiet) table.sketch = nullptr;
@@ -88,7 +88,7 @@ void Visit::Probe(const Run& run, std::span<int64_t> entries) {
   counts_.push_back(counts);
 }
 
-std::vector<absl::Status> Visit::Fetch() {
+std::vector<absl::Status> BatchPin::Fetch() {
   cache_.EndQuiet();
   std::vector<Wanted> wanted;
   absl::flat_hash_map<std::pair<uint32_t, int64_t>, size_t> positions;  // By table and row.
@@ -130,7 +130,7 @@ std::vector<absl::Status> Visit::Fetch() {
   return statuses;
 }
 
-void Visit::Read(std::span<Wanted* const> rows) {
+void BatchPin::Read(std::span<Wanted* const> rows) {
   std::vector<RowRead> reads;
   std::vector<Wanted*> readers;
   for (Wanted* wanted : rows) {
@@ -168,7 +168,7 @@ void Visit::Read(std::span<Wanted* const> rows) {
 }
 
 // Null once the batch has had its share.
-std::byte* Visit::Spill(size_t bytes) {
+std::byte* BatchPin::Spill(size_t bytes) {
   if (spilled_ + bytes > cache_.spill_bytes_) return nullptr;
   if (spill_room_.size() < bytes) {
     const size_t size = std::max(bytes, kSpillChunkBytes);
@@ -181,7 +181,7 @@ std::byte* Visit::Spill(size_t bytes) {
 
 // A way whose row could not be read is emptied. It keeps its stamp, so that it stays empty for as
 // long as anyone is waiting to hear of it.
-void Visit::Publish(std::span<Wanted* const> rows) {
+void BatchPin::Publish(std::span<Wanted* const> rows) {
   for (const Wanted* row : rows) {
     if (!row->claim.must_write()) continue;
     const uint64_t cleared = row->status.ok() ? Way::kLoading : Way::kLoading | Way::kTag;
@@ -192,7 +192,7 @@ void Visit::Publish(std::span<Wanted* const> rows) {
 }
 
 // False if the other batch failed to read it.
-bool Visit::AwaitLoaded(const Wanted& wanted) {
+bool BatchPin::AwaitLoaded(const Wanted& wanted) {
   const auto way = [&] { return Way{HostBatch::Load(WayOf(wanted))}; };
   std::unique_lock lock(cache_.loading_mutex_);
   cache_.loaded_.wait(lock, [&] { return !way().loading(); });

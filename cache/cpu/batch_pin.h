@@ -19,12 +19,12 @@
 
 namespace hotrow::cache {
 
-class Visit {
+class BatchPin {
  public:
   // Probes, which never blocks. What `items` point to must outlive the visit.
-  Visit(FileCache& cache, std::span<const WorkItem> items);
-  Visit(const Visit&) = delete;
-  ~Visit();
+  BatchPin(FileCache& cache, std::span<const WorkItem> items);
+  BatchPin(const BatchPin&) = delete;
+  ~BatchPin();
 
   // If so, Fetch() must be called.
   bool missed() const { return !misses_.empty(); }

@@ -22,7 +22,7 @@ FileCache::FileCache(const Layout& layout, Pages pages, const FileCacheLimits& l
       spill_bytes_(limits.spill_bytes),
       banks_(layout, reinterpret_cast<uintptr_t>(pages_.get())),
       homes_(layout.tables.size()),
-      seats_(limits.batches) {}
+      epoch_slots_(limits.batches) {}
 
 absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const TableSource> tables,
                                                              std::span<const TableView> mapped,
@@ -67,18 +67,19 @@ void FileCache::Refresh(uint32_t table, int64_t row, std::span<const std::byte> 
 FileCache::Ticket FileCache::BeginBatch() {
   const uint64_t calm = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
   const bool quiet = calm > kQuietBatches && calm % kQuietBatches != 0;
-  Seat& seat = TakeSeat();
+  EpochSlot& epoch_slot = TakeEpochSlot();
   const uint64_t began = quiet ? banks_.clock().load() : banks_.BeginBatch();
-  seat.since = began;
-  return {seat, began, quiet};
+  epoch_slot.since = began;
+  return {epoch_slot, began, quiet};
 }
 
-FileCache::Seat& FileCache::TakeSeat() {
+FileCache::EpochSlot& FileCache::TakeEpochSlot() {
   while (true) {
-    for (Seat& seat : seats_) {
-      uint64_t free = Seat::kFree;
-      if (seat.since == free && seat.since.compare_exchange_strong(free, banks_.clock())) {
-        return seat;
+    for (EpochSlot& epoch_slot : epoch_slots_) {
+      uint64_t free = EpochSlot::kFree;
+      if (epoch_slot.since == free &&
+          epoch_slot.since.compare_exchange_strong(free, banks_.clock())) {
+        return epoch_slot;
       }
     }
     std::this_thread::yield();
@@ -86,8 +87,9 @@ FileCache::Seat& FileCache::TakeSeat() {
 }
 
 uint64_t FileCache::Oldest() const {
-  uint64_t oldest = Seat::kFree;
-  for (const Seat& seat : seats_) oldest = std::min(oldest, seat.since.load());
+  uint64_t oldest = EpochSlot::kFree;
+  for (const EpochSlot& epoch_slot : epoch_slots_)
+    oldest = std::min(oldest, epoch_slot.since.load());
   return oldest;
 }
 

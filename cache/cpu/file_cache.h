@@ -51,7 +51,7 @@ class FileCache {
   void Refresh(uint32_t table, int64_t row, std::span<const std::byte> data);
 
  private:
-  friend class Visit;
+  friend class BatchPin;
 
   // Where a cached table's rows are when they are not here.
   struct Home {
@@ -61,7 +61,7 @@ class FileCache {
     const Overlay* overlay = nullptr;
   };
 
-  struct alignas(kCacheLine) Seat {
+  struct alignas(kCacheLine) EpochSlot {
     static constexpr uint64_t kFree = UINT64_MAX;
 
     std::atomic<uint64_t> since = kFree;  // No later than its batch began.
@@ -70,13 +70,13 @@ class FileCache {
   FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits);
 
   struct Ticket {
-    Seat& seat;
+    EpochSlot& epoch_slot;
     uint64_t began;
     bool quiet;
   };
 
   Ticket BeginBatch();
-  Seat& TakeSeat();
+  EpochSlot& TakeEpochSlot();
   void EndQuiet() { batches_since_miss_.store(0, std::memory_order_relaxed); }
 
   // No running batch began before this, and no later one will. The caller holds a seat.
@@ -87,7 +87,7 @@ class FileCache {
   Banks banks_;
   std::vector<Home> homes_;  // Per table.
   std::unique_ptr<RowReader> reader_;
-  std::vector<Seat> seats_;
+  std::vector<EpochSlot> epoch_slots_;
   std::atomic<uint64_t> batches_since_miss_ = 0;
 
   // For a batch that needs a row which another is reading.

@@ -180,7 +180,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Create(Reader kind) {
   if (kind != Reader::kPread) {
     auto ring = Ring::Create();
     if (ring.ok()) return std::make_unique<UringReader>(*std::move(ring));
-    if (kind == Reader::kIoUring) return Within("cache.reader", ring.status());
+    if (kind == Reader::kIoUring) return WithContext("cache.reader", ring.status());
     Log(LogLevel::kInfo, "cache misses will be read with pread",
         {{"reason", Message(ring.status())}});
   }

@@ -28,13 +28,13 @@ auto RunOn(ThreadPool& pool, Work work) {
 
 }  // namespace
 
-Forecast::Forecast(Layout layout, Policy policy) : miniatures_(std::move(layout), policy) {}
+Forecast::Forecast(Layout layout, Policy policy) : shadow_caches_(std::move(layout), policy) {}
 
 void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePoint now) {
   std::unique_lock lock(mutex_);
   if (!HasBudget(now)) return;
   lock.unlock();
-  const Sample sample = miniatures_.SampleOf(batch);
+  const Sample sample = shadow_caches_.SampleOf(batch);
   lock.lock();
 
   if (now - backlog_.since >= seconds(1)) ReplayBacklog();
@@ -46,7 +46,7 @@ void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePo
 }
 
 void Forecast::Prime(std::span<const WorkItem> batch) {
-  RunOn(replayer_, [&] { return miniatures_.Replay(miniatures_.SampleOf(batch)); });
+  RunOn(replayer_, [&] { return shadow_caches_.Replay(shadow_caches_.SampleOf(batch)); });
 }
 
 Predictions Forecast::HitRatios(TimePoint now) {
@@ -76,7 +76,7 @@ void Forecast::ReplayBacklog() {
   unreplayed_ += CostOf(backlog_.sample);
   replayer_.Post([this, backlog = std::exchange(backlog_, {})] {
     decltype(recent_)::Sums counts{};
-    std::ranges::copy(miniatures_.Replay(backlog.sample), counts.begin());
+    std::ranges::copy(shadow_caches_.Replay(backlog.sample), counts.begin());
     counts.back() = backlog.lookups;
     recent_.Add(backlog.since, counts);
     const std::lock_guard lock(mutex_);

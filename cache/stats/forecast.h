@@ -41,7 +41,7 @@ class Forecast {
   bool HasBudget(TimePoint now);
   void ReplayBacklog();
 
-  Miniatures miniatures_;
+  ShadowCaches shadow_caches_;
   RecentSums<1 + kSizeFactors.size()> recent_;  // Misses at each size, then lookups.
 
   std::mutex mutex_;

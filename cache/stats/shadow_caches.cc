@@ -34,12 +34,12 @@ void Sample::Append(const Sample& other) {
   keys.insert(keys.end(), other.keys.begin(), other.keys.end());
 }
 
-Miniatures::Miniature::Miniature(const Layout& layout)
+ShadowCaches::ShadowCache::ShadowCache(const Layout& layout)
     : memory(layout.metadata_bytes / sizeof(Line)),
       banks(layout, reinterpret_cast<uintptr_t>(memory.data())),
       spare_lookups(layout.banks.size()) {}
 
-Miniatures::Miniatures(Layout layout, Policy policy) : layout_(std::move(layout)) {
+ShadowCaches::ShadowCaches(Layout layout, Policy policy) : layout_(std::move(layout)) {
   for (const Layout::Bank& bank : layout_.banks) {
     shifts_.push_back(
         static_cast<uint32_t>(std::bit_width(bank.geometry.slots() / (2 * kFewestSlots))));
@@ -55,11 +55,11 @@ Miniatures::Miniatures(Layout layout, Policy policy) : layout_(std::move(layout)
       small.tables.emplace_back(Layout::Table{i, 0, keys});
     }
     small.Arrange(policy);
-    miniatures_.emplace_back(small);
+    shadow_caches_.emplace_back(small);
   }
 }
 
-Sample Miniatures::SampleOf(std::span<const WorkItem> batch) const {
+Sample ShadowCaches::SampleOf(std::span<const WorkItem> batch) const {
   Sample sample;
   for (const WorkItem& item : batch) {
     if (!layout_.tables[item.table]) continue;
@@ -76,19 +76,19 @@ Sample Miniatures::SampleOf(std::span<const WorkItem> batch) const {
   return sample;
 }
 
-Miniatures::Misses Miniatures::Replay(const Sample& sample) {
+ShadowCaches::Misses ShadowCaches::Replay(const Sample& sample) {
   Misses misses{};
   for (size_t i = 0; i < misses.size(); ++i) {
     size_t first = 0;
     for (const size_t end : sample.batch_ends) {
-      misses[i] += ReplayBatch(miniatures_[i], sample, std::exchange(first, end), end);
+      misses[i] += ReplayBatch(shadow_caches_[i], sample, std::exchange(first, end), end);
     }
   }
   return misses;
 }
 
-uint64_t Miniatures::ReplayBatch(Miniature& miniature, const Sample& sample, size_t first_run,
-                                 size_t end_run) {
+uint64_t ShadowCaches::ReplayBatch(ShadowCache& miniature, const Sample& sample, size_t first_run,
+                                   size_t end_run) {
   const ModelBatch batch{{&miniature.banks.clock(), miniature.banks.BeginBatch()}};
   std::vector<std::pair<Directory<ModelBatch>, std::vector<Place>>> missed;
   for (size_t i = first_run; i < end_run; ++i) {

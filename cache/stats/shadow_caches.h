@@ -35,11 +35,11 @@ struct Sample {
   std::vector<size_t> batch_ends;  // In `runs`.
 };
 
-class Miniatures {
+class ShadowCaches {
  public:
   using Misses = std::array<uint64_t, kSizeFactors.size()>;
 
-  Miniatures(Layout layout, Policy policy);
+  ShadowCaches(Layout layout, Policy policy);
 
   // Thread-safe.
   Sample SampleOf(std::span<const WorkItem> batch) const;
@@ -49,8 +49,8 @@ class Miniatures {
 
  private:
   // Its table i stands for bank i.
-  struct Miniature {
-    explicit Miniature(const Layout& layout);
+  struct ShadowCache {
+    explicit ShadowCache(const Layout& layout);
 
     struct alignas(kCacheLine) Line {
       uint64_t words[kCacheLine / sizeof(uint64_t)];
@@ -61,12 +61,12 @@ class Miniatures {
     std::vector<uint64_t> spare_lookups;  // Per bank: those too few to count as one here, so far.
   };
 
-  uint64_t ReplayBatch(Miniature& miniature, const Sample& sample, size_t first_run,
+  uint64_t ReplayBatch(ShadowCache& miniature, const Sample& sample, size_t first_run,
                        size_t end_run);
 
   const Layout layout_;
   std::vector<uint32_t> shifts_;  // k, per bank.
-  std::deque<Miniature> miniatures_;
+  std::deque<ShadowCache> shadow_caches_;
 };
 
 }  // namespace hotrow::cache

@@ -36,7 +36,7 @@ struct BatchingOptions {
   // its deadline.
   Duration max_delay{};
 
-  Workload cap() const { return {max_ids, max_ids, max_output_size}; }
+  BatchSize cap() const { return {max_ids, max_ids, max_output_size}; }
 };
 
 class Batcher {
@@ -46,68 +46,69 @@ class Batcher {
   ~Batcher();
 
   // Queues the work, or refuses it at once. Call Dispatch() soon.
-  void Add(const DeviceShare& share, const Work& work, const Terms& terms, Place::Done done);
+  void Add(const DeviceTables& device, const LookupPlan& lookup_plan, const RequestContext& context,
+           LookupExecutor::Done done);
 
   // Starts what can be started. Short batches may run, and their jobs finish, on this thread.
-  void Dispatch() { Pump(nullptr); }
+  void Dispatch() { RunBatches(nullptr); }
 
   // Whether a job has been added since the last Dispatch().
   bool needs_dispatch() const { return needs_dispatch_.load(std::memory_order_relaxed); }
 
   // Waits until no batch is running on the share, and starts none until `change` has returned. Then
   // waits for the share to have a turn, if it has work.
-  void BetweenBatches(const DeviceShare& share, absl::FunctionRef<void()> change);
+  void BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change);
 
   // Stops waiting for batches to fill, and returns once no job is left.
   void Drain();
 
  private:
-  class Flight;
-  using Jobs = std::vector<std::shared_ptr<Job>>;
-  using Queue = std::list<std::shared_ptr<Job>>;
+  class InFlightBatch;
+  using Requests = std::vector<std::shared_ptr<QueuedRequest>>;
+  using Queue = std::list<std::shared_ptr<QueuedRequest>>;
 
   // What one model has in the queue.
   struct Backlog {
-    PerOrigin<size_t> jobs{};
-    size_t effort = 0;  // Of a piece of each.
+    PerOrigin<size_t> requests{};
+    size_t cost = 0;  // Of a piece of each.
   };
 
-  absl::Status Enqueue(const std::shared_ptr<Job>& job);
+  absl::Status Enqueue(const std::shared_ptr<QueuedRequest>& request);
 
   // Reuses `landed`, if not null, and then starts batches until no more can be.
-  void Pump(Flight* landed);
+  void RunBatches(InFlightBatch* completed);
 
   // Returns true if the batch has already ended, so that the caller should reuse the flight.
-  bool Launch(Flight& flight, bool may_run_inline);
-  void Land(Flight& flight, BatchResult result);
+  bool Launch(InFlightBatch& batch, bool may_run_inline);
+  void Complete(InFlightBatch& batch, BatchResult result);
 
   // These need `mutex_`. Jobs that they let go of last are added to `finished`.
-  void Park(Flight& flight);
-  Flight* Board(TimePoint now, Jobs& finished);
-  void SeatTurn(Flight& flight, TimePoint now, Jobs& finished);
-  void DropExpired(TimePoint now, Jobs& finished);
-  Queue::iterator Dequeue(Queue::iterator job, Jobs& finished);
-  void SetAlarm(TimePoint now, TimePoint departure);
-  TimePoint DepartureTime() const;
+  void Release(InFlightBatch& batch);
+  InFlightBatch* FormBatch(TimePoint now, Requests& finished);
+  void FillBatch(InFlightBatch& batch, TimePoint now, Requests& finished);
+  void DropExpired(TimePoint now, Requests& finished);
+  Queue::iterator Dequeue(Queue::iterator request, Requests& finished);
+  void SetAlarm(TimePoint now, TimePoint start_time);
+  TimePoint NextStartTime() const;
 
   const BatchingOptions options_;
   Backend& backend_;
   Clock& clock_;
   Observer& observer_;
-  std::vector<Flight> flights_;  // One for each batch that the backend can run at once.
+  std::vector<InFlightBatch> batches_;  // One for each batch that the backend can run at once.
   std::atomic<bool> needs_dispatch_ = false;
 
   std::mutex mutex_;
   Queue queue_;
   std::vector<Backlog> backlogs_;  // Per model.
   size_t turn_ = 0;                // The model of the last batch.
-  size_t running_effort_ = 0;
-  Pace pace_;
-  std::vector<Flight*> idle_flights_;
+  size_t running_cost_ = 0;
+  ThroughputEstimator throughput_;
+  std::vector<InFlightBatch*> idle_batches_;
   TimePoint next_expiry_ = kNever;  // When to look for expired jobs next.
-  size_t pumping_threads_ = 0;
-  size_t changing_threads_ = 0;           // In BetweenBatches().
-  std::list<const DeviceShare*> paused_;  // By those.
+  size_t dispatching_threads_ = 0;
+  size_t changing_threads_ = 0;            // In BetweenBatches().
+  std::list<const DeviceTables*> paused_;  // By those.
   bool draining_ = false;
   std::condition_variable progressed_;
 

@@ -7,26 +7,27 @@
 
 namespace hotrow {
 
-void Job::Store(size_t piece, const BatchResult& result, size_t offset) {
+void QueuedRequest::Store(size_t sub_request, const BatchResult& result, size_t offset) {
   const std::byte* output = result.output.get() + offset;
   if (result.output_is_scarce) {
-    const size_t bytes = pieces[piece].workload.output_bytes;
+    const size_t bytes = sub_requests[sub_request].size.output_bytes;
     auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
     std::memcpy(copy.get(), output, bytes);
-    outputs[piece] = std::move(copy);
+    outputs[sub_request] = std::move(copy);
   } else {
-    outputs[piece] = Lease(result.output, output);
+    outputs[sub_request] = Lease(result.output, output);
   }
 }
 
-void Job::Finish(TimePoint now) {
+void QueuedRequest::Finish(TimePoint now) {
   const TimePoint start = started.value_or(now);
   const Duration fetch = std::min(fetch_time, now - start);
-  Answer answer{.status = status, .times = {{start - terms.arrived, fetch, now - start - fetch}}};
+  LookupResult answer{.status = status,
+                      .times = {{start - context.arrived, fetch, now - start - fetch}}};
   if (status.ok()) {
     answer.tensors.resize(tensors);
-    for (size_t i = 0; i < pieces.size(); ++i)
-      pieces[i].AddChunks(outputs[i].get(), answer.tensors);
+    for (size_t i = 0; i < sub_requests.size(); ++i)
+      sub_requests[i].AddChunks(outputs[i].get(), answer.tensors);
     answer.buffers = std::move(outputs);
   }
   outputs.clear();

@@ -13,29 +13,29 @@
 
 namespace hotrow {
 
-struct Job {
+struct QueuedRequest {
   // Why the job should not run any further, or OK.
-  absl::Status Check(TimePoint now) const { return status.ok() ? terms.Check(now) : status; }
+  absl::Status Check(TimePoint now) const { return status.ok() ? context.Check(now) : status; }
 
   // Keeps a piece's results, which are at `offset` in a batch's output. Different pieces may be
   // stored at the same time.
-  void Store(size_t piece, const BatchResult& result, size_t offset);
+  void Store(size_t sub_request, const BatchResult& result, size_t offset);
 
   // Calls `done`. No piece may be running.
   void Finish(TimePoint now);
 
-  const DeviceShare* share = nullptr;  // Its version is pinned by `done`.
-  Terms terms;
-  Place::Done done;
+  const DeviceTables* device = nullptr;  // Its version is pinned by `done`.
+  RequestContext context;
+  LookupExecutor::Done done;
   size_t tensors = 0;
-  std::vector<Piece> pieces;
-  Leases outputs = Leases(pieces.size());
+  std::vector<SubRequest> sub_requests;
+  Leases outputs = Leases(sub_requests.size());
 
   // The batcher's lock guards the rest.
   absl::Status status;
   std::optional<TimePoint> started;
   Duration fetch_time{};  // Summed over its batches, which may have overlapped.
-  size_t next_piece = 0;
+  size_t next_sub_request = 0;
   size_t holders = 1;  // The queue, and each batch with a piece. The last finishes the job.
 };
 

@@ -8,8 +8,8 @@
 namespace hotrow {
 namespace {
 
-using Section = Work::Section;
-using Source = Work::Source;
+using Section = LookupPlan::Section;
+using FeatureLookup = LookupPlan::FeatureLookup;
 
 // Chunks start at multiples of this, so that 16-byte stores can be used where the columns allow.
 constexpr size_t kChunkAlignment = 16;
@@ -17,24 +17,24 @@ constexpr size_t kChunkAlignment = 16;
 // The rows of a section that no piece has taken yet.
 class Remainder {
  public:
-  Remainder(const Work& work, const Section& section)
-      : work_(work), section_(section), rows_(section.rows) {
-    items_.reserve(section.sources.size());
-    for (const Source& source : section.sources) items_.push_back(source.item);
-    for (const uint32_t tensor : section.tensors) row_bytes_ += work.row_bytes[tensor];
+  Remainder(const LookupPlan& lookup_plan, const Section& section)
+      : lookup_plan_(lookup_plan), section_(section), rows_(section.rows) {
+    items_.reserve(section.lookups.size());
+    for (const FeatureLookup& lookup : section.lookups) items_.push_back(lookup.item);
+    for (const uint32_t tensor : section.tensors) row_bytes_ += lookup_plan.row_bytes[tensor];
   }
 
   size_t rows() const { return rows_; }
 
-  size_t RowsThatFit(Workload used, const Workload& cap) const {
+  size_t RowsThatFit(BatchSize used, const BatchSize& cap) const {
     used.output_bytes += section_.tensors.size() * kChunkAlignment;
-    Workload all{.bags = rows_ * items_.size(), .output_bytes = rows_ * row_bytes_};
+    BatchSize all{.bags = rows_ * items_.size(), .output_bytes = rows_ * row_bytes_};
     for (const WorkItem& item : items_) all.ids += item.rows.size();
     if ((used + all).FitsIn(cap)) return rows_;
 
     size_t count = 0;
     for (; count < rows_; ++count) {
-      used = used + Workload{.bags = items_.size(), .output_bytes = row_bytes_};
+      used = used + BatchSize{.bags = items_.size(), .output_bytes = row_bytes_};
       for (const WorkItem& item : items_) used.ids += item.length(count);
       if (!used.FitsIn(cap)) break;
     }
@@ -42,30 +42,30 @@ class Remainder {
   }
 
   // `chunk_offsets` is scratch space with an entry per tensor of the work.
-  void MoveRows(size_t count, Piece& piece, std::span<size_t> chunk_offsets) {
+  void MoveRows(size_t count, SubRequest& sub_request, std::span<size_t> chunk_offsets) {
     for (const uint32_t tensor : section_.tensors) {
-      const size_t bytes = count * work_.row_bytes[tensor];
-      chunk_offsets[tensor] = piece.workload.output_bytes;
-      piece.chunks.push_back({tensor, chunk_offsets[tensor], bytes});
-      piece.workload.output_bytes += RoundUp(bytes, kChunkAlignment);
+      const size_t bytes = count * lookup_plan_.row_bytes[tensor];
+      chunk_offsets[tensor] = sub_request.size.output_bytes;
+      sub_request.chunks.push_back({tensor, chunk_offsets[tensor], bytes});
+      sub_request.size.output_bytes += RoundUp(bytes, kChunkAlignment);
     }
-    const auto columns_of = [&](Work::Slot slot) {
-      return OutputColumns{chunk_offsets[slot.tensor] + slot.column_offset,
-                           work_.row_bytes[slot.tensor]};
+    const auto columns_of = [&](LookupPlan::Destination destination) {
+      return OutputColumns{chunk_offsets[destination.tensor] + destination.column_offset,
+                           lookup_plan_.row_bytes[destination.tensor]};
     };
 
-    if (piece.items.empty()) piece.items.reserve(items_.size());
+    if (sub_request.items.empty()) sub_request.items.reserve(items_.size());
     for (size_t i = 0; i < items_.size(); ++i) {
-      const Source& source = section_.sources[i];
+      const FeatureLookup& lookup = section_.lookups[i];
       WorkItem& item =
-          piece.items.emplace_back(items_[i].TakeFront(count, IdsIn(items_[i], count)));
-      item.output = columns_of(source.slots[0]);
-      for (size_t slot = 1; slot < source.slots.size(); ++slot) {
-        piece.copies.push_back(
-            {item.output, columns_of(source.slots[slot]), count, source.row_bytes});
+          sub_request.items.emplace_back(items_[i].TakeFront(count, IdsIn(items_[i], count)));
+      item.output = columns_of(lookup.destinations[0]);
+      for (size_t destination = 1; destination < lookup.destinations.size(); ++destination) {
+        sub_request.copies.push_back(
+            {item.output, columns_of(lookup.destinations[destination]), count, lookup.row_bytes});
       }
-      piece.workload.ids += item.rows.size();
-      piece.workload.bags += count;
+      sub_request.size.ids += item.rows.size();
+      sub_request.size.bags += count;
     }
     rows_ -= count;
   }
@@ -78,7 +78,7 @@ class Remainder {
     return ids;
   }
 
-  const Work& work_;
+  const LookupPlan& lookup_plan_;
   const Section& section_;
   size_t rows_;
   size_t row_bytes_ = 0;         // Over all of the section's tensors.
@@ -87,20 +87,20 @@ class Remainder {
 
 }  // namespace
 
-std::vector<Piece> CutIntoPieces(const Work& work, const Workload& cap) {
-  std::vector<Piece> pieces;
-  absl::InlinedVector<size_t, 8> chunk_offsets(work.row_bytes.size());
-  for (const Section& section : work.sections) {
-    for (Remainder rest(work, section); rest.rows() > 0;) {
-      size_t count = pieces.empty() ? 0 : rest.RowsThatFit(pieces.back().workload, cap);
+std::vector<SubRequest> CutIntoSubRequests(const LookupPlan& lookup_plan, const BatchSize& cap) {
+  std::vector<SubRequest> sub_requests;
+  absl::InlinedVector<size_t, 8> chunk_offsets(lookup_plan.row_bytes.size());
+  for (const Section& section : lookup_plan.sections) {
+    for (Remainder rest(lookup_plan, section); rest.rows() > 0;) {
+      size_t count = sub_requests.empty() ? 0 : rest.RowsThatFit(sub_requests.back().size, cap);
       if (count == 0) {
-        pieces.emplace_back();
+        sub_requests.emplace_back();
         count = std::max<size_t>(rest.RowsThatFit({}, cap), 1);
       }
-      rest.MoveRows(count, pieces.back(), chunk_offsets);
+      rest.MoveRows(count, sub_requests.back(), chunk_offsets);
     }
   }
-  return pieces;
+  return sub_requests;
 }
 
 }  // namespace hotrow

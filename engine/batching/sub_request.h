@@ -15,21 +15,21 @@
 namespace hotrow {
 
 // The measures by which a batch is capped.
-struct Workload {
+struct BatchSize {
   size_t ids = 0;
   size_t bags = 0;  // Each id of an unpooled feature counts as one.
   size_t output_bytes = 0;
 
-  Workload operator+(const Workload& other) const {
+  BatchSize operator+(const BatchSize& other) const {
     return {ids + other.ids, bags + other.bags, output_bytes + other.output_bytes};
   }
-  bool FitsIn(const Workload& cap) const {
+  bool FitsIn(const BatchSize& cap) const {
     return ids <= cap.ids && bags <= cap.bags && output_bytes <= cap.output_bytes;
   }
 };
 
 // Offsets count from the start of the piece's own output.
-struct Piece {
+struct SubRequest {
   // A run of whole rows of one of the reply's tensors.
   struct Chunk {
     uint32_t tensor;
@@ -46,10 +46,10 @@ struct Piece {
   std::vector<WorkItem> items;
   std::vector<ColumnCopy> copies;
   absl::InlinedVector<Chunk, 1> chunks;
-  Workload workload;
+  BatchSize size;
 };
 
 // A piece passes `cap` only if a single row of a section does. An empty reply needs no pieces.
-std::vector<Piece> CutIntoPieces(const Work& work, const Workload& cap);
+std::vector<SubRequest> CutIntoSubRequests(const LookupPlan& lookup_plan, const BatchSize& cap);
 
 }  // namespace hotrow

@@ -10,27 +10,29 @@
 
 namespace hotrow {
 
-class Pace {
+class ThroughputEstimator {
  public:
   // In the time of one id: roughly that of 256 bytes of output, and a fiftieth of a request's own.
-  static size_t EffortOf(const Workload& work) { return work.ids + work.output_bytes / 256 + 50; }
+  static size_t CostOf(const BatchSize& lookup_plan) {
+    return lookup_plan.ids + lookup_plan.output_bytes / 256 + 50;
+  }
 
-  void Record(size_t effort, Duration time) {
+  void Record(size_t cost, Duration time) {
     const double kept = std::exp(-Seconds(time) / kMemorySeconds);
-    effort_ = effort_ * kept + static_cast<double>(effort);
+    cost_ = cost_ * kept + static_cast<double>(cost);
     seconds_ = seconds_ * kept + Seconds(time);
   }
 
   // Zero until something is recorded.
-  Duration TimeFor(size_t effort) const {
-    return DurationOf(effort_ > 0 ? static_cast<double>(effort) * seconds_ / effort_ : 0);
+  Duration TimeFor(size_t cost) const {
+    return DurationOf(cost_ > 0 ? static_cast<double>(cost) * seconds_ / cost_ : 0);
   }
 
  private:
   // Of work, not of batches, so that one small batch which stalls does not seem to be the rule.
   static constexpr double kMemorySeconds = 1;
 
-  double effort_ = 0;
+  double cost_ = 0;
   double seconds_ = 0;
 };
 

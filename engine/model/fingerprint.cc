@@ -28,7 +28,7 @@ uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& 
                              Name(table.precision), Name(table.pooling), Name(table.weights),
                              Name(table.unknown_ids), Name(table.id_map), Name(split.sharding)));
   if (table.padding_id) crc = Crc(crc, fmt::format("padding {}:", *table.padding_id));
-  for (const ShardPlan::Part& part : split.parts) crc = Crc(crc, fmt::format(" {}", part.place));
+  for (const ShardPlan::Part& part : split.parts) crc = Crc(crc, fmt::format(" {}", part.rank));
   return crc;
 }
 
@@ -36,7 +36,7 @@ uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& 
 
 absl::StatusOr<Fingerprint> Fingerprint::Of(const ModelPlan& model, std::span<const IdMap> id_maps,
                                             const ShardPlan& shards) {
-  Fingerprint print{.plan = Crc(0, fmt::to_string(shards.places()))};
+  Fingerprint print{.plan = Crc(0, fmt::to_string(shards.ranks()))};
   for (size_t i = 0; i < model.sources.size(); ++i) {
     print.plan = AddTable(print.plan, model.schema.tables()[i], shards.tables()[i]);
     print.checkpoint = Crc(print.checkpoint, fmt::to_string(id_maps[i].checksum()));

@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<TableSource>> OpenSources(const Checkpoint& checkpoin
       sources.push_back(*source);
       continue;
     }
-    if (!table.origin.empty()) return Within(table.origin, source.status());
+    if (!table.origin.empty()) return WithContext(table.origin, source.status());
     return InvalidArgument(
         "{}: {}{}", checkpoint.path().native(), Message(source.status()),
         tables.size() > 1 ? " (a config that lists the tables can leave it out)" : "");
@@ -104,8 +104,8 @@ absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const Version
   }
   std::vector<std::string> unserved;
   for (const FoundTable& table : checkpoint.Unserved(served)) unserved.push_back(table.name);
-  HOTROW_ASSIGN_OR_RETURN(Schema schema,
-                          Within("model " + Quote(options.name), Schema::Create(std::move(specs))));
+  HOTROW_ASSIGN_OR_RETURN(
+      Schema schema, WithContext("model " + Quote(options.name), Schema::Create(std::move(specs))));
   return ModelPlan{options.name,
                    std::move(schema),
                    std::move(sources),

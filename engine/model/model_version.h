@@ -27,7 +27,7 @@ class Monitor;
 }
 
 // The slices of a version that are on one device.
-struct DeviceShare {
+struct DeviceTables {
   Backend* backend = nullptr;
   std::unique_ptr<TableSet> tables;
 
@@ -66,7 +66,7 @@ struct ModelVersion {
   Fingerprint fingerprint;  // Zero unless there are several shards.
   ShardPlan over_shards;
   ShardPlan over_devices;
-  std::vector<DeviceShare> devices;
+  std::vector<DeviceTables> devices;
 
   VersionFolder folder;
   std::vector<std::string> unserved;  // The checkpoint's other tables.

@@ -9,17 +9,18 @@
 namespace hotrow {
 namespace {
 
-ShardPlan PlanFor(std::span<const TableSource> tables, size_t places) {
+ShardPlan PlanFor(std::span<const TableSource> tables, size_t ranks) {
   std::vector<TableShape> shapes(tables.size());
   std::ranges::transform(tables, shapes.begin(), TableShape::Of);
-  return {shapes, places};
+  return {shapes, ranks};
 }
 
 std::vector<TableSource> SlicesOf(std::span<const TableSource> tables,
-                                  std::span<const Holding> held) {
+                                  std::span<const HeldSlice> held) {
   std::vector<TableSource> slices;
   slices.reserve(held.size());
-  for (const Holding& holding : held) slices.push_back(tables[holding.table].Sliced(holding.slice));
+  for (const HeldSlice& held_slice : held)
+    slices.push_back(tables[held_slice.table].Sliced(held_slice.slice));
   return slices;
 }
 
@@ -33,15 +34,15 @@ absl::Status CheckTier(std::string_view tier, size_t needed, size_t capacity) {
 
 }  // namespace
 
-Allotment::Allotment(const ModelPlan& model, ShardId shard, size_t device_count)
+ShardAssignment::ShardAssignment(const ModelPlan& model, ShardId shard, size_t device_count)
     : over_shards(PlanFor(model.sources, shard.count)) {
-  const std::span<const Holding> held = over_shards.HeldBy(shard.index);
+  const std::span<const HeldSlice> held = over_shards.HeldBy(shard.index);
   const std::vector<TableSource> slices = SlicesOf(model.sources, held);
   over_devices = PlanFor(slices, device_count);
   for (size_t i = 0; i < device_count; ++i) {
     Device device{.sources = SlicesOf(slices, over_devices.HeldBy(i)), .cache = model.cache};
-    for (const Holding& holding : over_devices.HeldBy(i))
-      device.tables.push_back(held[holding.table].table);
+    for (const HeldSlice& held_slice : over_devices.HeldBy(i))
+      device.tables.push_back(held[held_slice.table].table);
     if (std::filesystem::path& file = device.cache.state_file; !file.empty()) {
       if (shard.count > 1) file += fmt::format(".shard{}", shard.index);
       if (device_count > 1) file += fmt::format(".device{}", i);
@@ -50,7 +51,7 @@ Allotment::Allotment(const ModelPlan& model, ShardId shard, size_t device_count)
   }
 }
 
-uint64_t Allotment::bytes() const {
+uint64_t ShardAssignment::bytes() const {
   uint64_t bytes = 0;
   for (const Device& device : devices) bytes += BytesOf(device.sources);
   return bytes;
@@ -63,9 +64,10 @@ absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& back
   size_t host = 0;
   for (const ModelPlan& model : models) {
     for (const TableSource& table : model.sources) host += IdMap::Estimate(table.found());
-    const Allotment allotment(model, shard, backends.size());
+    const ShardAssignment assignment(model, shard, backends.size());
     for (size_t i = 0; i < backends.size(); ++i) {
-      needed[i] += backends[i]->Estimate(allotment.devices[i].sources, allotment.devices[i].cache);
+      needed[i] +=
+          backends[i]->Estimate(assignment.devices[i].sources, assignment.devices[i].cache);
     }
   }
 

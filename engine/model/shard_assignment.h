@@ -20,14 +20,14 @@ struct ShardId {
   uint32_t count = 1;
 };
 
-struct Allotment {
+struct ShardAssignment {
   struct Device {
     std::vector<TableSource> sources;
     std::vector<uint32_t> tables;  // For each source, its table's position in the schema.
     cache::Options cache;          // With a state file of its own.
   };
 
-  Allotment(const ModelPlan& model, ShardId shard, size_t device_count);
+  ShardAssignment(const ModelPlan& model, ShardId shard, size_t device_count);
 
   uint64_t bytes() const;
 

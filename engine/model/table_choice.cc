@@ -33,9 +33,9 @@ absl::StatusOr<std::vector<Candidate>> FindCandidates(const Checkpoint& checkpoi
   for (const TableOptions& table : model.tables) {
     HOTROW_ASSIGN_OR_RETURN(
         FoundTable found,
-        Within(OriginOf(table), table.tensor.empty()
-                                    ? checkpoint.FindTable(table.name)
-                                    : checkpoint.FindTensor(table.tensor, table.name)));
+        WithContext(OriginOf(table), table.tensor.empty()
+                                         ? checkpoint.FindTable(table.name)
+                                         : checkpoint.FindTensor(table.tensor, table.name)));
     candidates.push_back({std::move(found), table});
   }
   if (!model.tables.empty()) return candidates;
@@ -137,7 +137,7 @@ absl::Status CheckPoolingIsStated(std::span<const Candidate> candidates) {
 absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoint,
                                                       const ModelOptions& model) {
   const auto in_file = [&](const absl::Status& fault) {
-    return Within(checkpoint.path().native(), fault);
+    return WithContext(checkpoint.path().native(), fault);
   };
   HOTROW_ASSIGN_OR_RETURN(std::vector<Candidate> candidates, FindCandidates(checkpoint, model));
   HOTROW_RETURN_IF_ERROR(in_file(ApplyTableFlags(checkpoint, model, candidates)));
@@ -156,7 +156,8 @@ absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoi
   std::vector<ChosenTable> chosen;
   for (const Candidate& each : candidates) {
     const std::string origin(listed ? OriginOf(each.options) : "");
-    HOTROW_ASSIGN_OR_RETURN(tables.emplace_back(), Within(origin, Configure(checkpoint, each)));
+    HOTROW_ASSIGN_OR_RETURN(tables.emplace_back(),
+                            WithContext(origin, Configure(checkpoint, each)));
     chosen.push_back({tables.back(), each.options.precision, origin});
   }
   HOTROW_RETURN_IF_ERROR(in_file(checkpoint.CheckAccountedFor(tables, listed)));

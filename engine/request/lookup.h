@@ -71,7 +71,7 @@ struct Reply {
   std::shared_ptr<const ModelVersion> version;
   DeltaRange deltas;
   Leases buffers;
-  Budget::Share share;
+  MemoryBudget::Reservation reservation;
 };
 
 struct Outcome {

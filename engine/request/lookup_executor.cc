@@ -4,7 +4,7 @@
 
 namespace hotrow {
 
-absl::Status Terms::Check(TimePoint now) const {
+absl::Status RequestContext::Check(TimePoint now) const {
   if (now >= deadline) {
     return DeadlineExceeded("the deadline passed after {} in the queue",
                             FormatDuration(now - arrived));

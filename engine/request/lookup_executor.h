@@ -34,7 +34,7 @@ struct PerOrigin : std::array<T, NamesOf(Origin{}).size()> {
 };
 
 // What all the parts of a request have in common.
-struct Terms {
+struct RequestContext {
   // Why the work should not go any further, or OK.
   absl::Status Check(TimePoint now) const;
 
@@ -42,7 +42,7 @@ struct Terms {
   TimePoint arrived;
   TimePoint deadline = kNever;
   std::stop_token cancelled;
-  Budget* budget = nullptr;
+  MemoryBudget* budget = nullptr;
   size_t model = 0;     // A position in the engine's list.
   size_t reserved = 0;  // Of the budget, by the request so far.
 };
@@ -69,7 +69,7 @@ struct DeltaRange {
   uint64_t highest = 0;
 };
 
-struct Answer {
+struct LookupResult {
   absl::Status status;
   std::vector<Chunks> tensors;  // Empty, like the buffers that they point into, unless it is OK.
   Leases buffers;
@@ -77,15 +77,15 @@ struct Answer {
   DeltaRange deltas;                // Those of peers.
 };
 
-class Place {
+class LookupExecutor {
  public:
-  using Done = absl::AnyInvocable<void(Answer)>;
+  using Done = absl::AnyInvocable<void(LookupResult)>;
 
-  virtual ~Place() = default;
+  virtual ~LookupExecutor() = default;
 
   // Calls `done` once, on any thread, perhaps before returning, and never blocks. The ids must stay
   // valid until then. Items name tables by their position among those that this place holds.
-  virtual void Run(Work work, const Terms& terms, Done done) = 0;
+  virtual void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) = 0;
 };
 
 }  // namespace hotrow

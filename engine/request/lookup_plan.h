@@ -12,19 +12,19 @@
 
 namespace hotrow {
 
-struct Work {
+struct LookupPlan {
   // A place in a tensor.
-  struct Slot {
+  struct Destination {
     uint32_t tensor;
     size_t column_offset;  // In bytes.
   };
 
   // A lookup, made once however many tensors want it.
-  struct Source {
+  struct FeatureLookup {
     const Feature* feature;  // Null in a part of a request.
     WorkItem item;           // Its `output` is unset.
     size_t row_bytes;
-    absl::InlinedVector<Slot, 1> slots;
+    absl::InlinedVector<Destination, 1> destinations;
 
     // Of the ids as the request had them.
     IdType id_type = IdType::kSigned;
@@ -35,12 +35,12 @@ struct Work {
   // size, or one unpooled feature. A section can be cut between any two rows.
   struct Section {
     size_t rows;
-    std::vector<Source> sources;
+    std::vector<FeatureLookup> lookups;
     absl::InlinedVector<uint32_t, 2> tensors;
   };
 
   // Gives an item of `dim` columns a tensor of its own, and returns that tensor's position.
-  uint32_t AddAlone(const WorkItem& item, uint32_t dim) {
+  uint32_t AddWithOwnTensor(const WorkItem& item, uint32_t dim) {
     const auto tensor = static_cast<uint32_t>(row_bytes.size());
     const size_t bytes = dim * SizeOf(item.output_type);
     sections.push_back({item.output_rows(), {{nullptr, item, bytes, {{tensor, 0}}}}, {tensor}});

@@ -23,18 +23,19 @@ bool IsOverloaded(const absl::Status& status) {
   return status.GetPayload(kOverloadedKey).has_value();
 }
 
-Budget::Share::~Share() {
+MemoryBudget::Reservation::~Reservation() {
   if (!used_) return;
   (*used_)[model_] -= bytes_;
   used_->back() -= bytes_;
 }
 
-Budget::Budget(size_t limit, size_t models)
+MemoryBudget::MemoryBudget(size_t limit, size_t models)
     : limit_(limit),
       limit_of_model_(limit - limit / 2 + limit / 2 / std::max<size_t>(models, 1)),
       used_(std::make_shared<Counts>(models + 1)) {}
 
-absl::StatusOr<Budget::Share> Budget::Reserve(size_t model, size_t bytes, size_t reserved) {
+absl::StatusOr<MemoryBudget::Reservation> MemoryBudget::Reserve(size_t model, size_t bytes,
+                                                                size_t reserved) {
   if (reserved + bytes > limit_) {
     return ResourceExhausted(
         "the request and its reply take {} bytes; limits.max_in_flight_size is {}",
@@ -53,11 +54,11 @@ absl::StatusOr<Budget::Share> Budget::Reserve(size_t model, size_t bytes, size_t
     }
   } while (!used_->back().compare_exchange_weak(before, before + bytes));
   of_model += bytes;
-  Share share;
-  share.used_ = used_;
-  share.model_ = model;
-  share.bytes_ = bytes;
-  return share;
+  Reservation reservation;
+  reservation.used_ = used_;
+  reservation.model_ = model;
+  reservation.bytes_ = bytes;
+  return reservation;
 }
 
 }  // namespace hotrow

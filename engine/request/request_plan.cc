@@ -83,7 +83,7 @@ class Planner {
       : request_(request),
         schema_(schema),
         inputs_(schema.inputs().size()),
-        sources_(schema.features().size()) {}
+        lookups_(schema.features().size()) {}
 
   absl::StatusOr<RequestPlan> Plan() && {
     HOTROW_RETURN_IF_ERROR(CheckBagCounts(request_));
@@ -96,12 +96,12 @@ class Planner {
   }
 
  private:
-  using Source = Work::Source;
-  using Section = Work::Section;
+  using FeatureLookup = LookupPlan::FeatureLookup;
+  using Section = LookupPlan::Section;
 
-  struct SourcePlace {
+  struct LookupPosition {
     size_t section;
-    size_t source;
+    size_t lookup;
   };
 
   absl::Status SliceInputs() {
@@ -161,7 +161,7 @@ class Planner {
   absl::Status AddRequestedTensors() {
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       const auto features = ResolveGroup(request_.outputs[i]);
-      if (!features.ok()) return Within(fmt::format("output {}", i), features.status());
+      if (!features.ok()) return WithContext(fmt::format("output {}", i), features.status());
       HOTROW_RETURN_IF_ERROR(AddTensor(*features));
     }
     return absl::OkStatus();
@@ -198,46 +198,46 @@ class Planner {
   absl::Status AddTensor(std::span<const uint32_t> features) {
     const auto index = static_cast<uint32_t>(plan_.tensors.size());
     const size_t section = SectionFor(features[0]);
-    std::vector<Source>& sources = work().sections[section].sources;
-    if (sources.empty()) sources.reserve(features.size());
+    std::vector<FeatureLookup>& lookups = lookup_plan().sections[section].lookups;
+    if (lookups.empty()) lookups.reserve(features.size());
     TensorView tensor{.rows = RowsOf(features[0])};
     tensor.features.reserve(features.size());
 
     size_t row_bytes = 0;
     for (const uint32_t feature : features) {
-      if (!sources_[feature]) {
-        sources_[feature] = {section, sources.size()};
-        HOTROW_ASSIGN_OR_RETURN(sources.emplace_back(), NewSource(schema_.features()[feature]));
+      if (!lookups_[feature]) {
+        lookups_[feature] = {section, lookups.size()};
+        HOTROW_ASSIGN_OR_RETURN(lookups.emplace_back(), NewLookup(schema_.features()[feature]));
       }
-      Source& source = sources[sources_[feature]->source];
-      if (source.slots.size() == kMaxUsesOfFeature) {
+      FeatureLookup& lookup = lookups[lookups_[feature]->lookup];
+      if (lookup.destinations.size() == kMaxUsesOfFeature) {
         return ResourceExhausted("the outputs name feature {} more than {} times",
-                                 Quote(source.feature->name), kMaxUsesOfFeature);
+                                 Quote(lookup.feature->name), kMaxUsesOfFeature);
       }
-      source.slots.push_back({index, row_bytes});
-      row_bytes += source.row_bytes;
-      tensor.features.push_back(source.feature);
+      lookup.destinations.push_back({index, row_bytes});
+      row_bytes += lookup.row_bytes;
+      tensor.features.push_back(lookup.feature);
     }
-    work().output_bytes += tensor.rows * row_bytes;
-    work().sections[section].tensors.push_back(index);
-    work().row_bytes.push_back(row_bytes);
+    lookup_plan().output_bytes += tensor.rows * row_bytes;
+    lookup_plan().sections[section].tensors.push_back(index);
+    lookup_plan().row_bytes.push_back(row_bytes);
     plan_.tensors.push_back(std::move(tensor));
     return absl::OkStatus();
   }
 
   size_t SectionFor(uint32_t feature) {
-    if (sources_[feature]) return sources_[feature]->section;
+    if (lookups_[feature]) return lookups_[feature]->section;
     const size_t rows = RowsOf(feature);
-    const auto shared = std::ranges::find_if(work().sections, [&](const Section& section) {
-      return section.rows == rows && section.sources[0].item.operation == Operation::kSum;
+    const auto shared = std::ranges::find_if(lookup_plan().sections, [&](const Section& section) {
+      return section.rows == rows && section.lookups[0].item.operation == Operation::kSum;
     });
-    if (IsPooled(feature) && shared != work().sections.end())
-      return shared - work().sections.begin();
-    work().sections.push_back({rows});
-    return work().sections.size() - 1;
+    if (IsPooled(feature) && shared != lookup_plan().sections.end())
+      return shared - lookup_plan().sections.begin();
+    lookup_plan().sections.push_back({rows});
+    return lookup_plan().sections.size() - 1;
   }
 
-  absl::StatusOr<Source> NewSource(const Feature& feature) const {
+  absl::StatusOr<FeatureLookup> NewLookup(const Feature& feature) const {
     const TableSpec& table = schema_.TableOf(feature);
     const Jagged& input = *inputs_[feature.input];
     WorkItem item{.table = feature.table, .output_type = request_.output_type, .rows = input.ids};
@@ -249,11 +249,11 @@ class Planner {
       HOTROW_ASSIGN_OR_RETURN(item.weights,
                               WeightsFor(feature, table, input.ids.size(), input.weights));
     }
-    return Source{&feature, item,          table.dim * SizeOf(item.output_type),
-                  {},       input.id_type, input.ids.size()};
+    return FeatureLookup{&feature, item,          table.dim * SizeOf(item.output_type),
+                         {},       input.id_type, input.ids.size()};
   }
 
-  Work& work() { return plan_.work; }
+  LookupPlan& lookup_plan() { return plan_.lookup_plan; }
 
   bool IsPooled(uint32_t feature) const {
     return schema_.TableOf(schema_.features()[feature]).pooling != Pooling::kNone;
@@ -266,13 +266,13 @@ class Planner {
 
   const RequestView& request_;
   const Schema& schema_;
-  std::vector<std::optional<Jagged>> inputs_;        // Per input of the schema.
-  std::vector<std::optional<SourcePlace>> sources_;  // Per feature of the schema.
-  std::vector<uint32_t> requested_;                  // The features of the request's inputs.
+  std::vector<std::optional<Jagged>> inputs_;           // Per input of the schema.
+  std::vector<std::optional<LookupPosition>> lookups_;  // Per feature of the schema.
+  std::vector<uint32_t> requested_;                     // The features of the request's inputs.
   RequestPlan plan_;
 };
 
-bool IsSound(const WorkItem& item, std::span<const Holding> held) {
+bool IsSound(const WorkItem& item, std::span<const HeldSlice> held) {
   const size_t rows = item.rows.size();
   const bool sums = item.operation == Operation::kSum;
   return item.table < held.size() && AllKnown(item.rows, held[item.table].slice.rows) &&
@@ -292,31 +292,32 @@ absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema
   RequestView named = request;
   if (request.implies_names && request.features.empty()) named.features = schema.input_names();
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, Planner(named, schema).Plan());
-  if (plan.work.output_bytes > limits.max_response_size) {
+  if (plan.lookup_plan.output_bytes > limits.max_response_size) {
     return ResourceExhausted("the reply would be {} bytes ({}); limits.max_response_size is {}",
-                             plan.work.output_bytes, FormatSize(plan.work.output_bytes),
+                             plan.lookup_plan.output_bytes,
+                             FormatSize(plan.lookup_plan.output_bytes),
                              FormatSize(limits.max_response_size));
   }
   return plan;
 }
 
-absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const Holding> held,
+absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldSlice> held,
                                      const Limits& limits) {
   RequestPlan plan;
-  plan.work.sections.reserve(part.items.size());
+  plan.lookup_plan.sections.reserve(part.items.size());
   plan.tensors.resize(part.items.size());
   for (const WorkItem& item : part.items) {
     if (!IsSound(item, held)) {
       return InvalidArgument("item {} does not fit its table", &item - part.items.data());
     }
-    plan.work.AddAlone(item, held[item.table].slice.columns);
+    plan.lookup_plan.AddWithOwnTensor(item, held[item.table].slice.columns);
   }
   // Partial sums are fp32, even for a 16-bit reply.
   if (const size_t most = std::min(2 * limits.max_response_size, kLargestResponse);
-      plan.work.output_bytes > most) {
+      plan.lookup_plan.output_bytes > most) {
     return ResourceExhausted(
         "its part of the reply would be {}; limits.max_response_size allows {}",
-        FormatSize(plan.work.output_bytes), FormatSize(most));
+        FormatSize(plan.lookup_plan.output_bytes), FormatSize(most));
   }
   return plan;
 }

@@ -40,7 +40,7 @@ struct ResolvedBags {
 };
 
 struct RequestPlan {
-  Work work;                        // Its items' `rows` are still the request's ids.
+  LookupPlan lookup_plan;           // Its items' `rows` are still the request's ids.
   std::vector<TensorView> tensors;  // Without chunks.
   std::vector<ResolvedBags> resolved;
 };
@@ -50,7 +50,7 @@ absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema
                                         const Limits& limits);
 
 // The same for a part of a request, which is checked down to its rows. `held` are this shard's.
-absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const Holding> held,
+absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldSlice> held,
                                      const Limits& limits);
 
 }  // namespace hotrow

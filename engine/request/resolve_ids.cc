@@ -21,40 +21,42 @@ bool AllWithin(std::span<const int64_t> ids, int64_t first, uint64_t end) {
 }
 
 // Whether the ids are row numbers already, with no padding that a kernel would mistreat.
-bool AreRows(const Work::Source& source, const TableSpec& table) {
+bool AreRows(const LookupPlan::FeatureLookup& lookup, const TableSpec& table) {
   if (NeedsTensor(table.id_map)) return false;
-  if (table.padding_id && std::ranges::count(source.item.rows, *table.padding_id) > 0) return false;
-  const bool may_pad = source.id_type == IdType::kSigned && table.pooling != Pooling::kMean;
-  return AllWithin(source.item.rows, may_pad ? kPadding : 0, table.rows);
+  if (table.padding_id && std::ranges::count(lookup.item.rows, *table.padding_id) > 0) return false;
+  const bool may_pad = lookup.id_type == IdType::kSigned && table.pooling != Pooling::kMean;
+  return AllWithin(lookup.item.rows, may_pad ? kPadding : 0, table.rows);
 }
 
-absl::Status UnknownId(const Work::Source& source, size_t position, const TableSpec& table) {
+absl::Status UnknownId(const LookupPlan::FeatureLookup& lookup, size_t position,
+                       const TableSpec& table) {
   std::string why =
       fmt::format("is outside table {}, which has {}", Quote(table.name),
                   Plural(table.id_count, table.id_map == IdMapping::kRemap ? "id" : "row"));
   if (table.id_map == IdMapping::kKeys) why = "is not a key of table " + Quote(table.name);
-  return InvalidArgument("feature {}: id {}, at position {}, {}", Quote(source.feature->name),
-                         FormatId(source.item.rows[position], source.id_type), position, why);
+  return InvalidArgument("feature {}: id {}, at position {}, {}", Quote(lookup.feature->name),
+                         FormatId(lookup.item.rows[position], lookup.id_type), position, why);
 }
 
-absl::StatusOr<std::vector<int64_t>> MapIds(const Work::Source& source, const TableSpec& table,
-                                            const IdMap& map, IdCounters& counters) {
-  std::vector<int64_t> rows = map.RowsOf(source.item.rows, source.id_type);
+absl::StatusOr<std::vector<int64_t>> MapIds(const LookupPlan::FeatureLookup& lookup,
+                                            const TableSpec& table, const IdMap& map,
+                                            IdCounters& counters) {
+  std::vector<int64_t> rows = map.RowsOf(lookup.item.rows, lookup.id_type);
   const auto unknown = std::ranges::subrange(std::ranges::find(rows, IdMap::kUnknown), rows.end());
   if (unknown.empty()) return rows;
   counters.unknown_ids.fetch_add(std::ranges::count(unknown, IdMap::kUnknown),
                                  std::memory_order_relaxed);
   if (table.unknown_ids == UnknownIds::kError)
-    return UnknownId(source, unknown.begin() - rows.begin(), table);
-  std::ranges::replace(unknown, IdMap::kUnknown, StandIn(table.unknown_ids, table.rows));
+    return UnknownId(lookup, unknown.begin() - rows.begin(), table);
+  std::ranges::replace(unknown, IdMap::kUnknown, RowForUnknownId(table.unknown_ids, table.rows));
   return rows;
 }
 
 // Takes the padding out of a mean's bags, so that each is divided by the ids that are left. Pruned
 // and unknown ids stay, though they add nothing.
-void RemovePadding(Work::Source& source, const IdMap& map, ResolvedBags& bags) {
-  WorkItem& item = source.item;
-  const auto is_padding = [&](int64_t id) { return map.IsPadding(id, source.id_type); };
+void RemovePadding(LookupPlan::FeatureLookup& lookup, const IdMap& map, ResolvedBags& bags) {
+  WorkItem& item = lookup.item;
+  const auto is_padding = [&](int64_t id) { return map.IsPadding(id, lookup.id_type); };
   if (std::ranges::none_of(item.rows, is_padding)) return;
   bags.lengths.reserve(item.lengths.size());
   size_t next = 0;
@@ -82,23 +84,23 @@ bool AllKnown(std::span<const int64_t> ids, uint64_t rows) {
 absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
                         std::span<IdCounters* const> counters) {
   IdCounters unseen;
-  const auto counters_of = [&](const Work::Source& source) -> IdCounters& {
-    return counters.empty() ? unseen : *counters[source.item.table];
+  const auto counters_of = [&](const LookupPlan::FeatureLookup& lookup) -> IdCounters& {
+    return counters.empty() ? unseen : *counters[lookup.item.table];
   };
-  for (Work::Section& section : plan.work.sections) {
-    for (Work::Source& source : section.sources) {
-      const TableSpec& table = version.schema.TableOf(*source.feature);
-      if (AreRows(source, table)) continue;
-      const IdMap& map = version.id_maps[source.item.table];
+  for (LookupPlan::Section& section : plan.lookup_plan.sections) {
+    for (LookupPlan::FeatureLookup& lookup : section.lookups) {
+      const TableSpec& table = version.schema.TableOf(*lookup.feature);
+      if (AreRows(lookup, table)) continue;
+      const IdMap& map = version.id_maps[lookup.item.table];
       ResolvedBags& bags = plan.resolved.emplace_back();
-      HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(source, table, map, counters_of(source)));
-      if (table.pooling == Pooling::kMean) RemovePadding(source, map, bags);
-      source.item.rows = bags.rows;
+      HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, counters_of(lookup)));
+      if (table.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
+      lookup.item.rows = bags.rows;
     }
   }
-  for (const Work::Section& section : plan.work.sections) {
-    for (const Work::Source& source : section.sources) {
-      counters_of(source).ids.fetch_add(source.id_count, std::memory_order_relaxed);
+  for (const LookupPlan::Section& section : plan.lookup_plan.sections) {
+    for (const LookupPlan::FeatureLookup& lookup : section.lookups) {
+      counters_of(lookup).ids.fetch_add(lookup.id_count, std::memory_order_relaxed);
     }
   }
   return absl::OkStatus();

@@ -39,7 +39,7 @@ class Peers {
 
 // The slices of `version` that `shard` holds. It takes only work that was made by AddAlone(), and
 // its errors name the shard. What is given by reference must outlive it.
-std::unique_ptr<Place> NewPeerPlace(Peers& peers, const ModelVersion& version, uint32_t shard,
-                                    Duration timeout);
+std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
+                                                uint32_t shard, Duration timeout);
 
 }  // namespace hotrow

@@ -12,29 +12,30 @@ namespace hotrow {
 // One request's parts, from when they are sent until they have been merged.
 class Router::Gather {
  public:
-  Gather(const Router& router, Scatter scatter, Budget::Share share, const Terms& terms, Done done)
+  Gather(const Router& router, Scatter scatter, MemoryBudget::Reservation reservation,
+         const RequestContext& context, Done done)
       : router_(router),
         scatter_(std::move(scatter)),
-        share_(std::move(share)),
+        reservation_(std::move(reservation)),
         done_(std::move(done)),
-        answers_(router.places_.size()),
-        arrived_(terms.arrived),
-        forward_stop_(terms.cancelled, RequestStop{stop_}) {}
+        answers_(router.executors_.size()),
+        arrived_(context.arrived),
+        forward_stop_(context.cancelled, RequestStop{stop_}) {}
 
   // The last of its parts to end deletes the gather.
-  static void Start(std::unique_ptr<Gather> owned, Terms terms) {
+  static void Start(std::unique_ptr<Gather> owned, RequestContext context) {
     Gather* gather = owned.release();
-    terms.cancelled = gather->stop_.get_token();
-    terms.reserved += gather->scatter_.part_bytes();
-    const std::span<Work> parts = gather->scatter_.parts();
-    for (uint32_t place = 0; place < parts.size(); ++place) {
-      if (parts[place].sections.empty()) continue;
+    context.cancelled = gather->stop_.get_token();
+    context.reserved += gather->scatter_.part_bytes();
+    const std::span<LookupPlan> parts = gather->scatter_.parts();
+    for (uint32_t rank = 0; rank < parts.size(); ++rank) {
+      if (parts[rank].sections.empty()) continue;
       ++gather->awaited_;
-      gather->router_.places_[place]->Run(std::move(parts[place]), terms,
-                                          [gather, place](Answer answer) {
-                                            gather->Receive(place, std::move(answer));
-                                            gather->Release();
-                                          });
+      gather->router_.executors_[rank]->Run(std::move(parts[rank]), context,
+                                            [gather, rank](LookupResult answer) {
+                                              gather->Receive(rank, std::move(answer));
+                                              gather->Release();
+                                            });
     }
     gather->Release();
   }
@@ -46,27 +47,27 @@ class Router::Gather {
     std::stop_source source;
   };
 
-  void Receive(uint32_t place, Answer answer) {
+  void Receive(uint32_t rank, LookupResult answer) {
     const bool failed = !answer.status.ok();
     {
       const std::lock_guard lock(mutex_);
       status_.Update(answer.status);
-      if (router_.IsLocal(place) && answer.times) times_ = *answer.times;
-      asked_a_peer_ |= !router_.IsLocal(place);
-      answers_[place] = std::move(answer);
+      if (router_.IsLocal(rank) && answer.times) times_ = *answer.times;
+      asked_a_peer_ |= !router_.IsLocal(rank);
+      answers_[rank] = std::move(answer);
     }
     if (failed) stop_.request_stop();
   }
 
   void Release() {
     if (--awaited_ > 0) return;
-    Answer answer = Merge();
+    LookupResult answer = Merge();
     Done done = std::move(done_);
     delete this;  // First, so that the parts' room is free when the caller hears.
     done(std::move(answer));
   }
 
-  Answer Merge() {
+  LookupResult Merge() {
     const auto unexplained = [this] {
       const Duration explained = times_.queue + times_.fetch + times_.compute + times_.peers;
       return router_.clock_.Now() - arrived_ - explained;
@@ -75,8 +76,8 @@ class Router::Gather {
     if (!status_.ok()) return {.status = status_, .times = times_};
     absl::StatusOr<BufferPool::Buffer> output = router_.buffers_.Borrow(scatter_.output_bytes());
     if (!output.ok()) return {.status = output.status(), .times = times_};
-    Answer answer{.tensors = scatter_.Merge(answers_, output->get()), .buffers = {*output}};
-    for (const Answer& part : answers_) answer.deltas.Add(part.deltas);
+    LookupResult answer{.tensors = scatter_.Merge(answers_, output->get()), .buffers = {*output}};
+    for (const LookupResult& part : answers_) answer.deltas.Add(part.deltas);
     times_.compute += unexplained();
     answer.times = times_;
     return answer;
@@ -84,12 +85,12 @@ class Router::Gather {
 
   const Router& router_;
   Scatter scatter_;
-  const Budget::Share share_;
+  const MemoryBudget::Reservation reservation_;
   Done done_;
   std::atomic<size_t> awaited_ = 1;  // The parts that are out, and Start().
 
   std::mutex mutex_;
-  std::vector<Answer> answers_;  // Per place.
+  std::vector<LookupResult> answers_;  // Per place.
   absl::Status status_;
   StageTimes times_;  // Of the local part that ended last.
   bool asked_a_peer_ = false;
@@ -99,50 +100,57 @@ class Router::Gather {
   const std::stop_callback<RequestStop> forward_stop_;
 };
 
-Router::Router(const ShardPlan& plan, std::vector<std::shared_ptr<Place>> places,
-               std::optional<uint32_t> home, BufferPool& buffers, const Clock& clock)
-    : plan_(plan), places_(std::move(places)), home_(home), buffers_(buffers), clock_(clock) {}
+Router::Router(const ShardPlan& plan, std::vector<std::shared_ptr<LookupExecutor>> executors,
+               std::optional<uint32_t> local_rank, BufferPool& buffers, const Clock& clock)
+    : plan_(plan),
+      executors_(std::move(executors)),
+      local_rank_(local_rank),
+      buffers_(buffers),
+      clock_(clock) {}
 
-void Router::Run(Work work, const Terms& terms, Done done) {
-  const auto copy = static_cast<uint32_t>(home_ ? *home_ : turn_++ % places_.size());
-  if (const std::optional<uint32_t> place = SolePlace(work, copy)) {
-    for (Work::Section& section : work.sections) {
-      for (Work::Source& source : section.sources) {
-        source.item.table = WholeOf(source.item.table, copy)->position;
+void Router::Run(LookupPlan lookup_plan, const RequestContext& context, Done done) {
+  const auto replica_rank =
+      static_cast<uint32_t>(local_rank_ ? *local_rank_ : next_replica_++ % executors_.size());
+  if (const std::optional<uint32_t> rank = SoleRank(lookup_plan, replica_rank)) {
+    for (LookupPlan::Section& section : lookup_plan.sections) {
+      for (LookupPlan::FeatureLookup& lookup : section.lookups) {
+        lookup.item.table = WholeOf(lookup.item.table, replica_rank)->position;
       }
     }
-    return places_[*place]->Run(std::move(work), terms, std::move(done));
+    return executors_[*rank]->Run(std::move(lookup_plan), context, std::move(done));
   }
 
-  Scatter scatter(plan_, work, copy);
-  absl::StatusOr<Budget::Share> share =
-      terms.budget->Reserve(terms.model, scatter.part_bytes(), terms.reserved);
-  if (IsOverloaded(share.status())) return done({share.status()});
-  if (!share.ok())
-    return done({Within("with the partial results of its shards or devices", share.status())});
-  Gather::Start(std::make_unique<Gather>(*this, std::move(scatter), *std::move(share), terms,
-                                         std::move(done)),
-                terms);
+  Scatter scatter(plan_, lookup_plan, replica_rank);
+  absl::StatusOr<MemoryBudget::Reservation> reservation =
+      context.budget->Reserve(context.model, scatter.part_bytes(), context.reserved);
+  if (IsOverloaded(reservation.status())) return done({reservation.status()});
+  if (!reservation.ok())
+    return done(
+        {WithContext("with the partial results of its shards or devices", reservation.status())});
+  Gather::Start(std::make_unique<Gather>(*this, std::move(scatter), *std::move(reservation),
+                                         context, std::move(done)),
+                context);
 }
 
-const ShardPlan::Part* Router::WholeOf(uint32_t table, uint32_t copy) const {
+const ShardPlan::Part* Router::WholeOf(uint32_t table, uint32_t replica_rank) const {
   const ShardPlan::Table& split = plan_.tables()[table];
-  if (split.sharding == Sharding::kReplicated) return &split.parts[copy];
+  if (split.sharding == Sharding::kReplicated) return &split.parts[replica_rank];
   return split.sharding == Sharding::kTable ? split.parts.data() : nullptr;
 }
 
-std::optional<uint32_t> Router::SolePlace(const Work& work, uint32_t copy) const {
-  std::optional<uint32_t> place;
-  for (const Work::Section& section : work.sections) {
-    for (const Work::Source& source : section.sources) {
-      const ShardPlan::Part* part = WholeOf(source.item.table, copy);
-      if (part == nullptr || !IsLocal(part->place) || part->place != place.value_or(part->place)) {
+std::optional<uint32_t> Router::SoleRank(const LookupPlan& lookup_plan,
+                                         uint32_t replica_rank) const {
+  std::optional<uint32_t> rank;
+  for (const LookupPlan::Section& section : lookup_plan.sections) {
+    for (const LookupPlan::FeatureLookup& lookup : section.lookups) {
+      const ShardPlan::Part* part = WholeOf(lookup.item.table, replica_rank);
+      if (part == nullptr || !IsLocal(part->rank) || part->rank != rank.value_or(part->rank)) {
         return std::nullopt;
       }
-      place = part->place;
+      rank = part->rank;
     }
   }
-  return place.value_or(copy);
+  return rank.value_or(replica_rank);
 }
 
 }  // namespace hotrow

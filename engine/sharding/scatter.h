@@ -20,44 +20,44 @@ class Scatter {
  public:
   // Replicated tables are looked up at the place `copy`. `plan` and the work's ids must outlive
   // this.
-  Scatter(const ShardPlan& plan, const Work& work, uint32_t copy);
+  Scatter(const ShardPlan& plan, const LookupPlan& lookup_plan, uint32_t replica_rank);
 
   // Per place; empty for one that has no row to add. They point into this object.
-  std::span<Work> parts() { return parts_; }
+  std::span<LookupPlan> parts() { return parts_; }
 
   // The memory that the parts' ids and answers take.
   size_t part_bytes() const { return part_bytes_; }
 
-  size_t output_bytes() const { return whole_.workload.output_bytes; }
+  size_t output_bytes() const { return whole_.size.output_bytes; }
 
   // Given an answer per place, writes output_bytes() and returns the work's tensors.
-  std::vector<Chunks> Merge(std::span<const Answer> answers, std::byte* output) const;
+  std::vector<Chunks> Merge(std::span<const LookupResult> answers, std::byte* output) const;
 
  private:
   // Where the rows for some of an item's columns will be found.
-  struct Share {
+  struct Partial {
     const ShardPlan::Part* part;
     uint32_t tensor;  // In the answer of the part's place.
   };
 
   struct Route {
     uint32_t dim;
-    absl::InlinedVector<Share, 2> shares;  // None if the item has only padding.
-    std::unique_ptr<Buckets> buckets;      // If it is split by row: then a share for each bucket.
+    absl::InlinedVector<Partial, 2> partials;  // None if the item has only padding.
+    std::unique_ptr<Buckets> buckets;  // If it is split by row: then a share for each bucket.
   };
 
-  Route Send(const WorkItem& item, const ShardPlan::Table& table, uint32_t copy);
-  Share Send(WorkItem item, const ShardPlan::Part& part);
+  Route Send(const WorkItem& item, const ShardPlan::Table& table, uint32_t replica_rank);
+  Partial Send(WorkItem item, const ShardPlan::Part& part);
 
   static void MergeColumns(const WorkItem& item, const Route& route,
-                           std::span<const Answer> answers, std::byte* output);
-  static void MergeRows(const WorkItem& item, const Route& route, std::span<const Answer> answers,
-                        std::byte* output);
+                           std::span<const LookupResult> answers, std::byte* output);
+  static void MergeRows(const WorkItem& item, const Route& route,
+                        std::span<const LookupResult> answers, std::byte* output);
 
   size_t tensors_;
-  Piece whole_;
+  SubRequest whole_;
   std::vector<Route> routes_;  // Per item of `whole_`.
-  std::vector<Work> parts_;
+  std::vector<LookupPlan> parts_;
   size_t part_bytes_ = 0;
 };
 

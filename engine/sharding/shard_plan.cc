@@ -37,8 +37,8 @@ struct Demand {
 
 class Assigner {
  public:
-  Assigner(std::span<const TableShape> tables, size_t places)
-      : tables_(tables), places_(places), shardings_(tables.size()), homes_(tables.size()) {
+  Assigner(std::span<const TableShape> tables, size_t ranks)
+      : tables_(tables), ranks_(ranks), shardings_(tables.size()), table_ranks_(tables.size()) {
     std::ranges::transform(tables, shardings_.begin(), &TableShape::sharding);
     ReplicateTiny();
     MeasureDemands();
@@ -50,7 +50,7 @@ class Assigner {
   }
 
   // Of a table that is kept whole.
-  uint32_t HomeOf(size_t table) const { return homes_[table]; }
+  uint32_t RankOf(size_t table) const { return table_ranks_[table]; }
 
  private:
   double BytesOf(size_t table) const { return static_cast<double>(tables_[table].bytes()); }
@@ -67,7 +67,7 @@ class Assigner {
   void ReplicateTiny() {
     double total = 0;
     for (size_t table = 0; table < tables_.size(); ++table) total += BytesOf(table);
-    double room = std::max(kFreeBytes, kCopiesShare * total / static_cast<double>(places_));
+    double room = std::max(kFreeBytes, kCopiesShare * total / static_cast<double>(ranks_));
     for (const size_t table : OrderBy([&](size_t each) { return BytesOf(each); })) {
       if (shardings_[table] != Sharding::kAuto || BytesOf(table) > room) continue;
       shardings_[table] = Sharding::kReplicated;
@@ -88,7 +88,7 @@ class Assigner {
     }
     const double least = kLeastTier * (total.fast + total.slow);
     const auto in_shares = [&](double part, double whole) {
-      return whole > 0 ? part / whole * static_cast<double>(places_) : 0;
+      return whole > 0 ? part / whole * static_cast<double>(ranks_) : 0;
     };
     for (Demand& demand : demands_) {
       demand = {in_shares(demand.fast, std::max(total.fast, least)),
@@ -103,9 +103,9 @@ class Assigner {
   std::optional<size_t> PlaceWhole() {
     Demand split;
     for (size_t table = 0; table < tables_.size(); ++table) {
-      if (!IsWhole(table)) split.Add(demands_[table], 1 / static_cast<double>(places_));
+      if (!IsWhole(table)) split.Add(demands_[table], 1 / static_cast<double>(ranks_));
     }
-    std::vector<Demand> burdens(places_, split);
+    std::vector<Demand> loads(ranks_, split);
     const auto priority = [&](size_t table) {
       return std::tuple(
           shardings_[table] == Sharding::kAuto,
@@ -114,36 +114,36 @@ class Assigner {
     for (const size_t table : OrderBy(priority)) {
       if (!IsWhole(table)) continue;
       const Demand& demand = demands_[table];
-      const auto excess = [&](const Demand& burden) {
-        const double held = demand.fast > 0 ? burden.fast + demand.fast : burden.slow + demand.slow;
+      const auto excess = [&](const Demand& load) {
+        const double held = demand.fast > 0 ? load.fast + demand.fast : load.slow + demand.slow;
         return std::max(held - kFullShare, 0.0);
       };
-      const auto best = std::ranges::min_element(burdens, {}, [&](const Demand& burden) {
-        return std::tuple(excess(burden), burden.fast + burden.slow + burden.reads);
+      const auto best = std::ranges::min_element(loads, {}, [&](const Demand& load) {
+        return std::tuple(excess(load), load.fast + load.slow + load.reads);
       });
       if (excess(*best) > 0 && shardings_[table] == Sharding::kAuto) return table;
       best->Add(demand);
-      homes_[table] = static_cast<uint32_t>(best - burdens.begin());
+      table_ranks_[table] = static_cast<uint32_t>(best - loads.begin());
     }
     return std::nullopt;
   }
 
   const std::span<const TableShape> tables_;
-  const size_t places_;
+  const size_t ranks_;
 
   // Per table.
   std::vector<Sharding> shardings_;  // kAuto until it is replicated or split.
-  std::vector<uint32_t> homes_;
+  std::vector<uint32_t> table_ranks_;
   std::vector<Demand> demands_;
 };
 
-std::vector<Slice> Cut(const TableShape& table, Sharding sharding, size_t places) {
+std::vector<Slice> Cut(const TableShape& table, Sharding sharding, size_t ranks) {
   const Slice whole = Slice::Whole(table.rows, table.format.dim);
   if (sharding == Sharding::kTable) return {whole};
-  if (sharding == Sharding::kReplicated) return std::vector(places, whole);
+  if (sharding == Sharding::kReplicated) return std::vector(ranks, whole);
   const bool by_row = sharding == Sharding::kRow;
   const auto parts =
-      static_cast<uint32_t>(std::min<uint64_t>(places, by_row ? whole.rows : whole.columns));
+      static_cast<uint32_t>(std::min<uint64_t>(ranks, by_row ? whole.rows : whole.columns));
   std::vector<Slice> slices(parts);
   for (uint32_t part = 0; part < parts; ++part) {
     slices[part] = by_row ? whole.RowPart(part, parts) : whole.ColumnPart(part, parts);
@@ -160,22 +160,22 @@ TableShape TableShape::Of(const TableSource& table) {
           ids / static_cast<double>(table.slice().row_step), TierOf(table.placement())};
 }
 
-ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t places) : holdings_(places) {
-  const Assigner assigner(tables, places);
+ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t ranks) : held_(ranks) {
+  const Assigner assigner(tables, ranks);
   size_t splits = 0;
   for (uint32_t table = 0; table < tables.size(); ++table) {
-    const Sharding sharding = places == 1 ? Sharding::kTable : assigner.ShardingOf(table);
+    const Sharding sharding = ranks == 1 ? Sharding::kTable : assigner.ShardingOf(table);
     // Split tables begin at different places, since the first part has the hottest row.
-    size_t place = 0;
-    if (sharding == Sharding::kTable) place = assigner.HomeOf(table);
-    if (sharding == Sharding::kRow || sharding == Sharding::kColumn) place = splits++;
+    size_t rank = 0;
+    if (sharding == Sharding::kTable) rank = assigner.RankOf(table);
+    if (sharding == Sharding::kRow || sharding == Sharding::kColumn) rank = splits++;
 
     tables_.push_back({sharding, tables[table].format.dim});
-    for (const Slice& slice : Cut(tables[table], sharding, places)) {
-      place %= places;
+    for (const Slice& slice : Cut(tables[table], sharding, ranks)) {
+      rank %= ranks;
       tables_.back().parts.push_back(
-          {static_cast<uint32_t>(place), static_cast<uint32_t>(holdings_[place].size()), slice});
-      holdings_[place++].push_back({table, slice});
+          {static_cast<uint32_t>(rank), static_cast<uint32_t>(held_[rank].size()), slice});
+      held_[rank++].push_back({table, slice});
     }
   }
 }

@@ -30,7 +30,7 @@ struct TableShape {
 };
 
 // A slice that a place holds. It holds at most one of each table.
-struct Holding {
+struct HeldSlice {
   uint32_t table;
   Slice slice;
 };
@@ -38,7 +38,7 @@ struct Holding {
 class ShardPlan {
  public:
   struct Part {
-    uint32_t place;
+    uint32_t rank;
     uint32_t position;  // Among that place's holdings.
     Slice slice;
   };
@@ -52,15 +52,15 @@ class ShardPlan {
   };
 
   ShardPlan() = default;
-  ShardPlan(std::span<const TableShape> tables, size_t places);
+  ShardPlan(std::span<const TableShape> tables, size_t ranks);
 
-  size_t places() const { return holdings_.size(); }
+  size_t ranks() const { return held_.size(); }
   std::span<const Table> tables() const { return tables_; }
-  std::span<const Holding> HeldBy(size_t place) const { return holdings_[place]; }
+  std::span<const HeldSlice> HeldBy(size_t rank) const { return held_[rank]; }
 
  private:
   std::vector<Table> tables_;
-  std::vector<std::vector<Holding>> holdings_;  // Per place, in table order.
+  std::vector<std::vector<HeldSlice>> held_;  // Per place, in table order.
 };
 
 }  // namespace hotrow

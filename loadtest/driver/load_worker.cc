@@ -34,7 +34,7 @@ double Busy(const auto& work) {
 
 }  // namespace
 
-struct Lane::Call {
+struct LoadWorker::Call {
   Request request;
   TimePoint due;
   TimePoint sent;
@@ -45,8 +45,8 @@ struct Lane::Call {
   grpc::Status status;
 };
 
-Lane::Lane(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
-           uint64_t seed)
+LoadWorker::LoadWorker(const GeneratorOptions& options, size_t connections,
+                       Workload::Stream requests, uint64_t seed)
     : timeout_(options.timeout), requests_(std::move(requests)), arrivals_(seed), sampler_(~seed) {
   grpc::ChannelArguments arguments;
   arguments.SetLoadBalancingPolicyName("round_robin");
@@ -58,9 +58,10 @@ Lane::Lane(const GeneratorOptions& options, size_t connections, Workload::Stream
   while (reused_.size() < options.reuse) reused_.push_back(MakeRequest());
 }
 
-Lane::~Lane() = default;
+LoadWorker::~LoadWorker() = default;
 
-Lane::Result Lane::Run(const Load& load, Window window, size_t keep, const std::stop_token& stop) {
+LoadWorker::Result LoadWorker::Run(const Load& load, Window window, size_t keep,
+                                   const std::stop_token& stop) {
   window_ = window;
   keep_ = keep;
   closed_loop_ = !load.rate;
@@ -99,24 +100,24 @@ Lane::Result Lane::Run(const Load& load, Window window, size_t keep, const std::
   return std::exchange(result_, {});
 }
 
-Tally Lane::SoFar() const {
+Tally LoadWorker::SoFar() const {
   const std::lock_guard lock(mutex_);
   return result_.tally;
 }
 
-Lane::Request Lane::MakeRequest() {
+LoadWorker::Request LoadWorker::MakeRequest() {
   const v1::LookupRequest& request = requests_.Next();
   grpc::Slice slice(request.ByteSizeLong());
   request.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
   return {grpc::ByteBuffer(&slice, 1), static_cast<size_t>(request.ids_size())};
 }
 
-Lane::Request Lane::NextRequest() {
+LoadWorker::Request LoadWorker::NextRequest() {
   return reused_.empty() ? MakeRequest() : reused_[made_++ % reused_.size()];
 }
 
 // The schedule never slips: after a delay, the requests that fell due go out at once.
-void Lane::Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop) {
+void LoadWorker::Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop) {
   prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may overrun by 50 us.
   std::exponential_distribution<double> gap(*load.rate);
   TimePoint due = SystemClock().Now();
@@ -139,7 +140,7 @@ void Lane::Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_
   result_.tally.Fail(kNotSent, "the generator fell behind", std::llround(missed));
 }
 
-void Lane::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
+void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
   std::list<Call> one(1);
   Call& call = one.front();
   call.request = std::move(request);
@@ -158,7 +159,7 @@ void Lane::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
   call.reader->Finish(&call.reply, &call.status, &call);
 }
 
-void Lane::Record(Call& call, TimePoint now) {
+void LoadWorker::Record(Call& call, TimePoint now) {
   std::list<Call> ended;  // Freed once the lock is released.
   const std::lock_guard lock(mutex_);
   ended.splice(ended.end(), in_flight_, call.self);
@@ -181,7 +182,7 @@ void Lane::Record(Call& call, TimePoint now) {
 }
 
 // Reservoir sampling.
-void Lane::Keep(Call& call) {
+void LoadWorker::Keep(Call& call) {
   std::vector<Exchanged>& kept = result_.kept;
   if (kept.size() < keep_ && kept_bytes_ < kMaxKeptBytes) {
     kept_bytes_ += call.request.bytes.Length() + call.reply.Length();
@@ -191,7 +192,7 @@ void Lane::Keep(Call& call) {
   }
 }
 
-void Lane::CancelAll() {
+void LoadWorker::CancelAll() {
   const std::lock_guard lock(mutex_);
   cancelled_ = true;
   for (Call& call : in_flight_) call.context.TryCancel();

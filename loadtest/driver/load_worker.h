@@ -34,7 +34,7 @@ struct Exchanged {
   grpc::ByteBuffer reply;
 };
 
-class Lane {
+class LoadWorker {
  public:
   struct Result {
     Tally tally;
@@ -42,9 +42,9 @@ class Lane {
     double busy = 0;              // The share of its time that its busier thread was running.
   };
 
-  Lane(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
-       uint64_t seed);
-  ~Lane();
+  LoadWorker(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
+             uint64_t seed);
+  ~LoadWorker();
 
   // Returns when every request has ended. A stop cancels those in flight, and they do not count.
   Result Run(const Load& load, Window window, size_t keep, const std::stop_token& stop);

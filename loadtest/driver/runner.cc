@@ -97,7 +97,7 @@ Runner::Runner(const client::Client& server, const GeneratorOptions& generator, 
   for (size_t i = 0; i < generator.threads; ++i) {
     const size_t connections =
         std::max<size_t>(Share(generator.connections, generator.threads, i), 1);
-    lanes_.emplace_back(generator, connections, workload.NewStream(), /*seed=*/i);
+    workers_.emplace_back(generator, connections, workload.NewStream(), /*seed=*/i);
   }
 }
 
@@ -105,14 +105,14 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   const TimePoint start = SystemClock().Now();
   const Duration cpu_at_start = ProcessCpuTime();
   const Window window{start + options_.warm_up, start + options_.warm_up + options_.duration};
-  const size_t lanes = std::min(lanes_.size(), load.concurrency);
-  std::vector<std::future<Lane::Result>> running;
-  for (size_t i = 0; i < lanes; ++i) {
-    Load share{load.rate, Share(load.concurrency, lanes, i)};
-    if (share.rate) *share.rate /= static_cast<double>(lanes);
-    const size_t keep = verifier_ != nullptr ? Share(options_.verify_samples, lanes, i) : 0;
+  const size_t workers = std::min(workers_.size(), load.concurrency);
+  std::vector<std::future<LoadWorker::Result>> running;
+  for (size_t i = 0; i < workers; ++i) {
+    Load share{load.rate, Share(load.concurrency, workers, i)};
+    if (share.rate) *share.rate /= static_cast<double>(workers);
+    const size_t keep = verifier_ != nullptr ? Share(options_.verify_samples, workers, i) : 0;
     running.push_back(
-        std::async(std::launch::async, &Lane::Run, &lanes_[i], share, window, keep, stop));
+        std::async(std::launch::async, &LoadWorker::Run, &workers_[i], share, window, keep, stop));
   }
 
   Run run{.load = load};
@@ -128,10 +128,10 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
 
   double busiest = 0;
   if (verifier_ != nullptr) run.verification.emplace();
-  for (const auto& lane : running) lane.wait();  // So that verifying delays no reply.
+  for (const auto& worker : running) worker.wait();  // So that verifying delays no reply.
   v1::LookupRequest answered;
-  for (auto& lane : running) {
-    Lane::Result result = lane.get();
+  for (auto& worker : running) {
+    LoadWorker::Result result = worker.get();
     run.tally += result.tally;
     busiest = std::max(busiest, result.busy);
     for (Exchanged& exchanged : result.kept) Verify(*verifier_, exchanged, *run.verification);
@@ -155,7 +155,7 @@ bool Runner::Watch(Run run, Window window, TimePoint until, const std::stop_toke
   for (TimePoint now = SystemClock().Now(); now < until; now = SystemClock().Now()) {
     run.length = now - window.begin;
     run.tally = {};
-    for (const Lane& lane : lanes_) run.tally += lane.SoFar();
+    for (const LoadWorker& worker : workers_) run.tally += worker.SoFar();
     if (options_.on_progress) options_.on_progress(run);
     if (!SleepUntil(std::min(until, now + kProgressInterval), stop)) return false;
   }

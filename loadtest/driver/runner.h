@@ -47,7 +47,7 @@ class Runner {
   Verifier* const verifier_;
   const client::Client& server_;
   const GeneratorOptions generator_;
-  std::deque<Lane> lanes_;
+  std::deque<LoadWorker> workers_;
 };
 
 }  // namespace hotrow::loadtest

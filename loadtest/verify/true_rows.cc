@@ -78,9 +78,9 @@ absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolde
     rows.table_of_.push_back(known - rows.tables_.begin());
     if (known != rows.tables_.end()) continue;
     HOTROW_ASSIGN_OR_RETURN(const TableSource table,
-                            Within(path.native(), plan ? FindPlanned(*plan, feature)
-                                                       : OpenDescribed(checkpoint, feature)));
-    HOTROW_RETURN_IF_ERROR(Within(path.native(), rows.AddTable(table)));
+                            WithContext(path.native(), plan ? FindPlanned(*plan, feature)
+                                                            : OpenDescribed(checkpoint, feature)));
+    HOTROW_RETURN_IF_ERROR(WithContext(path.native(), rows.AddTable(table)));
   }
   if (plan && plan->sources.size() > rows.tables_.size()) {
     return InvalidArgument("the config has {}, and the server only {}",

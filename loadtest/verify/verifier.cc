@@ -57,7 +57,7 @@ struct FeatureRows {
     const int64_t row = rows.id_map(feature).RowOf(id, type);
     if (row != IdMap::kUnknown) return row;
     if (table.settings().unknown_ids != UnknownIds::kError)
-      return StandIn(table.settings().unknown_ids, table.rows());
+      return RowForUnknownId(table.settings().unknown_ids, table.rows());
     return DataLoss("id {} has no row, so it should have been refused", FormatId(id, type));
   }
 

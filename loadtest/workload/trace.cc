@@ -143,7 +143,7 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
   }
   // A key is only its bits, and wrapped ids are small, so those may be of both signs.
   if (input.keyed ? !input.modulo : wrap) return absl::OkStatus();
-  return Within("feature " + Quote(input.name), parser.CheckOneType());
+  return WithContext("feature " + Quote(input.name), parser.CheckOneType());
 }
 
 // Numbers sort by their values, and dates that begin with the year as text.
@@ -204,8 +204,8 @@ absl::StatusOr<Trace> ParseTrace(std::string_view text, const TraceOptions& opti
   }
   DelimitedReader reader(text);
   absl::StatusOr<Trace> trace = Parse(reader, options, inputs);
-  return Within(fmt::format("{}:{}", options.file, std::max<size_t>(reader.line(), 1)),
-                std::move(trace));
+  return WithContext(fmt::format("{}:{}", options.file, std::max<size_t>(reader.line(), 1)),
+                     std::move(trace));
 }
 
 }  // namespace hotrow::loadtest

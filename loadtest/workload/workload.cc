@@ -40,7 +40,7 @@ Popularity PopularityOf(WorkloadKind kind) {
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& model,
                                                            const WorkloadOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(std::vector<ModelInput> inputs, InputsOf(model));
-  HOTROW_ASSIGN_OR_RETURN(inputs, Within("--features", Choose(inputs, options.features)));
+  HOTROW_ASSIGN_OR_RETURN(inputs, WithContext("--features", Choose(inputs, options.features)));
   std::unique_ptr<Workload> workload(new Workload(options));
   workload->blank_.set_model(model.name());
   workload->blank_.set_model_version(options.model_version);
@@ -90,7 +90,8 @@ absl::Status Workload::ShapeCandidates() {
   users.reserve(parts_.size());
   for (const Part& part : parts_) users.push_back(part.input);
   if (options_.user_features.empty()) users.resize(users.size() / 2);
-  HOTROW_ASSIGN_OR_RETURN(users, Within("--user-features", Choose(users, options_.user_features)));
+  HOTROW_ASSIGN_OR_RETURN(users,
+                          WithContext("--user-features", Choose(users, options_.user_features)));
   for (Part& part : parts_) {
     (FindInput(users, part.input.name).ok() ? part.bags : part.length) = 1;
     blank_.add_batch_sizes(part.bags);

@@ -37,7 +37,7 @@ class EngineState final : public prometheus::Collectable {
     const ModelVersion& version = *model.version;
     AddVersions(registry, model);
     MemoryUse memory;
-    for (const auto& each : model.lineup.versions) memory += each->memory();
+    for (const auto& each : model.version_set.versions) memory += each->memory();
     for (const auto& [tier, bytes] : {std::pair("host", memory.host), {"device", memory.device}}) {
       AddGauge(registry, "hotrow_memory_bytes", "Memory that holds tables and their cache.",
                {{"model", version.name}, {"tier", tier}})
@@ -62,15 +62,15 @@ class EngineState final : public prometheus::Collectable {
     const DeltaProgress& deltas = *model.version->deltas;
     gauge("hotrow_model_version", "The default version.", model.version->number);
     gauge("hotrow_loaded_versions", "Versions that are being served.",
-          model.lineup.versions.size());
+          model.version_set.versions.size());
     gauge("hotrow_refused_versions", "Published versions that could not be loaded.",
-          model.lineup.refused);
+          model.version_set.refused);
     gauge("hotrow_last_delta", "The last delta that the default version has applied.",
           deltas.applied.load());
     gauge("hotrow_last_delta_timestamp_seconds", "When that delta's file was written.",
           Seconds(deltas.written_at.load().time_since_epoch()));
     gauge("hotrow_refused_deltas", "Versions whose next delta is refused or missing.",
-          std::ranges::count_if(model.lineup.versions,
+          std::ranges::count_if(model.version_set.versions,
                                 [](const auto& each) { return each->deltas->stuck.load(); }));
   }
 
@@ -115,7 +115,7 @@ MetricsEndpoint::~MetricsEndpoint() {
   // The HTTP library notices that it should stop only at a connection, or after two seconds.
   const auto stopped = std::async(std::launch::async, [this] { exposer_.reset(); });
   while (stopped.wait_for(std::chrono::milliseconds(10)) == std::future_status::timeout) {
-    Knock(address_);
+    WakeListener(address_);
   }
 }
 

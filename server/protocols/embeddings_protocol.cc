@@ -38,10 +38,10 @@ void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writ
   AppendFieldHeader(writer.framing(), v1::LookupResponse::kTensorsFieldNumber,
                     head.size() + data_bytes);
   writer.framing() += head;
-  writer.Lend(tensor.chunks);
+  writer.AppendBorrowed(tensor.chunks);
 }
 
-class EmbeddingsExchange final : public Exchange {
+class EmbeddingsCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
     HOTROW_RETURN_IF_ERROR(ParseRequest(message, kLookupBulk, request_));
@@ -93,7 +93,7 @@ class EmbeddingsExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> NewEmbeddingsExchange() { return std::make_unique<EmbeddingsExchange>(); }
+std::unique_ptr<Codec> NewEmbeddingsCodec() { return std::make_unique<EmbeddingsCodec>(); }
 
 size_t MaxRequestBytes(const Limits& limits) {
   constexpr size_t kBytesPerId = sizeof(int64_t) + sizeof(float) + sizeof(uint32_t);

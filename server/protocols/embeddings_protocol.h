@@ -11,7 +11,7 @@
 
 namespace hotrow {
 
-std::unique_ptr<Exchange> NewEmbeddingsExchange();
+std::unique_ptr<Codec> NewEmbeddingsCodec();
 
 // A size that fits any request within `limits` that has no more bags than it may have ids.
 size_t MaxRequestBytes(const Limits& limits);

@@ -136,7 +136,7 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
       return InvalidArgument("input {} is given twice", Quote(name));
     const absl::Status status =
         read(known, {request.inputs(i), raw ? &request.raw_input_contents(i) : nullptr});
-    if (!status.ok()) return Within("input " + Quote(name), status);
+    if (!status.ok()) return WithContext("input " + Quote(name), status);
   }
   if (seen[kIds] && seen[kLengths]) return absl::OkStatus();
   return InvalidArgument("the input '{}' is missing", kInputNames[seen[kIds] ? kLengths : kIds]);

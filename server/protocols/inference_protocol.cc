@@ -38,7 +38,7 @@ absl::StatusOr<OutputType> OutputTypeOf(const ModelInferRequest& request) {
   return InvalidArgument("the parameter dtype is {}, not FP32, FP16 or BF16", Quote(name));
 }
 
-class InferenceExchange final : public Exchange {
+class InferenceCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
     HOTROW_RETURN_IF_ERROR(ParseRequest(message, kInferBulk, request_));
@@ -87,7 +87,7 @@ class InferenceExchange final : public Exchange {
     for (const TensorView& tensor : reply.tensors) {
       AppendFieldHeader(writer.framing(), ModelInferResponse::kRawOutputContentsFieldNumber,
                         tensor.bytes());
-      writer.Lend(tensor.chunks);
+      writer.AppendBorrowed(tensor.chunks);
     }
     return std::move(writer).Finish(std::move(reply));
   }
@@ -114,6 +114,6 @@ absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text) {
   return InvalidArgument("the version {} is not a number from 1", Quote(text));
 }
 
-std::unique_ptr<Exchange> NewInferenceExchange() { return std::make_unique<InferenceExchange>(); }
+std::unique_ptr<Codec> NewInferenceCodec() { return std::make_unique<InferenceCodec>(); }
 
 }  // namespace hotrow

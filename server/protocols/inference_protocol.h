@@ -18,6 +18,6 @@ inline constexpr const char* kPooledOutput = "pooled";
 // 0 for the default version.
 absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text);
 
-std::unique_ptr<Exchange> NewInferenceExchange();
+std::unique_ptr<Codec> NewInferenceCodec();
 
 }  // namespace hotrow

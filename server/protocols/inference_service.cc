@@ -54,9 +54,9 @@ struct Signature {
 absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionFor(const Engine& engine,
                                                                const auto& request) {
   HOTROW_ASSIGN_OR_RETURN(const uint64_t number, ParseInferenceVersion(request.version()));
-  HOTROW_ASSIGN_OR_RETURN(const size_t model, engine.catalog().FindModel(request.name()));
-  HOTROW_ASSIGN_OR_RETURN(const auto published, engine.catalog().Choose(model, number));
-  return published->version;
+  HOTROW_ASSIGN_OR_RETURN(const size_t model, engine.registry().FindModel(request.name()));
+  HOTROW_ASSIGN_OR_RETURN(const auto served, engine.registry().Choose(model, number));
+  return served->version;
 }
 
 absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(
@@ -65,7 +65,8 @@ absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(
   inference::ModelMetadataResponse response;
   response.set_name(version->name);
   response.set_platform(kPlatform);
-  for (const auto& each : engine.catalog().VersionsOf(*engine.catalog().FindModel(version->name))) {
+  for (const auto& each :
+       engine.registry().VersionsOf(*engine.registry().FindModel(version->name))) {
     response.add_versions(std::to_string(each->number));
   }
   const auto describe = [](const Signature::Tensor& tensor, auto* out) {
@@ -137,7 +138,7 @@ InferenceService::InferenceService(const LookupMethod& lookup, Health& health)
   Methods& methods = *methods_;
   methods.infer = lookup;
   methods.infer.method = std::bind_front(&RawInference::RequestModelInfer, &methods.service);
-  methods.infer.protocol = NewInferenceExchange;
+  methods.infer.new_codec = NewInferenceCodec;
 
   methods.Add<ServerLiveRequest, ServerLiveResponse>(&RawInference::RequestServerLive,
                                                      [&](const auto&) {

@@ -45,7 +45,7 @@ absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {
   v1::DescribeResponse response;
   response.set_device(Describe(engine.backends()));
   for (const ModelSnapshot& loaded : engine.Snapshot()) {
-    for (const auto& version : loaded.lineup.versions) {
+    for (const auto& version : loaded.version_set.versions) {
       v1::Model& model = *response.add_models();
       DescribeVersion(*version, model);
       model.set_is_default(version == loaded.version);

@@ -16,21 +16,21 @@ struct Backing {
   }
 
   Leases buffers;
-  Budget::Share share;
+  MemoryBudget::Reservation reservation;
   std::string framing;
   std::atomic<size_t> owners = 1;
 };
 
 }  // namespace
 
-void ReplyWriter::Lend(const Chunks& chunks) {
+void ReplyWriter::AppendBorrowed(const Chunks& chunks) {
   for (const std::span<const std::byte> chunk : chunks) {
-    Loan* last = loans_.empty() ? nullptr : &loans_.back();
+    Borrowed* last = borrowed_.empty() ? nullptr : &borrowed_.back();
     if (last != nullptr && last->position == framing_.size() &&
         std::to_address(last->bytes.end()) == chunk.data()) {
       last->bytes = {last->bytes.data(), last->bytes.size() + chunk.size()};
     } else {
-      loans_.push_back({framing_.size(), chunk});
+      borrowed_.push_back({framing_.size(), chunk});
     }
   }
 }
@@ -38,9 +38,9 @@ void ReplyWriter::Lend(const Chunks& chunks) {
 grpc::ByteBuffer ReplyWriter::Finish(Reply reply) && {
   // Not the version, which a slow reader would keep from being freed.
   auto* backing =
-      new Backing{std::move(reply.buffers), std::move(reply.share), std::move(framing_)};
+      new Backing{std::move(reply.buffers), std::move(reply.reservation), std::move(framing_)};
   std::vector<grpc::Slice> slices;
-  slices.reserve(2 * loans_.size() + 1);
+  slices.reserve(2 * borrowed_.size() + 1);
   const auto add = [&](std::span<const std::byte> bytes) {
     if (bytes.empty()) return;
     ++backing->owners;
@@ -50,10 +50,10 @@ grpc::ByteBuffer ReplyWriter::Finish(Reply reply) && {
 
   const auto framing = std::as_bytes(std::span(backing->framing));
   size_t position = 0;
-  for (const Loan& loan : loans_) {
-    add(framing.subspan(position, loan.position - position));
-    add(loan.bytes);
-    position = loan.position;
+  for (const Borrowed& borrowed : borrowed_) {
+    add(framing.subspan(position, borrowed.position - position));
+    add(borrowed.bytes);
+    position = borrowed.position;
   }
   add(framing.subspan(position));
   Backing::Release(backing);

@@ -19,19 +19,19 @@ class ReplyWriter {
   std::string& framing() { return framing_; }
 
   // Continues the message with bytes that belong to the reply given to Finish().
-  void Lend(const Chunks& chunks);
+  void AppendBorrowed(const Chunks& chunks);
 
   // The reply's buffers live until gRPC has let go of every slice.
   grpc::ByteBuffer Finish(Reply reply) &&;
 
  private:
-  struct Loan {
+  struct Borrowed {
     size_t position;  // In `framing_`.
     std::span<const std::byte> bytes;
   };
 
   std::string framing_;
-  std::vector<Loan> loans_;
+  std::vector<Borrowed> borrowed_;
 };
 
 }  // namespace hotrow

@@ -43,7 +43,7 @@ void AppendLists(std::string& out, int field, std::span<const WorkItem> items,
   }
 }
 
-class PartExchange final : public Exchange {
+class PartCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
     HOTROW_RETURN_IF_ERROR(ParseRequest(message, kPartBulk, request_));
@@ -82,7 +82,7 @@ class PartExchange final : public Exchange {
     AppendNumberField(writer.framing(), v1::PartResponse::kHighestDeltaFieldNumber,
                       reply.deltas.highest);
     AppendFieldHeader(writer.framing(), v1::PartResponse::kDataFieldNumber, bytes);
-    for (const TensorView& tensor : reply.tensors) writer.Lend(tensor.chunks);
+    for (const TensorView& tensor : reply.tensors) writer.AppendBorrowed(tensor.chunks);
     return std::move(writer).Finish(std::move(reply));
   }
 
@@ -93,7 +93,7 @@ class PartExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> NewPartExchange() { return std::make_unique<PartExchange>(); }
+std::unique_ptr<Codec> NewPartCodec() { return std::make_unique<PartCodec>(); }
 
 // By hand, so that the ids are copied once.
 grpc::ByteBuffer EncodePartRequest(const PartView& part) {

@@ -11,7 +11,7 @@
 
 namespace hotrow {
 
-std::unique_ptr<Exchange> NewPartExchange();
+std::unique_ptr<Codec> NewPartCodec();
 
 grpc::ByteBuffer EncodePartRequest(const PartView& part);
 absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferPool& buffers);

@@ -14,9 +14,9 @@ namespace hotrow {
 using AnyRequest = std::variant<RequestView, PartView>;
 
 // One RPC's use of a protocol.
-class Exchange {
+class Codec {
  public:
-  virtual ~Exchange() = default;
+  virtual ~Codec() = default;
 
   // Consumes `message`. The view points into this object.
   virtual absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) = 0;
@@ -27,6 +27,6 @@ class Exchange {
 // How long a client with a retry policy should wait after being refused for overload.
 inline constexpr const char* kPushbackKey = "grpc-retry-pushback-ms";
 
-using Protocol = std::unique_ptr<Exchange> (*)();
+using CodecFactory = std::unique_ptr<Codec> (*)();
 
 }  // namespace hotrow

@@ -42,8 +42,8 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
         owner_.origin == Origin::kClient && request().Length() > most) {
       return Respond({.status = ResourceExhausted("the request is larger than {} bytes", most)});
     }
-    exchange_ = owner_.protocol();
-    const absl::StatusOr<AnyRequest> decoded = exchange_->Decode(request());
+    codec_ = owner_.new_codec();
+    const absl::StatusOr<AnyRequest> decoded = codec_->Decode(request());
     if (!decoded.ok()) return Respond({.status = decoded.status()});
     std::visit(
         [this](const auto& view) {
@@ -59,12 +59,12 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
     record_.model = outcome.model;
     record_.code = outcome.status.code();
     record_.times = outcome.times;
-    const std::unique_ptr<Exchange> exchange = std::move(exchange_);  // Frees the request.
+    const std::unique_ptr<Codec> codec = std::move(codec_);  // Frees the request.
     if (outcome.status.ok()) {
       if (owner_.origin == Origin::kClient)
         context().AddInitialMetadata(client::kReplyBegunKey, "1");
       sending_ = owner_.watchdog->Watch(context(), answered_);
-      return Finish(exchange->Encode(std::move(outcome.reply)));
+      return Finish(codec->Encode(std::move(outcome.reply)));
     }
     if (IsOverloaded(outcome.status)) {
       context().AddTrailingMetadata(kPushbackKey, kPushbackMilliseconds);
@@ -95,7 +95,7 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
   }
 
   const LookupMethod& owner_;
-  std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<Codec> codec_;
   std::optional<SendWatchdog::Ticket> sending_;
   TimePoint arrived_;
   TimePoint answered_;

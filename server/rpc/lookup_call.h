@@ -19,7 +19,7 @@ struct LookupMethod {
   std::unique_ptr<Call> NewCall() const;
 
   UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
-  Protocol protocol;
+  CodecFactory new_codec;
   Origin origin;
   Engine* engine;
   Metrics* metrics;

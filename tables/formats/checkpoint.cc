@@ -163,7 +163,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
     HOTROW_RETURN_IF_ERROR(CheckNotMistaken(path, start));
     HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensors(path));
   }
-  HOTROW_RETURN_IF_ERROR(Within(path.native(), checkpoint.ReadTables(std::move(file), ignored)));
+  HOTROW_RETURN_IF_ERROR(
+      WithContext(path.native(), checkpoint.ReadTables(std::move(file), ignored)));
   return checkpoint;
 }
 

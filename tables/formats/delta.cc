@@ -96,8 +96,8 @@ absl::StatusOr<std::vector<TableDelta>> ReadTables(std::span<const StoredTensor>
   std::vector<TableDelta> deltas;
   for (const auto& [target, pair] : pairs) {
     deltas.push_back({target});
-    HOTROW_RETURN_IF_ERROR(Within("table " + Quote(targets[target].table),
-                                  ReadChanges(pair, targets[target], deltas.back())));
+    HOTROW_RETURN_IF_ERROR(WithContext("table " + Quote(targets[target].table),
+                                       ReadChanges(pair, targets[target], deltas.back())));
   }
   HOTROW_RETURN_IF_ERROR(file.CheckUnchanged());
   return deltas;
@@ -108,7 +108,7 @@ absl::StatusOr<std::vector<TableDelta>> ReadTables(std::span<const StoredTensor>
 absl::StatusOr<std::vector<TableDelta>> ReadDelta(const std::filesystem::path& path,
                                                   std::span<const DeltaTarget> targets) {
   HOTROW_ASSIGN_OR_RETURN(const TensorFile file, ReadSafetensors(path));
-  return Within(path.native(), ReadTables(file.tensors, targets));
+  return WithContext(path.native(), ReadTables(file.tensors, targets));
 }
 
 }  // namespace hotrow

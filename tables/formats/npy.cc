@@ -101,7 +101,7 @@ absl::Status ReadNpyHeader(const InputFile& file, StoredTensor& tensor) {
 absl::StatusOr<StoredTensor> ReadNpy(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
   StoredTensor tensor{{Printable(path.stem().native())}};
-  HOTROW_RETURN_IF_ERROR(Within(path.native(), ReadNpyHeader(file, tensor)));
+  HOTROW_RETURN_IF_ERROR(WithContext(path.native(), ReadNpyHeader(file, tensor)));
   tensor.file = std::make_shared<const InputFile>(std::move(file));
   return tensor;
 }

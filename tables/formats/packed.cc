@@ -69,7 +69,7 @@ class EntryReader {
 
   template <NamedEnum Enum>
   Enum Word(const char* key) {
-    const absl::StatusOr<Enum> word = Within(key, ParseEnum<Enum>(Text(key)));
+    const absl::StatusOr<Enum> word = WithContext(key, ParseEnum<Enum>(Text(key)));
     status_.Update(word.status());
     return word.value_or(Enum{});
   }
@@ -205,7 +205,7 @@ absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file)
   for (const Json& entry : entries) {
     HOTROW_ASSIGN_OR_RETURN(
         FoundTable table,
-        Within(fmt::format("{}[{}]", kTablesKey, tables.size()), ParseTable(entry, tensors)));
+        WithContext(fmt::format("{}[{}]", kTablesKey, tables.size()), ParseTable(entry, tensors)));
     tables.push_back(std::move(table));
   }
   return tables;

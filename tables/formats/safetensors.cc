@@ -141,12 +141,12 @@ Metadata ParseMetadata(const Json& header) {
 
 absl::StatusOr<TensorFile> ListTensors(const std::shared_ptr<const InputFile>& file) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*file));
-  HOTROW_ASSIGN_OR_RETURN(const Json header, Within("header", ParseObject(text)));
+  HOTROW_ASSIGN_OR_RETURN(const Json header, WithContext("header", ParseObject(text)));
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == kMetadataKey) continue;
     HOTROW_ASSIGN_OR_RETURN(tensors.emplace_back(),
-                            Within("tensor " + Quote(name), ParseEntry(name, entry)));
+                            WithContext("tensor " + Quote(name), ParseEntry(name, entry)));
   }
   const uint64_t data_start = kLengthBytes + text.size();
   HOTROW_RETURN_IF_ERROR(CheckTiling(tensors, file->size() - data_start));
@@ -195,12 +195,13 @@ absl::StatusOr<uint64_t> TensorSpec::CountBytes() const {
 
 absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
-  return Within(path.native(), ListTensors(std::make_shared<const InputFile>(std::move(file))));
+  return WithContext(path.native(),
+                     ListTensors(std::make_shared<const InputFile>(std::move(file))));
 }
 
 absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxHeaderBytes));
-  HOTROW_ASSIGN_OR_RETURN(ShardMap shards, Within(path.native(), ParseIndex(text)));
+  HOTROW_ASSIGN_OR_RETURN(ShardMap shards, WithContext(path.native(), ParseIndex(text)));
   TensorFile all;
   for (auto& [file, missing] : shards) {
     HOTROW_ASSIGN_OR_RETURN(auto stored, ReadSafetensors(path.parent_path() / file));

@@ -65,7 +65,7 @@ absl::StatusOr<std::map<uint64_t, fs::path>> VersionFolder::ListDeltas() const {
   return NumberedEntries(path / "deltas", ".safetensors");
 }
 
-bool IsLasting(const absl::Status& refusal) {
+bool IsPermanent(const absl::Status& refusal) {
   return absl::IsDataLoss(refusal) || absl::IsInvalidArgument(refusal) ||
          absl::IsNotFound(refusal) || absl::IsFailedPrecondition(refusal) ||
          absl::IsResourceExhausted(refusal);

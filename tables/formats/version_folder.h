@@ -41,7 +41,7 @@ struct VersionFolder {
 
 // Whether files that were refused so will be again until they change. If not, it was the system
 // that failed, as for lack of permission.
-bool IsLasting(const absl::Status& refusal);
+bool IsPermanent(const absl::Status& refusal);
 
 // The newest first. Fails if there is none.
 absl::StatusOr<std::vector<VersionFolder>> ListVersions(const std::filesystem::path& folder);

@@ -111,9 +111,9 @@ TEST_F(FileTables, ARunningBatchKeepsItsRows) {
   const Scenario scenario = Open(Placement::kCached);
   const std::vector<int64_t> rows = RowsFrom(0, 16);
   const WorkItem item{.operation = Operation::kGather, .rows = rows};
-  std::optional<cache::Visit> early(std::in_place,
-                                    *static_cast<const cpu::CpuTables&>(scenario.tables()).cache(),
-                                    std::span(&item, 1));
+  std::optional<cache::BatchPin> early(
+      std::in_place, *static_cast<const cpu::CpuTables&>(scenario.tables()).cache(),
+      std::span(&item, 1));
   EXPECT_THAT(early->Fetch(), IsEmpty());
   scenario.Gather(rows);  // A later batch that shares them does not unpin them by ending.
   EXPECT_EQ(scenario.Gather(RowsFrom(16, 16)).evictions, 0);

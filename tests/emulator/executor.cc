@@ -107,7 +107,7 @@ class FiberExecutor final : public Executor {
       std::ranges::shuffle(ready_, random_);
       for (const uint32_t thread : ready_) {
         Step(thread);
-        if (!fault_.ok()) return Within(fmt::format("thread {}", thread), fault_);
+        if (!fault_.ok()) return WithContext(fmt::format("thread {}", thread), fault_);
       }
       std::erase_if(ready_, [&](uint32_t thread) { return !lanes_[thread].has_yielded(); });
       if (ready_.empty()) HOTROW_RETURN_IF_ERROR(CompleteCollectives());
@@ -200,7 +200,7 @@ absl::Status FiberExecutor::Run(Grid grid, const std::function<void()>& kernel,
   for (const uint32_t block : blocks) {
     block_ = block;
     if (const absl::Status status = RunBlock(grid.threads); !status.ok()) {
-      return Within(fmt::format("block {}", block), status);
+      return WithContext(fmt::format("block {}", block), status);
     }
   }
   return absl::OkStatus();

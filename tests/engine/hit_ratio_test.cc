@@ -234,8 +234,8 @@ TEST(WarmStart, SavesAtEachIntervalAndFillsACacheOfAnySizeHottestLast) {
   FakeClock clock;
   const std::vector<ModelOptions> models = {
       {.cache = {{.state_file = "state", .save_interval = 5min}}}};
-  VersionKeeper keeper({}, first.engine(), {});
-  const Upkeep upkeep({}, models, keeper, first.engine(), clock);
+  VersionManager manager({}, first.engine(), {});
+  const BackgroundTasks background({}, models, manager, first.engine(), clock);
   for (const int64_t row : {7, 8}) {
     first.Play({&row, 1});
     clock.Advance(4min);

@@ -73,7 +73,7 @@ TEST_F(Overload, ARequestThatWouldWaitTooLongIsRefusedAtOnce) {
 
 TEST_F(Overload, ChangingOneModelsRowsWaitsForNoOtherAndHoldsUpNone) {
   TestEngine engine = TwoModels({});
-  const auto quiet = engine.engine().catalog().VersionsOf(1)[0];
+  const auto quiet = engine.engine().registry().VersionsOf(1)[0];
   backend_.Close();
   const auto endless = engine.Send(For("busy"));
   engine.engine().BetweenBatches(quiet->devices[0], [&] {
@@ -89,7 +89,7 @@ TEST_F(Overload, ChangingOneModelsRowsWaitsForNoOtherAndHoldsUpNone) {
 
 TEST_F(Overload, AModelHasATurnBetweenTwoChangesOfItsRows) {
   TestEngine engine = TwoModels({});
-  const auto quiet = engine.engine().catalog().VersionsOf(1)[0];
+  const auto quiet = engine.engine().registry().VersionsOf(1)[0];
   backend_.Close();
   tickets_.push_back(engine.Send(For("busy")));
   std::latch first_change(1);
@@ -107,8 +107,8 @@ TEST_F(Overload, AModelHasATurnBetweenTwoChangesOfItsRows) {
   tickets_.clear();
 }
 
-TEST(Pace, OneSmallBatchThatStallsChangesItLittle) {
-  Pace pace;
+TEST(ThroughputEstimator, OneSmallBatchThatStallsChangesItLittle) {
+  ThroughputEstimator pace;
   for (int i = 0; i < 5000; ++i) pace.Record(1000, 200us);
   pace.Record(1000, 100ms);
   EXPECT_THAT(pace.TimeFor(1000), testing::AllOf(testing::Gt(200us), testing::Lt(250us)));

@@ -25,14 +25,14 @@ std::vector<Sharding> ShardingsOf(const ShardPlan& plan) {
 }
 
 // The most of the model that any place holds.
-double FullestShare(std::span<const TableShape> tables, size_t places) {
-  const ShardPlan plan(tables, places);
+double FullestShare(std::span<const TableShape> tables, size_t ranks) {
+  const ShardPlan plan(tables, ranks);
   uint64_t total = 0;
   uint64_t most = 0;
   for (const TableShape& table : tables) total += table.bytes();
-  for (size_t place = 0; place < places; ++place) {
+  for (size_t rank = 0; rank < ranks; ++rank) {
     uint64_t bytes = 0;
-    for (const auto& [table, slice] : plan.HeldBy(place))
+    for (const auto& [table, slice] : plan.HeldBy(rank))
       bytes += slice.rows * tables[table].format.stride();
     most = std::max(most, bytes);
   }
@@ -44,7 +44,7 @@ TEST(ShardPlan, ReplicatesTheTinySplitsTheHugeAndKeepsTheRestWhole) {
   const ShardPlan plan(tables, 2);
   EXPECT_THAT(ShardingsOf(plan), ElementsAre(Sharding::kReplicated, Sharding::kRow,
                                              Sharding::kTable, Sharding::kTable));
-  EXPECT_NE(plan.tables()[2].parts[0].place, plan.tables()[3].parts[0].place);
+  EXPECT_NE(plan.tables()[2].parts[0].rank, plan.tables()[3].parts[0].rank);
   EXPECT_THAT(ShardingsOf(ShardPlan(tables, 1)), testing::Each(Sharding::kTable));
 }
 
@@ -59,7 +59,7 @@ TEST(ShardPlan, SplitsNoMoreTablesThanBalanceNeeds) {
 TEST(ShardPlan, KeepsBusyTablesApart) {
   const ShardPlan plan(std::vector{Shape(kGiB, 100), Shape(kGiB), Shape(kGiB, 100), Shape(kGiB)},
                        2);
-  EXPECT_NE(plan.tables()[0].parts[0].place, plan.tables()[2].parts[0].place);
+  EXPECT_NE(plan.tables()[0].parts[0].rank, plan.tables()[2].parts[0].rank);
 }
 
 TEST(ShardPlan, BalancesResidentTablesWhateverElseAPlaceHolds) {
@@ -67,9 +67,9 @@ TEST(ShardPlan, BalancesResidentTablesWhateverElseAPlaceHolds) {
   for (TableShape& table : tables) table.tier = Tier::kSlow;
   tables.resize(11, Shape(kGiB));
   const ShardPlan plan(tables, 4);
-  for (size_t place = 0; place < 4; ++place) {
-    EXPECT_EQ(std::ranges::count_if(plan.HeldBy(place),
-                                    [](const Holding& each) { return each.table >= 3; }),
+  for (size_t rank = 0; rank < 4; ++rank) {
+    EXPECT_EQ(std::ranges::count_if(plan.HeldBy(rank),
+                                    [](const HeldSlice& each) { return each.table >= 3; }),
               2);
   }
 }
@@ -80,7 +80,7 @@ TEST(ShardPlan, ObeysTheConfigAndPlansTheRestAroundIt) {
                        2);
   EXPECT_THAT(ShardingsOf(plan),
               ElementsAre(Sharding::kTable, Sharding::kTable, Sharding::kColumn));
-  EXPECT_NE(plan.tables()[0].parts[0].place, plan.tables()[1].parts[0].place);
+  EXPECT_NE(plan.tables()[0].parts[0].rank, plan.tables()[1].parts[0].rank);
 }
 
 TEST(ShardPlan, NoneOfFourPlacesHoldsOver30PerCentOfALargeModel) {
@@ -109,7 +109,7 @@ TEST(ShardPlan, RowsAreDealtInTurnSoThatHotLowIdsSpread) {
   for (const Buckets::Bucket& bucket : buckets.parts) EXPECT_LT(bucket.rows.size(), ids.size() / 3);
 
   const ShardPlan plan(std::vector(2, Shape(kGiB, 1, Sharding::kRow)), 4);
-  EXPECT_NE(plan.tables()[0].parts[0].place, plan.tables()[1].parts[0].place);
+  EXPECT_NE(plan.tables()[0].parts[0].rank, plan.tables()[1].parts[0].rank);
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ TEST_P(Values, AScaledTableGivesItsValuesInGathersShortBagsLongBagsAndDeltas) {
       const VersionsDir folder;
       folder.Publish(1, Safetensors({matrix}));
       TestEngine engine(backend(), {{.tensors = {}}});
-      KeptModel model(
+      ManagedModel model(
           engine, folder,
           {.tables = {{.name = "a"}, {.name = "each", .tensor = "a", .pooling = Pooling::kNone}},
            .defaults = {.precision = precision}});
@@ -44,13 +44,13 @@ TEST_P(Values, AVersionThatIsNotFiniteIsRefusedAtEveryPlacement) {
     const VersionsDir folder;
     folder.Publish(1, Filled(1));
     TestEngine engine(backend(), {{.tensors = {}}});
-    KeptModel model(engine, folder, {.defaults = {.placement = placement}});
+    ManagedModel model(engine, folder, {.defaults = {.placement = placement}});
     Must(model.Start());
     folder.Publish(2, Filled(NAN));
     folder.AddDelta(1, 1, SetRows("a", {0}, 4, INFINITY));
     model.Poll();
     EXPECT_THAT(model.numbers(), ElementsAre(1));
-    EXPECT_EQ(model.snapshot().lineup.refused, 1);
+    EXPECT_EQ(model.snapshot().version_set.refused, 1);
     EXPECT_THAT(engine.Send(Bag({0}))->rows(), ElementsAre(1));
   }
 }

@@ -95,17 +95,18 @@ struct WireMessage {
 
 // What a LookupCall does. Stock Protobuf must be able to read the reply.
 template <typename Response>
-absl::StatusOr<Response> AnswerOf(Engine& engine, Protocol protocol, const WireMessage& message) {
-  const std::unique_ptr<Exchange> exchange = protocol();
+absl::StatusOr<Response> AnswerOf(Engine& engine, CodecFactory protocol,
+                                  const WireMessage& message) {
+  const std::unique_ptr<Codec> codec = protocol();
   grpc::ByteBuffer bytes = message.Buffer();
-  HOTROW_ASSIGN_OR_RETURN(const AnyRequest request, exchange->Decode(bytes));
+  HOTROW_ASSIGN_OR_RETURN(const AnyRequest request, codec->Decode(bytes));
   std::promise<Outcome> promise;
   const auto done = [&](Outcome outcome) { promise.set_value(std::move(outcome)); };
   std::visit([&](const auto& view) { engine.Enqueue(view, kNever, {}, done); }, request);
   engine.Dispatch();
   Outcome outcome = promise.get_future().get();
   HOTROW_RETURN_IF_ERROR(outcome.status);
-  bytes = exchange->Encode(std::move(outcome.reply));
+  bytes = codec->Encode(std::move(outcome.reply));
   Response response;
   Require(Parse(bytes, response), "a reply is a valid message");
   return response;
@@ -132,7 +133,7 @@ std::vector<size_t> TensorSizes(const inference::ModelInferResponse& response) {
 }
 
 template <typename Response>
-absl::Status CheckLookup(Protocol protocol, const WireMessage& message) {
+absl::Status CheckLookup(CodecFactory protocol, const WireMessage& message) {
   Engines& engines = Engines::Get();
   const auto alone = AnswerOf<Response>(engines.alone.engine(), protocol, message);
   if (!alone.ok()) return alone.status();
@@ -158,11 +159,10 @@ absl::Status CheckPartResponse(const WireMessage& message) {
 }
 
 absl::Status CheckMessage(size_t kind, const WireMessage& message) {
-  if (kind == kLookup) return CheckLookup<v1::LookupResponse>(NewEmbeddingsExchange, message);
-  if (kind == kInfer)
-    return CheckLookup<inference::ModelInferResponse>(NewInferenceExchange, message);
+  if (kind == kLookup) return CheckLookup<v1::LookupResponse>(NewEmbeddingsCodec, message);
+  if (kind == kInfer) return CheckLookup<inference::ModelInferResponse>(NewInferenceCodec, message);
   if (kind == kPartResponse) return CheckPartResponse(message);
-  return AnswerOf<v1::PartResponse>(Engines::Get().shards[0].engine(), NewPartExchange, message)
+  return AnswerOf<v1::PartResponse>(Engines::Get().shards[0].engine(), NewPartCodec, message)
       .status();
 }
 

@@ -31,7 +31,7 @@ TEST_P(DeltasOnDevice, ReachEveryCopyOfARowAndAreReplayedAtTheStart) {
       Random random(1);
       for (uint64_t delta = 1; delta <= 4;) {
         TestEngine engine(backend(), {{.tensors = {}}});
-        KeptModel model(engine, folder, Unpooled(placement, share));
+        ManagedModel model(engine, folder, Unpooled(placement, share));
         Must(model.Start());
         for (const uint64_t last = delta + 1; delta <= last; ++delta) {
           ASSERT_EQ(engine.Send(Bag(all))->rows(), expected);
@@ -59,7 +59,7 @@ TEST_P(DeltasOnDevice, NoReaderSeesARowTornOrOlderThanItsReplySays) {
     const VersionsDir folder;
     folder.Publish(1, Filled(0, all.size(), 128));
     TestEngine engine(backend(), {{.tensors = {}}});
-    KeptModel model(engine, folder, Unpooled(placement, 0.5));
+    ManagedModel model(engine, folder, Unpooled(placement, 0.5));
     Must(model.Start());
     std::atomic<size_t> replies = 0;
     const auto read = [&](const std::stop_token& stop) {
@@ -86,7 +86,7 @@ class Deltas : public testing::Test {
  protected:
   Deltas() { folder_.Publish(1, Filled(0)); }
 
-  static std::string LogOf(KeptModel& model) {
+  static std::string LogOf(ManagedModel& model) {
     testing::internal::CaptureStderr();
     model.Poll();
     return testing::internal::GetCapturedStderr();
@@ -98,7 +98,7 @@ class Deltas : public testing::Test {
 };
 
 TEST_F(Deltas, ABadOrMissingOneChangesNothingAndHoldsBackTheRestUntilItIsMended) {
-  KeptModel model(engine_, folder_, {.defaults = {.precision = Precision::kFp16}});
+  ManagedModel model(engine_, folder_, {.defaults = {.precision = Precision::kFp16}});
   Must(model.Start());
   folder_.AddDelta(1, 2, SetRows("a", {2}, 4, 2));
   EXPECT_THAT(LogOf(model), testing::HasSubstr("missing, though delta 2"));
@@ -124,7 +124,7 @@ TEST_F(Deltas, ABadOrMissingOneChangesNothingAndHoldsBackTheRestUntilItIsMended)
 }
 
 TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
-  KeptModel model(
+  ManagedModel model(
       engine_, folder_,
       {.tables = {{.name = "a", .sharding = Sharding::kRow, .id_map = IdMapping::kModulo}}});
   Must(model.Start());
@@ -135,14 +135,14 @@ TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
 }
 
 TEST_F(Deltas, ATableThatIsSplitByColumnRefusesThem) {
-  KeptModel model(engine_, folder_, {.tables = {{.name = "a", .sharding = Sharding::kColumn}}});
+  ManagedModel model(engine_, folder_, {.tables = {{.name = "a", .sharding = Sharding::kColumn}}});
   Must(model.Start());
   folder_.AddDelta(1, 1, SetRows("a", {1}, 4, 1));
   EXPECT_THAT(LogOf(model), testing::HasSubstr("split by column"));
 }
 
 TEST_F(Deltas, TheOverlayIsBoundedButARowMayChangeAnyNumberOfTimes) {
-  KeptModel model(
+  ManagedModel model(
       engine_, folder_,
       {.tables = {{.name = "a", .placement = Placement::kMapped, .sharding = Sharding::kRow}},
        .versions = {.overlay_size = 100}});

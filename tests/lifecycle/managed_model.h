@@ -19,21 +19,21 @@ inline std::string Filled(float value, uint64_t rows = 10, uint64_t dim = 4) {
   return Safetensors({Matrix("a", dim, std::vector(rows * dim, value))});
 }
 
-class KeptModel {
+class ManagedModel {
  public:
   // The engine has one model, "m", which is still loading.
-  KeptModel(TestEngine& engine, const VersionsDir& folder, ModelOptions options = {},
-            ShardId shard = {})
+  ManagedModel(TestEngine& engine, const VersionsDir& folder, ModelOptions options = {},
+               ShardId shard = {})
       : engine_(engine.engine()),
         shard_(shard),
         options_(Named(std::move(options), folder)),
-        keeper_({&options_, 1}, engine_, shard) {}
+        manager_({&options_, 1}, engine_, shard) {}
 
-  absl::Status Start() { return keeper_.Start(loader(), {}); }
+  absl::Status Start() { return manager_.Start(loader(), {}); }
 
   void Poll() {
-    keeper_.Refresh(loader(), {});
-    for (const auto& version : engine_.catalog().VersionsOf(0))
+    manager_.Refresh(loader(), {});
+    for (const auto& version : engine_.registry().VersionsOf(0))
       ApplyDeltas(*version, options_.versions.overlay_size, &engine_, {});
   }
 
@@ -42,7 +42,7 @@ class KeptModel {
 
   std::vector<uint64_t> numbers() const {
     std::vector<uint64_t> numbers;
-    for (const auto& version : engine_.catalog().VersionsOf(0)) numbers.push_back(version->number);
+    for (const auto& version : engine_.registry().VersionsOf(0)) numbers.push_back(version->number);
     return numbers;
   }
 
@@ -55,7 +55,7 @@ class KeptModel {
     return options;
   }
 
-  VersionKeeper::Loader loader() {
+  VersionManager::Loader loader() {
     return [this](ModelPlan plan) {
       ++loads_;
       if (during_load) during_load();
@@ -66,7 +66,7 @@ class KeptModel {
   Engine& engine_;
   const ShardId shard_;
   const ModelOptions options_;
-  VersionKeeper keeper_;
+  VersionManager manager_;
   size_t loads_ = 0;
 };
 

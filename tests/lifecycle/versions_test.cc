@@ -33,7 +33,7 @@ class Rollout : public testing::Test {
 TEST_F(Rollout, TheNewestArePinnableTheVeryNewestIsTheDefaultAndRemovingItRollsBack) {
   for (const uint64_t version : {1, 2, 10}) Publish(version);
   create_directory(folder_.path() / "11");
-  KeptModel model(engine_, folder_);
+  ManagedModel model(engine_, folder_);
   Must(model.Start());
   EXPECT_THAT(model.numbers(), ElementsAre(10, 2));
   EXPECT_THAT(Ask()->rows(), ElementsAre(10));
@@ -57,10 +57,10 @@ TEST_F(Rollout, TheNewestArePinnableTheVeryNewestIsTheDefaultAndRemovingItRollsB
 
 TEST_F(Rollout, ANamedDefaultStaysWhileNewerOnesAreCanaried) {
   Publish(2);
-  EXPECT_THAT(KeptModel(engine_, folder_, {.versions = {.preferred = 1}}).Start(),
+  EXPECT_THAT(ManagedModel(engine_, folder_, {.versions = {.preferred = 1}}).Start(),
               IsError(Code::kNotFound, "no version 1"));
   Publish(1);
-  KeptModel model(engine_, folder_, {.versions = {.keep = 1, .preferred = 1}});
+  ManagedModel model(engine_, folder_, {.versions = {.keep = 1, .preferred = 1}});
   Must(model.Start());
   folder_.Publish(3, Safetensors({CountingMatrix("other")}));
   model.Poll();
@@ -71,7 +71,7 @@ TEST_F(Rollout, ANamedDefaultStaysWhileNewerOnesAreCanaried) {
 
 TEST_F(Rollout, AtTheStartNoSpareOneTakesTheRoomOfTheDefault) {
   for (const uint64_t version : {1, 2, 3}) folder_.Publish(version, Filled(1, 400'000));
-  KeptModel model(engine_, folder_, {.versions = {.preferred = 1}});
+  ManagedModel model(engine_, folder_, {.versions = {.preferred = 1}});
   Must(model.Start());
   EXPECT_THAT(model.numbers(), ElementsAre(3, 1));
 }
@@ -79,9 +79,9 @@ TEST_F(Rollout, AtTheStartNoSpareOneTakesTheRoomOfTheDefault) {
 TEST_F(Rollout, OneThatCannotBeLookedIntoIsReported) {
   Publish(1);
   create_directory_symlink("2", folder_.path() / "2");  // Even root cannot follow a loop.
-  KeptModel model(engine_, folder_);
+  ManagedModel model(engine_, folder_);
   Must(model.Start());
-  EXPECT_EQ(model.snapshot().lineup.refused, 1);
+  EXPECT_EQ(model.snapshot().version_set.refused, 1);
 }
 
 TEST_F(Rollout, ALackOfDescriptorsIsNotTakenForAnEmptyFolderOrALastingFault) {
@@ -96,12 +96,12 @@ TEST_F(Rollout, ALackOfDescriptorsIsNotTakenForAnEmptyFolderOrALastingFault) {
   const absl::Status status = version.ListDeltas().status();
   setrlimit(RLIMIT_NOFILE, &limit);
   EXPECT_THAT(status, IsError(Code::kUnavailable, "Too many open files"));
-  EXPECT_FALSE(IsLasting(status));
+  EXPECT_FALSE(IsPermanent(status));
 }
 
 TEST_F(Rollout, ABadOneIsReportedOnceAndTriedAgainWhenItChanges) {
   folder_.Publish(1, "half of a file");
-  KeptModel model(engine_, folder_, {.defaults = {.precision = Precision::kInt8}});
+  ManagedModel model(engine_, folder_, {.defaults = {.precision = Precision::kInt8}});
   EXPECT_THAT(model.Start(), IsError(Code::kDataLoss, "1/model.safetensors"));
   Publish(1);
   Must(model.Start());
@@ -115,18 +115,18 @@ TEST_F(Rollout, ABadOneIsReportedOnceAndTriedAgainWhenItChanges) {
     model.Poll();
     EXPECT_THAT(testing::internal::GetCapturedStderr(),
                 testing::MatchesRegex(fmt::format("[^\n]*version refused[^\n]*{}[^\n]*\n", why)));
-    EXPECT_EQ(model.snapshot().lineup.refused, 1);
+    EXPECT_EQ(model.snapshot().version_set.refused, 1);
     EXPECT_THAT(Ask()->rows(), ElementsAre(1));
   }
   folder_.Write("2/model.safetensors", Filled(2));
   model.Poll();
   EXPECT_THAT(Ask()->rows(), ElementsAre(2));
-  EXPECT_EQ(model.snapshot().lineup.refused, 0);
+  EXPECT_EQ(model.snapshot().version_set.refused, 0);
 }
 
 TEST_F(Rollout, OneThatIsPublishedAfreshUnderItsNumberIsLoadedAgain) {
   Publish(1);
-  KeptModel model(engine_, folder_);
+  ManagedModel model(engine_, folder_);
   Must(model.Start());
   folder_.Write("1/model.safetensors", "overwritten");
   model.Poll();
@@ -139,7 +139,7 @@ TEST_F(Rollout, OneThatIsPublishedAfreshUnderItsNumberIsLoadedAgain) {
 
 TEST_F(Rollout, OneThatIsWithdrawnWhileItLoadsIsNeverServed) {
   Publish(1);
-  KeptModel model(engine_, folder_);
+  ManagedModel model(engine_, folder_);
   Must(model.Start());
   Publish(2);
   model.during_load = [this] { Remove(2); };
@@ -149,7 +149,7 @@ TEST_F(Rollout, OneThatIsWithdrawnWhileItLoadsIsNeverServed) {
 
 TEST_F(Rollout, ARequestKeepsItsVersionButIsNotTheOneToFreeIt) {
   Publish(1);
-  KeptModel model(engine_, folder_, {.versions = {.keep = 1}});
+  ManagedModel model(engine_, folder_, {.versions = {.keep = 1}});
   Must(model.Start());
   const std::weak_ptr<const ModelVersion> old = model.snapshot().version;
   backend_.Close();
@@ -170,11 +170,11 @@ TEST_F(Rollout, ANewOneIsWarmWithTheHotKeysEvenIfTheirRowsHaveMoved) {
         {CountingMatrix("a", keys.size()), {{"keys", "I64", {keys.size()}}, BytesOf(keys)}});
   };
   folder_.Publish(1, keyed({100, 200, 300, 400}));
-  KeptModel model(engine_, folder_,
-                  {.tables = {{.name = "a",
-                               .placement = Placement::kCached,
-                               .id_map = IdMapping::kKeys,
-                               .id_tensor = "keys"}}});
+  ManagedModel model(engine_, folder_,
+                     {.tables = {{.name = "a",
+                                  .placement = Placement::kCached,
+                                  .id_map = IdMapping::kKeys,
+                                  .id_tensor = "keys"}}});
   Must(model.Start());
   Must(engine_.Send(Bag({100, 400}))->status());
   folder_.Publish(2, keyed({300, 200, 100}));
@@ -189,8 +189,8 @@ TEST(ShardedVersions, ARequestGetsTheNewestThatTheShardsItNeedsAllHold) {
   TestCluster cluster({{{&backends[0]}, {.tensors = {}}}, {{&backends[1]}, {.tensors = {}}}});
   const ModelOptions options{.tables = {{.name = "a", .sharding = Sharding::kRow}}};
   folder.Publish(1, Filled(1));
-  KeptModel first(cluster[0], folder, options, {0, 2});
-  KeptModel second(cluster[1], folder, options, {1, 2});
+  ManagedModel first(cluster[0], folder, options, {0, 2});
+  ManagedModel second(cluster[1], folder, options, {1, 2});
   Must(first.Start());
   Must(second.Start());
   const auto expect_sums = [&](float sum) {

@@ -25,13 +25,13 @@ class InferenceProtocol : public testing::Test {
     request.mutable_raw_input_contents()->Add(raw.begin(), raw.end());
     const grpc::Slice slice(request.SerializeAsString());
     grpc::ByteBuffer message(&slice, 1);
-    const std::unique_ptr<Exchange> exchange = NewInferenceExchange();
-    HOTROW_ASSIGN_OR_RETURN(const AnyRequest view, exchange->Decode(message));
+    const std::unique_ptr<Codec> codec = NewInferenceCodec();
+    HOTROW_ASSIGN_OR_RETURN(const AnyRequest view, codec->Decode(message));
     Outcome outcome;  // The backend runs on this thread.
     engine_.engine().Lookup(std::get<RequestView>(view), kNever, {},
                             [&](Outcome each) { outcome = std::move(each); });
     HOTROW_RETURN_IF_ERROR(outcome.status);
-    message = exchange->Encode(std::move(outcome.reply));
+    message = codec->Encode(std::move(outcome.reply));
     inference::ModelInferResponse response;
     EXPECT_TRUE(Parse(message, response));
     return response;
