@@ -25,7 +25,7 @@ inline Duration DurationOf(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 
-// All of `text` as a decimal number that fits T, or nothing.
+// Returns nothing unless all of `text` is a decimal number that fits in T.
 template <typename T>
 std::optional<T> ParseNumber(std::string_view text) {
   T value{};
@@ -34,13 +34,14 @@ std::optional<T> ParseNumber(std::string_view text) {
                                                                    : std::nullopt;
 }
 
-// "512", "64KiB", "1.5 GB": KiB to TiB are powers of 1024, kB to TB powers of 1000.
+// Reads "512", "64KiB", "1.5 GB" or Kubernetes' "1Gi" and "2G". Units with an "i" are powers of
+// 1024, and the others are powers of 1000.
 absl::StatusOr<size_t> ParseSize(std::string_view text);
 
-// "250us", "1.5 s". Only zero may go without a unit.
+// Reads "250us", "1.5 s" or "1m30s". Only zero may go without a unit.
 absl::StatusOr<Duration> ParseDuration(std::string_view text);
 
-// Three significant digits: "1.50 GiB", "250 us".
+// These print three significant digits: "1.50 GiB", "250 us".
 std::string FormatSize(size_t bytes);
 std::string FormatDuration(Duration duration);
 

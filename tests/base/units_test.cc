@@ -12,20 +12,28 @@ TEST(Units, SizesParseAsPeopleWriteThem) {
   EXPECT_EQ(Must(ParseSize("256MiB")), 256 << 20);
   EXPECT_EQ(Must(ParseSize(" 1.5 gib ")), 3 << 29);
   EXPECT_EQ(Must(ParseSize("2 GB")), 2'000'000'000);
+  EXPECT_EQ(Must(ParseSize("1Gi")), 1 << 30);
+  EXPECT_EQ(Must(ParseSize("0.5Mi")), 1 << 19);
+  EXPECT_EQ(Must(ParseSize("2G")), 2'000'000'000);
 }
 
 TEST(Units, DurationsNeedAUnitUnlessZero) {
   EXPECT_EQ(Must(ParseDuration("0")), Duration::zero());
   EXPECT_EQ(Must(ParseDuration("250us")), 250us);
   EXPECT_EQ(Must(ParseDuration("1.5 s")), 1500ms);
+  EXPECT_EQ(Must(ParseDuration("1m30s")), 90s);
+  EXPECT_EQ(Must(ParseDuration(" 1H 5 MS ")), 1h + 5ms);
   EXPECT_THAT(ParseDuration("50").status(), IsError(Code::kInvalidArgument, "'50'", "50ms"));
 }
 
 TEST(Units, NonsenseAndOverflowAreRefused) {
-  for (const char* text : {"", "-1", "MiB", "1.2.3", "1,5GB", "2G", "nan", "99999999999TiB"}) {
+  for (const char* text :
+       {"", "-1", "MiB", "1.2.3", "1,5GB", "512m", "2g", "nan", "99999999999TiB"}) {
     EXPECT_FALSE(ParseSize(text).ok()) << text;
   }
-  EXPECT_FALSE(ParseDuration("9999999999h").ok());
+  for (const char* text : {"", "-1s", "inf", "1 5s", "5 m s", "1m30", "s", "9999999999h"}) {
+    EXPECT_FALSE(ParseDuration(text).ok()) << text;
+  }
 }
 
 TEST(Units, FormatsThreeDigits) {
