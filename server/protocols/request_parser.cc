@@ -15,24 +15,20 @@ namespace {
 // Unknown fields in a message up to this size are not worth looking for.
 constexpr size_t kSmallMessage = 16 * kKiB;
 
-// Stops counting past kMaxNameBytes. Nothing if the message is malformed.
+// Counts the bytes outside the bulk fields, and stops once they pass kMaxNameBytes. Returns nothing
+// if the message is malformed.
 std::optional<size_t> CountNameBytes(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
   grpc::ProtoBufferReader reader(&message);
   google::protobuf::io::CodedInputStream in(&reader);
   size_t bytes = 0;
   for (int start = 0; const uint32_t tag = in.ReadTag(); start = in.CurrentPosition()) {
-    uint64_t number = 0;
-    int length = 0;
+    const std::optional<int> length = SkipField(in, tag);
+    if (!length) return std::nullopt;
     const uint32_t wire_type = tag & 7;
-    const bool skipped =
-        (wire_type == kVarint && in.ReadVarint64(&number)) ||
-        (wire_type == kFixed64 && in.Skip(8)) || (wire_type == kFixed32 && in.Skip(4)) ||
-        (wire_type == kDelimited && in.ReadVarintSizeAsInt(&length) && in.Skip(length));
-    if (!skipped) return std::nullopt;
     const auto field = std::ranges::find(bulk, tag >> 3, &BulkField::number);
     const bool is_bulk = field != bulk.end();
     if (is_bulk && wire_type != kDelimited && wire_type == field->unpacked_wire_type) continue;
-    bytes += in.CurrentPosition() - start - (is_bulk ? length : 0);
+    bytes += in.CurrentPosition() - start - (is_bulk ? *length : 0);
     if (bytes > kMaxNameBytes) break;
   }
   return bytes;

@@ -7,7 +7,6 @@
 #include "base/spans.h"
 #include "base/status.h"
 #include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/wire_format_lite.h"
 #include "hotrow/v1/shard.pb.h"
 #include "proto/messages.h"
 #include "proto/wire_enums.h"
@@ -145,7 +144,7 @@ absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferP
       answer.data = std::move(data);
       answer.bytes = bytes;
     } else {
-      sound = google::protobuf::internal::WireFormatLite::SkipField(&in, tag);
+      sound = SkipField(in, tag).has_value();
     }
   }
   return Internal("its reply is not a valid PartResponse");

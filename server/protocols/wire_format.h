@@ -4,8 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "google/protobuf/io/coded_stream.h"
 
 namespace hotrow {
 
@@ -25,7 +28,7 @@ inline void AppendNumberField(std::string& out, int field, uint64_t value) {
   AppendVarint(out, value);
 }
 
-// For that many bytes to follow.
+// Starts a length-delimited field. The caller appends its `bytes` next.
 inline void AppendFieldHeader(std::string& out, int field, size_t bytes) {
   AppendVarint(out, field << 3 | kDelimited);
   AppendVarint(out, bytes);
@@ -34,6 +37,19 @@ inline void AppendFieldHeader(std::string& out, int field, size_t bytes) {
 inline void AppendStringField(std::string& out, int field, std::string_view value) {
   AppendFieldHeader(out, field, value.size());
   out += value;
+}
+
+// Skips the value of the field whose tag has just been read. Returns its length if it is delimited,
+// 0 for any other wire type, and nothing if it is malformed.
+inline std::optional<int> SkipField(google::protobuf::io::CodedInputStream& in, uint32_t tag) {
+  uint64_t number = 0;
+  int length = 0;
+  const uint32_t wire_type = tag & 7;
+  const bool skipped =
+      (wire_type == kVarint && in.ReadVarint64(&number)) || (wire_type == kFixed64 && in.Skip(8)) ||
+      (wire_type == kFixed32 && in.Skip(4)) ||
+      (wire_type == kDelimited && in.ReadVarintSizeAsInt(&length) && in.Skip(length));
+  return skipped ? std::optional(length) : std::nullopt;
 }
 
 }  // namespace hotrow
