@@ -1,53 +1,53 @@
 #include "base/clock.h"
 
-#include <condition_variable>
-#include <mutex>
+#include <algorithm>
 #include <thread>
 #include <utility>
+
+#include "base/threads/mutex.h"
 
 namespace hotrow {
 namespace {
 
 class SystemAlarm final : public Alarm {
  public:
-  explicit SystemAlarm(std::function<void()> ring) : ring_(std::move(ring)) {}
+  explicit SystemAlarm(Ring ring) : ring_(std::move(ring)) {}
 
   ~SystemAlarm() override {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    changed_.notify_one();
+    {
+      const MutexLock lock(mutex_);
+      stopping_ = true;
+      changed_.NotifyOne();
+    }
+    thread_.join();
   }
 
   void RingBy(TimePoint time) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (time >= time_) return;
     time_ = time;
-    changed_.notify_one();
+    changed_.NotifyOne();
   }
 
  private:
-  // Returns false once the alarm is being destroyed.
-  bool AwaitTime() {
-    std::unique_lock lock(mutex_);
-    while (!stopping_ && std::chrono::steady_clock::now() < time_) {
-      // Some builds of libstdc++ convert a time to the system clock's, where kNever overflows.
-      if (time_ == kNever) {
-        changed_.wait(lock);
-      } else {
-        changed_.wait_until(lock, TimePoint(time_));
-      }
-    }
+  // Waits until `next`, or any earlier time that is set. Returns false if the alarm is being
+  // destroyed.
+  bool AwaitTime(TimePoint next) {
+    const MutexLock lock(mutex_);
+    time_ = std::min(time_, next);
+    while (!stopping_ && std::chrono::steady_clock::now() < time_)
+      changed_.WaitUntil(mutex_, time_);
     time_ = kNever;
     return !stopping_;
   }
 
-  const std::function<void()> ring_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  TimePoint time_ = kNever;
-  bool stopping_ = false;
-  std::jthread thread_{[this] {
-    while (AwaitTime()) ring_();
+  const Ring ring_;
+  Mutex mutex_;
+  CondVar changed_;
+  TimePoint time_ ABSL_GUARDED_BY(mutex_) = kNever;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_{[this] {
+    for (TimePoint next = kNever; AwaitTime(next);) next = ring_();
   }};
 };
 
@@ -55,7 +55,7 @@ class SteadyClock final : public Clock {
  public:
   TimePoint Now() const override { return std::chrono::steady_clock::now(); }
 
-  std::unique_ptr<Alarm> NewAlarm(std::function<void()> ring) override {
+  std::unique_ptr<Alarm> NewAlarm(Alarm::Ring ring) override {
     return std::make_unique<SystemAlarm>(std::move(ring));
   }
 };
@@ -69,9 +69,14 @@ Clock& SystemClock() {
 
 bool SleepUntil(TimePoint time, const std::stop_token& stop) {
   if (SystemClock().Now() < time) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
+    Mutex mutex;
+    CondVar stopped;
+    const std::stop_callback wake(stop, [&] {
+      const MutexLock lock(mutex);
+      stopped.NotifyOne();
+    });
+    const MutexLock lock(mutex);
+    while (!stop.stop_requested() && SystemClock().Now() < time) stopped.WaitUntil(mutex, time);
   }
   return !stop.stop_requested();
 }

@@ -1,4 +1,4 @@
-// Time as a dependency, so that tests of deadlines and delays never sleep. Thread-safe.
+// The time, behind an interface, so that tests of deadlines and delays never sleep. Thread-safe.
 
 #pragma once
 
@@ -15,9 +15,13 @@ using TimePoint = std::chrono::steady_clock::time_point;
 
 inline constexpr TimePoint kNever = TimePoint::max();
 
-// Calls a function at a chosen time. The destructor waits for a call in progress.
+// Calls a function at a chosen time. The destructor waits for a call that is in progress.
 class Alarm {
  public:
+  // Returns when to ring next, or kNever. It says so this way, and not with RingBy(), because it
+  // may be running while the alarm is being destroyed.
+  using Ring = std::function<TimePoint()>;
+
   virtual ~Alarm() = default;
 
   // Rings once at `time`, unless it is already set to ring sooner.
@@ -30,14 +34,14 @@ class Clock {
 
   virtual TimePoint Now() const = 0;
 
-  // `ring` is called with no lock held, so it may set the alarm again.
-  virtual std::unique_ptr<Alarm> NewAlarm(std::function<void()> ring) = 0;
+  // The alarm starts out unset. `ring` is called with no lock held.
+  virtual std::unique_ptr<Alarm> NewAlarm(Alarm::Ring ring) = 0;
 };
 
 // The monotonic clock. Each of its alarms has a thread.
 Clock& SystemClock();
 
-// By that clock. Returns false, at once, if a stop is requested.
+// Sleeps by the system clock. Returns false as soon as a stop is requested.
 bool SleepUntil(TimePoint time, const std::stop_token& stop);
 
 }  // namespace hotrow

@@ -116,7 +116,7 @@ absl::Status KeepServing(const Config& config, VersionManager& manager, Engine& 
 void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
   Log(LogLevel::kInfo, "draining");
   // gRPC cannot abandon a write to a client that has frozen, so the limit is kept from outside.
-  const auto watchdog = SystemClock().NewAlarm([] {
+  const auto watchdog = SystemClock().NewAlarm([]() -> TimePoint {
     Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent or hot rows unsaved");
     std::_Exit(0);
   });

@@ -1,17 +1,16 @@
 // Turns SIGTERM and SIGINT into a stop request. After that, another Ctrl-C ends the process at
-// once. Make it before any other thread, so that they all inherit the blocked signals.
+// once. Create it before any other thread, so that every thread inherits the blocked signals.
 
 #pragma once
 
 #include <pthread.h>
 
-#include <condition_variable>
 #include <csignal>
 #include <cstdint>
-#include <mutex>
 #include <stop_token>
 #include <thread>
-#include <utility>
+
+#include "base/threads/mutex.h"
 
 namespace hotrow::cli {
 
@@ -31,36 +30,37 @@ class StopSignal {
 
   std::stop_token token() const { return source_.get_token(); }
 
-  // Waits for SIGHUP, which may have come already. False once a stop is requested.
+  // Waits for a SIGHUP, which may have come already. Returns false once a stop is requested.
   bool AwaitHangup() {
-    std::unique_lock lock(mutex_);
-    hung_up_changed_.wait(lock, token(), [this] { return hung_up_; });
-    return std::exchange(hung_up_, false) && !source_.stop_requested();
+    const MutexLock lock(mutex_);
+    while (!hung_up_ && !source_.stop_requested()) signalled_.Wait(mutex_);
+    hung_up_ = false;
+    return !source_.stop_requested();
   }
 
  private:
-  // Otherwise ignored, and sent only to processes that ask for it.
+  // The destructor ends the waiting thread with this signal. Processes ignore it by default, and
+  // the kernel sends it only to those that ask for it.
   static constexpr int kDismiss = SIGURG;
 
   void Listen() {
     for (int signal = 0; sigwait(&signals_, &signal) == 0 && signal != kDismiss;) {
-      if (signal == SIGHUP) {
-        const std::lock_guard lock(mutex_);
-        hung_up_ = true;
-        hung_up_changed_.notify_all();
-      } else if (!source_.request_stop() && signal == SIGINT) {
+      if (signal != SIGHUP && !source_.request_stop() && signal == SIGINT) {
         pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
         std::raise(SIGINT);
         pthread_sigmask(SIG_BLOCK, &signals_, nullptr);  // It may be set to be ignored.
       }
+      const MutexLock lock(mutex_);
+      hung_up_ |= signal == SIGHUP;
+      signalled_.NotifyAll();
     }
   }
 
   sigset_t signals_{};
   std::stop_source source_;
-  std::mutex mutex_;
-  std::condition_variable_any hung_up_changed_;
-  bool hung_up_ = false;
+  Mutex mutex_;
+  CondVar signalled_;
+  bool hung_up_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread waiter_;
 };
 

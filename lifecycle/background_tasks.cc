@@ -23,9 +23,9 @@ constexpr int kLoadNiceness = 10;
 }  // namespace
 
 BackgroundTasks::Routine::Routine(Clock& clock, Duration interval, std::function<void()> chore)
-    : alarm_(clock.NewAlarm([this, &clock, interval, chore = std::move(chore)] {
+    : alarm_(clock.NewAlarm([&clock, interval, chore = std::move(chore)] {
         chore();
-        RunBy(clock.Now() + interval);
+        return clock.Now() + interval;
       })) {
   RunBy(clock.Now() + interval);
 }

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/rate_limiter.h"
 #include "base/status.h"
 #include "base/system/mapping.h"
 #include "base/text.h"
@@ -104,9 +105,8 @@ void RunningBatch::Fail(size_t item, const absl::Status& cause) {
   result_.statuses.resize(batch_.items.size());
   result_.statuses[item].Update(status);
 
-  static std::atomic<TimePoint> quiet_until;
-  if (const TimePoint now = SystemClock().Now(); now >= quiet_until.load()) {
-    quiet_until = now + std::chrono::seconds(1);
+  static RateLimiter log_limiter(std::chrono::seconds(1));
+  if (log_limiter.Admit(SystemClock().Now())) {
     Log(LogLevel::kError, "lookups are failing", {{"error", Message(status)}});
   }
 }

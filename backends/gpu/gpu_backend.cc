@@ -27,7 +27,7 @@ class GpuBackend final : public Backend {
         runtime_(std::move(runtime)),
         pipeline_(std::move(pipeline)),
         pinned_(options_.buffer_pool_size, [this](size_t bytes) { return AllocatePinned(bytes); }),
-        watchdog_(options_.clock->NewAlarm([this] { FailIfHung(); })),
+        watchdog_(options_.clock->NewAlarm([this] { return FailIfHung(); })),
         waiters_(Pipeline::kDepth) {}
 
   std::string Describe() const override {
@@ -100,12 +100,10 @@ class GpuBackend final : public Backend {
   }
 
   // The batches' buffers stay with their waiters, since the GPU may yet write to them.
-  void FailIfHung() {
+  TimePoint FailIfHung() {
     std::unique_lock lock(mutex_);
-    if (callers_.empty()) return;
-    if (options_.clock->Now() < callers_.front().give_up) {
-      return watchdog_->RingBy(callers_.front().give_up);
-    }
+    if (callers_.empty()) return kNever;
+    if (options_.clock->Now() < callers_.front().give_up) return callers_.front().give_up;
     std::vector<Caller> stranded;
     for (Caller& caller : callers_) {
       if (caller.done) stranded.push_back({std::exchange(caller.done, nullptr), caller.items});
@@ -114,6 +112,7 @@ class GpuBackend final : public Backend {
     const absl::Status hung =
         Internal("a batch did not end in {}", FormatDuration(options_.batch_timeout));
     for (Caller& caller : stranded) caller.done(Failure(hung, caller.items));
+    return kNever;
   }
 
   absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {

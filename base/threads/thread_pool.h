@@ -2,13 +2,12 @@
 
 #pragma once
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "base/threads/mutex.h"
 
 namespace hotrow {
 
@@ -26,13 +25,13 @@ class ThreadPool {
   void Post(Task task);
 
  private:
-  // Empty once the pool is being destroyed and nothing is left to do.
+  // Returns an empty task once the pool is being destroyed and no task is left.
   Task AwaitTask();
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Task> tasks_;
-  bool stopping_ = false;
+  Mutex mutex_;
+  CondVar changed_;
+  std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };
 

@@ -130,7 +130,10 @@ Batcher::Batcher(const BatchingOptions& options, size_t models, Backend& backend
       batches_(backend.concurrency()),
       backlogs_(models),
       turn_(models - 1),
-      alarm_(clock.NewAlarm([this] { Dispatch(); })) {
+      alarm_(clock.NewAlarm([this] {
+        Dispatch();
+        return kNever;
+      })) {
   for (InFlightBatch& batch : batches_) idle_batches_.push_back(&batch);
 }
 

@@ -1,10 +1,10 @@
 #include "engine/sharding/router.h"
 
-#include <mutex>
 #include <stop_token>
 #include <utility>
 
 #include "base/status.h"
+#include "base/threads/mutex.h"
 #include "engine/sharding/scatter.h"
 
 namespace hotrow {
@@ -50,7 +50,7 @@ class Router::Gather {
   void Receive(uint32_t rank, LookupResult answer) {
     const bool failed = !answer.status.ok();
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       status_.Update(answer.status);
       if (router_.IsLocal(rank) && answer.times) times_ = *answer.times;
       asked_a_peer_ |= !router_.IsLocal(rank);
@@ -68,19 +68,22 @@ class Router::Gather {
   }
 
   LookupResult Merge() {
-    const auto unexplained = [this] {
-      const Duration explained = times_.queue + times_.fetch + times_.compute + times_.peers;
-      return router_.clock_.Now() - arrived_ - explained;
-    };
-    if (asked_a_peer_) times_.peers = unexplained();
+    const MutexLock lock(mutex_);
+    if (asked_a_peer_) times_.peers = UnaccountedTime();
     if (!status_.ok()) return {.status = status_, .times = times_};
     absl::StatusOr<BufferPool::Buffer> output = router_.buffers_.Borrow(scatter_.output_bytes());
     if (!output.ok()) return {.status = output.status(), .times = times_};
     LookupResult answer{.tensors = scatter_.Merge(answers_, output->get()), .buffers = {*output}};
     for (const LookupResult& part : answers_) answer.deltas.Add(part.deltas);
-    times_.compute += unexplained();
+    times_.compute += UnaccountedTime();
     answer.times = times_;
     return answer;
+  }
+
+  // The time since the request arrived that no stage has been charged for yet.
+  Duration UnaccountedTime() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const Duration charged = times_.queue + times_.fetch + times_.compute + times_.peers;
+    return router_.clock_.Now() - arrived_ - charged;
   }
 
   const Router& router_;
@@ -89,11 +92,11 @@ class Router::Gather {
   Done done_;
   std::atomic<size_t> awaited_ = 1;  // The parts that are out, and Start().
 
-  std::mutex mutex_;
-  std::vector<LookupResult> answers_;  // Per place.
-  absl::Status status_;
-  StageTimes times_;  // Of the local part that ended last.
-  bool asked_a_peer_ = false;
+  Mutex mutex_;
+  std::vector<LookupResult> answers_ ABSL_GUARDED_BY(mutex_);  // Per place.
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  StageTimes times_ ABSL_GUARDED_BY(mutex_);  // Of the local part that ended last.
+  bool asked_a_peer_ ABSL_GUARDED_BY(mutex_) = false;
 
   const TimePoint arrived_;
   std::stop_source stop_;

@@ -12,13 +12,13 @@
 
 namespace hotrow {
 
-// The health service's lock guards the state of every watch.
+// One call of Health.Watch, which streams each change of status to its client.
 class Health::Watch final : public Call {
  public:
   explicit Watch(Health& health) : health_(health) {}
 
   // Starts the next operation, if one is due and none is pending.
-  void Update() {
+  void Update() ABSL_EXCLUSIVE_LOCKS_REQUIRED(health_.mutex_) {
     if (!health_.watches_.contains(this) || writing_) return;
     const Response::ServingStatus status = health_.StatusOf(request_.service());
     if (status != last_sent_ && !cancelled().stop_requested()) {
@@ -34,28 +34,30 @@ class Health::Watch final : public Call {
   }
 
  private:
+  friend Health;
+
   void Request(grpc::ServerCompletionQueue* queue, Event* accepted) override {
     health_.service_.RequestWatch(&context(), &request_, &writer_, queue, queue, accepted);
   }
 
   void Handle() override {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     health_.watches_.insert(this);
     Update();
   }
 
   void OnCancelled() override {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     Update();
   }
 
   Health& health_;
   Health::Request request_;
   grpc::ServerAsyncWriter<Response> writer_{&context()};
-  std::optional<Response::ServingStatus> last_sent_;
-  bool writing_ = false;
+  std::optional<Response::ServingStatus> last_sent_ ABSL_GUARDED_BY(health_.mutex_);
+  bool writing_ ABSL_GUARDED_BY(health_.mutex_) = false;
   Event written_ = [this](bool) {
-    const std::lock_guard lock(health_.mutex_);
+    const MutexLock lock(health_.mutex_);
     writing_ = false;
     Update();
   };
@@ -64,7 +66,7 @@ class Health::Watch final : public Call {
 Health::Health() {
   check_.method = std::bind_front(&decltype(service_)::RequestCheck, &service_);
   check_.answer = [this](const Request& request) -> absl::StatusOr<Response> {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Response response;
     response.set_status(StatusOf(request.service()));
     if (response.status() != Response::SERVICE_UNKNOWN) return response;
@@ -78,30 +80,30 @@ void Health::Accept(grpc::ServerCompletionQueue& queue, Acceptors& acceptors) {
 }
 
 bool Health::live() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return IsLive();
 }
 
 bool Health::ready() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return IsLive() && ready_;
 }
 
 void Health::SetReady(bool ready) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ready_ = ready;
   UpdateWatches();
 }
 
 bool Health::Fail() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const bool was_live = std::exchange(live_, false);
   UpdateWatches();
   return was_live;
 }
 
 void Health::EndWatches() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ending_ = true;
   UpdateWatches();
 }
@@ -118,7 +120,10 @@ bool Health::IsLive() const { return live_ && !ListenerHasFailed(); }
 
 void Health::UpdateWatches() {
   // A copy, because a watch that ends leaves the set.
-  for (Watch* watch : std::vector(watches_.begin(), watches_.end())) watch->Update();
+  for (Watch* watch : std::vector(watches_.begin(), watches_.end())) {
+    watch->health_.mutex_.AssumeHeld();  // It is `mutex_`.
+    watch->Update();
+  }
 }
 
 }  // namespace hotrow

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 
+#include "base/threads/mutex.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/call.h"
 
@@ -39,19 +39,19 @@ class Health {
   using Request = grpc::health::v1::HealthCheckRequest;
   using Response = grpc::health::v1::HealthCheckResponse;
 
-  // These need `mutex_`.
-  Response::ServingStatus StatusOf(const std::string& service) const;
-  bool IsLive() const;
-  void UpdateWatches();
+  Response::ServingStatus StatusOf(const std::string& service) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsLive() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void UpdateWatches() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   grpc::health::v1::Health::AsyncService service_;
   ImmediateMethod<Request, Response> check_;
 
-  std::mutex mutex_;
-  bool live_ = true;
-  bool ready_ = false;
-  bool ending_ = false;
-  std::set<Watch*> watches_;
+  Mutex mutex_;
+  bool live_ ABSL_GUARDED_BY(mutex_) = true;
+  bool ready_ ABSL_GUARDED_BY(mutex_) = false;
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
+  std::set<Watch*> watches_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow

@@ -68,7 +68,7 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
     }
     if (IsOverloaded(outcome.status)) {
       context().AddTrailingMetadata(kPushbackKey, kPushbackMilliseconds);
-      owner_.watchdog->MakeRoom(answered_);
+      owner_.watchdog->OnOverload(answered_);
     }
     Fail(outcome.status);
   }

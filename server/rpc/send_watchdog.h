@@ -1,14 +1,14 @@
-// Cancels the calls whose clients do not read their replies, which would hold their room for good.
-// Thread-safe.
+// Cancels calls whose clients do not read their replies. An unread reply would otherwise count
+// against limits.max_in_flight_size for ever. Thread-safe.
 
 #pragma once
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "base/clock.h"
+#include "base/threads/mutex.h"
 #include "grpcpp/server_context.h"
 
 namespace hotrow {
@@ -24,39 +24,40 @@ class SendWatchdog {
 
   explicit SendWatchdog(Duration timeout) : timeout_(timeout) {}
 
-  // The call must stay until its ticket is handed back.
+  // Starts timing a reply. The call must stay alive until the ticket is passed to Unwatch().
   Ticket Watch(grpc::ServerContext& call, TimePoint now) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     alarm_->RingBy(now + timeout_);
     return sending_.insert(sending_.end(), {&call, now});
   }
 
   void Unwatch(Ticket ticket) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     (ticket->call != nullptr ? sending_ : cancelled_).erase(ticket);
   }
 
-  // For when others are being turned away: readers then get far less time.
-  void MakeRoom(TimePoint now) { CancelUpTo(now - kPatienceWhenFull); }
+  // Called when a request is refused for overload. Slow readers then get far less time.
+  void OnOverload(TimePoint now) { CancelUpTo(now - kTimeoutInOverload); }
 
  private:
-  static constexpr Duration kPatienceWhenFull = std::chrono::seconds(2);
+  static constexpr Duration kTimeoutInOverload = std::chrono::seconds(2);
 
-  void CancelUpTo(TimePoint time) {
-    const std::lock_guard lock(mutex_);
+  // Cancels the replies that began by `time`. Returns when the oldest of the others will time out.
+  TimePoint CancelUpTo(TimePoint time) {
+    const MutexLock lock(mutex_);
     while (!sending_.empty() && sending_.front().since <= time) {
       std::exchange(sending_.front().call, nullptr)->TryCancel();
       cancelled_.splice(cancelled_.end(), sending_, sending_.begin());
     }
-    if (!sending_.empty()) alarm_->RingBy(sending_.front().since + timeout_);
+    return sending_.empty() ? kNever : sending_.front().since + timeout_;
   }
 
   const Duration timeout_;
-  std::mutex mutex_;
-  std::list<Sending> sending_;  // The oldest first.
-  std::list<Sending> cancelled_;
+  Mutex mutex_;
+  std::list<Sending> sending_ ABSL_GUARDED_BY(mutex_);  // The oldest first.
+  std::list<Sending> cancelled_ ABSL_GUARDED_BY(mutex_);
   const std::unique_ptr<Alarm> alarm_ =
-      SystemClock().NewAlarm([this] { CancelUpTo(SystemClock().Now() - timeout_); });
+      SystemClock().NewAlarm([this] { return CancelUpTo(SystemClock().Now() - timeout_); });
 };
 
 }  // namespace hotrow

@@ -2,10 +2,13 @@
 
 #include <sys/stat.h>
 
+#include <atomic>
 #include <filesystem>
 #include <future>
+#include <thread>
 
 #include "base/clock.h"
+#include "base/rate_limiter.h"
 #include "base/system/file.h"
 #include "base/system/pages.h"
 #include "tests/support/files.h"
@@ -62,12 +65,41 @@ TEST(Pages, LargeOnesAreAlignedForHugePages) {
 
 TEST(SystemClock, AnAlarmRingsAtTheSoonestTimeAskedFor) {
   std::promise<TimePoint> rang;
-  const auto alarm = SystemClock().NewAlarm([&] { rang.set_value(SystemClock().Now()); });
+  const auto alarm = SystemClock().NewAlarm([&] {
+    rang.set_value(SystemClock().Now());
+    return kNever;
+  });
   const TimePoint soon = SystemClock().Now() + std::chrono::milliseconds(5);
   alarm->RingBy(soon + std::chrono::hours(2));
   alarm->RingBy(soon);
   alarm->RingBy(soon + std::chrono::hours(1));
   EXPECT_GE(rang.get_future().get(), soon);
+}
+
+TEST(SystemClock, AnAlarmThatKeepsRingingCanBeDestroyedAtAnyMoment) {
+  for (int round = 0; round < 100; ++round) {
+    std::atomic<int> rings = 0;
+    auto alarm = SystemClock().NewAlarm([&] {
+      ++rings;
+      return SystemClock().Now();
+    });
+    alarm->RingBy(SystemClock().Now());
+    while (rings < 2) std::this_thread::yield();
+    alarm.reset();
+    const int last = rings;
+    std::this_thread::yield();
+    EXPECT_EQ(rings, last);
+  }
+}
+
+TEST(RateLimiter, AdmitsOneEventPerIntervalAndCountsTheRest) {
+  RateLimiter limiter(std::chrono::seconds(1));
+  const TimePoint start;
+  EXPECT_EQ(limiter.Admit(start), 0);
+  EXPECT_EQ(limiter.Admit(start), std::nullopt);
+  EXPECT_EQ(limiter.Admit(start + std::chrono::milliseconds(999)), std::nullopt);
+  EXPECT_EQ(limiter.Admit(start + std::chrono::seconds(1)), 2);
+  EXPECT_EQ(limiter.Admit(start + std::chrono::seconds(2)), 0);
 }
 
 }  // namespace

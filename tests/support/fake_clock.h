@@ -1,11 +1,11 @@
-// A clock that moves only when told to, and rings its alarms on the thread that tells it.
+// A clock that moves only when told to, and rings its alarms on the thread that tells it. An
+// alarm that is set for a time that has already come rings at once, on a thread of its own.
 
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -19,7 +19,7 @@ class FakeClock final : public Clock {
  public:
   TimePoint Now() const override { return now_; }
 
-  std::unique_ptr<Alarm> NewAlarm(std::function<void()> ring) override {
+  std::unique_ptr<Alarm> NewAlarm(Alarm::Ring ring) override {
     const std::lock_guard lock(mutex_);
     return std::make_unique<FakeAlarm>(*this, settings_.emplace_back(std::move(ring)));
   }
@@ -29,14 +29,14 @@ class FakeClock final : public Clock {
       const std::lock_guard lock(mutex_);
       now_ = Now() + duration;
     }
-    while (const Setting* due = TakeDueAlarm()) due->ring();
+    while (Setting* due = TakeDueAlarm()) Set(*due, due->ring());
   }
 
  private:
   struct Setting {
-    explicit Setting(std::function<void()> function) : ring(std::move(function)) {}
+    explicit Setting(Alarm::Ring function) : ring(std::move(function)) {}
 
-    std::function<void()> ring;
+    Alarm::Ring ring;
     TimePoint time = kNever;
   };
 
@@ -44,15 +44,23 @@ class FakeClock final : public Clock {
     FakeAlarm(FakeClock& owner, Setting& own) : clock(owner), setting(own) {}
 
     void RingBy(TimePoint time) override {
-      const std::lock_guard lock(clock.mutex_);
-      setting.time = std::min(setting.time, time);
+      time <= clock.Now() ? at_once->RingBy(TimePoint::min()) : clock.Set(setting, time);
     }
 
     FakeClock& clock;
     Setting& setting;
+    const std::unique_ptr<Alarm> at_once = SystemClock().NewAlarm([this] {
+      clock.Set(setting, setting.ring());
+      return kNever;
+    });
   };
 
-  const Setting* TakeDueAlarm() {
+  void Set(Setting& setting, TimePoint time) {
+    const std::lock_guard lock(mutex_);
+    setting.time = std::min(setting.time, time);
+  }
+
+  Setting* TakeDueAlarm() {
     const std::lock_guard lock(mutex_);
     const auto first = std::ranges::min_element(settings_, {}, &Setting::time);
     if (first == settings_.end() || Now() < first->time) return nullptr;
