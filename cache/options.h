@@ -21,11 +21,15 @@ constexpr auto NamesOf(Reader) { return std::array{"auto", "io_uring", "pread"};
 
 // The room for rows, not counting what is kept about them.
 struct Size {
+  bool operator==(const Size&) const = default;
+
   size_t bytes = 0;
   double share = 0.1;  // Of the cached tables' rows. Used if `bytes` is 0.
 };
 
 struct Options {
+  bool operator==(const Options&) const = default;
+
   Size size;
   Policy policy = Policy::kLru;
 

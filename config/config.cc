@@ -99,12 +99,14 @@ absl::Status ParseSetting(std::string_view text, std::optional<T>& setting) {
 }
 
 // A map of `fields` and the shared settings.
-Reader MapWithSettings(TableOptions& settings, std::vector<yaml::Field> fields) {
-  ForEachSharedSetting([&](std::string_view key, auto member) {
-    fields.push_back({key, yaml::Scalar([&settings, member](std::string_view text) {
-                        return ParseSetting(text, settings.*member);
-                      })});
-  });
+Reader MapWithSettings(TableOptions& options, std::vector<yaml::Field> fields) {
+  ForEachSharedSetting(
+      [&](std::string_view key, auto& setting) {
+        fields.push_back({key, yaml::Scalar([&setting](std::string_view text) {
+                            return ParseSetting(text, setting);
+                          })});
+      },
+      options);
   return Map(std::move(fields));
 }
 
@@ -175,16 +177,17 @@ Reader Stored(std::optional<ForeignFormat>& stored) {
 
 Reader Table(TableOptions& table, const Value& where) {
   table.origin = where.Origin();
-  return MapWithSettings(table, {
-                                    {"name", Parsed(table.name, ParseText), kRequired},
-                                    {"tensor", Parsed(table.tensor, ParseText)},
-                                    {"features", Distinct(table.features, ParseText)},
-                                    {"id_map", Parsed(table.id_map, ParseEnum<IdMapping>)},
-                                    {"id_tensor", Parsed(table.id_tensor, ParseText)},
-                                    {"stored", Stored(table.stored)},
-                                    {"sharding", Parsed(table.sharding, ParseEnum<Sharding>)},
-                                    {"expected_ids", Parsed(table.expected_ids, ParseExpectedIds)},
-                                });
+  return MapWithSettings(
+      table, {
+                 {"name", Parsed(table.name, ParseText), kRequired},
+                 {"tensor", Parsed(table.tensor, ParseText)},
+                 {"features", Distinct(table.settings.features, ParseText)},
+                 {"id_map", Parsed(table.settings.id_map, ParseEnum<IdMapping>)},
+                 {"id_tensor", Parsed(table.id_tensor, ParseText)},
+                 {"stored", Stored(table.stored)},
+                 {"sharding", Parsed(table.settings.sharding, ParseEnum<Sharding>)},
+                 {"expected_ids", Parsed(table.settings.expected_ids, ParseExpectedIds)},
+             });
 }
 
 Reader Cache(std::optional<cache::Options>& options) {
@@ -326,9 +329,11 @@ absl::Status ApplySettingFlag(std::string_view key, std::string_view text, Model
           ? model.model_flags
           : model.table_flags.emplace_back(TableOptions{std::string(text.substr(0, equals))});
   absl::Status status;
-  ForEachSharedSetting([&](std::string_view each, auto member) {
-    if (each == key) status = ParseSetting(text.substr(equals + 1), options.*member);
-  });
+  ForEachSharedSetting(
+      [&](std::string_view each, auto& setting) {
+        if (each == key) status = ParseSetting(text.substr(equals + 1), setting);
+      },
+      options);
   return status;
 }
 

@@ -26,6 +26,8 @@ constexpr auto NamesOf(ForeignLayout) { return std::array{"tbe", "fused", "fused
 
 // What a tensor of bytes cannot say of itself.
 struct ForeignFormat {
+  bool operator==(const ForeignFormat&) const = default;
+
   ForeignLayout layout = ForeignLayout::kTbe;
   Precision precision = Precision::kInt8;
   size_t dim = 0;  // 0: as many columns as there is room for.

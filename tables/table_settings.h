@@ -1,4 +1,5 @@
-// How a table is served. A config may say, and so may a packed checkpoint.
+// The settings that say how a table is served. They come from a config, from flags, or from a
+// packed checkpoint. docs/configuration.md explains each of them.
 
 #pragma once
 
@@ -6,11 +7,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace hotrow {
 
-// In place of an id or a row number: adds nothing to a sum, and gathers as zeros.
+// The id, or row number, that means padding. It adds nothing to a sum, and is gathered as zeros.
 inline constexpr int64_t kPadding = -1;
 
 enum class Pooling : uint8_t { kSum, kMean, kNone };
@@ -27,11 +29,11 @@ constexpr auto NamesOf(Weights) {
   return std::array{"optional", "required", "ignored", "unstated"};
 }
 
-// What stands in for an id that is outside the table.
+// What a table does about an id that is outside it.
 enum class UnknownIds : uint8_t { kError, kZero, kFirstRow, kLastRow };
 constexpr auto NamesOf(UnknownIds) { return std::array{"error", "zero", "first_row", "last_row"}; }
 
-// The row that is looked up in place of an id outside a table of `rows`.
+// The row that is looked up for an unknown id, in a table that has `rows` rows.
 constexpr int64_t RowForUnknownId(UnknownIds policy, uint64_t rows) {
   if (policy == UnknownIds::kFirstRow) return 0;
   return policy == UnknownIds::kLastRow ? static_cast<int64_t>(rows) - 1 : kPadding;
@@ -54,9 +56,9 @@ constexpr auto NamesOf(Sharding) {
 // How a request's ids become row numbers.
 enum class IdMapping : uint8_t {
   kNone,
-  kModulo,  // The id modulo the rows, from 0 even if the id is negative.
-  kKeys,    // A tensor has each row's id.
-  kRemap,   // A tensor has each id's row, or -1 if it was pruned.
+  kModulo,  // The row is the id modulo the number of rows, and is never negative.
+  kKeys,    // A tensor holds the id of each row.
+  kRemap,   // A tensor holds the row of each id, or -1 if the id was pruned.
 };
 constexpr auto NamesOf(IdMapping) { return std::array{"none", "modulo", "keys", "remap"}; }
 constexpr bool NeedsTensor(IdMapping mapping) { return mapping >= IdMapping::kKeys; }
@@ -66,18 +68,38 @@ enum class IdType : uint8_t { kSigned, kUnsigned };
 
 inline constexpr double kMaxExpectedIds = 1e9;
 
-struct TableSettings {
-  bool operator==(const TableSettings&) const = default;
+// The one list of a table's settings. Use it as TableSettings or as StatedSettings.
+template <template <typename> typename Setting>
+struct BasicTableSettings {
+  bool operator==(const BasicTableSettings&) const = default;
 
-  std::vector<std::string> features;  // Empty: the table's name.
-  Pooling pooling = Pooling::kSum;
-  Weights weights = Weights::kOptional;
-  UnknownIds unknown_ids = UnknownIds::kError;
-  Placement placement = Placement::kResident;
-  Sharding sharding = Sharding::kAuto;
-  std::optional<double> expected_ids;  // In a sample. Unset: one for each feature.
-  IdMapping id_map = IdMapping::kNone;
-  std::optional<int64_t> padding_id;  // PyTorch's padding_idx. Never negative.
+  std::vector<std::string> features;  // The inputs that it looks up. Empty means the table's name.
+  Setting<Pooling> pooling{};
+  Setting<Weights> weights{};
+  Setting<UnknownIds> unknown_ids{};
+  Setting<Placement> placement{};
+  Setting<Sharding> sharding{};
+  std::optional<double> expected_ids;  // Ids per sample. Unset means one for each feature.
+  Setting<IdMapping> id_map{};
+  std::optional<int64_t> padding_id;  // PyTorch's padding_idx, which is never negative.
 };
+
+// The settings that a table is served with. Each enum's default is its first value.
+using TableSettings = BasicTableSettings<std::type_identity_t>;
+
+// The settings that a config or a flag states. The others are unset.
+using StatedSettings = BasicTableSettings<std::optional>;
+
+inline TableSettings WithOverrides(const TableSettings& base, const StatedSettings& stated) {
+  return {stated.features.empty() ? base.features : stated.features,
+          stated.pooling.value_or(base.pooling),
+          stated.weights.value_or(base.weights),
+          stated.unknown_ids.value_or(base.unknown_ids),
+          stated.placement.value_or(base.placement),
+          stated.sharding.value_or(base.sharding),
+          stated.expected_ids ? stated.expected_ids : base.expected_ids,
+          stated.id_map.value_or(base.id_map),
+          stated.padding_id ? stated.padding_id : base.padding_id};
+}
 
 }  // namespace hotrow

@@ -34,7 +34,7 @@ struct Rig {
                                                    const cache::Options& cache = {}) const {
     return LocalModel::Load({"benchmark",
                              table.tensor().file->path(),
-                             {{.name = table.name(), .placement = placement}},
+                             {{.name = table.name(), .settings = {.placement = placement}}},
                              cache},
                             *backend);
   }

@@ -24,10 +24,12 @@ absl::StatusOr<uint32_t> AddRows(uint32_t crc, const TableSource& table) {
 
 uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& split) {
   crc = Crc(crc, fmt::format("{} [{}] {} {} {} {} {} {} {} {}:", table.name,
-                             fmt::join(table.inputs, ","), table.rows, table.dim,
-                             Name(table.precision), Name(table.pooling), Name(table.weights),
-                             Name(table.unknown_ids), Name(table.id_map), Name(split.sharding)));
-  if (table.padding_id) crc = Crc(crc, fmt::format("padding {}:", *table.padding_id));
+                             fmt::join(table.settings.features, ","), table.rows, table.dim,
+                             Name(table.precision), Name(table.settings.pooling),
+                             Name(table.settings.weights), Name(table.settings.unknown_ids),
+                             Name(table.settings.id_map), Name(split.sharding)));
+  if (table.settings.padding_id)
+    crc = Crc(crc, fmt::format("padding {}:", *table.settings.padding_id));
   for (const ShardPlan::Part& part : split.parts) crc = Crc(crc, fmt::format(" {}", part.rank));
   return crc;
 }

@@ -1,4 +1,4 @@
-// What a config and a command line say of a model.
+// What the config and the command line say about one model.
 
 #pragma once
 
@@ -13,57 +13,68 @@
 
 namespace hotrow {
 
-// What is empty or unset comes from the model's settings, and then from the checkpoint.
+// What is left empty or unset comes from the model's settings, and then from the checkpoint.
 struct TableOptions {
+  bool operator==(const TableOptions&) const = default;
+
   std::string name;
   std::string tensor;
-  std::vector<std::string> features;
-  std::optional<Pooling> pooling;
+  StatedSettings settings;
   std::optional<Precision> precision;
-  std::optional<Weights> weights;
-  std::optional<UnknownIds> unknown_ids;
-  std::optional<Placement> placement;
-  std::optional<Sharding> sharding;
-  std::optional<double> expected_ids;
-  std::optional<IdMapping> id_map;
   std::string id_tensor;
   std::optional<ForeignFormat> stored;
-  std::optional<int64_t> padding_id;
   std::string origin;  // Where the table is configured, such as "hotrow.yaml:12", for messages.
 };
 
-// Calls `visit(key, member)` for each setting that a whole model or a flag may state too.
-void ForEachSharedSetting(auto visit) {
-  visit("pooling", &TableOptions::pooling);
-  visit("weights", &TableOptions::weights);
-  visit("precision", &TableOptions::precision);
-  visit("unknown_ids", &TableOptions::unknown_ids);
-  visit("placement", &TableOptions::placement);
-  visit("padding_id", &TableOptions::padding_id);
+// A shared setting is one that a whole model, or a flag, may state as well as a table. For each,
+// this calls `visit` with its config key and then its member in each of the TableOptions.
+void ForEachSharedSetting(auto visit, auto&... options) {
+  visit("pooling", options.settings.pooling...);
+  visit("weights", options.settings.weights...);
+  visit("precision", options.precision...);
+  visit("unknown_ids", options.settings.unknown_ids...);
+  visit("placement", options.settings.placement...);
+  visit("padding_id", options.settings.padding_id...);
 }
 
 struct VersionOptions {
-  size_t keep = 2;
-  uint64_t preferred = 0;  // The default version. 0: the newest.
-  // For a version's changed rows in tables that stay in their files.
+  bool operator==(const VersionOptions&) const = default;
+
+  size_t keep = 2;         // How many of the newest versions are served.
+  uint64_t preferred = 0;  // The number of the default version, or 0 for the newest.
+
+  // The most memory, per version, for rows that deltas change in tables that stay in their files.
   size_t overlay_size = 256 * kMiB;
 };
 
-// A table's setting is the first of: its flag's, its own, the model's flag's, the model's, and the
-// checkpoint's.
+// Each setting of a table comes from the first of these that states it: a flag that names the
+// table, the table's entry in the config, a flag for the whole model, the model's entry, the
+// checkpoint.
 struct ModelOptions {
+  bool operator==(const ModelOptions&) const = default;
+
   std::string name;
   std::filesystem::path checkpoint;  // A file, an exporter's folder, or a folder of versions.
-  std::vector<TableOptions> tables;  // Empty: all that the checkpoint has.
+  std::vector<TableOptions> tables;  // Empty means every table of the checkpoint.
   std::optional<cache::Options> cache;
   VersionOptions versions;
 
   // Only the shared settings of these are used.
   TableOptions defaults;
   TableOptions model_flags;
-  std::vector<TableOptions> table_flags;  // By name.
+  std::vector<TableOptions> table_flags;  // Each has the name of its table.
 
-  std::vector<std::string> ignored;  // Tensors, modules and metadata keys.
+  std::vector<std::string> ignored;  // Tensors, modules and metadata keys to pass over.
 };
+
+// Whether a version that was loaded with `a` is what `b` would load too. That allows them to differ
+// in which versions they want, and in the lines of the config that they came from.
+inline bool LoadSameTables(ModelOptions a, ModelOptions b) {
+  for (ModelOptions* model : {&a, &b}) {
+    model->versions = {};
+    for (TableOptions& table : model->tables) table.origin.clear();
+  }
+  return a == b;
+}
 
 }  // namespace hotrow

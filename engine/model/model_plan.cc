@@ -38,21 +38,15 @@ absl::StatusOr<std::vector<TableSource>> OpenSources(const Checkpoint& checkpoin
 
 TableSpec SpecOf(const TableSource& source) {
   const FoundTable& table = source.found();
-  const TableSettings& settings = table.settings;
   return {.name = table.name,
-          .inputs = settings.features,
+          .settings = table.settings,
           .rows = source.rows(),
           .dim = source.format().dim,
-          .pooling = settings.pooling,
-          .weights = settings.weights,
-          .unknown_ids = settings.unknown_ids,
           .precision = source.format().precision,
           .tensor = source.origin(),
-          .id_map = settings.id_map,
           .id_count = IdMap::CountIds(table),
           .id_tensor = table.ids ? table.ids->name : "",
-          .stored = table.foreign,
-          .padding_id = settings.padding_id};
+          .stored = table.foreign};
 }
 
 }  // namespace

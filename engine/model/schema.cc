@@ -30,7 +30,7 @@ absl::StatusOr<Schema> Schema::Create(std::vector<TableSpec> tables) {
     if (!table_names.insert(table.name).second) {
       return InvalidArgument("there are two tables named {}", Quote(table.name));
     }
-    for (const std::string& name : table.inputs) {
+    for (const std::string& name : table.settings.features) {
       const auto [entry, is_new] = schema.input_index_.emplace(name, schema.inputs_.size());
       if (is_new) {
         schema.inputs_.push_back({name});

@@ -17,21 +17,17 @@
 
 namespace hotrow {
 
+// A table as it is served, without its rows.
 struct TableSpec {
   std::string name;
-  std::vector<std::string> inputs;
+  TableSettings settings;  // Its `features` are the names of its inputs, and are never empty.
   uint64_t rows = 0;
   uint32_t dim = 0;
-  Pooling pooling = Pooling::kSum;
-  Weights weights = Weights::kOptional;
-  UnknownIds unknown_ids = UnknownIds::kError;
   Precision precision = Precision::kFp32;
-  std::string tensor;  // Its key in the checkpoint, before any packing.
-  IdMapping id_map = IdMapping::kNone;
+  std::string tensor;     // Its key in the checkpoint, before any packing.
   uint64_t id_count = 0;  // As IdMap::CountIds() gives it.
   std::string id_tensor;
   std::optional<ForeignFormat> stored;
-  std::optional<int64_t> padding_id;
 };
 
 // One input looked up in one table.

@@ -18,9 +18,11 @@ struct Candidate {
 
 // Gives `options` those of the shared settings of `fallback` that it lacks.
 void Inherit(TableOptions& options, const TableOptions& fallback) {
-  ForEachSharedSetting([&](std::string_view, auto member) {
-    if (!(options.*member)) options.*member = fallback.*member;
-  });
+  ForEachSharedSetting(
+      [](std::string_view, auto& setting, const auto& inherited) {
+        if (!setting) setting = inherited;
+      },
+      options, fallback);
 }
 
 std::string_view OriginOf(const TableOptions& table) {
@@ -59,9 +61,11 @@ absl::Status ApplyTableFlags(const Checkpoint& checkpoint, const ModelOptions& m
       if (table == candidates.end())
         table = candidates.insert(table, {found, {.name = flags.name}});
     }
-    ForEachSharedSetting([&](std::string_view, auto member) {
-      if (flags.*member) table->options.*member = flags.*member;
-    });
+    ForEachSharedSetting(
+        [](std::string_view, auto& setting, const auto& flag) {
+          if (flag) setting = flag;
+        },
+        table->options, flags);
   }
   return absl::OkStatus();
 }
@@ -71,23 +75,33 @@ absl::Status ApplyModelSettings(const ModelOptions& model, std::vector<Candidate
   const auto is_sequence = [](const Candidate& table) {
     return table.found.settings.pooling == Pooling::kNone;
   };
-  if (model.model_flags.pooling != Pooling::kNone &&
+  if (model.model_flags.settings.pooling != Pooling::kNone &&
       !std::ranges::all_of(candidates, is_sequence)) {
     for (Candidate& table : candidates) {
-      if (is_sequence(table) && !table.options.pooling) table.options.pooling = Pooling::kNone;
+      if (is_sequence(table) && !table.options.settings.pooling)
+        table.options.settings.pooling = Pooling::kNone;
     }
   }
+  TableOptions overridden =
+      model.model_flags;  // The flags for which every table has its own value.
+  for (const Candidate& table : candidates) {
+    ForEachSharedSetting(
+        [](std::string_view, auto& flag, const auto& own) {
+          if (!own) flag.reset();
+        },
+        overridden, table.options);
+  }
   absl::Status status;
-  ForEachSharedSetting([&](std::string_view key, auto member) {
-    const auto overrides = [&](const Candidate& table) {
-      return (table.options.*member).has_value();
-    };
-    if (!(model.model_flags.*member) || !std::ranges::all_of(candidates, overrides)) return;
-    status.Update(InvalidArgument(
-        "{0} would change nothing, since every table has its own `{1}`; remove those, or name a "
-        "table, as in {0} {2}",
-        FlagFor(key), key, ShellWord(candidates[0].options.name + "=...")));
-  });
+  ForEachSharedSetting(
+      [&](std::string_view key, const auto& flag) {
+        if (!flag) return;
+        status.Update(
+            InvalidArgument("{0} would change nothing, since every table has its own `{1}`; remove "
+                            "those, or name a "
+                            "table, as in {0} {2}",
+                            FlagFor(key), key, ShellWord(candidates[0].options.name + "=...")));
+      },
+      overridden);
   for (Candidate& table : candidates) {
     Inherit(table.options, model.model_flags);
     Inherit(table.options, model.defaults);
@@ -99,17 +113,9 @@ absl::StatusOr<FoundTable> Configure(const Checkpoint& checkpoint, const Candida
   const TableOptions& options = candidate.options;
   FoundTable table = candidate.found;
   table.name = options.name;
-  TableSettings& settings = table.settings;
-  if (!options.features.empty()) settings.features = options.features;
-  if (settings.features.empty()) settings.features = {options.name};
-  settings.pooling = options.pooling.value_or(settings.pooling);
-  settings.weights = options.weights.value_or(settings.weights);
-  settings.unknown_ids = options.unknown_ids.value_or(settings.unknown_ids);
-  settings.placement = options.placement.value_or(settings.placement);
-  settings.sharding = options.sharding.value_or(settings.sharding);
-  if (options.expected_ids) settings.expected_ids = options.expected_ids;
-  if (options.padding_id) settings.padding_id = options.padding_id;
-  if (options.id_map) table.SetIdMap(*options.id_map);
+  if (options.settings.id_map) table.SetIdMap(*options.settings.id_map);
+  table.settings = WithOverrides(table.settings, options.settings);
+  if (table.settings.features.empty()) table.settings.features = {options.name};
   // A packed table needs neither the description of what it was made from, nor that file's ids.
   if (!table.packed) table.foreign = options.stored;
   if (!table.ids && !options.id_tensor.empty()) {
@@ -121,7 +127,8 @@ absl::StatusOr<FoundTable> Configure(const Checkpoint& checkpoint, const Candida
 absl::Status CheckPoolingIsStated(std::span<const Candidate> candidates) {
   std::vector<std::string> names;
   for (const auto& [found, options] : candidates) {
-    if (found.saved_from == SavedFrom::kModule && !options.pooling) names.push_back(options.name);
+    if (found.saved_from == SavedFrom::kModule && !options.settings.pooling)
+      names.push_back(options.name);
   }
   if (names.empty()) return absl::OkStatus();
   return InvalidArgument(

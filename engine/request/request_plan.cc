@@ -52,12 +52,12 @@ bool IsSet(std::span<const bool> flags, size_t feature) { return !flags.empty() 
 // The weights that a pooled feature's rows get, of those that came with its ids.
 absl::StatusOr<std::span<const float>> WeightsFor(const Feature& feature, const TableSpec& table,
                                                   size_t ids, std::span<const float> weights) {
-  if (table.weights == Weights::kRequired && weights.size() != ids) {
+  if (table.settings.weights == Weights::kRequired && weights.size() != ids) {
     return InvalidArgument("feature {} requires weights, and its {} came with none",
                            Quote(feature.name), Plural(ids, "id"));
   }
   // Weights of 1 give the same answer whether or not the model would apply them.
-  if (table.weights == Weights::kUnstated &&
+  if (table.settings.weights == Weights::kUnstated &&
       std::ranges::any_of(weights, [](float weight) { return weight != 1; })) {
     return InvalidArgument(
         "feature {} came with weights, but the checkpoint does not say whether table {} applies "
@@ -65,7 +65,8 @@ absl::StatusOr<std::span<const float>> WeightsFor(const Feature& feature, const 
         "ignored if not, or set `weights` in the config",
         Quote(feature.name), Quote(table.name));
   }
-  const bool applies = table.weights == Weights::kOptional || table.weights == Weights::kRequired;
+  const bool applies =
+      table.settings.weights == Weights::kOptional || table.settings.weights == Weights::kRequired;
   return applies ? weights : std::span<const float>();
 }
 
@@ -241,11 +242,11 @@ class Planner {
     const TableSpec& table = schema_.TableOf(feature);
     const Jagged& input = *inputs_[feature.input];
     WorkItem item{.table = feature.table, .output_type = request_.output_type, .rows = input.ids};
-    if (table.pooling == Pooling::kNone) {
+    if (table.settings.pooling == Pooling::kNone) {
       item.operation = Operation::kGather;
     } else {
       item.lengths = input.lengths;
-      if (table.pooling == Pooling::kMean) item.divisors = input.lengths;
+      if (table.settings.pooling == Pooling::kMean) item.divisors = input.lengths;
       HOTROW_ASSIGN_OR_RETURN(item.weights,
                               WeightsFor(feature, table, input.ids.size(), input.weights));
     }
@@ -256,7 +257,7 @@ class Planner {
   LookupPlan& lookup_plan() { return plan_.lookup_plan; }
 
   bool IsPooled(uint32_t feature) const {
-    return schema_.TableOf(schema_.features()[feature]).pooling != Pooling::kNone;
+    return schema_.TableOf(schema_.features()[feature]).settings.pooling != Pooling::kNone;
   }
 
   size_t RowsOf(uint32_t feature) const {

@@ -22,18 +22,21 @@ bool AllWithin(std::span<const int64_t> ids, int64_t first, uint64_t end) {
 
 // Whether the ids are row numbers already, with no padding that a kernel would mistreat.
 bool AreRows(const LookupPlan::FeatureLookup& lookup, const TableSpec& table) {
-  if (NeedsTensor(table.id_map)) return false;
-  if (table.padding_id && std::ranges::count(lookup.item.rows, *table.padding_id) > 0) return false;
-  const bool may_pad = lookup.id_type == IdType::kSigned && table.pooling != Pooling::kMean;
+  if (NeedsTensor(table.settings.id_map)) return false;
+  if (table.settings.padding_id &&
+      std::ranges::count(lookup.item.rows, *table.settings.padding_id) > 0)
+    return false;
+  const bool may_pad =
+      lookup.id_type == IdType::kSigned && table.settings.pooling != Pooling::kMean;
   return AllWithin(lookup.item.rows, may_pad ? kPadding : 0, table.rows);
 }
 
 absl::Status UnknownId(const LookupPlan::FeatureLookup& lookup, size_t position,
                        const TableSpec& table) {
-  std::string why =
-      fmt::format("is outside table {}, which has {}", Quote(table.name),
-                  Plural(table.id_count, table.id_map == IdMapping::kRemap ? "id" : "row"));
-  if (table.id_map == IdMapping::kKeys) why = "is not a key of table " + Quote(table.name);
+  std::string why = fmt::format(
+      "is outside table {}, which has {}", Quote(table.name),
+      Plural(table.id_count, table.settings.id_map == IdMapping::kRemap ? "id" : "row"));
+  if (table.settings.id_map == IdMapping::kKeys) why = "is not a key of table " + Quote(table.name);
   return InvalidArgument("feature {}: id {}, at position {}, {}", Quote(lookup.feature->name),
                          FormatId(lookup.item.rows[position], lookup.id_type), position, why);
 }
@@ -46,9 +49,10 @@ absl::StatusOr<std::vector<int64_t>> MapIds(const LookupPlan::FeatureLookup& loo
   if (unknown.empty()) return rows;
   counters.unknown_ids.fetch_add(std::ranges::count(unknown, IdMap::kUnknown),
                                  std::memory_order_relaxed);
-  if (table.unknown_ids == UnknownIds::kError)
+  if (table.settings.unknown_ids == UnknownIds::kError)
     return UnknownId(lookup, unknown.begin() - rows.begin(), table);
-  std::ranges::replace(unknown, IdMap::kUnknown, RowForUnknownId(table.unknown_ids, table.rows));
+  std::ranges::replace(unknown, IdMap::kUnknown,
+                       RowForUnknownId(table.settings.unknown_ids, table.rows));
   return rows;
 }
 
@@ -94,7 +98,7 @@ absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
       const IdMap& map = version.id_maps[lookup.item.table];
       ResolvedBags& bags = plan.resolved.emplace_back();
       HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, counters_of(lookup)));
-      if (table.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
+      if (table.settings.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
       lookup.item.rows = bags.rows;
     }
   }

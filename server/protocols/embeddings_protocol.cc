@@ -31,7 +31,7 @@ void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writ
   AppendStringField(head, v1::Tensor::kDimsFieldNumber, dims);
   AppendNumberField(head, v1::Tensor::kRowsFieldNumber, tensor.rows);
   AppendNumberField(head, v1::Tensor::kDtypeFieldNumber, ToWire(reply.output_type));
-  if (reply.version->schema.TableOf(*tensor.features[0]).pooling == Pooling::kNone)
+  if (reply.version->schema.TableOf(*tensor.features[0]).settings.pooling == Pooling::kNone)
     AppendNumberField(head, v1::Tensor::kUnpooledFieldNumber, 1);
   AppendFieldHeader(head, v1::Tensor::kDataFieldNumber, data_bytes);
 

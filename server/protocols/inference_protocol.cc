@@ -95,8 +95,9 @@ class InferenceCodec final : public Codec {
  private:
   std::string DefaultName(const TensorView& tensor, const Schema& schema) const {
     const Feature& first = *tensor.features[0];
-    return has_batch_sizes_ || schema.TableOf(first).pooling == Pooling::kNone ? first.name
-                                                                               : kPooledOutput;
+    return has_batch_sizes_ || schema.TableOf(first).settings.pooling == Pooling::kNone
+               ? first.name
+               : kPooledOutput;
   }
 
   ModelInferRequest request_;

@@ -33,7 +33,7 @@ struct Signature {
     int64_t pooled_columns = 0;
     for (const Feature& feature : schema.features()) {
       const TableSpec& table = schema.TableOf(feature);
-      if (table.pooling == Pooling::kNone) {
+      if (table.settings.pooling == Pooling::kNone) {
         outputs.push_back({.name = feature.name, .shape = {-1, table.dim}});
       } else {
         pooled_columns += table.dim;

@@ -59,12 +59,18 @@ models:
   ASSERT_EQ(config.models.size(), 2);
   EXPECT_EQ(config.models[0].checkpoint, "/etc/hotrow/ckpt/model.safetensors");
   EXPECT_EQ(config.models[1].checkpoint, "/abs.safetensors");
-  EXPECT_THAT(
-      config.models[0].tables.at(0),
-      testing::FieldsAre("item", "w", ElementsAre("a", "b"), Pooling::kMean, Precision::kInt2,
-                         Weights::kRequired, UnknownIds::kLastRow, Placement::kMapped,
-                         Sharding::kAuto, std::nullopt, IdMapping::kNone, "",
-                         testing::Eq(std::nullopt), std::nullopt, "/etc/hotrow/c.yaml:17"));
+  const TableOptions table{.name = "item",
+                           .tensor = "w",
+                           .settings = {.features = {"a", "b"},
+                                        .pooling = Pooling::kMean,
+                                        .weights = Weights::kRequired,
+                                        .unknown_ids = UnknownIds::kLastRow,
+                                        .placement = Placement::kMapped,
+                                        .sharding = Sharding::kAuto,
+                                        .id_map = IdMapping::kNone},
+                           .precision = Precision::kInt2,
+                           .origin = "/etc/hotrow/c.yaml:17"};
+  EXPECT_EQ(config.models[0].tables.at(0), table);
 }
 
 TEST(Config, TheExampleShowsTheDefaults) {
@@ -174,8 +180,8 @@ TEST(Config, ShardsAreGrpcTargets) {
   EXPECT_EQ(config.server.shard_id().count, 4);
   EXPECT_EQ(config.server.engine.peer_timeout, 6s);
   EXPECT_EQ(config.server.max_connection_age, Duration::max());
-  EXPECT_EQ(config.models[0].tables[0].sharding, Sharding::kRow);
-  EXPECT_EQ(config.models[0].tables[0].expected_ids, 2.5);
+  EXPECT_EQ(config.models[0].tables[0].settings.sharding, Sharding::kRow);
+  EXPECT_EQ(config.models[0].tables[0].settings.expected_ids, 2.5);
   for (const char* target :
        {"a", "a:0", "http://a:1", "'a:1,b:2'", "'ipv4:127.0.0.1:1,'", "'a b:1'"}) {
     EXPECT_THAT(StatusOf(fmt::format("shards: [{}]", target)),
@@ -205,7 +211,7 @@ TEST(Config, ATableMayHaveAnIdMapAndAForeignLayout) {
                                  "TBE, precision: int4, dim: '6'}"),
                        "c.yaml"));
   const TableOptions& table = config.models[0].tables[0];
-  EXPECT_EQ(table.id_map, IdMapping::kKeys);
+  EXPECT_EQ(table.settings.id_map, IdMapping::kKeys);
   EXPECT_EQ(table.id_tensor, "k");
   EXPECT_THAT(*table.stored, testing::FieldsAre(ForeignLayout::kTbe, Precision::kInt4, 6));
   EXPECT_THAT(StatusOf(WithTable("stored: {layout: tbe}")),

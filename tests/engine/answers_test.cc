@@ -23,7 +23,8 @@ class Answers : public testing::Test {
 };
 
 TEST_F(Answers, SumAndMeanTablesMixInOneTensor) {
-  TestEngine engine = Serve({{.name = "s"}, {.name = "m", .pooling = Pooling::kMean}});
+  TestEngine engine =
+      Serve({{.name = "s"}, {.name = "m", .settings = {.pooling = Pooling::kMean}}});
   const auto reply =
       engine.Send({.features = {"m", "s"}, .lengths = {2, 3, 2, 0}, .ids = {0, 9, 0, 1, 9, 0, 9}});
   EXPECT_THAT(NamesOf(reply->tensors().at(0)), ElementsAre("m", "s"));
@@ -58,8 +59,8 @@ TEST_F(Answers, AnEmptyBatchGivesAnEmptyTensor) {
 }
 
 TEST_F(Answers, PaddingIsLeftOutOfAMeanAndIsAZeroRowUnpooled) {
-  TestEngine engine =
-      Serve({{.name = "m", .pooling = Pooling::kMean}, {.name = "u", .pooling = Pooling::kNone}});
+  TestEngine engine = Serve({{.name = "m", .settings = {.pooling = Pooling::kMean}},
+                             {.name = "u", .settings = {.pooling = Pooling::kNone}}});
   const auto reply =
       engine.Send({.features = {"u", "m"}, .lengths = {3, 2}, .ids = {4, -1, 0, 5, -1}});
   EXPECT_THAT(reply->values(0), ElementsAre(6));
@@ -67,10 +68,11 @@ TEST_F(Answers, PaddingIsLeftOutOfAMeanAndIsAZeroRowUnpooled) {
 }
 
 TEST_F(Answers, WeightsApplyOnlyWhereTheyShould) {
-  TestEngine engine = Serve({{.name = "s", .features = {"x"}, .weights = Weights::kRequired},
-                             {.name = "m", .features = {"x"}, .pooling = Pooling::kMean},
-                             {.name = "i", .features = {"x"}, .weights = Weights::kIgnored},
-                             {.name = "u", .features = {"x"}, .pooling = Pooling::kNone}});
+  TestEngine engine =
+      Serve({{.name = "s", .settings = {.features = {"x"}, .weights = Weights::kRequired}},
+             {.name = "m", .settings = {.features = {"x"}, .pooling = Pooling::kMean}},
+             {.name = "i", .settings = {.features = {"x"}, .weights = Weights::kIgnored}},
+             {.name = "u", .settings = {.features = {"x"}, .pooling = Pooling::kNone}}});
   const auto reply =
       engine.Send({.features = {"x"}, .lengths = {2}, .ids = {0, 1}, .weights = {10, 3}});
   EXPECT_THAT(NamesOf(reply->tensors().at(0)), ElementsAre("x@s", "x@m", "x@i"));
@@ -81,11 +83,11 @@ TEST_F(Answers, WeightsApplyOnlyWhereTheyShould) {
 TEST_F(Answers, UnknownIdsFollowTheirTablesRuleAndAreCounted) {
   TestEngine engine =
       Serve({{.name = "z",
-              .features = {"x"},
-              .pooling = Pooling::kMean,
-              .unknown_ids = UnknownIds::kZero},
-             {.name = "f", .features = {"x"}, .unknown_ids = UnknownIds::kFirstRow},
-             {.name = "l", .features = {"x"}, .unknown_ids = UnknownIds::kLastRow}});
+              .settings = {.features = {"x"},
+                           .pooling = Pooling::kMean,
+                           .unknown_ids = UnknownIds::kZero}},
+             {.name = "f", .settings = {.features = {"x"}, .unknown_ids = UnknownIds::kFirstRow}},
+             {.name = "l", .settings = {.features = {"x"}, .unknown_ids = UnknownIds::kLastRow}}});
   const auto reply = engine.Send(
       {.features = {"x"}, .lengths = {6}, .ids = {5, 10, -2, INT64_MAX, INT64_MIN, -1}});
   EXPECT_THAT(reply->values(), ElementsAre(FloatEq(6.0F / 5), 6 + 4, 6 + 40));
@@ -98,7 +100,7 @@ TEST_F(Answers, UnknownIdsFollowTheirTablesRuleAndAreCounted) {
 }
 
 TEST_F(Answers, BatchSizesGiveOneTensorPerFeature) {
-  TestEngine engine = Serve({{.name = "item", .features = {"user", "candidate"}}});
+  TestEngine engine = Serve({{.name = "item", .settings = {.features = {"user", "candidate"}}}});
   const auto reply = engine.Send({.features = {"user", "candidate"},
                                   .batch_sizes = {1, 3},
                                   .lengths = {2, 1, 1, 1},

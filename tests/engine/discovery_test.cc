@@ -36,11 +36,12 @@ absl::StatusOr<Texts> PoolingByTable(const Json& test) {
   for (const auto& [name, mode] : test.value("pooling", Texts())) {
     TableOptions& flags = name.empty() ? model.model_flags : model.table_flags.emplace_back();
     flags.name = name;
-    flags.pooling = Must(ParseEnum<Pooling>(mode));
+    flags.settings.pooling = Must(ParseEnum<Pooling>(mode));
   }
   HOTROW_ASSIGN_OR_RETURN(const ModelPlan plan, PlanModel(model));
   Texts pooling;
-  for (const TableSpec& table : plan.schema.tables()) pooling[table.name] = Name(table.pooling);
+  for (const TableSpec& table : plan.schema.tables())
+    pooling[table.name] = Name(table.settings.pooling);
   return pooling;
 }
 

@@ -80,7 +80,7 @@ class Served {
       : trace_(trace),
         test_(*backend_,
               {{.tensors = {{{"a", "F16", {trace.rows, 1}}, std::string(2 * trace.rows, '\0')}},
-                .tables = {{.name = "a", .placement = Placement::kCached}},
+                .tables = {{.name = "a", .settings = {.placement = Placement::kCached}}},
                 .cache = {{.bytes = size_t(2 * size_factor * double(trace.cache_rows))},
                           policy,
                           state_file}}}) {

@@ -15,7 +15,7 @@ using testing::FloatEq;
 
 TestModel Mapped(IdMapping mapping, const std::vector<int64_t>& ids, TableOptions table = {}) {
   table.name = "a";
-  table.id_map = mapping;
+  table.settings.id_map = mapping;
   if (NeedsTensor(mapping)) table.id_tensor = "ids";
   return {.tensors = {CountingMatrix("a", 5), {{"ids", "I64", {ids.size()}}, BytesOf(ids)}},
           .tables = {table}};
@@ -42,10 +42,10 @@ TEST_P(IdMaps, EachWorksWithEveryPlacementAndShardingAndSurvivesPacking) {
          {Placement::kResident, Placement::kMapped, Placement::kCached}) {
       for (const Sharding sharding : {Sharding::kTable, Sharding::kRow, Sharding::kColumn}) {
         TestModel model = Mapped(each.mapping, each.tensor,
-                                 {.pooling = Pooling::kNone,
-                                  .unknown_ids = UnknownIds::kLastRow,
-                                  .placement = placement,
-                                  .sharding = sharding});
+                                 {.settings = {.pooling = Pooling::kNone,
+                                               .unknown_ids = UnknownIds::kLastRow,
+                                               .placement = placement,
+                                               .sharding = sharding}});
         model.packed = sharding == Sharding::kRow;
         // One request at a time, so the shards can share a device.
         TestCluster cluster({{{&backend()}, model}, {{&backend()}, model}});
@@ -58,8 +58,9 @@ TEST_P(IdMaps, EachWorksWithEveryPlacementAndShardingAndSurvivesPacking) {
 TEST_P(IdMaps, APrunedIdAddsNothingCountsInAMeanAndIsNeitherHitNorMiss) {
   for (const auto& [pooling, answer] :
        {std::pair(Pooling::kSum, 4.0F), {Pooling::kMean, 4.0F / 3}}) {
-    TestEngine engine(backend(), {Mapped(IdMapping::kRemap, {2, -1, 0},
-                                         {.pooling = pooling, .placement = Placement::kCached})});
+    TestEngine engine(
+        backend(), {Mapped(IdMapping::kRemap, {2, -1, 0},
+                           {.settings = {.pooling = pooling, .placement = Placement::kCached}})});
     for (int i = 0; i < 2; ++i)
       EXPECT_THAT(engine.Send(Bag({0, 1, 2}))->rows(), ElementsAre(FloatEq(answer)));
     EXPECT_THAT(*engine.engine().Snapshot()[0].cache->tables[0], testing::FieldsAre(2, 2));
@@ -93,15 +94,16 @@ TEST(IdMap, ABadTensorIsRefusedWithThePlace) {
                 testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr(why)));
   };
   refuses(Mapped(IdMapping::kKeys, {1, 2}), "2 keys, but the table has 5 rows");
-  refuses({.tables = {{.name = "a", .id_map = IdMapping::kKeys}}}, "needs an id_tensor");
+  refuses({.tables = {{.name = "a", .settings = {.id_map = IdMapping::kKeys}}}},
+          "needs an id_tensor");
   refuses({.tables = {{.name = "a", .id_tensor = "a"}}}, "takes no id_tensor");
-  refuses({.tables = {{.name = "a", .id_map = IdMapping::kRemap, .id_tensor = "a"}}},
+  refuses({.tables = {{.name = "a", .settings = {.id_map = IdMapping::kRemap}, .id_tensor = "a"}}},
           "is F32 [10, 4]");
 }
 
 TEST(IdMap, ShardsWithDifferentKeysRefuseEachOther) {
   std::array<GatedBackend, 2> backends;
-  const TableOptions by_row{.sharding = Sharding::kRow};
+  const TableOptions by_row{.settings = {.sharding = Sharding::kRow}};
   TestCluster cluster({{{&backends[0]}, Mapped(IdMapping::kKeys, {1, 2, 3, 4, 5}, by_row)},
                        {{&backends[1]}, Mapped(IdMapping::kKeys, {1, 2, 3, 5, 4}, by_row)}});
   EXPECT_THAT(cluster[0].Send(Bag({2}))->status(),

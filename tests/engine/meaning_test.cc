@@ -28,7 +28,7 @@ class Padding : public DeviceTest {};
 TEST_P(Padding, IsNotCountedInAMeanUnderAnySharding) {
   for (const Sharding sharding : {Sharding::kTable, Sharding::kRow, Sharding::kColumn}) {
     const TestModel model =
-        ModelWith({.pooling = Pooling::kMean, .sharding = sharding, .padding_id = 7});
+        ModelWith({.settings = {.pooling = Pooling::kMean, .sharding = sharding, .padding_id = 7}});
     TestCluster cluster({{{&backend()}, model}, {{&backend()}, model}});
     for (const size_t entry : {0, 1}) {
       Request request{
@@ -56,25 +56,26 @@ class Meaning : public testing::Test {
 
 TEST_F(Meaning, APaddingIdAddsNothingToABagButKeepsItsRowWhenUnpooled) {
   for (const bool packed : {false, true}) {
-    TestModel model = ModelWith({.padding_id = 2});
+    TestModel model = ModelWith({.settings = {.padding_id = 2}});
     model.packed = packed;
     EXPECT_THAT(RowsFor(model, Bag({2, 4, 2})), ElementsAre(5));
     EXPECT_THAT(RowsFor(model, Unsigned(Bag({2, 4}))), ElementsAre(5));
-    model.tables[0].pooling = Pooling::kNone;
+    model.tables[0].settings.pooling = Pooling::kNone;
     EXPECT_THAT(RowsFor(model, Bag({2, -1})), ElementsAre(3, 0));
   }
-  EXPECT_THROW(PlanOf(ModelWith({.padding_id = 10})), std::runtime_error);
+  EXPECT_THROW(PlanOf(ModelWith({.settings = {.padding_id = 10}})), std::runtime_error);
 }
 
 TEST_F(Meaning, AnUnknownIdThatAddsNothingStillCountsInAMean) {
-  const TestModel model = ModelWith({.pooling = Pooling::kMean, .unknown_ids = UnknownIds::kZero});
+  const TestModel model =
+      ModelWith({.settings = {.pooling = Pooling::kMean, .unknown_ids = UnknownIds::kZero}});
   EXPECT_THAT(RowsFor(model, Bag({5, 99, -1})), ElementsAre(3));
   EXPECT_THAT(RowsFor(model, Unsigned(Bag({5, 99, -1}))), ElementsAre(FloatEq(2)));
 }
 
 TEST_F(Meaning, UnsignedIdsAreUnsignedUnderModuloAndNoneIsPadding) {
   const TestModel model =
-      ModelWith({.pooling = Pooling::kNone, .id_map = IdMapping::kModulo}, 1000);
+      ModelWith({.settings = {.pooling = Pooling::kNone, .id_map = IdMapping::kModulo}}, 1000);
   const Request request = Bag({INT64_MIN + 5, -1, 7});
   EXPECT_THAT(RowsFor(model, Unsigned(request)), ElementsAre(813 + 1, 615 + 1, 7 + 1));
   EXPECT_THAT(RowsFor(model, request), ElementsAre(197 + 1, 0, 7 + 1));
@@ -84,7 +85,7 @@ TEST_F(Meaning, UnsignedIdsAreUnsignedUnderModuloAndNoneIsPadding) {
 
 TEST_F(Meaning, AStateDictsTableRefusesWeightsUntilTheirUseIsStated) {
   TestModel model{.tensors = {CountingMatrix("embedding_bags.a.weight")},
-                  .defaults = {.pooling = Pooling::kSum}};
+                  .defaults = {.settings = {.pooling = Pooling::kSum}}};
   Request request = Bag({1, 3});
   EXPECT_THAT(RowsFor(model, request), ElementsAre(6));
   request.weights = {1, 1};
@@ -92,9 +93,9 @@ TEST_F(Meaning, AStateDictsTableRefusesWeightsUntilTheirUseIsStated) {
   request.weights = {0.5, 0.5};
   EXPECT_THAT(StatusFor(model, request),
               IsError(Code::kInvalidArgument, "'a'", "--weights ignored"));
-  model.defaults.weights = Weights::kIgnored;
+  model.defaults.settings.weights = Weights::kIgnored;
   EXPECT_THAT(RowsFor(model, request), ElementsAre(6));
-  model.defaults.weights = Weights::kRequired;
+  model.defaults.settings.weights = Weights::kRequired;
   EXPECT_THAT(RowsFor(model, request), ElementsAre(3));
 }
 
@@ -103,7 +104,7 @@ TEST_F(Meaning, FillerIsNotWeights) {
   request.weights = {9, 9};
   request.unweighted = {true};
   EXPECT_THAT(RowsFor(ModelWith({}), request), ElementsAre(6));
-  EXPECT_THAT(StatusFor(ModelWith({.weights = Weights::kRequired}), request),
+  EXPECT_THAT(StatusFor(ModelWith({.settings = {.weights = Weights::kRequired}}), request),
               IsError(Code::kInvalidArgument, "'a' requires weights"));
 }
 

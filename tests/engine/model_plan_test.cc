@@ -14,7 +14,7 @@ absl::Status StatusOf(const std::vector<TestTensor>& tensors,
   return PlanModel({.name = "m",
                     .checkpoint = dir.Write("m.safetensors", Safetensors(tensors)),
                     .tables = std::move(tables),
-                    .defaults = {.pooling = Pooling::kSum}})
+                    .defaults = {.settings = {.pooling = Pooling::kSum}}})
       .status();
 }
 
@@ -24,10 +24,10 @@ TEST(ModelPlan, UnsetKeysComeFromTheCheckpoint) {
                                  .tables = {{.name = "seq"}}});
   ASSERT_EQ(plan.schema.tables().size(), 1);
   const TableSpec& table = plan.schema.tables()[0];
-  EXPECT_EQ(table.pooling, Pooling::kNone);
+  EXPECT_EQ(table.settings.pooling, Pooling::kNone);
   EXPECT_EQ(table.rows, 7);
   EXPECT_EQ(table.dim, 3);
-  EXPECT_THAT(table.inputs, testing::ElementsAre("seq"));
+  EXPECT_THAT(table.settings.features, testing::ElementsAre("seq"));
   EXPECT_EQ(plan.sources[0].format().precision, Precision::kFp32);
 }
 
@@ -49,7 +49,8 @@ TEST(ModelPlan, AQuantisedTorchRecTableIsRefusedRatherThanLeftOut) {
 
 TEST(ModelPlan, FeatureNamesMustDiffer) {
   EXPECT_THAT(StatusOf({CountingMatrix("a"), CountingMatrix("b")},
-                       {{.name = "a", .features = {"x", "x@b"}}, {.name = "b", .features = {"x"}}}),
+                       {{.name = "a", .settings = {.features = {"x", "x@b"}}},
+                        {.name = "b", .settings = {.features = {"x"}}}}),
               IsError(Code::kInvalidArgument, "two features named 'x@b'"));
 }
 

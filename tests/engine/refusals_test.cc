@@ -30,9 +30,9 @@ class Refusals : public testing::Test {
       backend_,
       {{.tensors = {CountingMatrix("a"), CountingMatrix("wide", 1, 8192)},
         .tables = {{.name = "a"},
-                   {.name = "mean", .tensor = "a", .pooling = Pooling::kMean},
-                   {.name = "rows", .tensor = "a", .pooling = Pooling::kNone},
-                   {.name = "scored", .tensor = "a", .weights = Weights::kRequired},
+                   {.name = "mean", .tensor = "a", .settings = {.pooling = Pooling::kMean}},
+                   {.name = "rows", .tensor = "a", .settings = {.pooling = Pooling::kNone}},
+                   {.name = "scored", .tensor = "a", .settings = {.weights = Weights::kRequired}},
                    {.name = "wide"}}}},
       {.limits = {
            .max_request_ids = 100, .max_response_size = kMiB, .max_in_flight_size = 900 * kKiB}}};

@@ -39,10 +39,10 @@ class ShardingProperty : public testing::TestWithParam<const char*> {
     model.packed = devices_[0]->slow_tier_is_the_file();
     model.cache = {{.share = random.Pick({0.1, 1.0})}, random.Any<cache::Policy>()};
     for (TableOptions& table : model.tables) {
-      table.sharding = random.Any<Sharding>();
-      const bool needs_ram =
-          model.packed && table.sharding == Sharding::kColumn && IsInteger(*table.precision);
-      if (!needs_ram) table.placement = random.Any<Placement>();
+      table.settings.sharding = random.Any<Sharding>();
+      const bool needs_ram = model.packed && table.settings.sharding == Sharding::kColumn &&
+                             IsInteger(*table.precision);
+      if (!needs_ram) table.settings.placement = random.Any<Placement>();
     }
     return model;
   }
@@ -70,7 +70,7 @@ TEST_P(ShardingProperty, SaturatedShardsThatCallEachOtherAllAnswer) {
   Random seeds(11);
   const World world(seeds);
   TestModel model = world.model();
-  for (TableOptions& table : model.tables) table.sharding = Sharding::kRow;
+  for (TableOptions& table : model.tables) table.settings.sharding = Sharding::kRow;
   TestCluster cluster(NewShards(3, model, seeds),
                       {.batching = {.max_ids = 4, .max_queued_requests = 2}});
   std::atomic<size_t> answered = 0;
@@ -102,7 +102,9 @@ INSTANTIATE_TEST_SUITE_P(, ShardingProperty, testing::Values("cpu", "emulator32"
 
 class Shards : public testing::Test {
  protected:
-  static TestModel ByRow() { return {.tables = {{.name = "a", .sharding = Sharding::kRow}}}; }
+  static TestModel ByRow() {
+    return {.tables = {{.name = "a", .settings = {.sharding = Sharding::kRow}}}};
+  }
 
   TestCluster Cluster(const std::vector<TestModel>& models, const EngineOptions& options = {}) {
     std::vector<TestCluster::Shard> shards;
@@ -116,7 +118,7 @@ class Shards : public testing::Test {
 
 TEST_F(Shards, AMeanIsDividedOnceByTheFullLength) {
   TestModel model = ByRow();
-  model.tables[0].pooling = Pooling::kMean;
+  model.tables[0].settings.pooling = Pooling::kMean;
   TestCluster cluster = Cluster({model, model});
   EXPECT_THAT(cluster[0].Send(Bag({0, 1, 9}))->rows(), ElementsAre(testing::FloatEq(13.0F / 3)));
   EXPECT_THAT(cluster[1].Send(Bag({1, -1, -1, 9}))->rows(), ElementsAre(6));
@@ -125,12 +127,13 @@ TEST_F(Shards, AMeanIsDividedOnceByTheFullLength) {
 TEST_F(Shards, SumsAndMeansMix) {
   const TestModel model{
       .tensors = {CountingMatrix("a", 10, 1)},
-      .tables = {{.name = "sum", .tensor = "a", .features = {"a"}, .sharding = Sharding::kRow},
+      .tables = {{.name = "sum",
+                  .tensor = "a",
+                  .settings = {.features = {"a"}, .sharding = Sharding::kRow}},
                  {.name = "mean",
                   .tensor = "a",
-                  .features = {"a"},
-                  .pooling = Pooling::kMean,
-                  .sharding = Sharding::kRow}}};
+                  .settings = {
+                      .features = {"a"}, .pooling = Pooling::kMean, .sharding = Sharding::kRow}}}};
   EXPECT_THAT(Cluster({model, model})[0].Send(Bag({0, 9}))->values(), ElementsAre(11, 5.5));
 }
 
@@ -147,7 +150,7 @@ TEST_F(Shards, QuantisedRowsAreTheSameOnOneToFourShardsEvenIfOneIsEmpty) {
     for (const Request& each : {request, weighted}) {
       const std::vector<float> unsharded = Cluster({model})[0].Send(each)->values();
       for (const Sharding sharding : {Sharding::kTable, Sharding::kRow, Sharding::kColumn}) {
-        model.tables[0].sharding = sharding;
+        model.tables[0].settings.sharding = sharding;
         for (size_t count = 1; count <= 4; ++count) {
           EXPECT_EQ(Cluster(std::vector(count, model))[count - 1].Send(each)->values(), unsharded);
         }
@@ -200,13 +203,13 @@ TEST_F(Shards, AMismatchIsRefusedByNameButTuningMayDiffer) {
     return Cluster({ByRow(), other})[0].Send(Bag({1}))->status();
   };
   TestModel other = ByRow();
-  other.tables[0].placement = Placement::kCached;
+  other.tables[0].settings.placement = Placement::kCached;
   other.packed = true;
   Must(status_with(other));
   other.tensors[0].bytes[77] ^= 1;
   EXPECT_THAT(status_with(other), IsError(Code::kFailedPrecondition, "shard 1",
                                           "version 1 of model 'm'", "checkpoints differ"));
-  other.tables[0].pooling = Pooling::kMean;
+  other.tables[0].settings.pooling = Pooling::kMean;
   EXPECT_THAT(status_with(other), IsError(Code::kFailedPrecondition, "plans differ"));
   other.name = "n";
   EXPECT_THAT(status_with(other), IsError(Code::kFailedPrecondition, "unknown model 'm'"));
@@ -218,18 +221,18 @@ TEST_F(Shards, AMismatchIsRefusedByNameButTuningMayDiffer) {
 }
 
 TEST_F(Shards, ACpuRefusesColumnsOfIntegerRowsThatStayInTheirFile) {
-  const TestModel model{.tables = {{.name = "a",
-                                    .precision = Precision::kInt4,
-                                    .placement = Placement::kCached,
-                                    .sharding = Sharding::kColumn}},
-                        .packed = true};
+  const TestModel model{
+      .tables = {{.name = "a",
+                  .settings = {.placement = Placement::kCached, .sharding = Sharding::kColumn},
+                  .precision = Precision::kInt4}},
+      .packed = true};
   EXPECT_THAT(LoadModel(PlanOf(model), {backends_.data()}, {}, {0, 2}).status(),
               IsError(Code::kFailedPrecondition, "'a'", "sharding: row"));
 }
 
 TEST_F(Shards, TheCachesOfSeveralDevicesAreReportedAsOne) {
   TestModel model = ByRow();
-  model.tables[0].placement = Placement::kCached;
+  model.tables[0].settings.placement = Placement::kCached;
   TestEngine engine({&backends_[0], &backends_[1]}, {model}, {}, {}, nullptr);
   Must(engine.Send(Bag({0, 1}))->status());
   Must(engine.Send(Bag({0, 0, 0, 3}))->status());

@@ -25,7 +25,8 @@ TEST_P(Values, AScaledTableGivesItsValuesInGathersShortBagsLongBagsAndDeltas) {
       TestEngine engine(backend(), {{.tensors = {}}});
       ManagedModel model(
           engine, folder,
-          {.tables = {{.name = "a"}, {.name = "each", .tensor = "a", .pooling = Pooling::kNone}},
+          {.tables = {{.name = "a"},
+                      {.name = "each", .tensor = "a", .settings = {.pooling = Pooling::kNone}}},
            .defaults = {.precision = precision}});
       Must(model.Start());
       EXPECT_THAT(engine.Send({.features = {"each"}, .lengths = {2}, .ids = {0, 6}})->rows(),
@@ -44,7 +45,7 @@ TEST_P(Values, AVersionThatIsNotFiniteIsRefusedAtEveryPlacement) {
     const VersionsDir folder;
     folder.Publish(1, Filled(1));
     TestEngine engine(backend(), {{.tensors = {}}});
-    ManagedModel model(engine, folder, {.defaults = {.placement = placement}});
+    ManagedModel model(engine, folder, {.defaults = {.settings = {.placement = placement}}});
     Must(model.Start());
     folder.Publish(2, Filled(NAN));
     folder.AddDelta(1, 1, SetRows("a", {0}, 4, INFINITY));

@@ -20,23 +20,24 @@ class World {
   explicit World(Random& random) {
     model_.tensors.clear();
     for (size_t t = random.Between(1, 5); t > 0; --t) {
-      TableOptions table{.name = fmt::format("t{}", t),
-                         .features = {"a", "b", "c", "d"},
-                         .pooling = random.Any<Pooling>(),
-                         .precision = random.Any<Precision>(),
-                         .weights = random.Pick({Weights::kOptional, Weights::kIgnored}),
-                         .unknown_ids = random.Pick(
-                             {UnknownIds::kZero, UnknownIds::kFirstRow, UnknownIds::kLastRow})};
-      std::ranges::shuffle(table.features, random.engine());
-      table.features.resize(random.Between(1, 2));
+      TableOptions table{
+          .name = fmt::format("t{}", t),
+          .settings = {.features = {"a", "b", "c", "d"},
+                       .pooling = random.Any<Pooling>(),
+                       .weights = random.Pick({Weights::kOptional, Weights::kIgnored}),
+                       .unknown_ids = random.Pick(
+                           {UnknownIds::kZero, UnknownIds::kFirstRow, UnknownIds::kLastRow})},
+          .precision = random.Any<Precision>()};
+      std::ranges::shuffle(table.settings.features, random.engine());
+      table.settings.features.resize(random.Between(1, 2));
       model_.tensors.push_back(RandomMatrix(table.name, random.Pick<size_t>({1, 3, kRows, kRows}),
                                             random.Pick<size_t>({2, random.Between(1, 40), 32}),
                                             random));
-      if (random.OneIn(3)) table.padding_id = 0;
+      if (random.OneIn(3)) table.settings.padding_id = 0;
       if (random.OneIn(2)) Scale(model_.tensors.back(), 0x1p-14F);
       decoded_.push_back(
           DecodedRows(Must(Calibrate(SourceOf(model_.tensors.back(), table.precision)))));
-      for (const std::string& input : table.features) {
+      for (const std::string& input : table.settings.features) {
         tables_of_[input].push_back(model_.tables.size());
       }
       model_.tables.push_back(table);
@@ -112,18 +113,20 @@ class World {
     const int64_t rows = std::ssize(decoded_[table]);
     const std::map<UnknownIds, int64_t> stand_ins = {
         {UnknownIds::kZero, -1}, {UnknownIds::kFirstRow, 0}, {UnknownIds::kLastRow, rows - 1}};
-    if (out.pooled && options.padding_id) std::ranges::replace(ids, *options.padding_id, -1);
+    if (out.pooled && options.settings.padding_id)
+      std::ranges::replace(ids, *options.settings.padding_id, -1);
     const size_t length = ids.size() - std::ranges::count(ids, -1);
     std::ranges::replace_if(
-        ids, [&](int64_t id) { return id < -1 || id >= rows; }, stand_ins.at(*options.unknown_ids));
+        ids, [&](int64_t id) { return id < -1 || id >= rows; },
+        stand_ins.at(*options.settings.unknown_ids));
     if (!out.pooled) {
       for (const int64_t& id : ids) {
         out.rows.push_back(ReferenceSum(decoded_[table], {&id, 1}, {}, 1));
       }
       return;
     }
-    if (options.weights == Weights::kIgnored) weights = {};
-    const size_t divisor = options.pooling == Pooling::kMean ? length : 1;
+    if (options.settings.weights == Weights::kIgnored) weights = {};
+    const size_t divisor = options.settings.pooling == Pooling::kMean ? length : 1;
     out.rows.push_back(ReferenceSum(decoded_[table], ids, weights, static_cast<uint32_t>(divisor)));
   }
 
@@ -138,7 +141,7 @@ class World {
       for (const size_t table : tables) {
         const TableOptions& options = model_.tables[table];
         features.push_back({tables.size() > 1 ? input + "@" + options.name : input,
-                            options.pooling != Pooling::kNone});
+                            options.settings.pooling != Pooling::kNone});
       }
       const size_t end =
           bag + (request.batch_sizes.empty() ? request.lengths.size() / request.features.size()

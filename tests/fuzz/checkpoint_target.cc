@@ -80,7 +80,7 @@ uint8_t ChoiceOf(std::optional<Enum> setting) {
 TableOptions TakeSettings(std::string_view& input) {
   TableOptions table{.name = "t"};
   table.precision = TakeSetting<Precision>(input);
-  table.id_map = TakeSetting<IdMapping>(input);
+  table.settings.id_map = TakeSetting<IdMapping>(input);
   const auto layout = TakeSetting<ForeignLayout>(input);
   const Precision stored = TakeSetting<Precision>(input).value_or(Precision::kInt8);
   const size_t dim = TakeChoice(input, 256);
@@ -90,7 +90,7 @@ TableOptions TakeSettings(std::string_view& input) {
 
 std::string FileSeed(Role role, Form form, std::string_view file, const TableOptions& table = {}) {
   const ForeignFormat stored = table.stored.value_or(ForeignFormat());
-  return Seed({role, form, ChoiceOf(table.precision), ChoiceOf(table.id_map),
+  return Seed({role, form, ChoiceOf(table.precision), ChoiceOf(table.settings.id_map),
                ChoiceOf(table.stored ? std::optional(stored.layout) : std::nullopt),
                ChoiceOf(std::optional(stored.precision)), static_cast<uint8_t>(stored.dim)},
               file);
@@ -165,7 +165,8 @@ absl::Status CheckModel(const ModelOptions& options) {
 // The table "t" has 4 rows of 3 columns, and "u" is not served.
 absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::path& path,
                         const TableOptions& settings) {
-  FoundTable found{"t", folder.Tensor("t"), {.id_map = settings.id_map.value_or(IdMapping::kNone)}};
+  FoundTable found{
+      "t", folder.Tensor("t"), {.settings.id_map = settings.id_map.value_or(IdMapping::kNone)}};
   if (NeedsTensor(found.settings.id_map)) found.ids = folder.Tensor("ids");
   const IdMap map = Must(IdMap::Load(found));
   const RowFormat format{settings.precision.value_or(Precision::kFp32), 3};
@@ -190,9 +191,9 @@ absl::Status FeedCheckpoint(std::string_view input) {
   if (role == kDelta) return CheckDelta(folder, file, table);
 
   ModelOptions model{"m", role == kIdsFile ? folder.table : file};
-  model.defaults = {.pooling = Pooling::kSum, .precision = table.precision};
+  model.defaults = {.settings = {.pooling = Pooling::kSum}, .precision = table.precision};
   if (role == kIdsFile) model.ignored = {"ids"};
-  if (table.id_map && NeedsTensor(*table.id_map))
+  if (table.settings.id_map && NeedsTensor(*table.settings.id_map))
     table.id_tensor = role == kIdsFile ? "t.npy" : "ids";
   if (role == kOneTable || role == kIdsFile) model.tables = {table};
   return CheckModel(model);
@@ -226,7 +227,7 @@ std::vector<std::string> CheckpointSeeds() {
       FileSeed(kAllTables, kListed, "t F64 2 9" + floats, {.precision = kFp8}),
       FileSeed(kAllTables, kNpy, npy("<f4", "False", "2, 2") + floats),
       FileSeed(kOneTable, kNpy, npy(">f2", "True", "2L, 4L") + floats,
-               {.id_map = IdMapping::kModulo}),
+               {.settings = {.id_map = IdMapping::kModulo}}),
       FileSeed(kOneTable, kListed, "t U8 2 16" + floats, {.stored = {{kTbe, kInt4, 9}}}),
       FileSeed(kOneTable, kListed, "t U8 2 16" + floats, {.stored = {{kTbe, kFp16, 7}}}),
       FileSeed(kOneTable, kListed, "t U8 2 8" + floats, {.stored = {{kFused, kInt2}}}),
@@ -234,13 +235,16 @@ std::vector<std::string> CheckpointSeeds() {
                {.precision = kBf16, .stored = {{kFusedFp32, kInt8}}}),
       FileSeed(kOneTable, kListed, "t U8 3 4\nt_qscale F16 3\nt_qbias F16 3 1" + floats,
                {.stored = {{kSplit, kInt8}}}),
-      FileSeed(kOneTable, kListed, "t F32 4 1\nids I64 4" + ids, {.id_map = IdMapping::kKeys}),
-      FileSeed(kOneTable, kListed, "t F32 4 1\nids I32 7" + ids, {.id_map = IdMapping::kRemap}),
-      FileSeed(kIdsFile, kNpy, npy("<u8", "False", "4,") + ids, {.id_map = IdMapping::kKeys}),
+      FileSeed(kOneTable, kListed, "t F32 4 1\nids I64 4" + ids,
+               {.settings = {.id_map = IdMapping::kKeys}}),
+      FileSeed(kOneTable, kListed, "t F32 4 1\nids I32 7" + ids,
+               {.settings = {.id_map = IdMapping::kRemap}}),
+      FileSeed(kIdsFile, kNpy, npy("<u8", "False", "4,") + ids,
+               {.settings = {.id_map = IdMapping::kKeys}}),
       FileSeed(kIndex, kAsIs, R"({"metadata":{},"weight_map":{"t":"a","u":"./b/c"}})"),
       FileSeed(kDelta, kAsIs, Safetensors(SetRows("t", {1, 3, 1}, 3, 0.5F)), {.precision = kInt8}),
       FileSeed(kDelta, kListed, "t.ids I32 5\nt.rows F16 5 3\nu.ids I64 1" + ids,
-               {.id_map = IdMapping::kRemap}),
+               {.settings = {.id_map = IdMapping::kRemap}}),
   };
 }
 

@@ -14,8 +14,9 @@ using testing::ElementsAre;
 constexpr std::array kPlacements = {Placement::kResident, Placement::kMapped, Placement::kCached};
 
 ModelOptions Unpooled(Placement placement, double cache_share = 0.25) {
-  return {.tables = {{.name = "a", .pooling = Pooling::kNone, .placement = placement}},
-          .cache = {{{.share = cache_share}}}};
+  return {
+      .tables = {{.name = "a", .settings = {.pooling = Pooling::kNone, .placement = placement}}},
+      .cache = {{{.share = cache_share}}}};
 }
 
 class DeltasOnDevice : public DeviceTest {};
@@ -126,7 +127,8 @@ TEST_F(Deltas, ABadOrMissingOneChangesNothingAndHoldsBackTheRestUntilItIsMended)
 TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
   ManagedModel model(
       engine_, folder_,
-      {.tables = {{.name = "a", .sharding = Sharding::kRow, .id_map = IdMapping::kModulo}}});
+      {.tables = {
+           {.name = "a", .settings = {.sharding = Sharding::kRow, .id_map = IdMapping::kModulo}}}});
   Must(model.Start());
   folder_.AddDelta(1, 1, {SetRows("a", {13, 4, 3}, 4, 0)[0], CountingMatrix("a.rows", 3)});
   model.Poll();
@@ -135,7 +137,8 @@ TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
 }
 
 TEST_F(Deltas, ATableThatIsSplitByColumnRefusesThem) {
-  ManagedModel model(engine_, folder_, {.tables = {{.name = "a", .sharding = Sharding::kColumn}}});
+  ManagedModel model(engine_, folder_,
+                     {.tables = {{.name = "a", .settings = {.sharding = Sharding::kColumn}}}});
   Must(model.Start());
   folder_.AddDelta(1, 1, SetRows("a", {1}, 4, 1));
   EXPECT_THAT(LogOf(model), testing::HasSubstr("split by column"));
@@ -144,7 +147,8 @@ TEST_F(Deltas, ATableThatIsSplitByColumnRefusesThem) {
 TEST_F(Deltas, TheOverlayIsBoundedButARowMayChangeAnyNumberOfTimes) {
   ManagedModel model(
       engine_, folder_,
-      {.tables = {{.name = "a", .placement = Placement::kMapped, .sharding = Sharding::kRow}},
+      {.tables = {{.name = "a",
+                   .settings = {.placement = Placement::kMapped, .sharding = Sharding::kRow}}},
        .versions = {.overlay_size = 100}});
   Must(model.Start());
   for (const uint64_t delta : {1, 2, 3}) folder_.AddDelta(1, delta, SetRows("a", {0, 1}, 4, 1));

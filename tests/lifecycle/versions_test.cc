@@ -170,11 +170,11 @@ TEST_F(Rollout, ANewOneIsWarmWithTheHotKeysEvenIfTheirRowsHaveMoved) {
         {CountingMatrix("a", keys.size()), {{"keys", "I64", {keys.size()}}, BytesOf(keys)}});
   };
   folder_.Publish(1, keyed({100, 200, 300, 400}));
-  ManagedModel model(engine_, folder_,
-                     {.tables = {{.name = "a",
-                                  .placement = Placement::kCached,
-                                  .id_map = IdMapping::kKeys,
-                                  .id_tensor = "keys"}}});
+  ManagedModel model(
+      engine_, folder_,
+      {.tables = {{.name = "a",
+                   .settings = {.placement = Placement::kCached, .id_map = IdMapping::kKeys},
+                   .id_tensor = "keys"}}});
   Must(model.Start());
   Must(engine_.Send(Bag({100, 400}))->status());
   folder_.Publish(2, keyed({300, 200, 100}));
@@ -187,7 +187,7 @@ TEST(ShardedVersions, ARequestGetsTheNewestThatTheShardsItNeedsAllHold) {
   const VersionsDir folder;
   std::array<GatedBackend, 2> backends;
   TestCluster cluster({{{&backends[0]}, {.tensors = {}}}, {{&backends[1]}, {.tensors = {}}}});
-  const ModelOptions options{.tables = {{.name = "a", .sharding = Sharding::kRow}}};
+  const ModelOptions options{.tables = {{.name = "a", .settings = {.sharding = Sharding::kRow}}}};
   folder.Publish(1, Filled(1));
   ManagedModel first(cluster[0], folder, options, {0, 2});
   ManagedModel second(cluster[1], folder, options, {1, 2});

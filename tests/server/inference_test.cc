@@ -46,11 +46,12 @@ class InferenceProtocol : public testing::Test {
   const std::string one_each_ = Input("ids", "INT64", "3", "int64_contents: [1, 2, 3]") +
                                 Input("lengths", "INT32", "3", "int_contents: [1, 1, 1]");
   GatedBackend backend_;
-  TestEngine engine_{backend_,
-                     {{.tensors = {CountingMatrix("embedding_bags.a.weight", 10, 2),
-                                   CountingMatrix("embeddings.b.weight", 10, 1),
-                                   CountingMatrix("embedding_bags.c.weight", 10, 1)},
-                       .defaults = {.pooling = Pooling::kSum, .weights = Weights::kOptional}}}};
+  TestEngine engine_{
+      backend_,
+      {{.tensors = {CountingMatrix("embedding_bags.a.weight", 10, 2),
+                    CountingMatrix("embeddings.b.weight", 10, 1),
+                    CountingMatrix("embedding_bags.c.weight", 10, 1)},
+        .defaults = {.settings = {.pooling = Pooling::kSum, .weights = Weights::kOptional}}}}};
 };
 
 TEST_F(InferenceProtocol, WithNoNamesItTakesEveryFeatureInOrder) {

@@ -72,7 +72,7 @@ TEST_F(ServerTest, AStockClientReadsTheReply) {
   model_.tensors = {CountingMatrix("embedding_bags.a.weight", 10, 2),
                     CountingMatrix("embedding_bags.b.weight", 10, 1),
                     CountingMatrix("embeddings.c.weight", 10, 1)};
-  model_.defaults = {.pooling = Pooling::kSum, .weights = Weights::kOptional};
+  model_.defaults = {.settings = {.pooling = Pooling::kSum, .weights = Weights::kOptional}};
   Serve();
   const auto response = Must(
       client_->Lookup(ParseRequest("features: ['b', 'c', 'a'] lengths: [2, 0, 1, 2, 1, 1] ids: [1, "
@@ -172,8 +172,9 @@ TEST_F(ServerTest, CompressedRequestsAreRefused) {
 }
 
 TEST_F(ServerTest, DescribeListsFeaturesAndTheDevice) {
-  model_.tables = {{.name = "s", .tensor = "a", .features = {"x", "y"}},
-                   {.name = "u", .tensor = "a", .features = {"x"}, .pooling = Pooling::kNone}};
+  model_.tables = {
+      {.name = "s", .tensor = "a", .settings = {.features = {"x", "y"}}},
+      {.name = "u", .tensor = "a", .settings = {.features = {"x"}, .pooling = Pooling::kNone}}};
   Serve();
   const auto description = Must(client_->Describe());
   EXPECT_THAT(description.device(), testing::StartsWith("cpu ("));
