@@ -26,6 +26,8 @@ enum class Uvm : uint8_t { kRegistered, kManaged };
 constexpr auto NamesOf(Uvm) { return std::array{"registered", "managed"}; }
 
 struct Device {
+  bool operator==(const Device&) const = default;
+
   size_t count() const { return ordinals.empty() ? 1 : ordinals.size(); }
 
   DeviceKind kind = DeviceKind::kAuto;

@@ -33,8 +33,18 @@ bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& ch
 }  // namespace
 
 absl::StatusOr<Config> ModelSource::Read(std::string_view model) const {
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadText());
+  return Parse(text, model);
+}
+
+absl::StatusOr<std::string> ModelSource::ReadText() const {
   const std::string path = ConfigPath();
-  HOTROW_ASSIGN_OR_RETURN(Config result, path.empty() ? Config() : ReadConfig(path));
+  return path.empty() ? std::string() : ReadConfigText(path);
+}
+
+absl::StatusOr<Config> ModelSource::Parse(const std::string& text, std::string_view model) const {
+  const std::string path = ConfigPath();
+  HOTROW_ASSIGN_OR_RETURN(Config result, ParseConfig(text, path));
   // The config in an exporter's folder names the checkpoint itself.
   HOTROW_RETURN_IF_ERROR(ResolveModels(result, path == config ? checkpoint : ""));
   const bool has_flags = !ignored.empty() || std::ranges::any_of(settings, [](const auto& entry) {
@@ -49,8 +59,8 @@ absl::StatusOr<Config> ModelSource::Read(std::string_view model) const {
   HOTROW_ASSIGN_OR_RETURN(const size_t position, ChooseModel(result, model));
   ModelOptions& options = result.models[position];
   for (const auto& [key, texts] : settings) {
-    for (const std::string& text : texts)
-      HOTROW_RETURN_IF_ERROR(WithContext(FlagFor(key), ApplySettingFlag(key, text, options)));
+    for (const std::string& value : texts)
+      HOTROW_RETURN_IF_ERROR(WithContext(FlagFor(key), ApplySettingFlag(key, value, options)));
   }
   options.ignored.insert(options.ignored.end(), ignored.begin(), ignored.end());
   return result;
@@ -77,6 +87,7 @@ std::string ModelSource::Arguments() const {
 
 absl::StatusOr<size_t> ChooseModel(const Config& config, std::string_view name) {
   if (name.empty() && config.models.size() == 1) return 0;
+  if (name.empty()) name = config.default_model;
   std::vector<std::string_view> names;
   for (const ModelOptions& model : config.models) {
     if (model.name == name) return names.size();

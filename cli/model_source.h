@@ -15,10 +15,15 @@
 namespace hotrow::cli {
 
 struct ModelSource {
-  // With `model`, the config's other models get none of the flags.
+  // Reads the config, if there is one, and applies the checkpoint and the flags to it. If `model`
+  // is given, the flags apply to that model alone.
   absl::StatusOr<Config> Read(std::string_view model = {}) const;
 
-  // `config`, or else the one that the exporter wrote beside the checkpoint in its folder.
+  // Read() in two steps. The text is empty if there is no config.
+  absl::StatusOr<std::string> ReadText() const;
+  absl::StatusOr<Config> Parse(const std::string& text, std::string_view model = {}) const;
+
+  // Returns `config`, or else the one that the exporter wrote beside the checkpoint in its folder.
   std::string ConfigPath() const;
 
   // These flags, as they were typed, each after a space.
@@ -26,11 +31,11 @@ struct ModelSource {
 
   std::string checkpoint;
   std::string config;
-  std::map<std::string, std::vector<std::string>> settings;  // By key: VALUE or TABLE=VALUE.
+  std::map<std::string, std::vector<std::string>> settings;  // For each key, VALUE or TABLE=VALUE.
   std::vector<std::string> ignored;
 };
 
-// `name` may be empty if there is one model. Returns its position.
+// Returns the model's position. An empty name means the default model, or the only one.
 absl::StatusOr<size_t> ChooseModel(const Config& config, std::string_view name);
 
 absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);

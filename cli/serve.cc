@@ -2,6 +2,8 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -15,6 +17,7 @@
 #include "cli/serve_checks.h"
 #include "cli/stop_signal.h"
 #include "cli/terminal/progress.h"
+#include "config/restart_keys.h"
 #include "lifecycle/background_tasks.h"
 #include "lifecycle/version_manager.h"
 #include "lifecycle/warm_start.h"
@@ -46,8 +49,8 @@ absl::Status ChooseShard(std::optional<uint32_t> shard, ServerOptions& server) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Config> ConfigFor(const ServeFlags& flags) {
-  HOTROW_ASSIGN_OR_RETURN(Config config, flags.source.Read());
+absl::StatusOr<Config> ConfigFor(const ServeFlags& flags, const std::string& text) {
+  HOTROW_ASSIGN_OR_RETURN(Config config, flags.source.Parse(text));
   ServerOptions& server = config.server;
   absl::Status status = Override("--listen", flags.listen, server.listen, ParseAddress);
   status.Update(
@@ -83,32 +86,45 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan p
   return version;
 }
 
-// A folder's versions are checked one by one, as they are loaded, since any may be passed over.
-absl::Status CheckModels(const ModelSource& source, const Config& config,
-                         std::vector<ModelPlan> plans, const Backends& backends) {
-  HOTROW_RETURN_IF_ERROR(CheckCaches(source, config, plans));
-  std::erase_if(plans, [](const ModelPlan& plan) { return !plan.folder.path.empty(); });
-  HOTROW_RETURN_IF_ERROR(CheckPacked(source, config, plans, *backends[0]));
-  HOTROW_RETURN_IF_ERROR(CheckSlices(plans, config.server.shard_id(), *backends[0]));
-  return CheckMemory(plans, backends, config.server.shard_id());
+// How a running server reads its config again. `running` is the one that it was started with.
+ConfigSource SourceForReloads(const ServeFlags& flags, const Config& running,
+                              const VersionManager& manager, const Backends& backends) {
+  const auto parse = [&](const std::string& text) -> absl::StatusOr<ConfigUpdate> {
+    HOTROW_ASSIGN_OR_RETURN(Config config, ConfigFor(flags, text));
+    std::vector<std::string> restart_keys = KeysNeedingRestart(running, config);
+    config.server = running.server;  // The models must suit the shards that there are now.
+    HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans,
+                            PlanModelsToLoad(config, [&](const ModelOptions& model) {
+                              return manager.NeedsLoading(model);
+                            }));
+    HOTROW_RETURN_IF_ERROR(CheckModels(flags.source, config, std::move(plans), backends));
+    return ConfigUpdate{
+        {config.models, config.default_model}, config.log_level, std::move(restart_keys)};
+  };
+  return {[path = flags.source.ConfigPath()] { return ReadConfigText(path); }, parse};
 }
 
-// Until a stop is requested.
-absl::Status KeepServing(const Config& config, VersionManager& manager, Engine& engine,
-                         StopSignal& stop) {
+// Loads the models, and then keeps them up to date until a stop is requested.
+absl::Status KeepServing(const ServeFlags& flags, const Config& config, const std::string& text,
+                         VersionManager& manager, Server& server, StopSignal& stop) {
+  const Backends& backends = server.engine().backends();
   const ShardId shard = config.server.shard_id();
-  const LoadOptions options{.threads = config.server.threads, .stop = stop.token()};
-  const absl::Status started = manager.Start(
-      [&](ModelPlan plan) {
-        return LoadWithProgress(std::move(plan), engine.backends(), shard, options);
-      },
-      stop.token());
+  const auto load = [&](ModelPlan plan) {
+    return LoadWithProgress(std::move(plan), backends, shard,
+                            {.threads = config.server.threads, .stop = stop.token()});
+  };
+  const absl::Status started =
+      manager.Apply({config.models, config.default_model}, {load, stop.token()});
   if (stop.token().stop_requested()) return absl::OkStatus();
   HOTROW_RETURN_IF_ERROR(started);
-  Log(LogLevel::kInfo, "ready");
 
+  ConfigWatcher watcher(SourceForReloads(flags, config, manager, backends), text, manager,
+                        SystemClock(), server.config_status());
+  std::error_code ignored;  // A config that came through a pipe cannot be read again.
+  const bool can_reload = std::filesystem::is_regular_file(flags.source.ConfigPath(), ignored);
   BackgroundTasks background({config.poll_interval, CeilDiv(config.server.threads, 4), shard},
-                             config.models, manager, engine, SystemClock());
+                             can_reload ? &watcher : nullptr, manager, server.engine(),
+                             SystemClock());
   while (stop.AwaitHangup()) background.PollNow();
   return absl::OkStatus();
 }
@@ -123,9 +139,12 @@ void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
   watchdog->RingBy(SystemClock().Now() + options.drain_delay + options.drain_timeout +
                    std::chrono::seconds(3));
   {
-    // Meanwhile, so that a client which holds up the drain does not cost the next start its cache.
-    const std::jthread saving([models = server->engine().Snapshot()] {
-      for (const ModelSnapshot& model : models) SaveHotRows(*model.version);
+    // Saving runs beside the drain, so that a client which holds that up does not cost the next
+    // start its warm cache.
+    const std::jthread saving([models = server->engine().registry().All()] {
+      for (const auto& model : models) {
+        if (const auto served = model->Choose(0); served.ok()) SaveHotRows(*(*served)->version);
+      }
     });
     server.reset();
   }
@@ -136,11 +155,13 @@ void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
 
 absl::Status Serve(const ServeFlags& flags) {
   std::signal(SIGPIPE, SIG_IGN);  // A closed log pipe must not end the server.
-  HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags));
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, flags.source.ReadText());
+  HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags, text));
   SetLogLevel(config.log_level);
   const size_t threads = config.server.threads;
 
-  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans, PlanModels(config));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans,
+                          PlanModelsToLoad(config, [](const ModelOptions&) { return true; }));
   StopSignal stop(StopSignal::Hangup::kIsAwaited);
   HOTROW_ASSIGN_OR_RETURN(
       const auto devices,
@@ -150,9 +171,8 @@ absl::Status Serve(const ServeFlags& flags) {
   const ShardId shard = config.server.shard_id();
   HOTROW_RETURN_IF_ERROR(CheckModels(flags.source, config, std::move(plans), backends));
   SetUpGrpc();
-  std::vector<std::string> names;
-  names.reserve(config.models.size());
-  for (const ModelOptions& model : config.models) names.push_back(model.name);
+  ModelNames names{.default_model = config.default_model};
+  for (const ModelOptions& model : config.models) names.all.push_back(model.name);
   HOTROW_ASSIGN_OR_RETURN(auto server, Server::Start(config.server, names, backends));
   Log(LogLevel::kInfo, "listening",
       {{"address", server->address().ToString()},
@@ -166,8 +186,8 @@ absl::Status Serve(const ServeFlags& flags) {
     Log(LogLevel::kWarning, "transparent huge pages are off, which slows lookups in large tables");
   }
 
-  VersionManager manager(config.models, server->engine(), shard);
-  HOTROW_RETURN_IF_ERROR(KeepServing(config, manager, server->engine(), stop));
+  VersionManager manager(server->engine(), shard);
+  HOTROW_RETURN_IF_ERROR(KeepServing(flags, config, text, manager, *server, stop));
   Drain(std::move(server), config.server);
   return absl::OkStatus();
 }

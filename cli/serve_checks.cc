@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "cache/state_file.h"
+#include "engine/model/shard_assignment.h"
 
 namespace hotrow::cli {
 namespace {
@@ -30,8 +31,12 @@ fs::path Resolved(const fs::path& path) {
   return weakly_canonical(absolute(path, error), error);
 }
 
-}  // namespace
+const ModelOptions& OptionsOf(const Config& config, const ModelPlan& plan) {
+  return *std::ranges::find(config.models, plan.name, &ModelOptions::name);
+}
 
+// Refuses a table that would be served from a file that holds it at another precision, and gives
+// the `pack` command to run.
 absl::Status CheckPacked(const ModelSource& source, const Config& config,
                          std::span<const ModelPlan> plans, const Backend& backend) {
   for (size_t i = 0; i < plans.size() && backend.slow_tier_is_the_file(); ++i) {
@@ -41,13 +46,13 @@ absl::Status CheckPacked(const ModelSource& source, const Config& config,
           "table {} is {}, so a CPU reads it from its file, which does not hold it as hotrow's {} "
           "rows; make one that does, with: {}",
           Quote(table.name()), Name(table.placement()), Name(table.format().precision),
-          PackCommand(source, config,
-                      *std::ranges::find(config.models, plans[i].name, &ModelOptions::name)));
+          PackCommand(source, config, OptionsOf(config, plans[i])));
     }
   }
   return absl::OkStatus();
 }
 
+// Refuses a slice that cannot be served from its file, and warns of one that saves no memory.
 absl::Status CheckSlices(std::span<const ModelPlan> plans, ShardId shard, const Backend& backend) {
   for (size_t i = 0; i < plans.size() && backend.slow_tier_is_the_file(); ++i) {
     const ShardAssignment assignment(plans[i], shard, 1);
@@ -65,30 +70,58 @@ absl::Status CheckSlices(std::span<const ModelPlan> plans, ShardId shard, const 
   return absl::OkStatus();
 }
 
-absl::Status CheckCaches(const ModelSource& source, const Config& config,
-                         std::span<const ModelPlan> plans) {
+// Refuses a state file whose saving would overwrite something else.
+absl::Status CheckStateFiles(const ModelSource& source, const Config& config) {
   std::set<fs::path> state_files;
-  for (size_t i = 0; i < plans.size(); ++i) {
-    const ModelPlan& plan = plans[i];
-    if (config.models[i].cache &&
-        std::ranges::count(plan.sources, Placement::kCached, &TableSource::placement) == 0) {
-      Log(LogLevel::kWarning, "the cache is unused, as no table has placement: cached",
-          {{"model", plan.name}});
-    }
-    const fs::path& state_file = plan.cache.state_file;
-    if (state_file.empty()) continue;
+  for (const ModelOptions& model : config.models) {
+    if (!model.cache || model.cache->state_file.empty()) continue;
+    const fs::path& state_file = model.cache->state_file;
     std::error_code error;
     if (!state_files.insert(Resolved(state_file)).second || IsInput(state_file, source, config) ||
         (exists(state_file, error) && !is_regular_file(state_file, error))) {
       return InvalidArgument("model {}: cache.state_file would replace {}, which has another use",
-                             Quote(plan.name), state_file.native());
-    }
-    if (const auto trial = cache::StateFile(state_file, plan.sources).Open(); !trial.ok()) {
-      Log(LogLevel::kWarning, "hot rows cannot be saved",
-          {{"model", plan.name}, {"error", Message(trial.status())}});
+                             Quote(model.name), state_file.native());
     }
   }
   return absl::OkStatus();
+}
+
+void WarnOfCache(const ModelOptions& options, const ModelPlan& plan) {
+  if (options.cache &&
+      std::ranges::count(plan.sources, Placement::kCached, &TableSource::placement) == 0) {
+    Log(LogLevel::kWarning, "the cache is unused, as no table has placement: cached",
+        {{"model", plan.name}});
+  }
+  if (plan.cache.state_file.empty()) return;
+  if (const auto trial = cache::StateFile(plan.cache.state_file, plan.sources).Open();
+      !trial.ok()) {
+    Log(LogLevel::kWarning, "hot rows cannot be saved",
+        {{"model", plan.name}, {"error", Message(trial.status())}});
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ModelPlan>> PlanModelsToLoad(
+    const Config& config, absl::FunctionRef<bool(const ModelOptions&)> needs_loading) {
+  std::vector<ModelPlan> plans;
+  for (const ModelOptions& model : config.models) {
+    if (!needs_loading(model) || AwaitsFirstVersion(model.checkpoint)) continue;
+    HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(model));
+    plans.push_back(std::move(plan));
+  }
+  return plans;
+}
+
+absl::Status CheckModels(const ModelSource& source, const Config& config,
+                         std::vector<ModelPlan> plans, const Backends& backends) {
+  HOTROW_RETURN_IF_ERROR(CheckStateFiles(source, config));
+  for (const ModelPlan& plan : plans) WarnOfCache(OptionsOf(config, plan), plan);
+  // A folder's versions are checked one by one, as they are loaded, since any may be passed over.
+  std::erase_if(plans, [](const ModelPlan& plan) { return !plan.folder.path.empty(); });
+  HOTROW_RETURN_IF_ERROR(CheckPacked(source, config, plans, *backends[0]));
+  HOTROW_RETURN_IF_ERROR(CheckSlices(plans, config.server.shard_id(), *backends[0]));
+  return CheckMemory(plans, backends, config.server.shard_id());
 }
 
 }  // namespace hotrow::cli

@@ -1,27 +1,24 @@
-// What `serve` checks before it loads anything, and can only explain in terms of its command line.
+// What `serve` checks before it loads anything, at the start and at each reload of the config.
 
 #pragma once
 
-#include <span>
+#include <vector>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "cli/model_source.h"
-#include "engine/model/shard_assignment.h"
 
 namespace hotrow::cli {
 
-// Refuses a table that would be served from a file that holds it at another precision, and gives
-// the `pack` command to run.
-absl::Status CheckPacked(const ModelSource& source, const Config& config,
-                         std::span<const ModelPlan> plans, const Backend& backend);
+// Plans the default version of each model for which `needs_loading` is true, except those whose
+// folder has no version yet.
+absl::StatusOr<std::vector<ModelPlan>> PlanModelsToLoad(
+    const Config& config, absl::FunctionRef<bool(const ModelOptions&)> needs_loading);
 
-// Refuses a slice that cannot be served from its file, and warns of one that saves no memory.
-absl::Status CheckSlices(std::span<const ModelPlan> plans, ShardId shard, const Backend& backend);
-
-// Refuses a state file whose saving would destroy something, and warns of settings that will have
-// no effect. There is a plan for each of the config's models.
-absl::Status CheckCaches(const ModelSource& source, const Config& config,
-                         std::span<const ModelPlan> plans);
+// Refuses models that cannot be served as they are configured, with a command that helps where
+// there is one, and warns of settings that will have no effect.
+absl::Status CheckModels(const ModelSource& source, const Config& config,
+                         std::vector<ModelPlan> plans, const Backends& backends);
 
 }  // namespace hotrow::cli

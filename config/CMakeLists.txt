@@ -1,4 +1,4 @@
 hotrow_library(config
-  SOURCES config.cc yaml_reader.cc
-  PUBLIC hotrow::lifecycle hotrow::server
+  SOURCES config.cc restart_keys.cc yaml_reader.cc
+  PUBLIC hotrow::server
   PRIVATE yaml-cpp::yaml-cpp)

@@ -253,6 +253,7 @@ Reader Root(Config& config) {
       {"tls", Tls(server)},
       {"shards", Distinct(server.shards, ParseTarget, kMaxShards)},
       {"peer_timeout", Parsed(server.engine.peer_timeout, ParseInterval)},
+      {"default_model", Parsed(config.default_model, ParseText)},
       {"models", NamedList(config.models, Model)},
   });
 }
@@ -289,8 +290,12 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::filesyste
   return config;
 }
 
+absl::StatusOr<std::string> ReadConfigText(const std::filesystem::path& path) {
+  return ReadFile(path, kMaxConfigBytes);
+}
+
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path) {
-  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxConfigBytes));
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
   return ParseConfig(text, path);
 }
 
@@ -313,13 +318,18 @@ absl::Status ResolveModels(Config& config, const std::filesystem::path& checkpoi
   if (config.models.empty()) {
     return InvalidArgument("there is no model: give a checkpoint, or a --config that lists models");
   }
+  std::vector<std::string_view> names;
   for (const ModelOptions& model : config.models) {
+    names.emplace_back(model.name);
     if (model.checkpoint.empty()) {
       return InvalidArgument("model {} has no checkpoint, in the config or on the command line",
                              Quote(model.name));
     }
   }
-  return absl::OkStatus();
+  if (config.default_model.empty() || std::ranges::count(names, config.default_model) > 0)
+    return absl::OkStatus();
+  return InvalidArgument("default_model: unknown model {}; {}", Quote(config.default_model),
+                         Suggest(config.default_model, names));
 }
 
 absl::Status ApplySettingFlag(std::string_view key, std::string_view text, ModelOptions& model) {

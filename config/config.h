@@ -1,4 +1,4 @@
-// The config file (docs/configuration.md), as the option structs that its consumers own.
+// Reads the config file, which docs/configuration.md describes, into each component's options.
 
 #pragma once
 
@@ -22,14 +22,17 @@ struct Config {
   ServerOptions server;
   Device device;
   Uvm uvm = Uvm::kRegistered;
-  std::optional<size_t> threads;  // Unset: one for each CPU that the process may use.
+  std::optional<size_t> threads;  // Unset means one for each CPU that the process may use.
   LogLevel log_level = LogLevel::kInfo;
   Duration poll_interval = BackgroundOptions().poll_interval;
   std::vector<ModelOptions> models;
+  std::string default_model;
 };
 
-// Files are relative to `path`. A model's checkpoint may be missing, for ResolveModels().
+// Paths in the text are relative to the folder of `path`. A model may lack its checkpoint here,
+// since ResolveModels() can supply it.
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::filesystem::path& path);
+absl::StatusOr<std::string> ReadConfigText(const std::filesystem::path& path);
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path);
 
 bool LooksLikeConfig(const std::filesystem::path& path);
@@ -39,7 +42,7 @@ bool LooksLikeConfig(const std::filesystem::path& path);
 // with a checkpoint.
 absl::Status ResolveModels(Config& config, const std::filesystem::path& checkpoint);
 
-// Applies `VALUE` or `TABLE=VALUE` of the flag for the shared setting `key`.
+// Applies the flag for the shared setting `key`, whose text is VALUE or TABLE=VALUE.
 absl::Status ApplySettingFlag(std::string_view key, std::string_view text, ModelOptions& model);
 
 absl::StatusOr<size_t> ParseThreads(std::string_view text);

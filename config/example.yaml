@@ -18,6 +18,7 @@ peer_timeout: 10s
 # shards: ["dns:///shard-0:50051", "dns:///shard-1:50051"]
 # health_listen: 127.0.0.1:50052
 # tls: {certificate: tls.crt, key: tls.key, ca: ca.crt, client_auth: none, peer_name: ranker}
+# default_model: ranker
 models:
   - name: ranker
     checkpoint: model.safetensors

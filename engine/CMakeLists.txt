@@ -1,5 +1,5 @@
 hotrow_library(engine
-  SOURCES engine.cc model_registry.cc batching/batcher.cc batching/queued_request.cc
+  SOURCES engine.cc model_registry.cc model_state.cc batching/batcher.cc batching/in_flight_batch.cc batching/queued_request.cc
           batching/sub_request.cc model/fingerprint.cc model/model_plan.cc model/model_version.cc
           model/schema.cc model/shard_assignment.cc model/table_choice.cc request/lookup_executor.cc
           request/memory_budget.cc request/request_plan.cc request/resolve_ids.cc

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "engine/request/resolve_ids.h"
 #include "engine/sharding/router.h"
-#include "fmt/ranges.h"
 
 namespace hotrow {
 namespace {
@@ -50,15 +49,16 @@ absl::Status CheckAgreement(const PartView& part, const ModelVersion& version) {
 
 class DeviceExecutor final : public LookupExecutor {
  public:
-  DeviceExecutor(Batcher& batcher, const DeviceTables& device)
-      : batcher_(batcher), device_(device) {}
+  DeviceExecutor(Batcher& batcher, Batcher::ModelQueue& queue, const DeviceTables& device)
+      : batcher_(batcher), queue_(queue), device_(device) {}
 
   void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) override {
-    batcher_.Add(device_, lookup_plan, context, std::move(done));
+    batcher_.Add(queue_, device_, lookup_plan, context, std::move(done));
   }
 
  private:
   Batcher& batcher_;
+  Batcher::ModelQueue& queue_;
   const DeviceTables& device_;
 };
 
@@ -67,78 +67,95 @@ class DeviceExecutor final : public LookupExecutor {
 // A request that has not been answered yet.
 struct Engine::PendingRequest {
   absl::Status Reserve(size_t bytes) {
-    HOTROW_ASSIGN_OR_RETURN(outcome.reply.reservation,
-                            context.budget->Reserve(context.model, bytes));
+    HOTROW_ASSIGN_OR_RETURN(outcome.reply.reservation, context.budget->Reserve(bytes));
     context.reserved = bytes;
     return absl::OkStatus();
   }
 
   RequestContext context;
   LookupDone done;
-  std::shared_ptr<ServedVersion> served;
-  std::optional<RequestView> unpinned;  // The request, if any version will do.
+  std::optional<RequestView> request;  // Unset for a peer's part of a request.
+  std::shared_ptr<ModelState> model;
+  std::shared_ptr<ServedVersion> served;  // Null until the request has been accepted.
   Outcome outcome;
-  std::vector<ResolvedBags> resolved;  // Some of the work's items point into these.
+  std::vector<ResolvedBags> resolved;  // Some of the plan's items point into these.
 };
 
-Engine::Engine(const EngineOptions& options, std::vector<std::string> models, Backends backends,
+Engine::Engine(const EngineOptions& options, const ModelNames& models, Backends backends,
                Clock& clock, Observer& observer, Peers* peers)
     : options_(options),
-
       backends_(std::move(backends)),
       clock_(clock),
       observer_(observer),
       peers_(peers),
-      registry_(std::move(models),
-                [this](const ModelVersion& version) { return ExecutorsFor(version); }),
-      in_flight_{MemoryBudget(limits().max_in_flight_size, registry_.size()),
-                 MemoryBudget(limits().max_in_flight_size, registry_.size())},
+      memory_pools_{std::make_shared<MemoryPool>(limits().max_in_flight_size),
+                    std::make_shared<MemoryPool>(limits().max_in_flight_size)},
       merge_buffers_(kMergePoolSize, AllocatePages) {
   for (Backend* backend : backends_)
-    batchers_.emplace_back(options.batching, registry_.size(), *backend, clock, observer);
+    batchers_.emplace_back(options.batching, *backend, clock, observer);
+  Models loading;
+  for (const std::string& name : models.all) loading.push_back(NewModel(name));
+  registry_.Replace(std::move(loading), models.default_model);
 }
 
 Engine::~Engine() { Drain(); }
 
-void Engine::Serve(const VersionSet& version_set) {
-  if (registry_.Serve(version_set, clock_.Now())) observer_.OnLoaded();
+std::shared_ptr<ModelState> Engine::NewModel(const std::string& name) const {
+  return std::make_shared<ModelState>(name, observer_.NewModelObserver(name), memory_pools_,
+                                      backends_.size());
+}
+
+void Engine::SetModels(const Models& models, const std::string& default_model) {
+  const Models before = registry_.All();
+  registry_.Replace(models, default_model);
+  for (const auto& model : before) {
+    if (std::ranges::count(models, model) == 0)
+      Serve(*model, {.why_empty = NotFound("model {} has been removed", Quote(model->name()))});
+  }
+  observer_.OnReadiness(registry_.IsReady());
+}
+
+void Engine::Serve(ModelState& model, VersionSet versions) {
+  model.Serve(
+      std::move(versions),
+      [&](const ModelVersion& version) { return ExecutorsFor(model, version); }, clock_.Now());
+  observer_.OnReadiness(registry_.IsReady());
 }
 
 void Engine::BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change) {
-  batchers_[std::ranges::find(backends_, device.backend) - backends_.begin()].BetweenBatches(
-      device, change);
+  const size_t position = std::ranges::find(backends_, device.backend) - backends_.begin();
+  batchers_[position].BetweenBatches(device, change);
 }
 
-Executors Engine::ExecutorsFor(const ModelVersion& version) {
-  using Places = std::vector<std::shared_ptr<LookupExecutor>>;
-  const auto join = [&](const ShardPlan& plan, Places places, std::optional<uint32_t> home) {
-    if (places.size() == 1) return places[0];
-    return std::shared_ptr<LookupExecutor>(
-        std::make_shared<Router>(plan, std::move(places), home, merge_buffers_, clock_));
+bool Engine::PeersServe(const ModelVersion& version, const std::stop_token& stop) const {
+  return version.shard.count == 1 || AllPeersServe(*peers_, version, clock_.Now(), stop);
+}
+
+Executors Engine::ExecutorsFor(ModelState& model, const ModelVersion& version) {
+  using PerRank = std::vector<std::shared_ptr<LookupExecutor>>;
+  const auto route = [&](const ShardPlan& plan, PerRank executors,
+                         std::optional<uint32_t> local_rank) -> std::shared_ptr<LookupExecutor> {
+    if (executors.size() == 1) return executors[0];
+    return std::make_shared<Router>(plan, std::move(executors), local_rank, merge_buffers_, clock_);
   };
-  Places devices;
+  PerRank devices;
   for (size_t i = 0; i < batchers_.size(); ++i) {
-    devices.push_back(std::make_shared<DeviceExecutor>(batchers_[i], version.devices[i]));
+    devices.push_back(
+        std::make_shared<DeviceExecutor>(batchers_[i], model.queue(i), version.devices[i]));
   }
-  const std::shared_ptr<LookupExecutor> local = join(version.over_devices, std::move(devices), {});
-  const auto [home, count] = version.shard;
-  Places shards(count, local);
-  for (uint32_t shard = 0; shard < count; ++shard) {
-    if (shard != home)
+  const std::shared_ptr<LookupExecutor> local = route(version.over_devices, std::move(devices), {});
+  PerRank shards(version.shard.count, local);
+  for (uint32_t shard = 0; shard < shards.size(); ++shard) {
+    if (shard != version.shard.index)
       shards[shard] = NewPeerExecutor(*peers_, version, shard, options_.peer_timeout);
   }
-
-  return {join(version.over_shards, std::move(shards), home), local};
+  return {route(version.over_shards, std::move(shards), version.shard.index), local};
 }
 
 void Engine::Enqueue(const RequestView& request, TimePoint deadline, std::stop_token cancelled,
                      LookupDone done) {
   auto pending = Begin(Origin::kClient, deadline, std::move(cancelled), std::move(done));
-  if (absl::Status refusal = Pin(request.model, request.model_version, *pending); !refusal.ok()) {
-    return Finish({std::move(refusal)}, std::move(pending));
-  }
-  if (request.model_version == 0) pending->unpinned = request;
-  absl::StatusOr<RequestPlan> plan = Admit(request, pending->served->counters, *pending);
+  absl::StatusOr<RequestPlan> plan = Admit(request, *pending);
   Run(std::move(plan), std::move(pending));
 }
 
@@ -152,28 +169,45 @@ void Engine::Enqueue(const PartView& part, TimePoint deadline, std::stop_token c
 std::unique_ptr<Engine::PendingRequest> Engine::Begin(Origin origin, TimePoint deadline,
                                                       std::stop_token cancelled, LookupDone done) {
   auto pending = std::make_unique<PendingRequest>();
-  pending->context = {origin, clock_.Now(), deadline, std::move(cancelled), &in_flight_.of(origin)};
+  pending->context = {origin, clock_.Now(), deadline, std::move(cancelled)};
   pending->done = std::move(done);
   return pending;
 }
 
-absl::Status Engine::Pin(std::string_view model, uint64_t number, PendingRequest& pending) {
-  HOTROW_ASSIGN_OR_RETURN(pending.context.model, registry_.FindModel(model));
-  pending.outcome.model = pending.context.model;
-  HOTROW_ASSIGN_OR_RETURN(std::shared_ptr<ServedVersion> served,
-                          registry_.Choose(pending.context.model, number));
+absl::Status Engine::FindModel(std::string_view name, PendingRequest& pending) const {
+  HOTROW_ASSIGN_OR_RETURN(pending.model, registry_.Find(name));
+  pending.context.budget = &pending.model->budget(pending.context.origin);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Accept(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
+                            PendingRequest& pending) {
+  HOTROW_RETURN_IF_ERROR(served.status());
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (draining_) return Unavailable("the server is shutting down");
     ++unanswered_;
   }
-  pending.served = std::move(served);
+  pending.served = *std::move(served);
   return pending.context.Check(pending.context.arrived);
 }
 
-absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request,
-                                          std::span<IdCounters* const> counters,
-                                          PendingRequest& pending) const {
+absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request, PendingRequest& pending) {
+  absl::StatusOr<std::shared_ptr<ServedVersion>> served;
+  // NOT_FOUND means that the model was removed just now. Another may have taken over as the
+  // default.
+  do {
+    HOTROW_RETURN_IF_ERROR(FindModel(request.model, pending));
+    served = pending.model->Choose(request.model_version);
+  } while (absl::IsNotFound(served.status()));
+  HOTROW_RETURN_IF_ERROR(Accept(std::move(served), pending));
+  pending.request = request;
+  return Plan(pending.served->counters, pending);
+}
+
+absl::StatusOr<RequestPlan> Engine::Plan(std::span<IdCounters* const> counters,
+                                         PendingRequest& pending) const {
+  const RequestView& request = *pending.request;
   const ModelVersion& version = *pending.served->version;
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version.schema, limits()));
   HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.lookup_plan.output_bytes));
@@ -183,10 +217,13 @@ absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request,
 }
 
 absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, PendingRequest& pending) {
-  const absl::Status pinned = Pin(part.model, part.model_version, pending);
-  if (absl::IsNotFound(pinned))
-    return FailedPrecondition("the shards disagree: {}", Message(pinned));
-  HOTROW_RETURN_IF_ERROR(pinned);
+  if (const absl::Status found = FindModel(part.model, pending); !found.ok())
+    return FailedPrecondition("the shards disagree: {}", Message(found));
+  // A part with no items asks what this shard has moved on to, so superseded versions do not count.
+  HOTROW_RETURN_IF_ERROR(Accept(
+      part.items.empty() ? pending.model->Choose(part.model_version)
+                         : pending.model->ChooseForPeer(part.model_version, part.fingerprint),
+      pending));
   const ModelVersion& version = *pending.served->version;
   HOTROW_RETURN_IF_ERROR(CheckAgreement(part, version));
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan,
@@ -200,61 +237,61 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
   pending->outcome.reply.tensors = std::move(plan->tensors);
   pending->resolved = std::move(plan->resolved);
   pending->outcome.reply.deltas = {pending->served->version->deltas->applied};
-  // Copies, since the request may end before Place::Run() returns.
+  // These are copied because the request may end before LookupExecutor::Run() returns.
   const RequestContext context = pending->context;
   const std::shared_ptr<ServedVersion> served = pending->served;
   served->executors.of(context.origin)
       ->Run(std::move(plan->lookup_plan), context,
-            [this, pending = std::move(pending)](LookupResult answer) mutable {
-              Finish(std::move(answer), std::move(pending));
+            [this, pending = std::move(pending)](LookupResult result) mutable {
+              Finish(std::move(result), std::move(pending));
             });
 }
 
 bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending) {
-  std::shared_ptr<ServedVersion> older =
-      registry_.Before(pending->context.model, pending->served->version->number);
-  if (!older) return false;
-  if (const TimePoint now = clock_.Now(); now >= fallbacks_unlogged_until_.load()) {
-    fallbacks_unlogged_until_ = now + std::chrono::seconds(10);
-    Log(LogLevel::kWarning, "using an older version",
-        {{"model", older->version->name},
-         {"version", older->version->number},
-         {"reason", Message(refusal)}});
+  while (auto next = pending->model->Fallback(pending->request->model_version, *pending->served)) {
+    pending->served = std::move(next);
+    pending->outcome.reply = {};
+    absl::StatusOr<RequestPlan> plan = Plan({}, *pending);
+    // This version may lack a feature, say. If none fits, the peer's refusal explains the most.
+    if (!plan.ok() && !IsOverloaded(plan.status())) continue;
+    if (fallback_log_limiter_.Admit(clock_.Now())) {
+      Log(LogLevel::kWarning, "using an older version",
+          {{"model", pending->model->name()},
+           {"version", pending->served->version->number},
+           {"reason", Message(refusal)}});
+    }
+    Run(std::move(plan), std::move(pending));
+    Dispatch();
+    return true;
   }
-  pending->served = std::move(older);
-  pending->outcome.reply = {};
-  absl::StatusOr<RequestPlan> plan = Admit(*pending->unpinned, {}, *pending);
-  // If the older version cannot answer it, the peer's refusal says more.
-  if (!plan.ok() && !IsOverloaded(plan.status())) return false;
-  Run(std::move(plan), std::move(pending));
-  Dispatch();
-  return true;
+  return false;
 }
 
-void Engine::Finish(LookupResult answer, std::unique_ptr<PendingRequest> pending) {
-  if (absl::IsFailedPrecondition(answer.status) && pending->unpinned &&
-      FallBack(answer.status, pending))
+void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending) {
+  if (absl::IsFailedPrecondition(result.status) && pending->request &&
+      FallBack(result.status, pending))
     return;
   Outcome& outcome = pending->outcome;
-  outcome.status = std::move(answer.status);
-  outcome.times = answer.times;
+  outcome.status = std::move(result.status);
+  outcome.model = std::move(pending->model);
+  outcome.times = result.times;
   if (outcome.status.ok()) {
-    for (size_t i = 0; i < answer.tensors.size(); ++i) {
-      outcome.reply.tensors[i].chunks = std::move(answer.tensors[i]);
+    for (size_t i = 0; i < result.tensors.size(); ++i) {
+      outcome.reply.tensors[i].chunks = std::move(result.tensors[i]);
     }
-    outcome.reply.buffers = std::move(answer.buffers);
+    outcome.reply.buffers = std::move(result.buffers);
     outcome.reply.version = pending->served->version;
     outcome.reply.deltas.highest = outcome.reply.version->deltas->begun;
-    outcome.reply.deltas.Add(answer.deltas);
+    outcome.reply.deltas.Add(result.deltas);
   } else {
-    outcome.reply = {};  // Frees its room before the caller hears, and perhaps retries.
+    outcome.reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
   }
-  const bool was_pinned = pending->served != nullptr;
+  const bool was_accepted = pending->served != nullptr;
   pending->done(std::move(outcome));
   pending.reset();
-  if (!was_pinned) return;
-  const std::lock_guard lock(mutex_);
-  if (--unanswered_ == 0 && draining_) answered_.notify_all();
+  if (!was_accepted) return;
+  const MutexLock lock(mutex_);
+  if (--unanswered_ == 0 && draining_) answered_.NotifyAll();
 }
 
 void Engine::Dispatch() {
@@ -266,16 +303,17 @@ bool Engine::needs_dispatch() const {
 }
 
 void Engine::Drain() {
-  std::unique_lock lock(mutex_);
-  draining_ = true;
-  lock.unlock();
+  {
+    const MutexLock lock(mutex_);
+    draining_ = true;
+  }
   for (Batcher& batcher : batchers_) batcher.Drain();
-  lock.lock();
-  answered_.wait(lock, [this] { return unanswered_ == 0; });
+  const MutexLock lock(mutex_);
+  while (unanswered_ > 0) answered_.Wait(mutex_);
 }
 
 size_t Engine::in_flight_bytes() const {
-  return in_flight_.of(Origin::kClient).used() + in_flight_.of(Origin::kPeer).used();
+  return memory_pools_.of(Origin::kClient)->used() + memory_pools_.of(Origin::kPeer)->used();
 }
 
 }  // namespace hotrow

@@ -1,19 +1,22 @@
-// Answers lookups for a set of models, from this process's devices and from its peers. Every
-// protocol comes in through Enqueue(). Thread-safe.
+// Answers lookups for a set of models, from this process's devices and from the other shards. Every
+// wire protocol comes in through Enqueue(). Thread-safe.
 //
-// A request's way is: validate (request_plan.h), reserve memory (budget.h), resolve ids
-// (resolve_ids.h), route (router.h), cut (piece.h), batch (batcher.h), run (backends/backend.h),
-// merge (scatter.h). With one shard and one device there is no routing or merging.
+// A request goes through these steps:
+//  1. Find its model (model_registry.h), and take a reference to one version (model_state.h).
+//  2. Validate it (request/request_plan.h), and reserve its memory (request/memory_budget.h).
+//  3. Turn its ids into row numbers (request/resolve_ids.h).
+//  4. If there are several shards or devices, split it among them (sharding/router.h).
+//  5. Queue it for a device, batch it (batching/batcher.h), and run it (backends/backend.h).
+//  6. If it was split, merge the partial results (sharding/scatter.h).
+//
+// The engine serves what it is given. lifecycle/version_manager.h decides what that is.
 
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -22,6 +25,8 @@
 #include "backends/backend.h"
 #include "backends/buffer_pool.h"
 #include "base/clock.h"
+#include "base/rate_limiter.h"
+#include "base/threads/mutex.h"
 #include "engine/batching/batcher.h"
 #include "engine/model_registry.h"
 #include "engine/request/lookup.h"
@@ -38,20 +43,20 @@ struct EngineOptions {
   Duration peer_timeout = std::chrono::seconds(10);  // For requests that have no deadline.
 };
 
+// The models that an engine starts with.
+struct ModelNames {
+  std::vector<std::string> all;
+  std::string default_model;  // For requests that name none. It may be empty.
+};
+
 class Engine {
  public:
-  // Each of `models` is refused as still loading until it is served. The backends, the clock,
-  // the observer and the peers must outlive the engine. Only a sharded model needs peers.
-  Engine(const EngineOptions& options, std::vector<std::string> models, Backends backends,
-         Clock& clock, Observer& observer, Peers* peers = nullptr);
+  // Each model is reported as still loading until Serve() is called for it. The backends, the
+  // clock, the observer and the peers must outlive the engine. Only an engine that is a shard needs
+  // peers.
+  Engine(const EngineOptions& options, const ModelNames& models, Backends backends, Clock& clock,
+         Observer& observer, Peers* peers = nullptr);
   ~Engine();
-
-  // Replaces a model's versions, which were loaded on the engine's backends. Requests that have
-  // begun keep theirs, so the caller should hold on to one that it retires until it is the last to.
-  void Serve(const VersionSet& version_set);
-
-  // For changing rows of a version that is being served. Only its own lookups wait meanwhile.
-  void BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change);
 
   // Calls `done` once, on any thread, perhaps before returning. All that `request` points to must
   // stay valid until then.
@@ -61,8 +66,8 @@ class Engine {
     Dispatch();
   }
 
-  // Lookup() in two steps, so that a caller with several requests at hand gets them batched. A
-  // peer's part is answered from this process alone.
+  // Lookup() in two steps, so that a caller who has several requests at hand can get them into one
+  // batch. A peer's part of a request is answered from this process alone.
   void Enqueue(const RequestView& request, TimePoint deadline, std::stop_token cancelled,
                LookupDone done);
   void Enqueue(const PartView& part, TimePoint deadline, std::stop_token cancelled,
@@ -73,50 +78,75 @@ class Engine {
   // Refuses further requests, and returns once all that were accepted have been answered.
   void Drain();
 
+  // Makes a model, which requests cannot reach until it is passed to SetModels().
+  std::shared_ptr<ModelState> NewModel(const std::string& name) const;
+
+  // SetModels() and Serve() are for one thread at a time. Requests that have begun keep the model
+  // and the version that they have. So that none of them has to free a version, which is slow, the
+  // caller should keep its own reference to each until that is the last.
+
+  // Replaces the list of models in one step. Those that are left out stop serving their versions.
+  void SetModels(const Models& models, const std::string& default_model);
+
+  // Replaces a model's versions in one step. They must have been loaded on the engine's backends.
+  void Serve(ModelState& model, VersionSet versions);
+
+  // Calls `change`, which may write to the rows of `device`, while no batch is reading them. Only
+  // lookups in that version wait meanwhile.
+  void BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change);
+
+  // Asks every other shard whether it serves the same version with the same settings, and blocks
+  // until they have answered. A shard that cannot be reached counts as one that does not.
+  bool PeersServe(const ModelVersion& version, const std::stop_token& stop) const;
+
   const ModelRegistry& registry() const { return registry_; }
   const Limits& limits() const { return options_.limits; }
   const Backends& backends() const { return backends_; }
+  const Clock& clock() const { return clock_; }
   size_t in_flight_bytes() const;
-  std::vector<ModelSnapshot> Snapshot() const { return registry_.Snapshot(clock_.Now()); }
 
  private:
   struct PendingRequest;
 
-  Executors ExecutorsFor(const ModelVersion& version);
+  Executors ExecutorsFor(ModelState& model, const ModelVersion& version);
 
   std::unique_ptr<PendingRequest> Begin(Origin origin, TimePoint deadline,
                                         std::stop_token cancelled, LookupDone done);
 
-  // These fill in `pending`.
-  absl::Status Pin(std::string_view model, uint64_t number, PendingRequest& pending);
-  absl::StatusOr<RequestPlan> Admit(const RequestView& request,
-                                    std::span<IdCounters* const> counters,
-                                    PendingRequest& pending) const;
+  // The steps before a request is queued. Each fills in more of `pending`.
+  absl::Status FindModel(std::string_view name, PendingRequest& pending) const;
+  absl::Status Accept(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
+                      PendingRequest& pending);
+  absl::StatusOr<RequestPlan> Admit(const RequestView& request, PendingRequest& pending);
   absl::StatusOr<RequestPlan> Admit(const PartView& part, PendingRequest& pending);
+  absl::StatusOr<RequestPlan> Plan(std::span<IdCounters* const> counters,
+                                   PendingRequest& pending) const;
 
   void Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingRequest> pending);
-  // Whether it has taken the request, to try it on an older version than a peer refused.
+
+  // Called when a peer lacks the request's version. If another version will do, this takes
+  // `pending`, runs it again and returns true.
   bool FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
 
-  void Finish(LookupResult answer, std::unique_ptr<PendingRequest> pending);
+  void Finish(LookupResult result, std::unique_ptr<PendingRequest> pending);
 
   const EngineOptions options_;
-
   const Backends backends_;
   const Clock& clock_;
   Observer& observer_;
   Peers* const peers_;
+  const PerOrigin<std::shared_ptr<MemoryPool>> memory_pools_;
   ModelRegistry registry_;
-  PerOrigin<MemoryBudget> in_flight_;
   BufferPool merge_buffers_;
-  std::atomic<TimePoint> fallbacks_unlogged_until_;
+  RateLimiter fallback_log_limiter_{std::chrono::seconds(10)};
 
-  std::mutex mutex_;
-  size_t unanswered_ = 0;
-  bool draining_ = false;
-  std::condition_variable answered_;
+  Mutex mutex_;
+  size_t unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar answered_;
 
-  std::deque<Batcher> batchers_;  // Per backend. Last, so that no request frees a version.
+  // One for each backend. They are last, so that their threads stop before the rest is destroyed.
+  std::deque<Batcher> batchers_;
 };
 
 }  // namespace hotrow

@@ -4,61 +4,80 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <exception>
 #include <future>
 #include <utility>
 
 #include "base/log.h"
-#include "base/status.h"
-#include "lifecycle/deltas.h"
 #include "lifecycle/warm_start.h"
 
 namespace hotrow {
 namespace {
 
-// A load gets about a tenth of a core that requests want too. With less it might hold a lock for
-// long.
+// A load gets about a tenth of a core that requests want too. With less, it might hold one of the
+// allocator's or the kernel's locks for long.
 constexpr int kLoadNiceness = 10;
 
 }  // namespace
 
-BackgroundTasks::Routine::Routine(Clock& clock, Duration interval, std::function<void()> chore)
-    : alarm_(clock.NewAlarm([&clock, interval, chore = std::move(chore)] {
-        chore();
-        return clock.Now() + interval;
-      })) {
-  RunBy(clock.Now() + interval);
-}
-
-BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, std::vector<ModelOptions> models,
-                                 VersionManager& manager, Engine& engine, Clock& clock)
+BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, ConfigWatcher* config,
+                                 VersionManager& manager, const Engine& engine, Clock& clock)
     : options_(options),
-      models_(std::move(models)),
+      config_(config),
+      manager_(manager),
       engine_(engine),
       clock_(clock),
-      versions_(clock, options.poll_interval,
-                [this, &manager] {
-                  manager.Refresh([this](ModelPlan plan) { return LoadQuietly(std::move(plan)); },
-                                  stop_.get_token());
-                }),
-      deltas_(clock, options.poll_interval, [this] { FollowDeltas(); }) {
-  for (size_t i = 0; i < models_.size(); ++i) {
-    if (!models_[i].cache || models_[i].cache->state_file.empty()) continue;
-    savers_.emplace_back(clock, models_[i].cache->save_interval, [&engine, i] {
-      SaveHotRows(*engine.registry().Choose(i, 0).value()->version);
-    });
-  }
+      saving_(clock.NewAlarm([this] { return SaveCaches(); })),
+      deltas_(clock.NewAlarm([this] { return UpdateDeltas(); })),
+      models_(clock.NewAlarm([this] { return UpdateModels(); })) {
+  saving_->RingBy(SaveCaches());  // The first call only notes the time.
+  deltas_->RingBy(clock.Now() + options.poll_interval);
+  models_->RingBy(clock.Now() + options.poll_interval);
 }
 
 BackgroundTasks::~BackgroundTasks() { stop_.request_stop(); }
 
 void BackgroundTasks::PollNow() {
-  versions_.RunBy(clock_.Now());
-  deltas_.RunBy(clock_.Now());
+  reload_requested_ = true;
+  models_->RingBy(clock_.Now());
+  deltas_->RingBy(clock_.Now());
 }
 
-// On a thread of its own, since a thread cannot raise its priority again.
-absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadQuietly(
+TimePoint BackgroundTasks::UpdateModels() {
+  const LoadContext context{[this](ModelPlan plan) { return LoadAtLowPriority(std::move(plan)); },
+                            stop_.get_token()};
+  if (config_ != nullptr)
+    reload_requested_.exchange(false) ? config_->Reload(context) : config_->Poll(context);
+  manager_.Refresh(context);
+  return clock_.Now() + options_.poll_interval;
+}
+
+TimePoint BackgroundTasks::UpdateDeltas() {
+  manager_.FollowDeltas(stop_.get_token());
+  return clock_.Now() + options_.poll_interval;
+}
+
+TimePoint BackgroundTasks::SaveCaches() {
+  TimePoint next = clock_.Now() + options_.poll_interval;  // To notice models that are added.
+  std::map<std::string, TimePoint> last_saved;
+  for (const auto& model : engine_.registry().All()) {
+    const auto served = model->Choose(0);
+    if (!served.ok()) continue;
+    const ModelVersion& version = *(*served)->version;
+    TimePoint saved = last_saved_.try_emplace(model->name(), clock_.Now()).first->second;
+    if (clock_.Now() >= saved + version.save_interval) {
+      SaveHotRows(version);
+      saved = clock_.Now();
+    }
+    last_saved[model->name()] = saved;
+    next = std::min(next, saved + version.save_interval);
+  }
+  last_saved_ = std::move(last_saved);
+  return next;
+}
+
+// The load has a thread of its own because a thread that has lowered its priority cannot raise it
+// again. Threads inherit their priority, so nothing in a load may start one that outlasts it.
+absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadAtLowPriority(
     ModelPlan plan) const {
   Log(LogLevel::kInfo, "loading", {{"model", plan.name}, {"version", plan.folder.number}});
   const auto load = [&] {
@@ -67,19 +86,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadQuietly
     return LoadModel(std::move(plan), engine_.backends(),
                      {.threads = options_.load_threads, .stop = stop_.get_token()}, options_.shard);
   };
-  try {
-    return std::async(std::launch::async, load).get();
-  } catch (const std::exception& error) {  // Out of memory or threads.
-    return ResourceExhausted("{}", error.what());
-  }
-}
-
-void BackgroundTasks::FollowDeltas() const {
-  for (size_t i = 0; i < models_.size(); ++i) {
-    for (const auto& version : engine_.registry().VersionsOf(i)) {
-      ApplyDeltas(*version, models_[i].versions.overlay_size, &engine_, stop_.get_token());
-    }
-  }
+  return std::async(std::launch::async, load).get();
 }
 
 }  // namespace hotrow

@@ -1,18 +1,23 @@
-// What a server does now and then, beside its requests: it looks for new versions and deltas, and
-// saves hot rows. Each has its own thread, so that a long load holds up no delta. Thread-safe.
+// The three threads that keep a running server up to date. They are separate so that a long load
+// holds up neither deltas nor saving. None of them serves requests. Thread-safe.
+//
+//  - The models thread reloads the config, and loads and frees versions.
+//  - The deltas thread applies new deltas.
+//  - The saving thread writes each cache's state file.
 
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <deque>
-#include <functional>
+#include <map>
 #include <memory>
 #include <stop_token>
-#include <vector>
+#include <string>
 
 #include "base/clock.h"
 #include "engine/engine.h"
+#include "lifecycle/config_watcher.h"
 #include "lifecycle/version_manager.h"
 
 namespace hotrow {
@@ -25,38 +30,38 @@ struct BackgroundOptions {
 
 class BackgroundTasks {
  public:
-  // The keeper has been started. It and the engine must outlive this.
-  BackgroundTasks(const BackgroundOptions& options, std::vector<ModelOptions> models,
-                  VersionManager& manager, Engine& engine, Clock& clock);
+  // `config` is null if there is no config file to watch. It and the arguments that are given by
+  // reference must outlive this object, and no other thread may use it or `manager` meanwhile.
+  BackgroundTasks(const BackgroundOptions& options, ConfigWatcher* config, VersionManager& manager,
+                  const Engine& engine, Clock& clock);
 
-  // Abandons any load.
+  // Abandons any load, and waits for the threads to end.
   ~BackgroundTasks();
 
+  // For SIGHUP. Reloads the config and looks for versions and deltas, without waiting for a poll.
   void PollNow();
 
  private:
-  // Runs `chore` each time that `interval` has passed since it last ended.
-  class Routine {
-   public:
-    Routine(Clock& clock, Duration interval, std::function<void()> chore);
+  // Each thread's work. It returns when it should run next.
+  TimePoint UpdateModels();
+  TimePoint UpdateDeltas();
+  TimePoint SaveCaches();
 
-    void RunBy(TimePoint time) const { alarm_->RingBy(time); }
-
-   private:
-    const std::unique_ptr<Alarm> alarm_;
-  };
-
-  absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadQuietly(ModelPlan plan) const;
-  void FollowDeltas() const;
+  absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadAtLowPriority(ModelPlan plan) const;
 
   const BackgroundOptions options_;
-  const std::vector<ModelOptions> models_;
-  Engine& engine_;
+  ConfigWatcher* const config_;
+  VersionManager& manager_;
+  const Engine& engine_;
   const Clock& clock_;
   std::stop_source stop_;
-  std::deque<Routine> savers_;
-  Routine versions_;
-  Routine deltas_;
+  std::atomic<bool> reload_requested_ = false;
+  std::map<std::string, TimePoint> last_saved_;  // By model. Only the saving thread uses it.
+
+  // These own the threads. They are last, so that the threads end before the rest is destroyed.
+  const std::unique_ptr<Alarm> saving_;
+  const std::unique_ptr<Alarm> deltas_;
+  const std::unique_ptr<Alarm> models_;
 };
 
 }  // namespace hotrow

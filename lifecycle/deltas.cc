@@ -12,7 +12,8 @@
 namespace hotrow {
 namespace {
 
-// Lookups wait while rows are being changed, so that stops at the first step to end past this time.
+// Lookups wait while rows are being changed, so each pause ends with the first step that
+// finishes after this long.
 constexpr Duration kPause = std::chrono::milliseconds(1);
 constexpr size_t kRowsPerStep = 256;
 
@@ -68,8 +69,8 @@ class DeviceDelta {
 absl::StatusOr<std::vector<DeviceDelta>> Divide(const ModelVersion& version,
                                                 std::span<const TableDelta> tables,
                                                 size_t overlay_size) {
-  for (const TableDelta& delta :
-       tables) {  // Even on a shard that holds none of it, so that all agree.
+  // Even a shard that holds none of the table refuses this, so that all shards agree.
+  for (const TableDelta& delta : tables) {
     if (version.over_shards.tables()[delta.target].sharding == Sharding::kColumn)
       return SplitByColumn(version.schema.tables()[delta.target]);
   }
@@ -156,11 +157,14 @@ void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engin
     }
     const FileStamp stamp = FileStamp::Of(file->second);
     if (stop.stop_requested()) return;
-    if (progress.refused == stamp && IsPermanent(progress.refusal))
+    const bool still_too_large =
+        absl::IsResourceExhausted(progress.refusal) && overlay_size <= progress.overlay_size;
+    if (progress.refused == stamp && (IsPermanent(progress.refusal) || still_too_large))
       return Refuse(version, stamp, progress.refusal);
     const absl::Status status =
         ApplyDelta(version, file->first, file->second, overlay_size, engine, stop);
     if (absl::IsCancelled(status)) return;
+    progress.overlay_size = overlay_size;
     if (!status.ok()) return Refuse(version, stamp, status);
     progress.stuck = false;
     progress.written_at = stamp.modified;

@@ -13,14 +13,15 @@
 
 namespace hotrow {
 
-// Applies all that are new, through `engine` if the version is being served. It stops at one that
-// is missing or refused, which it logs once, and tries again when that changes, or at each call if
-// it was the system that failed. For one thread at a time.
+// Applies every delta that is new. `engine` must be given if the version is being served, and may
+// be null otherwise. It stops at a delta that is missing or refused, and logs that once. It tries
+// that delta again when its file changes, or at each call if it was the system that failed. One
+// thread at a time may call this for a version.
 void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engine,
                  const std::stop_token& stop);
 
 // Gives `write` each row that the version's deltas change, in order, and returns the last delta's
-// number. Fails at one that is missing or has a fault.
+// number. Fails if a delta is missing or has a fault.
 absl::StatusOr<uint64_t> FoldDeltas(const ModelPlan& plan, RowWriter write,
                                     const std::stop_token& stop);
 

@@ -1,7 +1,5 @@
 #include "lifecycle/version_manager.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -14,182 +12,201 @@
 namespace hotrow {
 namespace {
 
-bool IsListed(std::span<const VersionFolder> listed, uint64_t number) {
-  return std::ranges::count(listed, number, &VersionFolder::number) > 0;
+// Superseded versions stay this long after the last sign that a peer needs them.
+constexpr Duration kSupersededGrace = std::chrono::seconds(1);
+
+absl::Status CheckNotStopped(const std::stop_token& stop) {
+  return stop.stop_requested() ? Cancelled("it was stopped") : absl::OkStatus();
+}
+
+std::string NumbersOf(const Versions& versions) {
+  std::vector<uint64_t> numbers;
+  for (const auto& version : versions) numbers.push_back(version->number);
+  return fmt::to_string(fmt::join(numbers, ","));
 }
 
 }  // namespace
 
-VersionManager::VersionManager(std::span<const ModelOptions> models, Engine& engine, ShardId shard)
-    : engine_(engine), shard_(shard) {
-  for (const ModelOptions& options : models) models_.push_back({options});
+absl::Status VersionManager::Apply(const ModelList& list, const LoadContext& context) {
+  std::vector<Model> models;
+  std::vector<Model*> changed;
+  models.reserve(list.models.size());
+  for (const ModelOptions& options : list.models) {
+    const Model* before = Find(options.name);
+    if (before == nullptr) {
+      // At the start, the engine has the model already, so that it can say that it is loading.
+      auto state = engine_.registry().Find(options.name).value_or(nullptr);
+      models.push_back({state ? state : engine_.NewModel(options.name), VersionTracker(options)});
+    } else {
+      models.push_back(*before);
+      if (!NeedsLoading(options) && before->tracker.options().versions == options.versions)
+        continue;
+      models.back().tracker = before->tracker.WithOptions(options);
+    }
+    changed.push_back(&models.back());
+  }
+  absl::Status status = Stage(changed, context);
+  if (status.ok()) status = Commit(models, changed, list.default_model, context.stop);
+  models.clear();
+  FreeUnused();
+  return status;
 }
 
-absl::Status VersionManager::Start(const Loader& load, const std::stop_token& stop) {
-  // Every model's default comes first, so that no spare version can take its room.
-  for (Model& model : models_) {
-    HOTROW_ASSIGN_OR_RETURN(model.listed, VersionsOf(model.options));
-    model.in_folder = !model.listed[0].path.empty();
-    const uint64_t preferred = model.options.versions.preferred;
-    CatchUp(model, preferred != 0 ? 0 : 1, load, stop);
-    if (stop.stop_requested()) return Cancelled("it was stopped");
+bool VersionManager::NeedsLoading(const ModelOptions& options) const {
+  const Model* model = Find(options.name);
+  return model == nullptr || !LoadSameTables(model->tracker.options(), options);
+}
 
-    if (preferred != 0 && !model.loaded.contains(preferred)) {
-      if (model.refusals.contains(preferred)) return model.refusals[preferred].reason;
-      return NotFound("{} has no version {}", model.options.checkpoint.native(), preferred);
+const VersionManager::Model* VersionManager::Find(std::string_view name) const {
+  const auto found = std::ranges::find(
+      models_, name, [](const Model& model) { return std::string_view(model.state->name()); });
+  return found == models_.end() ? nullptr : &*found;
+}
+
+absl::Status VersionManager::Stage(const std::vector<Model*>& changed, const LoadContext& context) {
+  for (Model* model : changed) HOTROW_RETURN_IF_ERROR(model->tracker.Open());
+  // Every model's default version comes first, so that no spare version can take its memory.
+  for (Model* model : changed) {
+    while (!model->tracker.has_default() && model->tracker.may_get_default() &&
+           Step(*model, context)) {
     }
-    if (model.loaded.empty()) return model.refusals.begin()->second.reason;
+    HOTROW_RETURN_IF_ERROR(CheckNotStopped(context.stop));
+    HOTROW_RETURN_IF_ERROR(model->tracker.CheckHasDefault());
   }
-  for (Model& model : models_) {
-    CatchUp(model, model.options.versions.keep, load, stop);
-    if (stop.stop_requested()) return Cancelled("it was stopped");
-    model.serving = true;
-    Settle(model);
+  for (Model* model : changed) {
+    while (Step(*model, context)) {
+    }
   }
+  return CheckNotStopped(context.stop);
+}
+
+absl::Status VersionManager::Commit(std::vector<Model>& models, const std::vector<Model*>& changed,
+                                    const std::string& default_model, const std::stop_token& stop) {
+  Versions removed;  // The default version of each model that goes.
+  {
+    const MutexLock lock(deltas_mutex_);
+    for (Model* model : changed) {
+      const VersionSet set = model->tracker.ToServe();
+      for (const auto& version : set.versions)
+        ApplyDeltas(*version, set.options.overlay_size, &engine_, stop);
+      HOTROW_RETURN_IF_ERROR(CheckNotStopped(stop));
+      if (const Model* before = Find(model->state->name())) {
+        HOTROW_RETURN_IF_ERROR(model->tracker.CheckCanReplace(before->tracker));
+        KeepForPeers(*model, *before);
+      }
+    }
+
+    Models states;
+    for (const Model& model : models) states.push_back(model.state);
+    for (const Model& model : models_) {
+      const auto served = model.state->Choose(0);
+      if (served.ok() && std::ranges::count(states, model.state) == 0)
+        removed.push_back((*served)->version);
+    }
+    for (const Model* model : changed) Publish(*model);
+    engine_.SetModels(states, default_model);
+  }
+  for (const Model* model : changed) {
+    if (model->tracker.has_default()) continue;
+    Log(LogLevel::kWarning, "waiting for a first version: a numbered subfolder with a file READY",
+        {{"model", model->state->name()},
+         {"folder", model->tracker.options().checkpoint.native()}});
+  }
+  for (const auto& version : removed) SaveHotRows(*version);
+  models_.swap(models);
   return absl::OkStatus();
 }
 
-void VersionManager::Refresh(const Loader& load, const std::stop_token& stop) {
-  for (Model& model : models_) {  // First, so that a rollback waits for no load.
-    if (model.in_folder) Relist(model);
+void VersionManager::Refresh(const LoadContext& context) {
+  // Withdrawn versions go first, so that a rollback waits for no load.
+  for (Model& model : models_) {
+    model.tracker.Poll();
+    model.tracker.UnloadUnwanted();
+    Publish(model);
   }
   for (Model& model : models_) {
-    if (model.in_folder && model.listing.ok())
-      CatchUp(model, model.options.versions.keep, load, stop);
+    FreeUnused();
+    model.tracker.BeginRound(engine_.clock().Now());
+    while (Step(model, context)) Publish(model);
+    DropSupersededIfUnneeded(model, context.stop);
   }
-  FreeRetired();
+  FreeUnused();
 }
 
-void VersionManager::Relist(Model& model) {
-  const auto listed = ListVersions(model.options.checkpoint);
-  if (std::exchange(model.listing, listed.status()) != listed.status() && !listed.ok()) {
-    Log(LogLevel::kError, "no version is published; the loaded ones stay",
-        {{"model", model.options.name}, {"error", Message(listed.status())}});
+void VersionManager::FollowDeltas(const std::stop_token& stop) {
+  for (const auto& model : engine_.registry().All()) {
+    const MutexLock lock(deltas_mutex_);
+    const VersionSet set = model->version_set();
+    for (const auto& version : set.All())
+      ApplyDeltas(*version, set.options.overlay_size, &engine_, stop);
   }
-  if (!listed.ok()) return;
-  model.listed = *listed;
-  Settle(model);
 }
 
-void VersionManager::CatchUp(Model& model, size_t keep, const Loader& load,
-                             const std::stop_token& stop) {
-  std::erase_if(model.refusals,
-                [&](const auto& entry) { return !IsListed(model.listed, entry.first); });
-  size_t newer = 0;
-  for (const VersionFolder& folder : model.listed) {
-    if (stop.stop_requested()) return;
-    if (newer >= keep && folder.number != model.options.versions.preferred) {
-      model.refusals.erase(folder.number);
-      continue;
-    }
-    const auto loaded = model.loaded.find(folder.number);
-    if (loaded == model.loaded.end() || loaded->second->folder.ready != folder.ready) {
-      TryToLoad(model, folder, load, stop);
-      Settle(model);
+bool VersionManager::Step(Model& model, const LoadContext& context) {
+  VersionTracker& tracker = model.tracker;
+  const std::optional<VersionAction> action = tracker.NextAction();
+  if (!action || context.stop.stop_requested()) return false;
+  if (action->kind == VersionAction::kLoad) {
+    FreeUnused();
+    const VersionFolder& folder = tracker.FolderOf(action->number);
+    std::vector<FileStamp> signature = folder.Signature();
+    const TimePoint began = engine_.clock().Now();
+    auto version = loader_.Load(tracker.options(), folder, *model.state, context);
+    if (context.stop.stop_requested()) return false;
+    if (version.ok()) {
+      tracker.OnLoaded(*std::move(version));
     } else {
-      model.refusals.erase(folder.number);
-    }
-    newer += model.loaded.count(folder.number);
-  }
-  Settle(model);
-}
-
-void VersionManager::TryToLoad(Model& model, const VersionFolder& folder, const Loader& load,
-                               const std::stop_token& stop) {
-  FreeRetired();
-  std::vector<FileStamp> signature = folder.Signature();
-  const auto refusal = model.refusals.find(folder.number);
-  const bool refused_before =
-      refusal != model.refusals.end() && refusal->second.signature == signature;
-  if (refused_before && IsPermanent(refusal->second.reason)) return;
-
-  auto version = Prepare(model, folder, load, stop);
-  if (version.ok()) {
-    model.refusals.erase(folder.number);
-    if (auto replaced = std::exchange(model.loaded[folder.number], *std::move(version)))
-      retired_.push_back(std::move(replaced));
-  } else if (!absl::IsCancelled(version.status())) {
-    if (refused_before && refusal->second.reason == version.status()) return;
-    model.refusals[folder.number] = {std::move(signature), version.status()};
-    if (!model.in_folder) return;
-    Log(LogLevel::kError, "version refused",
-        {{"model", model.options.name},
-         {"version", folder.number},
-         {"error", Message(version.status())}});
-  }
-}
-
-absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionManager::Prepare(
-    const Model& model, const VersionFolder& folder, const Loader& load,
-    const std::stop_token& stop) {
-  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(model.options, folder));
-  HOTROW_RETURN_IF_ERROR(CheckMemory({&plan, 1}, engine_.backends(), shard_, MemoryInUse()));
-  if (const std::string left_out = plan.LeftOut(); !left_out.empty())
-    Log(LogLevel::kInfo, "matrices left out", {{"model", plan.name}, {"detail", left_out}});
-  HOTROW_ASSIGN_OR_RETURN(auto version, load(std::move(plan)));
-  ApplyDeltas(*version, model.options.versions.overlay_size, nullptr, stop);
-  if (model.serving) {
-    const auto current = engine_.registry().Choose(&model - models_.data(), 0).value();
-    HOTROW_RETURN_IF_ERROR(InheritHotRows(*version, *current->version, stop));
-  } else {
-    HOTROW_RETURN_IF_ERROR(RestoreHotRows(*version, stop));
-  }
-  if (stop.stop_requested()) return Cancelled("it was stopped");
-  if (model.in_folder && !folder.IsCurrent())
-    return Unavailable("it was withdrawn or replaced while it loaded");
-  return version;
-}
-
-void VersionManager::Settle(Model& model) {
-  if (!model.serving) return;
-  const VersionOptions& options = model.options.versions;
-  // If all have been removed, they stay until there is another.
-  const bool any_listed = std::ranges::any_of(
-      model.loaded, [&](const auto& entry) { return IsListed(model.listed, entry.first); });
-  VersionSet version_set{.preferred = options.preferred, .refused = model.refusals.size()};
-  std::erase_if(model.loaded, [&](const auto& entry) {
-    const auto& [number, version] = entry;
-    const bool wanted =
-        number == options.preferred || !any_listed ||
-        (IsListed(model.listed, number) && version_set.versions.size() < options.keep);
-    (wanted ? version_set.versions : retired_).push_back(version);
-    return !wanted;
-  });
-
-  const bool changed =
-      version_set.versions != engine_.registry().VersionsOf(&model - models_.data());
-  engine_.Serve(version_set);
-  if (!changed || !model.in_folder) return;
-  std::vector<uint64_t> numbers;
-  for (const auto& version : version_set.versions) numbers.push_back(version->number);
-  Log(LogLevel::kInfo, "serving",
-      {{"model", model.options.name}, {"versions", fmt::to_string(fmt::join(numbers, ","))}});
-}
-
-void VersionManager::FreeRetired() {
-  if (std::erase_if(retired_, [](const auto& version) { return version.use_count() == 1; }) == 0)
-    return;
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-  for (Model& model : models_) {  // What did not fit may now.
-    for (auto& [number, refusal] : model.refusals) {
-      if (absl::IsResourceExhausted(refusal.reason)) refusal.signature.clear();
+      tracker.OnFailed(action->number, version.status(), std::move(signature), began,
+                       engine_.clock().Now());
     }
   }
+  tracker.UnloadUnwanted();
+  return true;
 }
 
-std::vector<MemoryUse> VersionManager::MemoryInUse() const {
-  Versions versions = retired_;
-  for (const Model& model : models_) {
-    for (const auto& [number, version] : model.loaded) versions.push_back(version);
+void VersionManager::Publish(const Model& model) {
+  VersionSet set = model.tracker.ToServe();
+  set.superseded = model.superseded;
+  const bool is_news =
+      model.tracker.has_folder() && set.versions != model.state->version_set().versions;
+  const std::string numbers = NumbersOf(set.versions);
+  engine_.Serve(*model.state, std::move(set));
+  if (is_news)
+    Log(LogLevel::kInfo, "serving", {{"model", model.state->name()}, {"versions", numbers}});
+}
+
+void VersionManager::KeepForPeers(Model& model, const Model& before) const {
+  if (!NeedsLoading(model.tracker.options())) return;
+  Versions kept = model.tracker.ToServe().versions;
+  model.superseded.clear();
+  for (const auto& old : before.state->version_set().All()) {
+    // Peers tell versions apart by number and fingerprint, so one of each such pair is enough.
+    const auto same_to_peers = [&](const auto& version) {
+      return version->number == old->number && version->fingerprint == old->fingerprint;
+    };
+    if (old->shard.count == 1 || std::ranges::any_of(kept, same_to_peers)) continue;
+    kept.push_back(old);
+    model.superseded.push_back(old);
   }
-  std::vector<MemoryUse> use(engine_.backends().size());
-  for (const auto& version : versions) {
-    for (size_t i = 0; i < use.size(); ++i) use[i] += version->devices[i].tables->memory();
-    for (const IdMap& map : version->id_maps) use[0].host += map.bytes();
+  model.superseded_until = engine_.clock().Now() + kSupersededGrace;
+}
+
+void VersionManager::DropSupersededIfUnneeded(Model& model, const std::stop_token& stop) {
+  if (model.superseded.empty()) return;
+  const auto peers_serve = [&](const auto& version) { return engine_.PeersServe(*version, stop); };
+  if (model.state->TakeSupersededUse() ||
+      std::ranges::none_of(model.tracker.ToServe().versions, peers_serve)) {
+    model.superseded_until = engine_.clock().Now() + kSupersededGrace;
+  } else if (engine_.clock().Now() >= model.superseded_until) {
+    model.superseded.clear();
+    Publish(model);
+    Log(LogLevel::kInfo, "every shard has the new settings", {{"model", model.state->name()}});
   }
-  return use;
+}
+
+void VersionManager::FreeUnused() {
+  if (!loader_.FreeUnused()) return;
+  for (Model& model : models_) model.tracker.OnMemoryFreed();
 }
 
 }  // namespace hotrow

@@ -1,78 +1,107 @@
-// Makes an engine serve what each model's checkpoint or folder holds now. For one thread at a time.
+// Makes an engine serve the models that the config lists, and the versions that their folders hold.
 //
-// A new version is planned, sized, loaded, brought up to date with its deltas and warmed before any
-// request can see it. Whatever goes wrong with it, the versions that are being served stay.
+// How a version is swapped. Refresh() lists each model's folder (version_tracker.h), and asks the
+// policy (version_policy.h) what to load or unload. A new version is loaded beside the old ones,
+// brought up to date with its deltas and warmed (version_loader.h). Only then does Engine::Serve()
+// replace the model's set of versions, in one step. A request takes a reference to its version when
+// it arrives, so requests that have begun finish on the old one, which a later Refresh() frees.
+//
+// How a config is swapped. Apply() loads every added or changed model in the same way, but where no
+// request can see it. If all of them load, it swaps them in and removes the models that have gone.
+// If any fails, it changes nothing.
+//
+// Threads. One thread at a time calls Apply() and Refresh(): the main thread at the start, and then
+// the models thread of background_tasks.h. That thread does all loading and freeing of versions.
+// Another may call FollowDeltas() at any time. Threads that serve requests never call this class or
+// wait for it.
+//
+// Invariants.
+//  - No request sees a version that is partly loaded, or rows from two versions.
+//  - A model that has a version to serve keeps one until the config removes the model, whatever
+//  goes
+//    wrong with its folder or with a load.
+//  - A change of settings takes away no version and no delta that is being served and still wanted.
+//  - A shard keeps a changed model under its old settings too, until its peers have the new ones.
 
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <map>
 #include <memory>
-#include <span>
 #include <stop_token>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
+#include "base/threads/mutex.h"
 #include "engine/engine.h"
-#include "engine/model/model_plan.h"
+#include "lifecycle/version_loader.h"
+#include "lifecycle/version_tracker.h"
 
 namespace hotrow {
 
+// The models of a config.
+struct ModelList {
+  std::vector<ModelOptions> models;
+  std::string default_model;  // The name of one of them, or empty.
+};
+
 class VersionManager {
  public:
-  // LoadModel(), with whatever options and progress display suit.
-  using Loader = std::function<absl::StatusOr<std::shared_ptr<const ModelVersion>>(ModelPlan)>;
+  // The engine must outlive every call.
+  VersionManager(Engine& engine, ShardId shard) : engine_(engine), loader_(engine, shard) {}
 
-  // `models` are the engine's, in its order. The engine must outlive every call.
-  VersionManager(std::span<const ModelOptions> models, Engine& engine, ShardId shard);
+  // Makes the engine serve exactly these models, or fails and changes nothing. A model whose folder
+  // has no version yet is accepted, and Refresh() looks for one.
+  absl::Status Apply(const ModelList& list, const LoadContext& context)
+      ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
-  // Fails if a model has nothing that can be served.
-  absl::Status Start(const Loader& load, const std::stop_token& stop);
+  // Whether Apply() would have to load this model afresh.
+  bool NeedsLoading(const ModelOptions& options) const;
 
-  // After Start(). What fails is logged once, and tried again when its files change, or at each
-  // call if it was the system that failed.
-  void Refresh(const Loader& load, const std::stop_token& stop);
+  // Follows the models' folders. A version that fails to load is logged once. It is tried again
+  // when its files change, or after a back-off if it was the system that failed.
+  void Refresh(const LoadContext& context);
+
+  // Applies any new deltas to the versions that are being served.
+  void FollowDeltas(const std::stop_token& stop) ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
  private:
-  struct Refusal {
-    std::vector<FileStamp> signature;
-    absl::Status reason;
-  };
-
   struct Model {
-    ModelOptions options;
-    bool in_folder = false;
-    bool serving = false;
-    std::map<uint64_t, std::shared_ptr<const ModelVersion>, std::greater<>> loaded;
-    std::map<uint64_t, Refusal, std::greater<>> refusals;
-    absl::Status listing;               // Of the last look at its folder.
-    std::vector<VersionFolder> listed;  // By the last one that succeeded.
+    std::shared_ptr<ModelState> state;
+    VersionTracker tracker;
+    Versions superseded;         // As in VersionSet.
+    TimePoint superseded_until;  // They are dropped at this time, unless they are needed before it.
   };
 
-  void Relist(Model& model);
+  const Model* Find(std::string_view name) const;
 
-  // Loads what is missing of the default and the `keep` newest, and serves each as soon as it can
-  // be.
-  void CatchUp(Model& model, size_t keep, const Loader& load, const std::stop_token& stop);
-  void TryToLoad(Model& model, const VersionFolder& folder, const Loader& load,
-                 const std::stop_token& stop);
-  absl::StatusOr<std::shared_ptr<const ModelVersion>> Prepare(const Model& model,
-                                                              const VersionFolder& folder,
-                                                              const Loader& load,
-                                                              const std::stop_token& stop);
+  // The two halves of Apply(). `changed` points to those of `models` that are new or have new
+  // options.
+  absl::Status Stage(const std::vector<Model*>& changed, const LoadContext& context);
+  absl::Status Commit(std::vector<Model>& models, const std::vector<Model*>& changed,
+                      const std::string& default_model, const std::stop_token& stop)
+      ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
-  // Serves the loaded versions that are wanted, and retires the others.
-  void Settle(Model& model);
+  // Takes the policy's next action. Returns false if there is none, or if a stop has been
+  // requested.
+  bool Step(Model& model, const LoadContext& context);
 
-  void FreeRetired();
-  std::vector<MemoryUse> MemoryInUse() const;
+  // Gives the engine the model's loaded versions.
+  void Publish(const Model& model);
+
+  // Sets `model.superseded` to the versions of `before` that a peer might still ask for.
+  void KeepForPeers(Model& model, const Model& before) const;
+  void DropSupersededIfUnneeded(Model& model, const std::stop_token& stop);
+
+  void FreeUnused();
 
   Engine& engine_;
-  const ShardId shard_;
+  VersionLoader loader_;
   std::vector<Model> models_;
-  Versions retired_;  // Held until no request has them, so that none has to free one.
+
+  // Held while deltas are applied to versions that are being served. Commit() takes it so that no
+  // old version gets a delta between the new one's catching up and the swap.
+  Mutex deltas_mutex_;
 };
 
 }  // namespace hotrow

@@ -14,9 +14,9 @@
 namespace hotrow {
 namespace {
 
-// In a batch. While requests are being served they may have to wait for one, so it is then small.
-constexpr size_t kRowsAtStart = 65'536;
-constexpr size_t kRowsWhileServing = 1024;
+constexpr size_t RowsPerBatch(Traffic traffic) {
+  return traffic == Traffic::kServing ? 1024 : 65'536;
+}
 
 // The sums are thrown away, so bags are long, and the output small.
 constexpr uint32_t kRowsPerBag = 256;
@@ -33,14 +33,15 @@ absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const i
   return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];
 }
 
-absl::Status Replay(const DeviceTables& device, const cache::HotRows& hot, size_t rows_per_batch,
+absl::Status Replay(const DeviceTables& device, const cache::HotRows& hot, Traffic traffic,
                     const std::stop_token& stop) {
   std::vector<int64_t> rows;
   for (uint64_t rank = cache::kWays; rank-- > 0;) {
     for (uint32_t table = 0; table < hot.size(); ++table) {
       for (auto next = hot[table].begin(); next != hot[table].end();) {
         if (stop.stop_requested()) return Cancelled("warming up was stopped");
-        for (rows.clear(); next != hot[table].end() && rows.size() < rows_per_batch; ++next) {
+        for (rows.clear(); next != hot[table].end() && rows.size() < RowsPerBatch(traffic);
+             ++next) {
           if (next->rank() != rank) continue;
           rows.insert(rows.end(), std::max<size_t>(next->frequency(), 1),
                       static_cast<int64_t>(next->row()));
@@ -58,7 +59,7 @@ size_t CountRows(const cache::HotRows& hot) {
   return rows;
 }
 
-absl::Status Restore(std::string_view model, const DeviceTables& device,
+absl::Status Restore(std::string_view model, const DeviceTables& device, Traffic traffic,
                      const std::stop_token& stop) {
   const TimePoint start = SystemClock().Now();
   const absl::StatusOr<cache::HotRows> hot = device.state_file->Read();
@@ -68,7 +69,7 @@ absl::Status Restore(std::string_view model, const DeviceTables& device,
     return absl::OkStatus();
   }
   Log(LogLevel::kInfo, "warming the cache", {{"model", model}, {"rows", CountRows(*hot)}});
-  HOTROW_RETURN_IF_ERROR(WithContext("warming the cache", WarmUp(device, *hot, stop)));
+  HOTROW_RETURN_IF_ERROR(WithContext("warming the cache", Replay(device, *hot, traffic, stop)));
   Log(LogLevel::kInfo, "the cache is warm",
       {{"model", model}, {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
   return absl::OkStatus();
@@ -84,7 +85,7 @@ void SaveDevice(std::string_view model, const DeviceTables& device) {
   }
 }
 
-// The hot rows of each table that has any, by its own numbers.
+// The hot rows of each table that has any, numbered as in the whole table.
 absl::StatusOr<std::map<uint32_t, std::vector<cache::HotRow>>> HotRowsOf(
     const ModelVersion& version) {
   std::map<uint32_t, std::vector<cache::HotRow>> tables;
@@ -112,7 +113,7 @@ std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap&
   return hot;
 }
 
-// Keeps those that are in a cached slice of the share.
+// Keeps the rows that are in one of the device's cached slices.
 cache::HotRows PartFor(const DeviceTables& device, const cache::HotRows& hot) {
   cache::HotRows part(device.slices.size());
   for (size_t i = 0; i < part.size(); ++i) {
@@ -128,12 +129,13 @@ cache::HotRows PartFor(const DeviceTables& device, const cache::HotRows& hot) {
 
 absl::Status WarmUp(const DeviceTables& device, const cache::HotRows& hot,
                     const std::stop_token& stop) {
-  return Replay(device, hot, kRowsAtStart, stop);
+  return Replay(device, hot, Traffic::kNone, stop);
 }
 
-absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop) {
+absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop,
+                            Traffic traffic) {
   for (const DeviceTables& device : version.devices) {
-    if (device.state_file) HOTROW_RETURN_IF_ERROR(Restore(version.name, device, stop));
+    if (device.state_file) HOTROW_RETURN_IF_ERROR(Restore(version.name, device, traffic, stop));
   }
   return absl::OkStatus();
 }
@@ -150,15 +152,15 @@ absl::Status InheritHotRows(const ModelVersion& version, const ModelVersion& cur
   cache::HotRows hot(tables.size());
   HOTROW_ASSIGN_OR_RETURN(auto inherited, HotRowsOf(current));
   for (auto& [old, rows] : inherited) {
-    const size_t heir =
+    const size_t position =
         std::ranges::find(tables, current.schema.tables()[old].name, &TableSpec::name) -
         tables.begin();
-    if (heir < hot.size())
-      hot[heir] = Renumber(std::move(rows), current.id_maps[old], version.id_maps[heir]);
+    if (position < hot.size())
+      hot[position] = Renumber(std::move(rows), current.id_maps[old], version.id_maps[position]);
   }
   for (const DeviceTables& device : version.devices) {
     if (device.cache)
-      HOTROW_RETURN_IF_ERROR(Replay(device, PartFor(device, hot), kRowsWhileServing, stop));
+      HOTROW_RETURN_IF_ERROR(Replay(device, PartFor(device, hot), Traffic::kServing, stop));
   }
   return absl::OkStatus();
 }

@@ -1,8 +1,9 @@
-// Carries a cache's hot rows over a restart, or to a new version. What goes wrong with a file is
-// logged, and costs at most a cold start.
+// Carries the list of a cache's hot rows over a restart, or to a new version. A fault in a state
+// file is logged, and at worst means a cold start.
 
 #pragma once
 
+#include <cstdint>
 #include <stop_token>
 
 #include "absl/status/status.h"
@@ -11,14 +12,20 @@
 
 namespace hotrow {
 
-// Looks up the rows, coldest first and each as often as its frequency, so that any cache ends up as
-// the one that listed them was. The lookups are not counted.
+// Whether requests are being served during a warm-up. If so, it runs in small batches, so that they
+// do not wait long behind it.
+enum class Traffic : uint8_t { kNone, kServing };
+
+// Looks up the rows, the coldest first and each as often as its recorded frequency, so that a cache
+// of any size or policy ends up like the one that listed them. The lookups count in no metric.
 absl::Status WarmUp(const DeviceTables& device, const cache::HotRows& hot,
                     const std::stop_token& stop);
 
 // Warms up from the model's state files, if it has any. Fails only if the lookups do.
-absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop);
+absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& stop,
+                            Traffic traffic = Traffic::kNone);
 
+// Writes the model's state files, if it has any.
 void SaveHotRows(const ModelVersion& version);
 
 // Warms `version` with the ids that are hot in `current`, for the tables that have the same name.

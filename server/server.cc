@@ -1,7 +1,6 @@
 #include "server/server.h"
 
 #include <algorithm>
-#include <atomic>
 #include <climits>
 #include <functional>
 #include <thread>
@@ -90,12 +89,10 @@ void Poll(grpc::CompletionQueue& queue, Engine& engine) {
 
 class GrpcServer final : public Server, private Observer {
  public:
-  GrpcServer(const ServerOptions& options, const std::vector<std::string>& models,
-             const Backends& backends)
+  GrpcServer(const ServerOptions& options, const ModelNames& models, const Backends& backends)
       : options_(options),
-        unpublished_(models.size()),
-        metrics_(models, sharded()),
-        slow_log_(options.slow_request_log, models),
+        metrics_(sharded()),
+        slow_log_(options.slow_request_log),
         peers_(metrics_),
         engine_(options.engine, models, backends, SystemClock(), *this, &peers_) {}
 
@@ -146,6 +143,8 @@ class GrpcServer final : public Server, private Observer {
 
   Engine& engine() override { return engine_; }
 
+  ConfigStatus& config_status() override { return metrics_.config_status(); }
+
   Address address() const override { return {options_.listen.host, static_cast<uint16_t>(port_)}; }
 
   Address metrics_address() const override { return metrics_endpoint_->address(); }
@@ -157,16 +156,14 @@ class GrpcServer final : public Server, private Observer {
  private:
   bool sharded() const { return options_.shards.size() > 1; }
 
-  void SetReady(bool ready) {
+  std::unique_ptr<ModelObserver> NewModelObserver(const std::string& model) override {
+    return std::make_unique<ModelMetrics>(model, sharded());
+  }
+
+  void OnReadiness(bool ready) override {
+    if (std::exchange(ready_, ready) == ready) return;
     for (Health* health : healths_) health->SetReady(ready);
-  }
-
-  void OnLoaded() override {
-    if (--unpublished_ == 0) SetReady(true);
-  }
-
-  void OnBatch(size_t model, size_t requests, size_t ids) override {
-    metrics_.RecordBatch(model, requests, ids);
+    if (ready) Log(LogLevel::kInfo, "ready");
   }
 
   void OnDeviceFault(const absl::Status& fault) override {
@@ -202,8 +199,9 @@ class GrpcServer final : public Server, private Observer {
   }
 
   void Drain() {
-    SetReady(false);
-    if (unpublished_ == 0) std::this_thread::sleep_for(options_.drain_delay);
+    const bool was_ready = ready_;
+    OnReadiness(false);
+    if (was_ready) std::this_thread::sleep_for(options_.drain_delay);
     engine_.Drain();
     // Shutdown() would wait for the replies too, but also for every idle client to answer a ping.
     const TimePoint give_up = SystemClock().Now() + options_.drain_timeout;
@@ -216,7 +214,7 @@ class GrpcServer final : public Server, private Observer {
   }
 
   const ServerOptions options_;
-  std::atomic<size_t> unpublished_;
+  bool ready_ = false;  // Only the thread that changes the models, and then Drain(), use it.
   Metrics metrics_;
   SlowLog slow_log_;
   SendWatchdog send_watchdog_{options_.send_timeout};
@@ -232,6 +230,7 @@ class GrpcServer final : public Server, private Observer {
   const LookupMethod lookup_ = {std::bind_front(&EmbeddingsService::RequestLookup, &embeddings_),
                                 NewEmbeddingsCodec,
                                 Origin::kClient,
+                                MaxRequestBytes(options_.engine.limits),
                                 &engine_,
                                 &metrics_,
                                 &slow_log_,
@@ -239,6 +238,7 @@ class GrpcServer final : public Server, private Observer {
   const LookupMethod lookup_part_ = {std::bind_front(&ShardService::RequestLookupPart, &shard_),
                                      NewPartCodec,
                                      Origin::kPeer,
+                                     SIZE_MAX,
                                      &engine_,
                                      &metrics_,
                                      &slow_log_,
@@ -249,7 +249,7 @@ class GrpcServer final : public Server, private Observer {
       [this](const v1::DescribeRequest&) { return Describe(engine_); }};
   const ImmediateMethod<v1::StatsRequest, v1::StatsResponse> stats_ = {
       std::bind_front(&EmbeddingsService::RequestStats, &embeddings_),
-      [this](const v1::StatsRequest&) { return Stats(engine_, metrics_); }};
+      [this](const v1::StatsRequest&) { return Stats(engine_); }};
 
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   Acceptors acceptors_;
@@ -261,7 +261,7 @@ class GrpcServer final : public Server, private Observer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
-                                                      const std::vector<std::string>& models,
+                                                      const ModelNames& models,
                                                       const Backends& backends) {
   auto server = std::make_unique<GrpcServer>(options, models, backends);
   HOTROW_RETURN_IF_ERROR(server->Listen());

@@ -18,6 +18,7 @@
 #include "base/units.h"
 #include "engine/engine.h"
 #include "hotrow/channel.h"
+#include "lifecycle/config_status.h"
 
 namespace hotrow {
 
@@ -30,7 +31,7 @@ struct ServerOptions {
   Address listen = {"127.0.0.1", 50051};
   Address metrics_listen = {"127.0.0.1", 9464};
   std::optional<Address> health_listen;
-  size_t threads = 1;  // That poll for requests, and run short batches.
+  size_t threads = 1;  // They poll gRPC for requests, and run short batches.
   Duration slow_request_log = std::chrono::milliseconds(50);
 
   // At shutdown: how long to go on serving once readiness is off, so that balancers notice, and
@@ -41,34 +42,38 @@ struct ServerOptions {
   // How long a client may take over reading a reply, or answering a ping.
   Duration send_timeout = std::chrono::seconds(30);
 
-  // Unset: five minutes if there are several shards, and otherwise no limit.
+  // Unset means five minutes if there are several shards, and otherwise no limit.
   std::optional<Duration> max_connection_age;
 
-  // For the server, and for its calls to other shards.
+  // Used both for the listening port and for calls to other shards.
   std::optional<client::TlsOptions> tls;
   ClientAuth client_auth = ClientAuth::kNone;
 
-  std::vector<std::string> shards;  // A gRPC target for each, or none.
-  uint32_t shard = 0;
+  std::vector<std::string>
+      shards;          // The gRPC target of each shard. Empty if there is only this one.
+  uint32_t shard = 0;  // Which of them this process is.
 
   EngineOptions engine;
 };
 
 class Server {
  public:
-  // Listens at once, live but not ready, so that probes are answered while the models load.
-  // The backends must outlive the server.
+  // Starts listening at once, live but not ready, so that probes are answered while the models
+  // load. The backends must outlive the server.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options,
-                                                       const std::vector<std::string>& models,
+                                                       const ModelNames& models,
                                                        const Backends& backends);
 
   // Turns readiness off, answers every request that was accepted, and stops.
   virtual ~Server() = default;
 
-  // Readiness turns on once it serves every model.
+  // The server is ready while ModelRegistry::IsReady() is true of this engine.
   virtual Engine& engine() = 0;
 
-  // With the ports that were chosen, where the options said 0.
+  // Whoever reloads the config reports here, and the metrics show it.
+  virtual ConfigStatus& config_status() = 0;
+
+  // These have the ports that were chosen, where the options asked for port 0.
   virtual Address address() const = 0;
   virtual Address metrics_address() const = 0;
   virtual std::optional<Address> health_address() const = 0;

@@ -11,6 +11,8 @@
 namespace hotrow {
 
 struct Address {
+  bool operator==(const Address&) const = default;
+
   std::string ToString() const;
 
   std::string host;   // A name or a number; IPv6 without brackets.

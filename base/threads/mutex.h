@@ -12,6 +12,13 @@
 
 #include "absl/base/thread_annotations.h"
 
+// Abseil has no macro for the annotation that a scoped unlock needs.
+#ifdef __clang__
+#define HOTROW_RELEASES(mutex) __attribute__((release_capability(mutex)))
+#else
+#define HOTROW_RELEASES(mutex)
+#endif
+
 namespace hotrow {
 
 class ABSL_LOCKABLE Mutex {
@@ -36,6 +43,17 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
   }
   MutexLock(const MutexLock&) = delete;
   ~MutexLock() ABSL_UNLOCK_FUNCTION() { mutex_.Unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
+
+// Releases a mutex that is held, and takes it again at the end of the scope.
+class ABSL_SCOPED_LOCKABLE MutexUnlock {
+ public:
+  explicit MutexUnlock(Mutex& mutex) HOTROW_RELEASES(mutex) : mutex_(mutex) { mutex_.Unlock(); }
+  MutexUnlock(const MutexUnlock&) = delete;
+  ~MutexUnlock() ABSL_UNLOCK_FUNCTION() { mutex_.Lock(); }
 
  private:
   Mutex& mutex_;

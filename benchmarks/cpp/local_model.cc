@@ -11,8 +11,8 @@ namespace hotrow::loadtest {
 LocalModel::LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,
                        const EngineOptions& engine)
     : version_(std::move(version)),
-      engine_(engine, {version_->name}, {&backend}, SystemClock(), observer_) {
-  engine_.Serve({{version_}});
+      engine_(engine, {{version_->name}}, {&backend}, SystemClock(), observer_) {
+  engine_.Serve(*engine_.registry().All()[0], {{version_}});
 }
 
 absl::StatusOr<std::unique_ptr<LocalModel>> LocalModel::Load(const ModelOptions& options,

@@ -26,7 +26,9 @@ class LocalModel {
   const ModelVersion& version() const { return *version_; }
 
   // Some table must be cached.
-  cache::Report CacheReport() const { return *engine_.Snapshot()[0].cache; }
+  cache::Report CacheReport() const {
+    return *engine_.registry().All()[0]->Snapshot(SystemClock().Now()).cache;
+  }
 
  private:
   LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,

@@ -14,7 +14,7 @@ using FeatureLookup = LookupPlan::FeatureLookup;
 // Chunks start at multiples of this, so that 16-byte stores can be used where the columns allow.
 constexpr size_t kChunkAlignment = 16;
 
-// The rows of a section that no piece has taken yet.
+// The rows of a section that no sub-request has taken yet.
 class Remainder {
  public:
   Remainder(const LookupPlan& lookup_plan, const Section& section)
@@ -41,7 +41,7 @@ class Remainder {
     return count;
   }
 
-  // `chunk_offsets` is scratch space with an entry per tensor of the work.
+  // `chunk_offsets` is scratch space with an entry per tensor of the plan.
   void MoveRows(size_t count, SubRequest& sub_request, std::span<size_t> chunk_offsets) {
     for (const uint32_t tensor : section_.tensors) {
       const size_t bytes = count * lookup_plan_.row_bytes[tensor];
@@ -82,7 +82,7 @@ class Remainder {
   const Section& section_;
   size_t rows_;
   size_t row_bytes_ = 0;         // Over all of the section's tensors.
-  std::vector<WorkItem> items_;  // Per source.
+  std::vector<WorkItem> items_;  // One for each lookup of the section.
 };
 
 }  // namespace

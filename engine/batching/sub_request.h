@@ -1,4 +1,4 @@
-// Cuts a request into pieces that each fit a batch. Most requests are one piece.
+// Splits a request into sub-requests that each fit in a batch. Most requests make just one.
 
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace hotrow {
 
-// The measures by which a batch is capped.
+// The size of a batch or a sub-request, in each of the measures that limit a batch.
 struct BatchSize {
   size_t ids = 0;
   size_t bags = 0;  // Each id of an unpooled feature counts as one.
@@ -28,7 +28,8 @@ struct BatchSize {
   }
 };
 
-// Offsets count from the start of the piece's own output.
+// Some rows of a request's tensors, as work for a backend. Its offsets count from the start of its
+// own output.
 struct SubRequest {
   // A run of whole rows of one of the reply's tensors.
   struct Chunk {
@@ -37,19 +38,20 @@ struct SubRequest {
     size_t bytes;
   };
 
-  // Appends its chunks to the tensors, given where its output is.
+  // Appends each chunk to its tensor, given the address of this sub-request's output.
   void AddChunks(const std::byte* output, std::span<Chunks> tensors) const {
     for (const Chunk& chunk : chunks)
       tensors[chunk.tensor].emplace_back(output + chunk.offset, chunk.bytes);
   }
 
   std::vector<WorkItem> items;
-  std::vector<ColumnCopy> copies;
+  std::vector<ColumnCopy> copies;  // For features that are in more than one tensor.
   absl::InlinedVector<Chunk, 1> chunks;
   BatchSize size;
 };
 
-// A piece passes `cap` only if a single row of a section does. An empty reply needs no pieces.
+// A sub-request exceeds `cap` only if one sample alone does. A request whose reply is empty makes
+// no sub-requests.
 std::vector<SubRequest> CutIntoSubRequests(const LookupPlan& lookup_plan, const BatchSize& cap);
 
 }  // namespace hotrow

@@ -1,4 +1,5 @@
-// How fast a device has lately got through its batches.
+// Estimates how long a device will take over some work, from a moving average of its recent
+// batches. Not thread-safe.
 
 #pragma once
 
@@ -12,25 +13,27 @@ namespace hotrow {
 
 class ThroughputEstimator {
  public:
-  // In the time of one id: roughly that of 256 bytes of output, and a fiftieth of a request's own.
+  // The unit is the time to look up one id. Writing 256 bytes of output takes about one unit, and
+  // the overhead of a request about fifty.
   static size_t CostOf(const BatchSize& lookup_plan) {
     return lookup_plan.ids + lookup_plan.output_bytes / 256 + 50;
   }
 
   void Record(size_t cost, Duration time) {
-    const double kept = std::exp(-Seconds(time) / kMemorySeconds);
+    const double kept = std::exp(-Seconds(time) / kDecaySeconds);
     cost_ = cost_ * kept + static_cast<double>(cost);
     seconds_ = seconds_ * kept + Seconds(time);
   }
 
-  // Zero until something is recorded.
+  // Returns zero until a batch has been recorded.
   Duration TimeFor(size_t cost) const {
     return DurationOf(cost_ > 0 ? static_cast<double>(cost) * seconds_ / cost_ : 0);
   }
 
  private:
-  // Of work, not of batches, so that one small batch which stalls does not seem to be the rule.
-  static constexpr double kMemorySeconds = 1;
+  // The average decays with busy time, not with each batch, so one small batch that stalls changes
+  // it little.
+  static constexpr double kDecaySeconds = 1;
 
   double cost_ = 0;
   double seconds_ = 0;

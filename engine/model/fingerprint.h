@@ -1,5 +1,5 @@
-// What shards must agree on before one answers for another. Tuning settings are left out, so that
-// they can differ during a rolling restart.
+// Checksums of what two shards must agree on before one answers part of the other's request.
+// Settings that only tune speed are left out, so that they can differ during a rolling restart.
 
 #pragma once
 
@@ -21,8 +21,8 @@ struct Fingerprint {
 
   bool operator==(const Fingerprint&) const = default;
 
-  uint32_t plan = 0;  // The tables, the settings that shape their answers, and where each slice is.
-  uint32_t checkpoint = 0;
+  uint32_t plan = 0;  // Covers the tables, the settings that shape answers, and the shard plan.
+  uint32_t checkpoint = 0;  // Covers the id maps and the sampled rows.
 };
 
 }  // namespace hotrow

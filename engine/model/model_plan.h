@@ -1,5 +1,5 @@
-// Joins what the config says of a model with what its checkpoint holds. Only headers are read, so
-// mistakes surface before any table is loaded.
+// Combines what the config says about a model with what its checkpoint holds. Only the headers of
+// files are read, so mistakes are found before any table is loaded.
 
 #pragma once
 
@@ -19,15 +19,16 @@ namespace hotrow {
 
 uint64_t BytesOf(std::span<const TableSource> tables);
 
+// One version of a model, ready to be loaded.
 struct ModelPlan {
   uint64_t table_bytes() const { return BytesOf(sources); }
 
-  // Fits each table's conversion to its values, which must come before its rows are used.
+  // Fits each table's conversion to the magnitude of its values. Call it before reading any rows.
   absl::Status Calibrate(const LoadOptions& options);
 
-  std::vector<RowFormat> Formats() const;  // Per table.
+  std::vector<RowFormat> Formats() const;  // One for each table.
 
-  // A sentence that names the matrices that are not served, or nothing if there are none.
+  // A sentence that names the matrices that are not served, or an empty string if there are none.
   std::string LeftOut() const;
 
   std::string name;
@@ -35,11 +36,12 @@ struct ModelPlan {
   std::vector<TableSource> sources;  // One per table of the schema.
   cache::Options cache;
   VersionFolder folder;
-  std::vector<std::string> unserved;        // The checkpoint's other tables.
-  std::vector<std::string> other_matrices;  // The keys of those, and of any that might be tables.
+  std::vector<std::string> unserved;        // The names of the checkpoint's other tables.
+  std::vector<std::string> other_matrices;  // The keys of all unserved matrices, tables or not.
 };
 
-// The newest first. A checkpoint that is a file is version 1.
+// Lists a model's published versions, the newest first, and fails if there is none. A checkpoint
+// that is a file is version 1.
 absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& options);
 
 absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version);

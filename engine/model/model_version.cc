@@ -64,6 +64,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                    .over_shards = std::move(assignment.over_shards),
                    .over_devices = std::move(assignment.over_devices),
                    .devices = std::move(devices),
+                   .save_interval = plan.cache.save_interval,
                    .folder = std::move(plan.folder),
                    .unserved = std::move(plan.unserved)});
 }

@@ -1,5 +1,5 @@
-// A loaded model. Nothing in it changes but for the rows that deltas replace, so a request that
-// pins one sees the same schema and tables from start to finish.
+// One version of a model, loaded. Nothing in it changes except the rows that deltas replace, so a
+// request that holds a reference to it sees the same schema and tables from start to finish.
 
 #pragma once
 
@@ -31,26 +31,27 @@ struct DeviceTables {
   Backend* backend = nullptr;
   std::unique_ptr<TableSet> tables;
 
-  // Per slice.
-  std::vector<uint32_t> positions;  // Of its table in the schema.
+  std::vector<uint32_t> positions;  // For each slice, the position of its table in the schema.
   std::vector<Slice> slices;
 
-  // Both are unset if no table is cached.
+  // Both are unset if no table is cached, and the second also if the config names no state file.
   std::shared_ptr<cache::Monitor> cache;
   std::optional<cache::StateFile> state_file;
 };
 
-// How far a version has come with its deltas. One thread at a time applies them.
+// Which deltas a version has applied. One thread at a time applies them, and any may read the
+// atomics.
 struct DeltaProgress {
-  std::atomic<uint64_t> begun = 0;
-  std::atomic<uint64_t> applied = 0;
-  std::atomic<WallTime> written_at;  // Of the last one that was applied.
-  // The next one is refused, or is missing though a later one is not.
-  std::atomic<bool> stuck = false;
+  std::atomic<uint64_t> begun = 0;    // The number of the last delta that has changed any row.
+  std::atomic<uint64_t> applied = 0;  // The number of the last that is applied in full.
+  std::atomic<WallTime> written_at;   // When that one's file was written.
+  std::atomic<bool> stuck =
+      false;  // The next one is refused, or is missing while a later one exists.
 
-  // Of the last refusal.
+  // The last delta that was refused, the reason, and versions.overlay_size at the time.
   FileStamp refused;
   absl::Status refusal;
+  size_t overlay_size = 0;
 };
 
 struct ModelVersion {
@@ -59,21 +60,22 @@ struct ModelVersion {
   std::string name;
   uint64_t number = 1;
   Schema schema;
-  std::vector<RowFormat> formats;  // Per table.
-  std::vector<IdMap> id_maps;      // Per table. Every shard has them whole.
+  std::vector<RowFormat> formats;  // One for each table.
+  std::vector<IdMap> id_maps;      // One for each table. Every shard has them whole.
 
   ShardId shard;
   Fingerprint fingerprint;  // Zero unless there are several shards.
   ShardPlan over_shards;
   ShardPlan over_devices;
   std::vector<DeviceTables> devices;
+  Duration save_interval{};  // How often the devices' state files are written.
 
   VersionFolder folder;
-  std::vector<std::string> unserved;  // The checkpoint's other tables.
+  std::vector<std::string> unserved;  // The names of the checkpoint's other tables.
   std::unique_ptr<DeltaProgress> deltas = std::make_unique<DeltaProgress>();
 };
 
-// Loads the slices that fall to `shard`. The backends must outlive the version.
+// Loads the slices that `shard` holds. The backends must outlive the version.
 absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                                                               const Backends& backends,
                                                               const LoadOptions& options,

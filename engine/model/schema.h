@@ -1,4 +1,4 @@
-// A model's names: the inputs that requests carry, and the features that they turn into. Immutable.
+// A model's tables, the inputs that requests carry, and the features that replies hold. Immutable.
 
 #pragma once
 
@@ -32,11 +32,12 @@ struct TableSpec {
 
 // One input looked up in one table.
 struct Feature {
-  std::string name;  // The input's, or "input@table" if the input feeds several tables.
+  std::string name;  // The input's name, or "input@table" if the input feeds several tables.
   uint32_t input = 0;
   uint32_t table = 0;
 };
 
+// A list of bags of ids that a request may carry, and the features that are looked up from it.
 struct Input {
   std::string name;
   std::vector<uint32_t> features;
@@ -59,7 +60,7 @@ class Schema {
 
   const TableSpec& TableOf(const Feature& feature) const { return tables_[feature.table]; }
 
-  // NOT_FOUND, with the nearest name, if there is none.
+  // These return a position, or else NOT_FOUND with the nearest name as a suggestion.
   absl::StatusOr<uint32_t> FindInput(std::string_view name) const;
   absl::StatusOr<uint32_t> FindFeature(std::string_view name) const;
 

@@ -1,4 +1,4 @@
-// The part of a model that falls to one process, and to each of its devices.
+// Which slices of a model one shard holds, and on which of its devices. Immutable.
 
 #pragma once
 
@@ -24,7 +24,7 @@ struct ShardAssignment {
   struct Device {
     std::vector<TableSource> sources;
     std::vector<uint32_t> tables;  // For each source, its table's position in the schema.
-    cache::Options cache;          // With a state file of its own.
+    cache::Options cache;          // The model's, but with a state file of the device's own.
   };
 
   ShardAssignment(const ModelPlan& model, ShardId shard, size_t device_count);
@@ -32,12 +32,12 @@ struct ShardAssignment {
   uint64_t bytes() const;
 
   ShardPlan over_shards;
-  ShardPlan over_devices;  // Of the slices that this shard holds.
+  ShardPlan over_devices;  // Its tables are the slices that this shard holds.
   std::vector<Device> devices;
 };
 
-// Fails, with the numbers, if the models together need more memory than there is beside what
-// is in use on each backend.
+// Fails, giving the sizes, if the models together need more memory than is left. `in_use` is what
+// each backend already holds.
 absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& backends,
                          ShardId shard = {}, std::vector<MemoryUse> in_use = {});
 

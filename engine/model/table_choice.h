@@ -15,15 +15,15 @@ namespace hotrow {
 
 struct ChosenTable {
   FoundTable table;                    // With the options applied.
-  std::optional<Precision> precision;  // Unset: as stored.
-  std::string origin;                  // For messages. Empty if no config lists it.
+  std::optional<Precision> precision;  // Unset means as it is stored.
+  std::string origin;                  // Its line in the config, for messages, or empty.
 };
 
-// In the config's order, or else in the checkpoint's.
+// Returns the tables in the config's order if it lists them, and otherwise in the checkpoint's.
 absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoint,
                                                       const ModelOptions& model);
 
-// "--unknown-ids" for "unknown_ids".
+// The flag for a config key, such as "--unknown-ids" for "unknown_ids".
 std::string FlagFor(std::string_view key);
 
 }  // namespace hotrow

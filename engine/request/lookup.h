@@ -1,4 +1,5 @@
-// What goes through the engine's door, whatever the protocol: borrowed spans in, views out.
+// The engine's requests and replies, which are the same for every wire protocol. A request borrows
+// its caller's memory, and a reply points into the buffers that the kernels wrote.
 
 #pragma once
 
@@ -20,7 +21,8 @@ namespace hotrow {
 
 using NameList = std::span<const std::string_view>;
 
-// The fields of LookupRequest, which proto/hotrow/v1/embeddings.proto explains. Not yet checked.
+// The fields of LookupRequest, which proto/hotrow/v1/embeddings.proto explains. The engine
+// validates them.
 struct RequestView {
   std::string_view model;
   uint64_t model_version = 0;
@@ -37,21 +39,23 @@ struct RequestView {
   // For protocols that give all of the ids one type.
   bool all_ids_unsigned = false;
 
-  // For protocols that leave names out. No features then means all of the model's inputs, in order,
-  // and an output with no features means all of the request's pooled ones.
+  // For protocols that let names be left out. An empty `features` then means all of the model's
+  // inputs, in order, and an output that names no features means all of the request's pooled ones.
   bool implies_names = false;
 };
 
-// What a shard asks of a peer: lookups in the slices that the peer holds. Not yet checked.
+// The part of a request that one shard sends to another: lookups in the slices that the other
+// holds. The engine validates it. A part with no items only asks whether the peer serves that
+// version with that fingerprint.
 struct PartView {
   std::string_view model;
   uint64_t model_version = 0;
   Fingerprint fingerprint;
-  uint32_t shard = 0;               // That the caller takes the peer for.
-  std::span<const WorkItem> items;  // Each is answered with a tensor.
+  uint32_t shard = 0;               // The shard that the caller believes it is calling.
+  std::span<const WorkItem> items;  // Each is answered with a tensor of its own.
 };
 
-// A row-major matrix: the columns of its features, side by side.
+// One output of a request: a row-major matrix with the columns of its features side by side.
 struct TensorView {
   size_t bytes() const {
     size_t bytes = 0;
@@ -64,7 +68,7 @@ struct TensorView {
   Chunks chunks;
 };
 
-// Owns all that its tensors point to, and counts as in flight until it is destroyed.
+// Owns all that its tensors point to, and counts against the memory budget until it is destroyed.
 struct Reply {
   std::vector<TensorView> tensors;
   OutputType output_type = OutputType::kFloat32;
@@ -74,11 +78,14 @@ struct Reply {
   MemoryBudget::Reservation reservation;
 };
 
+class ModelState;
+
+// How a request ended.
 struct Outcome {
   absl::Status status;
-  Reply reply;                      // Empty unless `status` is OK.
-  std::optional<size_t> model;      // Its position in the engine's list, if it has one.
-  std::optional<StageTimes> times;  // Unset if the request was refused.
+  Reply reply;                              // Empty unless `status` is OK.
+  std::shared_ptr<const ModelState> model;  // Null if the request named no model that exists.
+  std::optional<StageTimes> times;          // Unset if it was refused before it was queued.
 };
 
 using LookupDone = absl::AnyInvocable<void(Outcome)>;

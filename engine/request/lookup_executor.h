@@ -1,5 +1,5 @@
-// Somewhere that holds tables, and looks them up: a device, another process, or a router in front
-// of several of either. Thread-safe.
+// The interface of anything that holds tables and runs lookups in them: a device's batcher, another
+// shard, or a router in front of several of either.
 
 #pragma once
 
@@ -22,8 +22,8 @@
 
 namespace hotrow {
 
-// Who is asking. Each has its own room, so that shards which are full of clients' requests still
-// answer each other.
+// Who sent a request: a client, or another shard (a peer). Each origin has its own memory budget
+// and queue limit, so that shards which are full of clients' requests still answer each other.
 enum class Origin : uint8_t { kClient, kPeer };
 constexpr auto NamesOf(Origin) { return std::array{"client", "peer"}; }
 
@@ -33,32 +33,34 @@ struct PerOrigin : std::array<T, NamesOf(Origin{}).size()> {
   const T& of(Origin origin) const { return (*this)[static_cast<size_t>(origin)]; }
 };
 
-// What all the parts of a request have in common.
+// What every part of a request needs to know about the request as a whole.
 struct RequestContext {
-  // Why the work should not go any further, or OK.
+  // Fails if the request has passed its deadline or has been cancelled.
   absl::Status Check(TimePoint now) const;
 
   Origin origin = Origin::kClient;
   TimePoint arrived;
   TimePoint deadline = kNever;
   std::stop_token cancelled;
-  MemoryBudget* budget = nullptr;
-  size_t model = 0;     // A position in the engine's list.
-  size_t reserved = 0;  // Of the budget, by the request so far.
+  MemoryBudget* budget = nullptr;  // That of the request's model and origin.
+  size_t reserved = 0;             // The bytes of the budget that the request holds so far.
 };
 
+// How long a request spent in each stage.
 struct StageTimes {
-  Duration queue{};    // Until its first batch began, or until it was dropped.
+  Duration queue{};    // Waiting, until its first batch began or it was dropped.
   Duration fetch{};    // While its batches read cache misses from files.
-  Duration compute{};  // The rest, until its last batch ended, and then any merging.
-  Duration peers{};    // From the end of its own part until the last peer had answered.
+  Duration compute{};  // The rest of its batches' time, and the merging of partial results.
+  Duration peers{};    // From the end of this shard's part until the last peer had answered.
 };
 
-// A tensor's bytes, as runs of whole rows: one run, unless the work was split over batches.
+// A tensor's bytes, as runs of whole rows. There is one run unless the request took several
+// batches.
 using Chunks = absl::InlinedVector<std::span<const std::byte>, 1>;
 using Leases = absl::InlinedVector<Lease, 1>;
 
-// The deltas that an answer's rows may have had last.
+// Which deltas a reply reflects. Its rows have every delta up to `lowest`, and may have any up to
+// `highest`. The two differ while a delta is being applied, or while shards are out of step.
 struct DeltaRange {
   void Add(const DeltaRange& other) {
     lowest = std::min(lowest, other.lowest);
@@ -71,20 +73,21 @@ struct DeltaRange {
 
 struct LookupResult {
   absl::Status status;
-  std::vector<Chunks> tensors;  // Empty, like the buffers that they point into, unless it is OK.
-  Leases buffers;
-  std::optional<StageTimes> times;  // Unset if the work was refused.
-  DeltaRange deltas;                // Those of peers.
+  std::vector<Chunks> tensors;      // Empty unless `status` is OK.
+  Leases buffers;                   // The memory that `tensors` point into.
+  std::optional<StageTimes> times;  // Unset if the request was refused before it was queued.
+  DeltaRange deltas;                // As peers reported them. This shard's own are added later.
 };
 
+// Thread-safe.
 class LookupExecutor {
  public:
   using Done = absl::AnyInvocable<void(LookupResult)>;
 
   virtual ~LookupExecutor() = default;
 
-  // Calls `done` once, on any thread, perhaps before returning, and never blocks. The ids must stay
-  // valid until then. Items name tables by their position among those that this place holds.
+  // Never blocks. Calls `done` once, on any thread, perhaps before returning; the plan's ids must
+  // stay valid until then. The plan names each table by its position among this executor's tables.
   virtual void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) = 0;
 };
 

@@ -1,4 +1,5 @@
-// Lookups, and the place of each result in a list of tensors. It borrows its ids.
+// The lookups that answer a request, and where each result goes in the request's output tensors. It
+// borrows the request's ids.
 
 #pragma once
 
@@ -13,33 +14,33 @@
 namespace hotrow {
 
 struct LookupPlan {
-  // A place in a tensor.
+  // The columns of an output tensor that receive a result.
   struct Destination {
     uint32_t tensor;
     size_t column_offset;  // In bytes.
   };
 
-  // A lookup, made once however many tensors want it.
+  // The lookup of one feature. It runs once, however many tensors include the feature.
   struct FeatureLookup {
-    const Feature* feature;  // Null in a part of a request.
-    WorkItem item;           // Its `output` is unset.
+    const Feature* feature;  // Null in the part of a request that goes to one shard or device.
+    WorkItem item;           // Its `output` is set later, in a SubRequest.
     size_t row_bytes;
     absl::InlinedVector<Destination, 1> destinations;
 
-    // Of the ids as the request had them.
+    // These describe the ids as the request sent them, before they were resolved.
     IdType id_type = IdType::kSigned;
     size_t id_count = 0;
   };
 
-  // Tensors with the same rows, and the sources that fill them: the pooled features of one batch
-  // size, or one unpooled feature. A section can be cut between any two rows.
+  // Tensors that have the same number of rows, and the lookups that fill them: either the pooled
+  // features of one batch size, or one unpooled feature. It can be split between any two rows.
   struct Section {
     size_t rows;
     std::vector<FeatureLookup> lookups;
     absl::InlinedVector<uint32_t, 2> tensors;
   };
 
-  // Gives an item of `dim` columns a tensor of its own, and returns that tensor's position.
+  // Adds a lookup of `dim` columns with a tensor to itself, and returns that tensor's position.
   uint32_t AddWithOwnTensor(const WorkItem& item, uint32_t dim) {
     const auto tensor = static_cast<uint32_t>(row_bytes.size());
     const size_t bytes = dim * SizeOf(item.output_type);
@@ -50,7 +51,7 @@ struct LookupPlan {
   }
 
   std::vector<Section> sections;
-  std::vector<size_t> row_bytes;  // Per tensor.
+  std::vector<size_t> row_bytes;  // The size of a row of each tensor.
   size_t output_bytes = 0;
 };
 

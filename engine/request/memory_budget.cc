@@ -1,7 +1,5 @@
 #include "engine/request/memory_budget.h"
 
-#include <algorithm>
-
 #include "absl/strings/cord.h"
 #include "base/status.h"
 #include "base/units.h"
@@ -24,39 +22,39 @@ bool IsOverloaded(const absl::Status& status) {
 }
 
 MemoryBudget::Reservation::~Reservation() {
-  if (!used_) return;
-  (*used_)[model_] -= bytes_;
-  used_->back() -= bytes_;
+  if (!budget_) return;
+  budget_->used_ -= bytes_;
+  budget_->pool_->used_ -= bytes_;
 }
 
-MemoryBudget::MemoryBudget(size_t limit, size_t models)
-    : limit_(limit),
-      limit_of_model_(limit - limit / 2 + limit / 2 / std::max<size_t>(models, 1)),
-      used_(std::make_shared<Counts>(models + 1)) {}
+MemoryBudget::MemoryBudget(std::shared_ptr<MemoryPool> pool) : pool_(std::move(pool)) {
+  ++pool_->budgets_;
+}
 
-absl::StatusOr<MemoryBudget::Reservation> MemoryBudget::Reserve(size_t model, size_t bytes,
-                                                                size_t reserved) {
-  if (reserved + bytes > limit_) {
+MemoryBudget::~MemoryBudget() { --pool_->budgets_; }
+
+absl::StatusOr<MemoryBudget::Reservation> MemoryBudget::Reserve(size_t bytes, size_t reserved) {
+  const size_t limit = pool_->limit_;
+  if (reserved + bytes > limit) {
     return ResourceExhausted(
         "the request and its reply take {} bytes; limits.max_in_flight_size is {}",
-        reserved + bytes, FormatSize(limit_));
+        reserved + bytes, FormatSize(limit));
   }
-  // A model's only request may have all the room that there is.
-  std::atomic<size_t>& of_model = (*used_)[model];
-  const bool greedy = of_model > reserved && of_model + bytes > limit_of_model_;
-  size_t before = used();
+  // A request that is its model's only one may use all of the pool that is free.
+  const size_t model_limit = limit - limit / 2 + limit / 2 / pool_->budgets_;
+  const bool over_model_limit = used_ > reserved && used_ + bytes > model_limit;
+  size_t before = pool_->used_;
   do {
-    if (greedy || bytes > limit_ - before) {
+    if (over_model_limit || bytes > limit - before) {
       return Overloaded(
           fmt::format("overloaded: {} more would pass {}limits.max_in_flight_size, which is {}",
-                      FormatSize(bytes), bytes > limit_ - before ? "" : "this model's part of ",
-                      FormatSize(limit_)));
+                      FormatSize(bytes), bytes > limit - before ? "" : "this model's part of ",
+                      FormatSize(limit)));
     }
-  } while (!used_->back().compare_exchange_weak(before, before + bytes));
-  of_model += bytes;
+  } while (!pool_->used_.compare_exchange_weak(before, before + bytes));
+  used_ += bytes;
   Reservation reservation;
-  reservation.used_ = used_;
-  reservation.model_ = model;
+  reservation.budget_ = shared_from_this();
   reservation.bytes_ = bytes;
   return reservation;
 }

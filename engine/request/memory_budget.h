@@ -1,4 +1,5 @@
-// Counts bytes against limits.max_in_flight_size. Thread-safe.
+// Counts the bytes of requests and replies that are in flight against limits.max_in_flight_size.
+// Thread-safe.
 
 #pragma once
 
@@ -7,30 +8,42 @@
 #include <memory>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace hotrow {
 
-// UNAVAILABLE for lack of room, so that a retry should wait.
+// An UNAVAILABLE status that is marked as overload, so that the client is told to wait before it
+// tries again.
 absl::Status Overloaded(std::string_view why);
 bool IsOverloaded(const absl::Status& status);
 
-// No one model can take all the room: each may have half of it, and an equal part of the rest.
-class MemoryBudget {
-  // Per model, and then in all.
-  using Counts = std::vector<std::atomic<size_t>>;
-
+// The limit that all models share.
+class MemoryPool {
  public:
-  // Bytes that count until this is destroyed, which may be after the budget is.
+  explicit MemoryPool(size_t limit) : limit_(limit) {}
+
+  size_t used() const { return used_; }
+
+ private:
+  friend class MemoryBudget;
+
+  const size_t limit_;
+  std::atomic<size_t> used_ = 0;
+  std::atomic<size_t> budgets_ = 0;
+};
+
+// One model's use of a pool. So that a busy model cannot starve the others, it may have half of the
+// pool, plus an equal part of the other half. It must be owned by a shared_ptr.
+class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
+ public:
+  // Bytes that count as used until this is destroyed. It may outlive its model and the engine.
   class Reservation {
    public:
     Reservation() = default;
     Reservation(Reservation&&) = default;
     Reservation& operator=(Reservation other) noexcept {
-      std::swap(used_, other.used_);
-      std::swap(model_, other.model_);
+      std::swap(budget_, other.budget_);
       std::swap(bytes_, other.bytes_);
       return *this;
     }
@@ -39,22 +52,21 @@ class MemoryBudget {
    private:
     friend MemoryBudget;
 
-    std::shared_ptr<Counts> used_;
-    size_t model_ = 0;
+    std::shared_ptr<MemoryBudget> budget_;
     size_t bytes_ = 0;
   };
 
-  MemoryBudget(size_t limit, size_t models);
+  explicit MemoryBudget(std::shared_ptr<MemoryPool> pool);
+  ~MemoryBudget();
 
-  size_t used() const { return used_->back(); }
-
-  // For a request that holds `reserved` already. RESOURCE_EXHAUSTED if it could never fit.
-  absl::StatusOr<Reservation> Reserve(size_t model, size_t bytes, size_t reserved = 0);
+  // Reserves `bytes` more for a request that already holds `reserved`. Fails with
+  // RESOURCE_EXHAUSTED if the request could never fit, and with Overloaded() if it does not fit
+  // now.
+  absl::StatusOr<Reservation> Reserve(size_t bytes, size_t reserved = 0);
 
  private:
-  const size_t limit_;
-  const size_t limit_of_model_;
-  const std::shared_ptr<Counts> used_;
+  const std::shared_ptr<MemoryPool> pool_;
+  std::atomic<size_t> used_ = 0;
 };
 
 }  // namespace hotrow

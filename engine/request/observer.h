@@ -1,25 +1,39 @@
-// How the engine reports events that belong to no one request.
+// How the engine tells its owner of events that belong to no single request. Observers are called
+// from many threads at once, some of which are serving requests. These base classes ignore every
+// event.
 
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 
 namespace hotrow {
 
-// Called on the request path, from many threads at once. This base ignores everything.
+// Hears of one model. It is destroyed when the model has been removed and its last request has
+// ended.
+class ModelObserver {
+ public:
+  virtual ~ModelObserver() = default;
+
+  virtual void OnBatch(size_t /*requests*/, size_t /*ids*/) {}
+};
+
 class Observer {
  public:
   virtual ~Observer() = default;
 
-  // A model has its first versions.
-  virtual void OnLoaded() {}
+  virtual std::unique_ptr<ModelObserver> NewModelObserver(const std::string& /*model*/) {
+    return std::make_unique<ModelObserver>();
+  }
 
-  // `model` is a position in the engine's list.
-  virtual void OnBatch(size_t /*model*/, size_t /*requests*/, size_t /*ids*/) {}
+  // Called after each change to the models or their versions, with ModelRegistry::IsReady().
+  virtual void OnReadiness(bool /*ready*/) {}
 
-  // The backend will never answer again. Called before each batch that fails for it is finished.
+  // A backend will never answer again. Each batch that fails for that reason calls this before its
+  // requests are answered.
   virtual void OnDeviceFault(const absl::Status& /*fault*/) {}
 };
 

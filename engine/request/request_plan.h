@@ -1,5 +1,5 @@
-// Checks a request against a schema, and decides what to look up and where each result goes. It
-// reads no id and reserves no output, so refusing a request costs little whatever it asks for.
+// Validates a request against a schema, and makes its LookupPlan. It reads no id and allocates no
+// output, so refusing a request is cheap however much it asks for.
 
 #pragma once
 
@@ -23,14 +23,14 @@ struct Limits {
   size_t max_in_flight_size = kGiB;       // Bytes of all requests and replies together.
 };
 
-// How often a request's output groups may name one feature. Each use costs memory in every piece of
-// a split request, which the reply's size does not show.
+// How often a request's outputs may name one feature. Each use costs memory in every sub-request,
+// which the limit on the reply's size does not count.
 inline constexpr size_t kMaxUsesOfFeature = 64;
 
 // Keeps a message below Protobuf's limit of 2 GiB.
 inline constexpr size_t kLargestResponse = 2000 * kMiB;
 
-// What an item points to if its ids could not be used as they came.
+// The row numbers of a lookup whose ids could not be used as row numbers as they came.
 struct ResolvedBags {
   std::vector<int64_t> rows;
 
@@ -40,8 +40,8 @@ struct ResolvedBags {
 };
 
 struct RequestPlan {
-  LookupPlan lookup_plan;           // Its items' `rows` are still the request's ids.
-  std::vector<TensorView> tensors;  // Without chunks.
+  LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
+  std::vector<TensorView> tensors;  // The shapes of the outputs. They have no data yet.
   std::vector<ResolvedBags> resolved;
 };
 
@@ -49,7 +49,8 @@ struct RequestPlan {
 absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema& schema,
                                         const Limits& limits);
 
-// The same for a part of a request, which is checked down to its rows. `held` are this shard's.
+// The same for a peer's part of a request, whose row numbers are checked here too. `held` lists the
+// slices that this shard holds.
 absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldSlice> held,
                                      const Limits& limits);
 

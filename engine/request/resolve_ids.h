@@ -1,4 +1,4 @@
-// Turns a request's ids into row numbers that a kernel can trust.
+// Turns a request's ids into row numbers that are known to be in range, since kernels check none.
 
 #pragma once
 
@@ -12,12 +12,14 @@
 
 namespace hotrow {
 
+// The counts behind one table's metrics.
 struct IdCounters {
-  std::atomic<uint64_t> ids = 0;          // In requests whose ids were all resolved.
-  std::atomic<uint64_t> unknown_ids = 0;  // Outside the table, whatever was done about it.
+  std::atomic<uint64_t> ids = 0;  // Ids in requests that were accepted.
+  std::atomic<uint64_t> unknown_ids =
+      0;  // Ids outside the table, whether or not they were refused.
 };
 
-// Whether each id is padding, or a row of a table with that many.
+// Whether every id is either padding or less than `rows`.
 bool AllKnown(std::span<const int64_t> ids, uint64_t rows);
 
 // Applies each table's id map, padding and `unknown_ids`. Ids that need no change are not copied.

@@ -1,4 +1,5 @@
-// Deals an item's rows out among the parts of a table that is split by row.
+// Bucketizes a work item for a table that is split by row: sorts its row numbers by the part of the
+// table that holds them.
 
 #pragma once
 
@@ -11,7 +12,8 @@
 namespace hotrow {
 
 struct Buckets {
-  // One part's rows, by its own numbers. Padding is left out, and so are bags with no row here.
+  // The rows that one part holds, as that part numbers them. Padding is left out, and so are bags
+  // that have no row in the part.
   struct Bucket {
     std::vector<int64_t> rows;
     std::vector<uint32_t> lengths;
@@ -20,12 +22,13 @@ struct Buckets {
 
   Buckets(const WorkItem& item, size_t part_count);
 
-  // A part's share of `item`. A sum stays in fp32, and is not yet divided.
+  // The work item for one part. Its sums are in fp32, and a mean is divided only after merging.
   WorkItem ItemFor(size_t part, const WorkItem& item) const;
 
   std::vector<Bucket> parts;
 
-  // For each output row of the item, how many parts have something for it, and then which.
+  // For each output row, `counts` says how many parts contribute to it, and `contributors` lists
+  // those parts, row after row.
   std::vector<uint16_t> counts;
   std::vector<uint16_t> contributors;
 };

@@ -1,6 +1,7 @@
 #include "engine/sharding/peers.h"
 
 #include <algorithm>
+#include <future>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,6 +11,10 @@
 
 namespace hotrow {
 namespace {
+
+// Calls to a shard go to its replicas in turn, so it is asked several times.
+constexpr size_t kProbesPerShard = 8;
+constexpr Duration kProbeTimeout = std::chrono::seconds(1);
 
 // A peer gets a little less time than the caller gave. The caller then hears which shard was late,
 // rather than only that its own deadline passed.
@@ -72,6 +77,24 @@ class PeerExecutor final : public LookupExecutor {
 std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
                                                 uint32_t shard, Duration timeout) {
   return std::make_unique<PeerExecutor>(peers, version, shard, timeout);
+}
+
+bool AllPeersServe(Peers& peers, const ModelVersion& version, TimePoint now,
+                   const std::stop_token& stop) {
+  std::vector<std::future<bool>> answers;
+  for (uint32_t shard = 0; shard < version.shard.count; ++shard) {
+    for (size_t i = 0; i < kProbesPerShard && shard != version.shard.index; ++i) {
+      std::promise<bool> serves;
+      answers.push_back(serves.get_future());
+      peers.Ask({version.name, version.number, version.fingerprint, shard}, now + kProbeTimeout,
+                stop,
+                [serves = std::move(serves)](const absl::StatusOr<PartAnswer>& answer) mutable {
+                  serves.set_value(answer.ok());
+                });
+    }
+  }
+  // Every answer is awaited, so that no call outlives the peers.
+  return std::ranges::count_if(answers, [](auto& answer) { return !answer.get(); }) == 0;
 }
 
 }  // namespace hotrow

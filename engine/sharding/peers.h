@@ -1,4 +1,5 @@
-// The other shards, as the engine sees them. The transport is the server's. Thread-safe.
+// How the engine calls the other shards, which are its peers. The server implements this over gRPC.
+// Thread-safe.
 
 #pragma once
 
@@ -15,7 +16,7 @@
 
 namespace hotrow {
 
-// The tensors of a part's items, end to end.
+// A peer's answer to its part of a request: the tensor of each item, one after another.
 struct PartAnswer {
   Lease data;
   size_t bytes = 0;
@@ -28,18 +29,23 @@ class Peers {
 
   virtual ~Peers() = default;
 
-  // For messages.
+  // The shard's address, for error messages.
   virtual std::string_view TargetOf(uint32_t shard) const = 0;
 
-  // Asks `part.shard`, and calls `done` once, on any thread, by the deadline. `part` is needed only
-  // until this returns, but the ids that its items point to stay valid until `done`.
+  // Sends `part` to its shard, and calls `done` once, on any thread, by the deadline. `part` is
+  // needed only until this returns, but the ids that its items point to stay valid until `done`.
   virtual void Ask(const PartView& part, TimePoint deadline, std::stop_token cancelled,
                    Done done) = 0;
 };
 
-// The slices of `version` that `shard` holds. It takes only work that was made by AddAlone(), and
-// its errors name the shard. What is given by reference must outlive it.
+// An executor for the slices of `version` that `shard` holds. It takes only plans that were built
+// with AddWithOwnTensor(), and its errors name the shard. `timeout` is for requests that have no
+// deadline. `peers` and `version` must outlive it.
 std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
                                                 uint32_t shard, Duration timeout);
+
+// Implements Engine::PeersServe().
+bool AllPeersServe(Peers& peers, const ModelVersion& version, TimePoint now,
+                   const std::stop_token& stop);
 
 }  // namespace hotrow

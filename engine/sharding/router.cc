@@ -63,7 +63,7 @@ class Router::Gather {
     if (--awaited_ > 0) return;
     LookupResult answer = Merge();
     Done done = std::move(done_);
-    delete this;  // First, so that the parts' room is free when the caller hears.
+    delete this;  // First, so that the parts' memory is free when the caller hears.
     done(std::move(answer));
   }
 
@@ -90,12 +90,12 @@ class Router::Gather {
   Scatter scatter_;
   const MemoryBudget::Reservation reservation_;
   Done done_;
-  std::atomic<size_t> awaited_ = 1;  // The parts that are out, and Start().
+  std::atomic<size_t> awaited_ = 1;  // Counts the parts that are running, and Start() itself.
 
   Mutex mutex_;
-  std::vector<LookupResult> answers_ ABSL_GUARDED_BY(mutex_);  // Per place.
+  std::vector<LookupResult> answers_ ABSL_GUARDED_BY(mutex_);  // One for each rank.
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
-  StageTimes times_ ABSL_GUARDED_BY(mutex_);  // Of the local part that ended last.
+  StageTimes times_ ABSL_GUARDED_BY(mutex_);  // Those of the local part that ended last.
   bool asked_a_peer_ ABSL_GUARDED_BY(mutex_) = false;
 
   const TimePoint arrived_;
@@ -125,7 +125,7 @@ void Router::Run(LookupPlan lookup_plan, const RequestContext& context, Done don
 
   Scatter scatter(plan_, lookup_plan, replica_rank);
   absl::StatusOr<MemoryBudget::Reservation> reservation =
-      context.budget->Reserve(context.model, scatter.part_bytes(), context.reserved);
+      context.budget->Reserve(scatter.part_bytes(), context.reserved);
   if (IsOverloaded(reservation.status())) return done({reservation.status()});
   if (!reservation.ok())
     return done(

@@ -1,7 +1,9 @@
-// Makes the places of a plan look like one that holds every table whole. Thread-safe.
+// An executor that makes the ranks of a shard plan (shards, or one shard's devices) look like a
+// single one that holds every table whole. Thread-safe.
 //
-// All parts of a request run at once, and whichever thread brings the last answer merges them, so
-// no thread waits for another. The first part to fail cancels the rest.
+// It splits a request into a part for each rank, and runs all of the parts at once. Whichever
+// thread brings the last result merges them, so no thread waits for another. The first part to fail
+// cancels the rest.
 
 #pragma once
 
@@ -20,8 +22,9 @@ namespace hotrow {
 
 class Router final : public LookupExecutor {
  public:
-  // With a `home`, that place alone is in this process, and looks up the replicated tables. With
-  // none, all are, and they take turns. What is given by reference must outlive the router.
+  // There is an executor for each rank. If the ranks are shards, `local_rank` is this process's,
+  // and looks up the replicated tables. If they are devices it is unset, and they take turns at
+  // those. The arguments that are given by reference must outlive the router.
   Router(const ShardPlan& plan, std::vector<std::shared_ptr<LookupExecutor>> executors,
          std::optional<uint32_t> local_rank, BufferPool& buffers, const Clock& clock);
 
@@ -32,10 +35,11 @@ class Router final : public LookupExecutor {
 
   bool IsLocal(uint32_t rank) const { return rank == local_rank_.value_or(rank); }
 
-  // The part that is all of a table, or null if it is split.
+  // The part that holds all of a table, or null if the table is split.
   const ShardPlan::Part* WholeOf(uint32_t table, uint32_t replica_rank) const;
 
-  // A place in this process that can do all of the work, so that there is nothing to merge.
+  // A rank in this process that can run the whole plan, if there is one. Nothing then needs
+  // merging.
   std::optional<uint32_t> SoleRank(const LookupPlan& lookup_plan, uint32_t replica_rank) const;
 
   const ShardPlan& plan_;

@@ -84,7 +84,7 @@ std::vector<Chunks> Scatter::Merge(std::span<const LookupResult> answers, std::b
   return tensors;
 }
 
-// Each share is finished already, and only has to be put in its place.
+// Each partial has final values for its columns, which only need copying.
 void Scatter::MergeColumns(const WorkItem& item, const Route& route,
                            std::span<const LookupResult> answers, std::byte* output) {
   const size_t value_bytes = SizeOf(item.output_type);

@@ -1,4 +1,5 @@
-// Splits work among the places of a plan, and merges their answers.
+// Splits one request's lookups among the ranks of a shard plan, and merges their results. Not
+// thread-safe.
 
 #pragma once
 
@@ -18,32 +19,36 @@ namespace hotrow {
 
 class Scatter {
  public:
-  // Replicated tables are looked up at the place `copy`. `plan` and the work's ids must outlive
+  // Replicated tables are looked up at `replica_rank`. `plan` and the request's ids must outlive
   // this.
   Scatter(const ShardPlan& plan, const LookupPlan& lookup_plan, uint32_t replica_rank);
 
-  // Per place; empty for one that has no row to add. They point into this object.
+  // The plan for each rank, which is empty if it holds none of the rows. They point into this
+  // object.
   std::span<LookupPlan> parts() { return parts_; }
 
-  // The memory that the parts' ids and answers take.
+  // The memory that the parts' ids and results take.
   size_t part_bytes() const { return part_bytes_; }
 
   size_t output_bytes() const { return whole_.size.output_bytes; }
 
-  // Given an answer per place, writes output_bytes() and returns the work's tensors.
+  // Given the result of each rank, writes output_bytes() to `output`, and returns the request's
+  // tensors, which point into it.
   std::vector<Chunks> Merge(std::span<const LookupResult> answers, std::byte* output) const;
 
  private:
-  // Where the rows for some of an item's columns will be found.
+  // Where the result from one slice of an item's table will be found.
   struct Partial {
     const ShardPlan::Part* part;
-    uint32_t tensor;  // In the answer of the part's place.
+    uint32_t tensor;  // A position in the result of the part's rank.
   };
 
+  // How one item was split.
   struct Route {
     uint32_t dim;
-    absl::InlinedVector<Partial, 2> partials;  // None if the item has only padding.
-    std::unique_ptr<Buckets> buckets;  // If it is split by row: then a share for each bucket.
+    absl::InlinedVector<Partial, 2> partials;  // Empty if the item has only padding.
+    std::unique_ptr<Buckets>
+        buckets;  // Set if the table is split by row. Each bucket has a partial.
   };
 
   Route Send(const WorkItem& item, const ShardPlan::Table& table, uint32_t replica_rank);
@@ -55,8 +60,8 @@ class Scatter {
                         std::span<const LookupResult> answers, std::byte* output);
 
   size_t tensors_;
-  SubRequest whole_;
-  std::vector<Route> routes_;  // Per item of `whole_`.
+  SubRequest whole_;           // The whole request, laid out as it will be merged.
+  std::vector<Route> routes_;  // One for each item of `whole_`.
   std::vector<LookupPlan> parts_;
   size_t part_bytes_ = 0;
 };

@@ -10,8 +10,8 @@
 namespace hotrow {
 namespace {
 
-// In terms of a place's even share of the model: what the copies of tiny tables may take, and what
-// it may hold of the others. With four places that is 29% of the model at most.
+// The unit here is a rank's even share of the model. Replicas of tiny tables may take kCopiesShare,
+// and the other tables kFullShare. With four ranks, one therefore holds at most 29% of the model.
 constexpr double kCopiesShare = 0.04;
 constexpr double kFullShare = 1.1;
 
@@ -22,7 +22,7 @@ constexpr double kLeastTier = 0.01;
 // Copies of this size cost nothing, however small the model.
 constexpr double kFreeBytes = kMiB;
 
-// What a table asks of its place, in even shares.
+// What a table asks of its rank, in even shares.
 struct Demand {
   void Add(const Demand& other, double part = 1) {
     fast += part * other.fast;
@@ -49,7 +49,7 @@ class Assigner {
     return shardings_[table] == Sharding::kAuto ? Sharding::kTable : shardings_[table];
   }
 
-  // Of a table that is kept whole.
+  // The rank of a table that is kept whole.
   uint32_t RankOf(size_t table) const { return table_ranks_[table]; }
 
  private:
@@ -97,7 +97,7 @@ class Assigner {
     }
   }
 
-  // Gives each whole table, the most demanding first, to the least burdened place that has room for
+  // Gives each whole table, the most demanding first, to the least loaded rank that has room for
   // it. Returns the first that has no room and may be split. That is never one below a tenth of a
   // share, so there are few rounds.
   std::optional<size_t> PlaceWhole() {
@@ -165,7 +165,7 @@ ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t ranks) : held_(r
   size_t splits = 0;
   for (uint32_t table = 0; table < tables.size(); ++table) {
     const Sharding sharding = ranks == 1 ? Sharding::kTable : assigner.ShardingOf(table);
-    // Split tables begin at different places, since the first part has the hottest row.
+    // Split tables begin at different ranks, since the first part has the hottest row.
     size_t rank = 0;
     if (sharding == Sharding::kTable) rank = assigner.RankOf(table);
     if (sharding == Sharding::kRow || sharding == Sharding::kColumn) rank = splits++;

@@ -1,6 +1,7 @@
-// Decides which place holds which slice of each table. The same planner spreads a model over
-// shards, and a shard's slices over its devices. It is a pure function of the tables' shapes, so
-// processes agree on a plan without talking. docs/sharding.md gives the rules.
+// Decides which rank holds which slice of each table. The same planner spreads a model over shards,
+// and one shard's slices over its devices, so a rank is either a shard or a device. The plan is a
+// pure function of the tables' shapes, so shards agree on it without talking to each other.
+// docs/sharding.md gives the rules. Immutable.
 
 #pragma once
 
@@ -17,6 +18,7 @@ namespace hotrow {
 
 inline constexpr size_t kMaxShards = 1024;
 
+// What the planner needs to know about a table.
 struct TableShape {
   static TableShape Of(const TableSource& table);
 
@@ -25,11 +27,11 @@ struct TableShape {
   uint64_t rows = 0;
   RowFormat format;
   Sharding sharding = Sharding::kAuto;
-  double expected_ids = 1;  // In a sample.
+  double expected_ids = 1;  // Ids per sample.
   Tier tier = Tier::kFast;
 };
 
-// A slice that a place holds. It holds at most one of each table.
+// A slice that a rank holds. A rank holds at most one slice of each table.
 struct HeldSlice {
   uint32_t table;
   Slice slice;
@@ -39,12 +41,12 @@ class ShardPlan {
  public:
   struct Part {
     uint32_t rank;
-    uint32_t position;  // Among that place's holdings.
+    uint32_t position;  // In HeldBy(rank).
     Slice slice;
   };
 
   // In a table that is split by row, row r is row r / n of part r % n, where n is the number of
-  // parts. A replicated table has a part for each place, in order.
+  // parts. A replicated table has a part for each rank, in order.
   struct Table {
     Sharding sharding;  // Never kAuto.
     uint32_t dim;
@@ -60,7 +62,7 @@ class ShardPlan {
 
  private:
   std::vector<Table> tables_;
-  std::vector<std::vector<HeldSlice>> held_;  // Per place, in table order.
+  std::vector<std::vector<HeldSlice>> held_;  // For each rank, in table order.
 };
 
 }  // namespace hotrow

@@ -1,33 +1,23 @@
-// The Prometheus metrics that docs/operations.md lists. Thread-safe.
-//
-// Every series is made up front, from the config's names alone, so recording a request looks up no
-// label and no request can add a series.
+// All of the server's Prometheus metrics, which docs/monitoring.md lists. Thread-safe.
 
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
-#include <span>
-#include <string>
 #include <vector>
 
-#include "engine/request/request_record.h"
-
-namespace prometheus {
-class Registry;
-}  // namespace prometheus
+#include "engine/engine.h"
+#include "lifecycle/config_status.h"
+#include "server/metrics/model_metrics.h"
 
 namespace hotrow {
 
 class Metrics {
  public:
-  // `models` is the engine's list.
-  Metrics(std::span<const std::string> models, bool sharded);
-  ~Metrics();
+  explicit Metrics(bool sharded) : no_model_("", sharded) {}
 
-  // For each other shard, before anything is recorded or scraped.
+  // Call this for each other shard, before anything is recorded or collected.
   void AddPeer(uint32_t shard, std::function<bool()> is_up);
 
   struct PeerCall {
@@ -38,29 +28,29 @@ class Metrics {
     size_t received_bytes;
   };
   void RecordPeerCall(const PeerCall& call);
-  void RecordBatch(size_t model, size_t requests, size_t ids);
-  void Record(const RequestRecord& record);
 
-  struct Totals {
-    uint64_t requests;
-    uint64_t batches;
-    uint64_t batch_requests;
-    uint64_t batch_ids;
-  };
-  Totals TotalsOf(size_t model) const;
+  void Record(const RequestRecord& record) {
+    (record.model ? ModelMetrics::Of(*record.model) : no_model_).Record(record);
+  }
 
-  // What has been recorded, and what is only known when asked.
-  const std::shared_ptr<prometheus::Registry>& registry() const { return registry_; }
-  void AddPeerStates(prometheus::Registry& scrape) const;
+  ConfigStatus& config_status() { return config_status_; }
+
+  // Everything for one scrape: what has been recorded, and the engine's state at this moment.
+  std::vector<prometheus::MetricFamily> Collect(const Engine& engine) const;
 
  private:
-  class CodeCounters;
-  struct Series;
-  struct PeerSeries;
+  struct PeerSeries {
+    std::function<bool()> is_up;  // Null for this shard.
+    CodeCounters requests;
+    prometheus::Histogram* duration = nullptr;
+    prometheus::Counter* sent_bytes = nullptr;
+    prometheus::Counter* received_bytes = nullptr;
+  };
 
-  const std::shared_ptr<prometheus::Registry> registry_;
-  std::vector<Series> series_;     // Per model, and last for requests that name none of them.
-  std::vector<PeerSeries> peers_;  // Per shard.
+  ModelMetrics no_model_;  // For requests that name no model that exists.
+  prometheus::Registry peer_registry_;
+  std::vector<PeerSeries> peers_;  // One for each shard.
+  ConfigStatus config_status_;
 };
 
 }  // namespace hotrow

@@ -1,3 +1,5 @@
+// Serves /metrics over HTTP, on threads of its own, until it is destroyed.
+
 #pragma once
 
 #include <memory>
@@ -14,7 +16,6 @@ class Exposer;
 
 namespace hotrow {
 
-// Serves /metrics over HTTP until it is destroyed.
 class MetricsEndpoint {
  public:
   // `metrics` and `engine` must outlive the endpoint.
@@ -23,14 +24,14 @@ class MetricsEndpoint {
                                                                 const Engine& engine);
   ~MetricsEndpoint();
 
-  // With the port that was chosen, if 0 was asked for.
+  // It has the port that was chosen, if port 0 was asked for.
   const Address& address() const { return address_; }
 
  private:
   MetricsEndpoint();
 
   Address address_;
-  std::shared_ptr<prometheus::Collectable> engine_state_;
+  std::shared_ptr<prometheus::Collectable> collector_;
   std::unique_ptr<prometheus::Exposer> exposer_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/enum_names.h"
 #include "base/log.h"
+#include "engine/model_state.h"
 
 namespace hotrow {
 namespace {
@@ -15,20 +16,11 @@ std::string Milliseconds(Duration duration) {
 }  // namespace
 
 void SlowLog::Write(const RequestRecord& record, std::string_view traceparent, TimePoint now) {
-  size_t skipped = 0;
-  {
-    const std::lock_guard lock(mutex_);
-    if (now < quiet_until_) {
-      ++skipped_;
-      return;
-    }
-    quiet_until_ = now + std::chrono::seconds(1);
-    skipped = std::exchange(skipped_, 0);
-  }
+  const std::optional<size_t> skipped = limiter_.Admit(now);
+  if (!skipped) return;
   const StageTimes times = record.times.value_or(StageTimes{});
   Log(LogLevel::kWarning, "slow request",
-      {{"model", record.model ? models_[*record.model] : ""},
-
+      {{"model", record.model ? record.model->name() : ""},
        {"code", absl::StatusCodeToString(record.code)},
        {"ids", record.ids},
        {"total_ms", Milliseconds(record.total)},
@@ -39,7 +31,7 @@ void SlowLog::Write(const RequestRecord& record, std::string_view traceparent, T
        {"send_ms", Milliseconds(record.send)},
        {"origin", Name(record.origin)},
        {"traceparent", traceparent.substr(0, kMaxTraceparentBytes)},
-       {"skipped", skipped}});
+       {"skipped", *skipped}});
 }
 
 }  // namespace hotrow

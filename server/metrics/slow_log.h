@@ -2,34 +2,26 @@
 
 #pragma once
 
-#include <cstddef>
-#include <mutex>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
-#include "base/clock.h"
-#include "engine/request/request_record.h"
+#include "base/rate_limiter.h"
+#include "server/metrics/request_record.h"
 
 namespace hotrow {
 
 class SlowLog {
  public:
-  SlowLog(Duration threshold, std::vector<std::string> models)
-      : threshold_(threshold), models_(std::move(models)) {}
+  explicit SlowLog(Duration threshold) : threshold_(threshold) {}
 
   bool IsSlow(const RequestRecord& record) const { return record.total >= threshold_; }
 
-  // A request that comes too soon after the last line is only counted, in the next one.
+  // A request that comes too soon after the last line is not logged, but is counted in the next
+  // line.
   void Write(const RequestRecord& record, std::string_view traceparent, TimePoint now);
 
  private:
   const Duration threshold_;
-  const std::vector<std::string> models_;
-  std::mutex mutex_;
-  TimePoint quiet_until_ = TimePoint::min();
-  size_t skipped_ = 0;
+  RateLimiter limiter_{std::chrono::seconds(1)};
 };
 
 }  // namespace hotrow

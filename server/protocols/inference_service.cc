@@ -54,8 +54,8 @@ struct Signature {
 absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionFor(const Engine& engine,
                                                                const auto& request) {
   HOTROW_ASSIGN_OR_RETURN(const uint64_t number, ParseInferenceVersion(request.version()));
-  HOTROW_ASSIGN_OR_RETURN(const size_t model, engine.registry().FindModel(request.name()));
-  HOTROW_ASSIGN_OR_RETURN(const auto served, engine.registry().Choose(model, number));
+  HOTROW_ASSIGN_OR_RETURN(const auto model, engine.registry().Find(request.name()));
+  HOTROW_ASSIGN_OR_RETURN(const auto served, model->Choose(number));
   return served->version;
 }
 
@@ -65,8 +65,8 @@ absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(
   inference::ModelMetadataResponse response;
   response.set_name(version->name);
   response.set_platform(kPlatform);
-  for (const auto& each :
-       engine.registry().VersionsOf(*engine.registry().FindModel(version->name))) {
+  HOTROW_ASSIGN_OR_RETURN(const auto model, engine.registry().Find(version->name));
+  for (const auto& each : model->version_set().versions) {
     response.add_versions(std::to_string(each->number));
   }
   const auto describe = [](const Signature::Tensor& tensor, auto* out) {

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/system/resources.h"
 #include "proto/wire_enums.h"
+#include "server/metrics/model_metrics.h"
 
 namespace hotrow {
 
@@ -44,24 +45,30 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
 absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {
   v1::DescribeResponse response;
   response.set_device(Describe(engine.backends()));
-  for (const ModelSnapshot& loaded : engine.Snapshot()) {
-    for (const auto& version : loaded.version_set.versions) {
+  if (const auto model = engine.registry().Find(""); model.ok())
+    response.set_default_model((*model)->name());
+  for (const auto& state : engine.registry().All()) {
+    const VersionSet set = state->version_set();
+    for (const auto& version : set.versions) {
       v1::Model& model = *response.add_models();
       DescribeVersion(*version, model);
-      model.set_is_default(version == loaded.version);
+      model.set_is_default(set.options.preferred == 0 ? version == set.versions[0]
+                                                      : version->number == set.options.preferred);
     }
   }
   if (response.models().empty()) return Unavailable("the models are still loading");
   return response;
 }
 
-v1::StatsResponse Stats(const Engine& engine, const Metrics& metrics) {
+v1::StatsResponse Stats(const Engine& engine) {
   static const uint64_t instance = uint64_t{std::random_device()()} << 32 | std::random_device()();
   v1::StatsResponse response;
   response.set_instance(instance);
   response.set_cpu_seconds(Seconds(ProcessCpuTime()));
-  for (const ModelSnapshot& model : engine.Snapshot()) {
-    const Metrics::Totals totals = metrics.TotalsOf(model.position);
+  for (const auto& state : engine.registry().All()) {
+    const ModelSnapshot model = state->Snapshot(engine.clock().Now());
+    if (!model.version) continue;
+    const ModelMetrics::Totals totals = ModelMetrics::Of(*state).totals();
     v1::ModelStats& stats = *response.add_models();
     stats.set_name(model.version->name);
     stats.set_requests(totals.requests);

@@ -1,17 +1,16 @@
-// The methods of hotrow.v1.Embeddings that tell about the server.
+// The methods of hotrow.v1.Embeddings that describe the server: Describe and Stats.
 
 #pragma once
 
 #include "absl/status/statusor.h"
 #include "engine/engine.h"
 #include "hotrow/v1/embeddings.pb.h"
-#include "server/metrics/metrics.h"
 
 namespace hotrow {
 
-// UNAVAILABLE until a model has loaded.
+// Fails with UNAVAILABLE while no model has a version.
 absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine);
 
-v1::StatsResponse Stats(const Engine& engine, const Metrics& metrics);
+v1::StatsResponse Stats(const Engine& engine);
 
 }  // namespace hotrow

@@ -6,9 +6,8 @@
 #include <utility>
 
 #include "base/status.h"
-#include "engine/request/request_record.h"
 #include "hotrow/channel.h"
-#include "server/protocols/embeddings_protocol.h"
+#include "server/metrics/request_record.h"
 
 namespace hotrow {
 namespace {
@@ -37,10 +36,9 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
     const auto remaining = context().deadline() - std::chrono::system_clock::now();
     if (remaining < std::chrono::years(1)) deadline_ = arrived_ + remaining;
 
-    // gRPC's own limit is higher on a shard, for the sake of its peers.
-    if (const size_t most = MaxRequestBytes(owner_.engine->limits());
-        owner_.origin == Origin::kClient && request().Length() > most) {
-      return Respond({.status = ResourceExhausted("the request is larger than {} bytes", most)});
+    if (request().Length() > owner_.max_request_bytes) {
+      return Respond({.status = ResourceExhausted("the request is larger than {} bytes",
+                                                  owner_.max_request_bytes)});
     }
     codec_ = owner_.new_codec();
     const absl::StatusOr<AnyRequest> decoded = codec_->Decode(request());
@@ -56,7 +54,7 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer> {
 
   void Respond(Outcome outcome) {
     answered_ = SystemClock().Now();
-    record_.model = outcome.model;
+    record_.model = std::move(outcome.model);
     record_.code = outcome.status.code();
     record_.times = outcome.times;
     const std::unique_ptr<Codec> codec = std::move(codec_);  // Frees the request.

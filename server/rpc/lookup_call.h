@@ -14,13 +14,16 @@
 
 namespace hotrow {
 
-// Its calls only queue their requests: whoever polls must then call Engine::Dispatch().
+// A gRPC method that does lookups. Its calls only queue their requests, so the thread that polls
+// the completion queue must then call Engine::Dispatch().
 struct LookupMethod {
   std::unique_ptr<Call> NewCall() const;
 
   UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
   CodecFactory new_codec;
   Origin origin;
+  size_t
+      max_request_bytes;  // gRPC's own limit is higher on a shard, to let its peers' requests in.
   Engine* engine;
   Metrics* metrics;
   SlowLog* slow_log;

@@ -1,6 +1,7 @@
 #include "tables/formats/version_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <string>
 #include <string_view>
@@ -15,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A folder that is not there has none.
+// A folder that does not exist has no entries.
 absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
@@ -43,6 +44,19 @@ absl::StatusOr<std::map<uint64_t, fs::path>> NumberedEntries(const fs::path& fol
   return numbered;
 }
 
+// A version that cannot be looked into counts as published, so that it is refused with the cause.
+bool IsPublished(const fs::path& version) {
+  std::error_code error;
+  return exists(version / kReadyFile, error) || error;
+}
+
+bool HoldsWeights(const fs::path& file) {
+  constexpr std::array kSuffixes = {".safetensors", ".npy",  ".npz",    ".pt",      ".pth",
+                                    ".bin",         ".ckpt", ".distcp", ".metadata"};
+  return std::ranges::any_of(kSuffixes,
+                             [&](const char* suffix) { return file.native().ends_with(suffix); });
+}
+
 }  // namespace
 
 fs::path VersionFolder::Checkpoint() const {
@@ -67,25 +81,31 @@ absl::StatusOr<std::map<uint64_t, fs::path>> VersionFolder::ListDeltas() const {
 
 bool IsPermanent(const absl::Status& refusal) {
   return absl::IsDataLoss(refusal) || absl::IsInvalidArgument(refusal) ||
-         absl::IsNotFound(refusal) || absl::IsFailedPrecondition(refusal) ||
-         absl::IsResourceExhausted(refusal);
+         absl::IsNotFound(refusal) || absl::IsFailedPrecondition(refusal);
 }
 
 absl::StatusOr<std::vector<VersionFolder>> ListVersions(const fs::path& folder) {
   HOTROW_ASSIGN_OR_RETURN(const auto numbered, NumberedEntries(folder, ""));
   std::vector<VersionFolder> versions;
   for (const auto& [number, path] : numbered) {
-    // One that cannot be looked into counts, so that it is refused with the cause.
-    std::error_code error;
-    if (exists(path / kReadyFile, error) || error)
-      versions.push_back({number, path, FileStamp::Of(path / kReadyFile)});
+    if (IsPublished(path)) versions.push_back({number, path, FileStamp::Of(path / kReadyFile)});
   }
   std::ranges::reverse(versions);
   if (!versions.empty()) return versions;
-  // That says what else the folder might be.
+  // Opening it as a checkpoint gives an error that says what else the folder might be.
   const absl::Status why = hotrow::Checkpoint::Open(folder).status();
   return why.ok() ? InvalidArgument("{}: it is no longer a folder of versions", folder.native())
                   : why;
+}
+
+bool AwaitsFirstVersion(const fs::path& folder) {
+  const auto entries = EntriesOf(folder);
+  const auto numbered = NumberedEntries(folder, "");
+  std::error_code ignored;
+  return is_directory(folder, ignored) && entries.ok() && numbered.ok() &&
+         std::ranges::none_of(*entries, HoldsWeights) &&
+         std::ranges::none_of(*numbered,
+                              [](const auto& entry) { return IsPublished(entry.second); });
 }
 
 absl::Status VersionFolder::MarkReady() const {

@@ -20,31 +20,35 @@ inline constexpr const char* kReadyFile = "READY";
 struct VersionFolder {
   std::filesystem::path Checkpoint() const;
 
-  // Publishes one that CreateVersion() made.
+  // Publishes a version that CreateVersion() made.
   absl::Status MarkReady() const;
 
-  // False once it has been removed, or published afresh.
+  // Returns false once the version has been removed, or published again under the same number.
   bool IsCurrent() const {
     return ready != FileStamp() && FileStamp::Of(path / kReadyFile) == ready;
   }
 
-  // Differs whenever a file of the version does, but for its deltas.
+  // Changes whenever any of the version's files does, apart from its deltas.
   std::vector<FileStamp> Signature() const;
 
-  // By number. There may be gaps.
+  // The path of each delta, by its number. There may be gaps in the numbers.
   absl::StatusOr<std::map<uint64_t, std::filesystem::path>> ListDeltas() const;
 
   uint64_t number = 1;
   std::filesystem::path path;  // Empty for a checkpoint that is a file.
-  FileStamp ready;
+  FileStamp ready;             // Of its READY file, when it was listed.
 };
 
-// Whether files that were refused so will be again until they change. If not, it was the system
-// that failed, as for lack of permission.
+// Whether a failure to load is a fault of the files, and so will recur until they change. Otherwise
+// it was the system that failed, as for lack of memory or permission, and trying again may help.
 bool IsPermanent(const absl::Status& refusal);
 
-// The newest first. Fails if there is none.
+// Lists the published versions, the newest first. Fails if there is none.
 absl::StatusOr<std::vector<VersionFolder>> ListVersions(const std::filesystem::path& folder);
+
+// Whether `folder` is a folder of versions in which none has been published yet. One that holds
+// weights directly is not: that is a mistake, which waiting would not cure.
+bool AwaitsFirstVersion(const std::filesystem::path& folder);
 
 // Makes a folder, not yet published, with a number above any that is there.
 absl::StatusOr<VersionFolder> CreateVersion(const std::filesystem::path& folder);

@@ -91,7 +91,7 @@ TEST_F(Answers, UnknownIdsFollowTheirTablesRuleAndAreCounted) {
   const auto reply = engine.Send(
       {.features = {"x"}, .lengths = {6}, .ids = {5, 10, -2, INT64_MAX, INT64_MIN, -1}});
   EXPECT_THAT(reply->values(), ElementsAre(FloatEq(6.0F / 5), 6 + 4, 6 + 40));
-  const ModelSnapshot snapshot = engine.engine().Snapshot().at(0);
+  const ModelSnapshot snapshot = engine.Snapshot();
   ASSERT_EQ(snapshot.tables.size(), 3);
   for (const ModelSnapshot::Table& table : snapshot.tables) {
     EXPECT_EQ(table.ids, 6);

@@ -89,8 +89,8 @@ class Served {
 
   Engine& engine() { return test_.engine(); }
   FakeClock& clock() { return test_.clock(); }
-  std::shared_ptr<const ModelVersion> version() { return test_.engine().Snapshot()[0].version; }
-  cache::Report report() { return *test_.engine().Snapshot()[0].cache; }
+  std::shared_ptr<const ModelVersion> version() { return test_.Snapshot().version; }
+  cache::Report report() { return *test_.Snapshot().cache; }
 
   // The hit ratio of just these ids, in per cent. They come at 100,000 a second.
   double Play(std::span<const int64_t> ids) {
@@ -232,10 +232,8 @@ TEST(WarmStart, SavesAtEachIntervalAndFillsACacheOfAnySizeHottestLast) {
   const Trace trace{.rows = 100, .ids_per_request = 1, .cache_rows = 16};
   Served first(trace, Policy::kLru, 1, dir.path() / "state");
   FakeClock clock;
-  const std::vector<ModelOptions> models = {
-      {.cache = {{.state_file = "state", .save_interval = 5min}}}};
-  VersionManager manager({}, first.engine(), {});
-  const BackgroundTasks background({}, models, manager, first.engine(), clock);
+  VersionManager manager(first.engine(), {});
+  const BackgroundTasks background({}, nullptr, manager, first.engine(), clock);
   for (const int64_t row : {7, 8}) {
     first.Play({&row, 1});
     clock.Advance(4min);

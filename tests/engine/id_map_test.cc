@@ -63,7 +63,7 @@ TEST_P(IdMaps, APrunedIdAddsNothingCountsInAMeanAndIsNeitherHitNorMiss) {
                            {.settings = {.pooling = pooling, .placement = Placement::kCached}})});
     for (int i = 0; i < 2; ++i)
       EXPECT_THAT(engine.Send(Bag({0, 1, 2}))->rows(), ElementsAre(FloatEq(answer)));
-    EXPECT_THAT(*engine.engine().Snapshot()[0].cache->tables[0], testing::FieldsAre(2, 2));
+    EXPECT_THAT(*engine.Snapshot().cache->tables[0], testing::FieldsAre(2, 2));
   }
 }
 
@@ -74,7 +74,7 @@ TEST(IdMap, AnUnknownKeyIsRefusedAndCounted) {
   TestEngine engine(backend, {Mapped(IdMapping::kKeys, {10, 11, 12, 13, 14})});
   EXPECT_THAT(engine.Send(Bag({10, 3, 4}))->status(),
               IsError(Code::kInvalidArgument, "id 3, at position 1, is not a key of table 'a'"));
-  EXPECT_EQ(engine.engine().Snapshot()[0].tables[0].unknown_ids, 2);
+  EXPECT_EQ(engine.Snapshot().tables[0].unknown_ids, 2);
 }
 
 TEST(IdMap, ABadTensorIsRefusedWithThePlace) {

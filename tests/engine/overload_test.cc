@@ -73,7 +73,7 @@ TEST_F(Overload, ARequestThatWouldWaitTooLongIsRefusedAtOnce) {
 
 TEST_F(Overload, ChangingOneModelsRowsWaitsForNoOtherAndHoldsUpNone) {
   TestEngine engine = TwoModels({});
-  const auto quiet = engine.engine().registry().VersionsOf(1)[0];
+  const auto quiet = engine.Snapshot(1).version;
   backend_.Close();
   const auto endless = engine.Send(For("busy"));
   engine.engine().BetweenBatches(quiet->devices[0], [&] {
@@ -89,7 +89,7 @@ TEST_F(Overload, ChangingOneModelsRowsWaitsForNoOtherAndHoldsUpNone) {
 
 TEST_F(Overload, AModelHasATurnBetweenTwoChangesOfItsRows) {
   TestEngine engine = TwoModels({});
-  const auto quiet = engine.engine().registry().VersionsOf(1)[0];
+  const auto quiet = engine.Snapshot(1).version;
   backend_.Close();
   tickets_.push_back(engine.Send(For("busy")));
   std::latch first_change(1);

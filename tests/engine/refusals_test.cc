@@ -78,7 +78,7 @@ TEST_F(Refusals, AnIdOutsideTheTable) {
     EXPECT_THAT(StatusOf(Bag({9, id})),
                 IsInvalid("feature 'a'", fmt::format("id {},", id), "position 1", "10 rows"));
   }
-  EXPECT_EQ(engine_.engine().Snapshot().at(0).tables.at(0).unknown_ids, 5);
+  EXPECT_EQ(engine_.Snapshot().tables.at(0).unknown_ids, 5);
 }
 
 TEST_F(Refusals, WrongNames) {

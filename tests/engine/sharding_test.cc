@@ -236,7 +236,7 @@ TEST_F(Shards, TheCachesOfSeveralDevicesAreReportedAsOne) {
   TestEngine engine({&backends_[0], &backends_[1]}, {model}, {}, {}, nullptr);
   Must(engine.Send(Bag({0, 1}))->status());
   Must(engine.Send(Bag({0, 0, 0, 3}))->status());
-  const cache::Report report = *engine.engine().Snapshot()[0].cache;
+  const cache::Report report = *engine.Snapshot().cache;
   EXPECT_THAT(*report.tables[0], testing::FieldsAre(3, 3));
   EXPECT_DOUBLE_EQ(report.hit_ratio, 0.5);
 }

@@ -1,4 +1,4 @@
-// A model in a folder of versions, which a test makes its engine look at.
+// Lets a test decide when its engine looks at configs and folders of versions.
 
 #pragma once
 
@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "lifecycle/deltas.h"
 #include "lifecycle/version_manager.h"
 #include "tests/support/matchers.h"
 #include "tests/support/test_engine.h"
@@ -19,55 +18,61 @@ inline std::string Filled(float value, uint64_t rows = 10, uint64_t dim = 4) {
   return Safetensors({Matrix("a", dim, std::vector(rows * dim, value))});
 }
 
-class ManagedModel {
+// A manager for a test's engine, with a count of its loads and a way to make them fail.
+class TestManager {
  public:
-  // The engine has one model, "m", which is still loading.
-  ManagedModel(TestEngine& engine, const VersionsDir& folder, ModelOptions options = {},
-               ShardId shard = {})
-      : engine_(engine.engine()),
-        shard_(shard),
-        options_(Named(std::move(options), folder)),
-        manager_({&options_, 1}, engine_, shard) {}
+  explicit TestManager(TestEngine& engine, ShardId shard = {})
+      : engine_(engine), shard_(shard), manager_(engine.engine(), shard) {}
 
-  absl::Status Start() { return manager_.Start(loader(), {}); }
+  absl::Status Apply(const ModelList& list) { return manager_.Apply(list, context()); }
 
   void Poll() {
-    manager_.Refresh(loader(), {});
-    for (const auto& version : engine_.registry().VersionsOf(0))
-      ApplyDeltas(*version, options_.versions.overlay_size, &engine_, {});
+    manager_.Refresh(context());
+    manager_.FollowDeltas({});
   }
 
-  ModelSnapshot snapshot() const { return engine_.Snapshot().at(0); }
+  VersionManager& manager() { return manager_; }
+  ModelSnapshot snapshot(size_t model = 0) const { return engine_.Snapshot(model); }
   size_t loads() const { return loads_; }
 
-  std::vector<uint64_t> numbers() const {
+  std::vector<uint64_t> numbers(size_t model = 0) const {
     std::vector<uint64_t> numbers;
-    for (const auto& version : engine_.registry().VersionsOf(0)) numbers.push_back(version->number);
+    for (const auto& version : snapshot(model).version_set.versions)
+      numbers.push_back(version->number);
     return numbers;
   }
 
-  std::function<void()> during_load;
-
- private:
-  static ModelOptions Named(ModelOptions options, const VersionsDir& folder) {
-    options.name = "m";
-    options.checkpoint = folder.path();
-    return options;
-  }
-
-  VersionManager::Loader loader() {
-    return [this](ModelPlan plan) {
+  LoadContext context() {
+    return {[this](ModelPlan plan) {
       ++loads_;
       if (during_load) during_load();
-      return LoadModel(std::move(plan), engine_.backends(), {}, shard_);
-    };
+      return LoadModel(std::move(plan), engine_.engine().backends(), {}, shard_);
+    }};
   }
 
-  Engine& engine_;
+  std::function<void()> during_load;  // It may throw.
+
+ private:
+  TestEngine& engine_;
   const ShardId shard_;
-  const ModelOptions options_;
   VersionManager manager_;
   size_t loads_ = 0;
+};
+
+// The same for an engine that has one model, "m", which is in `folder`.
+class ManagedModel : public TestManager {
+ public:
+  ManagedModel(TestEngine& engine, const VersionsDir& folder, ModelOptions options = {},
+               ShardId shard = {})
+      : TestManager(engine, shard), options_(std::move(options)) {
+    options_.name = "m";
+    options_.checkpoint = folder.path();
+  }
+
+  absl::Status Start() { return Apply({{options_}}); }
+
+ private:
+  ModelOptions options_;
 };
 
 }  // namespace hotrow::test

@@ -29,12 +29,15 @@ class ServerTest : public testing::Test {
  protected:
   void Listen() {
     SetUpGrpc();
-    server_ = Must(Server::Start(options_, {model_.name}, {&backend_}));
+    server_ = Must(Server::Start(options_, {{model_.name}}, {&backend_}));
     metrics_port_ = server_->metrics_address().port;
     client_ = std::make_unique<Client>(server_->address().port);
   }
 
-  void Load() { server_->engine().Serve({{Must(LoadModel(PlanOf(model_), {&backend_}, {}))}}); }
+  void Load() {
+    server_->engine().Serve(*server_->engine().registry().All()[0],
+                            {{Must(LoadModel(PlanOf(model_), {&backend_}, {}))}});
+  }
 
   void Serve() {
     Listen();
@@ -325,8 +328,9 @@ TEST(ServerOnAGpu, ADeviceFaultFailsLookupsAndTurnsLivenessOff) {
   const auto backend = Must(NewGpuBackend(gpu, {.label = "gpu"}));
   const Address any = {"127.0.0.1", 0};
   const auto server =
-      Must(Server::Start({.listen = any, .metrics_listen = any}, {"m"}, {backend.get()}));
-  server->engine().Serve({{Must(LoadModel(PlanOf({}), {backend.get()}, {}))}});
+      Must(Server::Start({.listen = any, .metrics_listen = any}, {{"m"}}, {backend.get()}));
+  server->engine().Serve(*server->engine().registry().All()[0],
+                         {{Must(LoadModel(PlanOf({}), {backend.get()}, {}))}});
   const Client client(server->address().port);
   Must(client.Lookup(Row(0)));
   EXPECT_EQ(Must(client.Health("liveness")), HealthResponse::SERVING);
@@ -340,7 +344,7 @@ TEST(ServerOnAGpu, ADeviceFaultFailsLookupsAndTurnsLivenessOff) {
 TEST_F(ServerTest, APortInUseIsNamed) {
   Serve();
   const auto start_on = [&](const Address& listen, const Address& metrics) {
-    return Server::Start({.listen = listen, .metrics_listen = metrics}, {"m"}, {&backend_})
+    return Server::Start({.listen = listen, .metrics_listen = metrics}, {{"m"}}, {&backend_})
         .status();
   };
   const Address any = {"127.0.0.1", 0};

@@ -7,10 +7,9 @@
 namespace hotrow::test {
 namespace {
 
-std::vector<std::string> ModelNames(const std::vector<TestModel>& models) {
-  std::vector<std::string> names;
-  names.reserve(models.size());
-  for (const TestModel& model : models) names.push_back(model.name);
+ModelNames NamesOfModels(const std::vector<TestModel>& models) {
+  ModelNames names;
+  for (const TestModel& model : models) names.all.push_back(model.name);
   return names;
 }
 
@@ -91,10 +90,11 @@ std::vector<float> Ticket::rows() const {
 
 TestEngine::TestEngine(const Backends& backends, const std::vector<TestModel>& models,
                        const EngineOptions& options, ShardId shard, Peers* peers)
-    : engine_(options, ModelNames(models), backends, clock_, *this, peers) {
+    : engine_(options, NamesOfModels(models), backends, clock_, *this, peers) {
   for (const TestModel& model : models) {
     if (!model.tensors.empty())
-      engine_.Serve({{Must(LoadModel(PlanOf(model), backends, {}, shard))}});
+      engine_.Serve(*Must(engine_.registry().Find(model.name)),
+                    {{Must(LoadModel(PlanOf(model), backends, {}, shard))}});
   }
 }
 
@@ -114,9 +114,18 @@ std::vector<size_t> TestEngine::batch_sizes() {
   return batch_sizes_;
 }
 
-void TestEngine::OnBatch(size_t /*model*/, size_t requests, size_t /*ids*/) {
-  const std::lock_guard lock(mutex_);
-  batch_sizes_.push_back(requests);
+std::unique_ptr<ModelObserver> TestEngine::NewModelObserver(const std::string& /*model*/) {
+  struct Recorder final : ModelObserver {
+    explicit Recorder(TestEngine& engine) : owner(engine) {}
+
+    void OnBatch(size_t requests, size_t /*ids*/) override {
+      const std::lock_guard lock(owner.mutex_);
+      owner.batch_sizes_.push_back(requests);
+    }
+
+    TestEngine& owner;
+  };
+  return std::make_unique<Recorder>(*this);
 }
 
 }  // namespace hotrow::test

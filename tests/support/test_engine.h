@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,9 @@ class TestEngine : private Observer {
 
   Engine& engine() { return engine_; }
   FakeClock& clock() { return clock_; }
+  ModelSnapshot Snapshot(size_t model = 0) const {
+    return engine_.registry().All().at(model)->Snapshot(clock_.Now());
+  }
 
   // Queues a request without dispatching it.
   std::unique_ptr<Ticket> Enqueue(Request request, std::optional<Duration> timeout = {});
@@ -94,7 +98,7 @@ class TestEngine : private Observer {
   std::vector<size_t> batch_sizes();
 
  private:
-  void OnBatch(size_t model, size_t requests, size_t ids) override;
+  std::unique_ptr<ModelObserver> NewModelObserver(const std::string& model) override;
 
   std::mutex mutex_;
   std::vector<size_t> batch_sizes_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 
 #include "absl/status/status.h"
@@ -13,12 +14,12 @@ namespace hotrow {
 
 struct RequestRecord {
   Origin origin = Origin::kClient;
-  std::optional<size_t> model;  // A position in the engine's list.
+  std::shared_ptr<const ModelState> model;  // Null if it named no model that exists.
   absl::StatusCode code = absl::StatusCode::kOk;
   size_t ids = 0;
   std::optional<StageTimes> times;
   Duration send{};   // From the engine's answer until gRPC had written it.
-  Duration total{};  // From the request's arrival, whole, until then.
+  Duration total{};  // From when all of the request had arrived until the reply was written.
 };
 
 }  // namespace hotrow

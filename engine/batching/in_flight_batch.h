@@ -1,0 +1,73 @@
+// A batch, and the sub-requests that are in it. One thread uses it at a time. It is reused, so that
+// its vectors keep their capacity from one batch to the next.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/backend.h"
+#include "engine/batching/queued_request.h"
+
+namespace hotrow {
+
+class InFlightBatch {
+ public:
+  struct Entry {
+    std::shared_ptr<QueuedRequest> request;
+    size_t sub_request;
+    size_t offset;  // Where the sub-request's output starts in the batch's.
+    absl::Status status;
+  };
+
+  std::span<Entry> entries() { return entries_; }
+  const BatchSize& size() const { return size_; }
+
+  // An empty batch takes any sub-request. Later ones must be for the same tables, and fit in `cap`.
+  bool HasSameTables(const QueuedRequest& request) const {
+    return entries_.empty() || entries_[0].request->device == request.device;
+  }
+  bool HasRoomFor(const SubRequest& sub_request, const BatchSize& cap) const {
+    return entries_.empty() || (size_ + sub_request.size).FitsIn(cap);
+  }
+
+  void Add(std::shared_ptr<QueuedRequest> request, size_t sub_request);
+
+  // Lists the entries' work items in table order, as the backend wants them. That permutes the
+  // sparse input without moving any id.
+  Batch Assemble();
+
+  // Gives each entry its part of the output, or else the first error among its items, and records
+  // the batch's cache hits and misses.
+  void Deliver(const BatchResult& result, TimePoint now);
+
+  void Clear();
+
+  // Called twice for each run, from any threads and in either order: when Backend::Run() has
+  // returned, and when the batch has completed. It returns true to the second caller, which then
+  // owns the batch. So a batch that completes inside Run() leads to a loop, and not to recursion.
+  bool HandOver() { return ++hand_overs_ == 2; }
+
+ private:
+  // A work item, and the entry that it came from.
+  struct SortedItem {
+    uint32_t table;
+    size_t entry;
+    const WorkItem* item;
+
+    auto operator<=>(const SortedItem&) const = default;
+  };
+
+  std::vector<Entry> entries_;
+  BatchSize size_;
+  std::vector<SortedItem> sorted_;  // In the order of `items_`.
+  std::vector<WorkItem> items_;
+  std::vector<ColumnCopy> copies_;
+  std::atomic<int> hand_overs_ = 0;
+};
+
+}  // namespace hotrow

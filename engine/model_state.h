@@ -1,0 +1,139 @@
+// Everything that the engine has for one model: its versions, its queues, its memory budgets and
+// its counters. The registry and the model's requests share ownership of it, so a model can be
+// removed while requests are running. Thread-safe.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/threads/mutex.h"
+#include "cache/stats/report.h"
+#include "engine/batching/batcher.h"
+#include "engine/model/model_version.h"
+#include "engine/request/lookup_executor.h"
+#include "engine/request/observer.h"
+#include "engine/request/resolve_ids.h"
+
+namespace hotrow {
+
+using Versions = std::vector<std::shared_ptr<const ModelVersion>>;
+
+// The versions of a model that are to be served.
+struct VersionSet {
+  Versions All() const;  // `versions`, and then `superseded`.
+
+  Versions versions;  // The newest first. They include the preferred one, unless there is none.
+  VersionOptions options;  // Those that chose the versions.
+
+  // Versions that were loaded with the model's earlier settings. A shard uses them only for
+  // requests that involve a peer which does not have the new settings yet.
+  Versions superseded;
+
+  size_t refused = 0;      // How many more would be served, had they not failed to load.
+  absl::Status why_empty;  // What requests fail with if there is no version.
+};
+
+// The executor that runs a request of each origin. A client's request goes to all of the shards
+// that it needs, and a peer's only to this one's devices.
+using Executors = PerOrigin<std::shared_ptr<LookupExecutor>>;
+
+// A version, with what a request needs in order to run on it.
+struct ServedVersion {
+  std::shared_ptr<const ModelVersion> version;
+  std::vector<IdCounters*> counters;  // One for each table.
+  Executors executors;
+};
+
+// A model at one moment, for metrics. The counts add up every version that has been served, and the
+// tables are those of the default version.
+struct ModelSnapshot {
+  struct Table {
+    uint64_t ids;
+    uint64_t unknown_ids;
+  };
+
+  VersionSet version_set;
+  std::shared_ptr<const ModelVersion> version;  // The default one, or null if there is none.
+  std::vector<Table> tables;                    // In the schema's order.
+  std::optional<cache::Report> cache;           // Unset if no table is cached.
+};
+
+class ModelState {
+ public:
+  // Requests are told that the model is still loading until the first Serve().
+  ModelState(std::string name, std::unique_ptr<ModelObserver> observer,
+             const PerOrigin<std::shared_ptr<MemoryPool>>& pools, size_t devices);
+
+  const std::string& name() const { return name_; }
+  ModelObserver& observer() const { return *observer_; }
+  MemoryBudget& budget(Origin origin) const { return *budgets_.of(origin); }
+  Batcher::ModelQueue& queue(size_t device) { return queues_[device]; }
+
+  // Replaces the versions in one step. `executors_for` is called for each that is new.
+  void Serve(VersionSet versions, absl::FunctionRef<Executors(const ModelVersion&)> executors_for,
+             TimePoint now);
+
+  // The version for a client's request. A `number` of 0 asks for the default version.
+  absl::StatusOr<std::shared_ptr<ServedVersion>> Choose(uint64_t number) const;
+
+  // The same for a peer's request, except that a superseded version is chosen if it is the one that
+  // has the peer's fingerprint.
+  absl::StatusOr<std::shared_ptr<ServedVersion>> ChooseForPeer(uint64_t number,
+                                                               const Fingerprint& fingerprint);
+
+  // The next version to try for a request that asked for `number`, after a peer has refused
+  // `refused`. Older versions come first, if the request allows them, and then superseded ones.
+  // Returns null if none is left.
+  std::shared_ptr<ServedVersion> Fallback(uint64_t number, const ServedVersion& refused);
+
+  // Whether a request has used a superseded version since the last call.
+  bool TakeSupersededUse();
+
+  bool is_loading() const;
+  VersionSet version_set() const;
+  ModelSnapshot Snapshot(TimePoint now) const;
+
+ private:
+  // Cache counts that are added up over versions, whose tables are matched by name.
+  struct CacheCounts {
+    void Add(const ModelVersion& version, const std::optional<cache::Report>& report);
+
+    std::map<std::string, cache::Report::Table> tables;
+    uint64_t fetched_rows = 0;
+    uint64_t evictions = 0;
+  };
+
+  using ServedVersions = std::vector<std::shared_ptr<ServedVersion>>;
+
+  absl::StatusOr<std::shared_ptr<ServedVersion>> ChooseLocked(uint64_t number) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::string name_;
+  const std::unique_ptr<ModelObserver> observer_;
+  PerOrigin<std::shared_ptr<MemoryBudget>> budgets_;
+  std::deque<Batcher::ModelQueue> queues_;
+
+  // Serve() and Snapshot() hold this throughout, so that no version is counted twice or missed.
+  // Requests never take it.
+  mutable Mutex counts_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
+  std::map<std::string, IdCounters> id_counters_ ABSL_GUARDED_BY(counts_mutex_);  // By table name.
+  CacheCounts retired_counts_ ABSL_GUARDED_BY(counts_mutex_);
+
+  // Every request takes this, so it is never held for long.
+  mutable Mutex mutex_;
+  bool loading_ ABSL_GUARDED_BY(mutex_) = true;
+  VersionSet version_set_ ABSL_GUARDED_BY(mutex_);
+  ServedVersions served_ ABSL_GUARDED_BY(mutex_);  // In the order of VersionSet::All().
+  bool superseded_used_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,54 @@
+// Makes versions ready to be served, and frees them once nothing uses them. Not thread-safe.
+//
+// It keeps a reference to every version that it has loaded. That tells it how much memory is in
+// use, and means that no request is ever the one to free a version, which is slow.
+
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/engine.h"
+#include "engine/model/model_plan.h"
+
+namespace hotrow {
+
+// How a caller wants versions loaded.
+struct LoadContext {
+  // Calls LoadModel(), with whatever threads, priority and progress display suit.
+  std::function<absl::StatusOr<std::shared_ptr<const ModelVersion>>(ModelPlan)> load;
+
+  std::stop_token stop;  // Abandons the load, which then fails with CANCELLED.
+};
+
+class VersionLoader {
+ public:
+  // The engine must outlive every call.
+  VersionLoader(Engine& engine, ShardId shard) : engine_(engine), shard_(shard) {}
+
+  // Checks that the version fits in memory, loads it, applies its deltas, and warms its cache: with
+  // the rows that are hot in `model` if that is being served, and otherwise from its state files.
+  absl::StatusOr<std::shared_ptr<const ModelVersion>> Load(const ModelOptions& options,
+                                                           const VersionFolder& folder,
+                                                           const ModelState& model,
+                                                           const LoadContext& context);
+
+  // Frees the versions to which nothing else refers. Returns whether there were any.
+  bool FreeUnused();
+
+ private:
+  absl::StatusOr<std::shared_ptr<const ModelVersion>> Prepare(const ModelOptions& options,
+                                                              const VersionFolder& folder,
+                                                              const ModelState& model,
+                                                              const LoadContext& context) const;
+  std::vector<MemoryUse> MemoryInUse() const;
+
+  Engine& engine_;
+  const ShardId shard_;
+  Versions versions_;
+};
+
+}  // namespace hotrow

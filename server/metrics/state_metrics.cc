@@ -1,0 +1,105 @@
+#include "server/metrics/state_metrics.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/metrics/series.h"
+
+namespace hotrow {
+namespace {
+
+void AddVersions(prometheus::Registry& registry, const std::string& model,
+                 const ModelSnapshot& snapshot) {
+  const auto gauge = [&](const char* name, const char* help, auto value) {
+    AddGauge(registry, name, help, {{"model", model}}).Set(static_cast<double>(value));
+  };
+  const VersionSet& set = snapshot.version_set;
+  gauge("hotrow_loaded_versions", "Versions that are being served.", set.versions.size());
+  gauge("hotrow_refused_versions", "Published versions that could not be loaded.", set.refused);
+  if (!snapshot.version) return;
+  const DeltaProgress& deltas = *snapshot.version->deltas;
+  gauge("hotrow_model_version", "The default version.", snapshot.version->number);
+  gauge("hotrow_last_delta", "The last delta that the default version has applied.",
+        deltas.applied.load());
+  gauge("hotrow_last_delta_timestamp_seconds", "When that delta's file was written.",
+        Seconds(deltas.written_at.load().time_since_epoch()));
+  gauge("hotrow_refused_deltas", "Versions whose next delta is refused or missing.",
+        std::ranges::count_if(set.versions,
+                              [](const auto& each) { return each->deltas->stuck.load(); }));
+}
+
+void AddCache(prometheus::Registry& registry, const ModelVersion& version,
+              const cache::Report& cache) {
+  for (size_t i = 0; i < cache.tables.size(); ++i) {
+    if (!cache.tables[i]) continue;
+    const prometheus::Labels labels = {{"model", version.name},
+                                       {"table", version.schema.tables()[i].name}};
+    AddCounter(registry, "hotrow_cache_hits_total", "Ids whose rows were in the cache.", labels)
+        .Increment(static_cast<double>(cache.tables[i]->hits));
+    AddCounter(registry, "hotrow_cache_misses_total", "Ids whose rows were not in the cache.",
+               labels)
+        .Increment(static_cast<double>(cache.tables[i]->misses));
+  }
+  const prometheus::Labels labels = {{"model", version.name}};
+  AddCounter(registry, "hotrow_cache_fetched_rows_total", "Rows read from the slow tier.", labels)
+      .Increment(static_cast<double>(cache.fetched_rows));
+  AddCounter(registry, "hotrow_cache_evictions_total", "Rows displaced from the cache.", labels)
+      .Increment(static_cast<double>(cache.evictions));
+  AddGauge(registry, "hotrow_cache_capacity_rows", "Rows that the cache can hold.", labels)
+      .Set(static_cast<double>(cache.capacity_rows));
+  AddGauge(registry, "hotrow_cache_hit_ratio", "Hits per id over the last minute.", labels)
+      .Set(cache.hit_ratio);
+  for (size_t i = 0; i < cache::kSizeFactors.size(); ++i) {
+    AddGauge(registry, "hotrow_cache_predicted_hit_ratio",
+             "An estimate of the hit ratio with a cache size_factor times as large.",
+             {{"model", version.name}, {"size_factor", fmt::to_string(cache::kSizeFactors[i])}})
+        .Set(cache.predicted_hit_ratios[i]);
+  }
+}
+
+}  // namespace
+
+void AddServerState(prometheus::Registry& registry, const Engine& engine,
+                    const ConfigStatus& config) {
+  AddGauge(registry, "hotrow_build_info", "Always 1; the labels name the build and its device.",
+           {{"version", HOTROW_VERSION}, {"device", Describe(engine.backends())}})
+      .Set(1);
+  AddGauge(registry, "hotrow_in_flight_bytes", "Bytes of requests and replies in flight.", {})
+      .Set(static_cast<double>(engine.in_flight_bytes()));
+  for (const auto& [result, count] :
+       {std::pair("applied", config.applied.load()), {"refused", config.refused.load()}}) {
+    AddCounter(registry, "hotrow_config_reloads_total", "Changed configs, by what became of them.",
+               {{"result", result}})
+        .Increment(static_cast<double>(count));
+  }
+  AddGauge(registry, "hotrow_config_refused", "1 if the config file has changed, and was refused.",
+           {})
+      .Set(config.is_refused ? 1 : 0);
+  AddGauge(registry, "hotrow_config_restart_needed",
+           "1 if the config changes keys that need a restart.", {})
+      .Set(config.restart_needed ? 1 : 0);
+}
+
+void AddModelState(prometheus::Registry& registry, const std::string& name,
+                   const ModelSnapshot& model) {
+  AddVersions(registry, name, model);
+  if (!model.version) return;
+  MemoryUse memory;
+  for (const auto& each : model.version_set.All()) memory += each->memory();
+  for (const auto& [tier, bytes] : {std::pair("host", memory.host), {"device", memory.device}}) {
+    AddGauge(registry, "hotrow_memory_bytes", "Memory that holds tables and their cache.",
+             {{"model", name}, {"tier", tier}})
+        .Set(static_cast<double>(bytes));
+  }
+  for (size_t i = 0; i < model.tables.size(); ++i) {
+    const prometheus::Labels labels = {{"model", name},
+                                       {"table", model.version->schema.tables()[i].name}};
+    AddCounter(registry, "hotrow_ids_total", "Ids looked up, padding included.", labels)
+        .Increment(static_cast<double>(model.tables[i].ids));
+    AddCounter(registry, "hotrow_unknown_ids_total", "Ids that were outside their table.", labels)
+        .Increment(static_cast<double>(model.tables[i].unknown_ids));
+  }
+  if (model.cache) AddCache(registry, *model.version, *model.cache);
+}
+
+}  // namespace hotrow
