@@ -23,6 +23,13 @@ config:
   max_connection_age: 5m  # So that clients reconnect, and find new replicas.
   models: []
 
+# What an upgrade does when it changes only config.models, config.default_model or config.log_level.
+#   false  It replaces the pods one at a time, which needs no spare memory.
+#   true   The running pods reload the config. They load added and changed models beside those that
+#          they are serving, so the memory limit must hold both.
+# A change to any other key of `config`, or to this value, replaces the pods.
+reloadModels: false
+
 # What is at /models.
 model:
   # Any volume source, such as {persistentVolumeClaim: {claimName: models, readOnly: true}}.

@@ -142,12 +142,17 @@ class Pod(threading.Thread):
     def _start(self, container):
         image, security = self._kubelet.image, self._security
         volumes = {volume["name"]: self._volume(volume) for volume in self._spec.get("volumes", [])}
+        # A subPath's links are followed once, at the mount, so it sees no later update.
         return Container(
             self.host,
             image,
             container.get("command", image.entrypoint) + container.get("args", []),
             mounts=[
-                Mount(volumes[mount["name"]], mount["mountPath"], mount.get("readOnly", False))
+                Mount(
+                    volumes[mount["name"]] / mount.get("subPath", ""),
+                    mount["mountPath"],
+                    mount.get("readOnly", False),
+                )
                 for mount in container.get("volumeMounts", [])
             ],
             user=f"{security['runAsUser']}:{security['runAsGroup']}",

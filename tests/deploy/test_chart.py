@@ -16,6 +16,13 @@ OPTIONS = [
     "--set=podLabels.team=ads,podAnnotations.note=x,image.pullSecrets[0].name=registry",
     f"--set-file=monitoring.dashboard={ROOT}/deploy/monitoring/dashboard.json",
 ]
+RELOAD = "--set=reloadModels=true"
+RELOADABLE_CHANGES = [
+    "config.models[1].name=second,config.models[1].checkpoint=/models/second",
+    "config.models[0].cache.size=30%",
+    "config.default_model=ranker",
+    "config.log_level=debug",
+]
 
 
 def template(*flags):
@@ -24,6 +31,10 @@ def template(*flags):
 
 def render(kind, *flags):
     return [o for o in yaml.safe_load_all(run(*template(*flags))) if o and o["kind"] == kind]
+
+
+def pod_templates(*flags):
+    return [each["spec"]["template"] for each in render("StatefulSet", *flags)]
 
 
 def apply(cluster, namespace, *flags):
@@ -123,7 +134,11 @@ def test_an_empty_list_of_clients_or_scrapers_admits_nobody():
 
 
 def test_config_keys_pass_through_unchanged():
-    given = {"later_key": {"count": 4000000, "list": ["a", 0.5]}, "device": "cuda:0,1"}
+    given = {
+        "later_key": {"count": 4000000, "list": ["a", 0.5]},
+        "device": "cuda:0,1",
+        "default_model": "ranker",
+    }
     (config_map,) = render("ConfigMap", f"--set-json={json.dumps({'config': given})}")
     config = yaml.safe_load(config_map["data"]["hotrow.yaml"])
     values = yaml.safe_load((ROOT / "tests/deploy/values.yaml").read_text())
@@ -131,12 +146,55 @@ def test_config_keys_pass_through_unchanged():
     assert {key: config[key] for key in given} == given
 
 
-def test_only_a_change_of_config_replaces_pods():
-    def pod_templates(*flags):
-        return [each["spec"]["template"] for each in render("StatefulSet", *flags)]
-
+def test_scaling_replaces_no_pod():
     assert pod_templates() == pod_templates("--set=replicas=5")
-    assert pod_templates() != pod_templates("--set=config.log_level=debug")
+
+
+@pytest.mark.parametrize("change", RELOADABLE_CHANGES)
+def test_a_reloadable_key_replaces_the_pods_by_default(change):
+    assert pod_templates() != pod_templates(f"--set={change}")
+
+
+@pytest.mark.parametrize("change", RELOADABLE_CHANGES)
+def test_with_reload_models_a_reloadable_key_changes_only_the_config_map(change):
+    before, after = (
+        yaml.safe_load_all(run(*template(RELOAD, *OPTIONS, *flags)))
+        for flags in ([], [f"--set={change}"])
+    )
+    changed = [new["kind"] for old, new in zip(before, after, strict=True) if old != new]
+    assert changed == ["ConfigMap"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "config.threads=3",
+        "config.limits.max_request_ids=5",
+        "config.slow_request_log=1s",
+        "config.later_key.models=1",
+        "drain.delaySeconds=11,drain.timeoutSeconds=19",  # The grace period stays the same.
+        "clusterDomain=example",
+    ],
+)
+def test_with_reload_models_any_other_key_replaces_the_pods(change):
+    assert pod_templates(RELOAD) != pod_templates(RELOAD, f"--set={change}")
+
+
+@pytest.mark.parametrize(
+    ("reload_models", "path", "sub_path"),
+    [
+        ("true", "/etc/hotrow", None),
+        ("false", "/etc/hotrow/hotrow.yaml", "hotrow.yaml"),
+        # `helm upgrade --reuse-values` leaves it unset in a release that is older than the value.
+        ("null", "/etc/hotrow/hotrow.yaml", "hotrow.yaml"),
+    ],
+)
+def test_running_pods_see_a_new_config_only_with_reload_models(reload_models, path, sub_path):
+    """Kubernetes updates a mounted ConfigMap unless the mount has a subPath."""
+    for pod in pod_templates(f"--set=reloadModels={reload_models}"):
+        (container,) = pod["spec"]["containers"]
+        (mount,) = [each for each in container["volumeMounts"] if each["name"] == "config"]
+        assert (mount["mountPath"], mount.get("subPath")) == (path, sub_path)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +202,7 @@ def test_only_a_change_of_config_replaces_pods():
     [
         ("shard=2", "shard"),
         ("shards=0", "minimum"),
+        ("reloadModels=sometimes", "reloadModels"),
         ("tls.clientAuth=optional", "clientAuth"),
         ("tls.clientAuth=required", "without tls.secretName"),
         ("config.models=null", "set config.models"),

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 from certificates import Authority
 from containers import Container, Mount
 from kubelet import Kubelet
@@ -185,6 +186,8 @@ def test_a_new_config_replaces_every_pod_warm_and_fails_no_lookup(ranker):
     assert [pod.container.exit_code for pod in old if pod is not entry] == [0, 0, 0]
     for pod in new:
         assert "the cache is warm" in pod.container.log
+    # Without reloadModels, a pod that has not been replaced does not see the new config.
+    assert ranker.metric(entry, "hotrow_config_restart_needed") == [0]
 
 
 def test_the_shard_count_changes_by_a_second_release(site):
@@ -211,3 +214,42 @@ def test_the_shard_count_changes_by_a_second_release(site):
     assert "from 1 to 3 shards in place" in refusal(*in_place)
     run(*in_place, "--set=reshardInPlace=true", "--dry-run=server")
     move_to("green", 3)
+
+
+def test_with_reload_models_running_pods_add_and_remove_a_model(site):
+    settings = "--set=reloadModels=true,replicas=1,config.poll_interval=200ms"
+    run(*helm("install", "live", CHART, *VALUES, settings))
+    pods = site.await_servers("live", 2)
+    (first,) = yaml.safe_load((ROOT / "tests/deploy/values.yaml").read_text())["config"]["models"]
+    # Its table is split by row, so each lookup needs both shards to have the model.
+    second = {
+        "name": "second",
+        "checkpoint": first["checkpoint"],
+        "tables": [{"name": "t0", "sharding": "row"}],
+    }
+
+    def upgrade(*models):
+        values = [f"--set-json=config.models={json.dumps(models)}"]
+        values += ["--set=config.default_model=ranker"]
+        run(*helm("upgrade", "live", CHART, "--reuse-values", *values))
+
+    def lookups(*flags):
+        """Sends one lookup to each pod, and returns the exit codes."""
+        return [site.client("lookup", pod.host.address, *flags).wait() for pod in pods]
+
+    upgrade(first, second)
+    wait_for("the added model", lambda: lookups("--model=second", "t0=0,1") == [0, 0])
+    for pod in pods:
+        flags = ["--model=second", *CHECKED_LOAD, "--duration=300ms"]
+        site.client("loadtest", pod.host.address, *flags).output()
+    assert lookups("t1=0,1") == [0, 0]  # Only the default model has t1.
+
+    upgrade(first)
+    wait_for("the model's removal", lambda: lookups("--model=second", "t0=0,1") == [1, 1])
+    assert lookups("t1=0,1") == [0, 0]
+
+    assert site.servers("live") == pods
+    for pod in pods:
+        assert not pod.deleted.is_set()
+        assert site.metric(pod, "hotrow_config_refused") == [0]
+        assert site.metric(pod, "hotrow_config_restart_needed") == [0]

@@ -30,3 +30,12 @@ tls:
 {{- end }}
 {{ toYaml $config }}
 {{- end }}
+
+{{/* A checksum of the config keys whose change must replace the pods. */}}
+{{- define "hotrow.config.checksum" -}}
+{{- $config := include "hotrow.config" . }}
+{{- if .Values.reloadModels }}
+  {{- $config = omit (fromYaml $config) "models" "default_model" "log_level" | toYaml }}
+{{- end }}
+{{- sha256sum $config }}
+{{- end }}

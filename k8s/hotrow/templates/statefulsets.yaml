@@ -20,7 +20,7 @@ spec:
       labels:
         {{- merge (include "hotrow.shard.selector" $this | fromYaml) $values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ include "hotrow.config" $ | sha256sum | quote }}
+        checksum/config: {{ include "hotrow.config.checksum" $ | quote }}
         {{- with $values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -80,7 +80,13 @@ spec:
           resources:
             {{- toYaml $values.resources | nindent 12 }}
           volumeMounts:
+            {{- if $values.reloadModels }}
             - {name: config, mountPath: /etc/hotrow, readOnly: true}
+            {{- else }}
+            # Kubernetes does not update a subPath mount. Without it, a pod that waits for its turn
+            # in a rollout would reload the new config, and load the new models beside the old.
+            - {name: config, mountPath: /etc/hotrow/hotrow.yaml, subPath: hotrow.yaml, readOnly: true}
+            {{- end }}
             - {name: models, mountPath: /models, readOnly: true}
             - {name: state, mountPath: /state}
             {{- if $values.tls.secretName }}
