@@ -108,8 +108,38 @@ groups:
           summary: The servers of {{ $labels.job }} differ on the version of {{ $labels.model }}.
 
       - alert: HotrowUpdateRefused
-        expr: max by (job, model) (hotrow_refused_versions + hotrow_refused_deltas) > 0
+        # `or` does not need both series, so this also covers a model whose only version is refused.
+        expr: max by (job, model) (hotrow_refused_versions > 0 or hotrow_refused_deltas) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: A version or a delta of {{ $labels.model }} in {{ $labels.job }} is refused.
+
+      - alert: HotrowModelHasNoVersion
+        # The gauge is also 0 during a model's first load, so `for` must be longer than that takes.
+        # The chart allows 30 minutes by default. Each server is timed separately, because some
+        # server is loading throughout a rollout.
+        expr: hotrow_loaded_versions == 0
+        for: 45m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} of {{ $labels.job }} has no version of {{ $labels.model }} to
+            serve.
+
+      - alert: HotrowConfigRefused
+        expr: sum by (job) (hotrow_config_refused) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The changed config is refused by {{ $value }} of the servers of {{ $labels.job }}.
+
+      - alert: HotrowRestartNeeded
+        # `for` leaves time for a rollout that is already restarting the servers.
+        expr: sum by (job) (hotrow_config_restart_needed) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The changed config needs a restart of {{ $value }} of the servers of {{ $labels.job }}.

@@ -178,3 +178,85 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: ads, model: m}
             exp_annotations: {summary: A version or a delta of m in ads is refused.}
+
+  - name: A refused version is reported even if the model has no other
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_refused_versions{job="ads", model="m"}', values: 1x20}
+    alert_rule_test:
+      - alertname: HotrowUpdateRefused
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, model: m}
+            exp_annotations: {summary: A version or a delta of m in ads is refused.}
+
+  - name: A model with no version is reported, but not a first load or a rollout of slow loads
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_loaded_versions{job="ads", instance="a", model="empty"}', values: 0x60}
+      - {series: 'hotrow_loaded_versions{job="ads", instance="a", model="m"}', values: 2x60}
+      - {series: 'hotrow_loaded_versions{job="feed", instance="b", model="m"}', values: 0x29 1x30}
+      - {series: 'hotrow_loaded_versions{job="feed", instance="c", model="m"}', values: 1x29 0x30}
+    alert_rule_test:
+      - {alertname: HotrowModelHasNoVersion, eval_time: 44m}
+      - alertname: HotrowModelHasNoVersion
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, instance: a, model: empty}
+            exp_annotations: {summary: a of ads has no version of empty to serve.}
+
+  - name: A server with no version of one model does not count as down or as differing
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_build_info{job="ads", instance="a"}', values: 1x40}
+      - {series: 'hotrow_model_version{job="ads", instance="a", model="m"}', values: 1x40}
+      - {series: 'hotrow_loaded_versions{job="ads", instance="a", model="new"}', values: 0x40}
+      - {series: 'hotrow_model_version{job="ads", instance="b", model="new"}', values: 7x40}
+    alert_rule_test:
+      - {alertname: HotrowDown, eval_time: 35m}
+      - {alertname: HotrowVersionsDiffer, eval_time: 35m}
+
+  - name: A model's alerts end when it is removed
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_build_info{job="ads"}', values: 1x60}
+      - {series: 'hotrow_model_version{job="ads", model="m"}', values: 1x60}
+      - {series: 'hotrow_loaded_versions{job="ads", model="old"}', values: 0x50 stale}
+      - {series: 'hotrow_refused_versions{job="ads", model="old"}', values: 1x50 stale}
+      - series: hotrow_requests_total{job="ads", model="old", origin="client", code="UNAVAILABLE"}
+        values: 0+100x50 stale
+    alert_rule_test:
+      - {alertname: HotrowDown, eval_time: 55m}
+      - {alertname: HotrowModelHasNoVersion, eval_time: 52m}
+      - {alertname: HotrowUpdateRefused, eval_time: 52m}
+      - {alertname: HotrowErrors, eval_time: 56m}  # Its rate is taken over 5 minutes.
+
+  - name: A refused config is reported unless it is soon corrected
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_config_refused{job="ads", instance="a"}', values: 1x20}
+      - {series: 'hotrow_config_refused{job="ads", instance="b"}', values: 0x20}
+      - {series: 'hotrow_config_refused{job="feed", instance="c"}', values: 1x10 0x10}
+    alert_rule_test:
+      - {alertname: HotrowConfigRefused, eval_time: 10m}
+      - alertname: HotrowConfigRefused
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads}
+            exp_annotations: {summary: The changed config is refused by 1 of the servers of ads.}
+
+  - name: A needed restart is reported unless a rollout does it within an hour
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_config_restart_needed{job="ads", instance="a"}', values: 1x70}
+      - {series: 'hotrow_config_restart_needed{job="ads", instance="b"}', values: 1x70}
+      - {series: 'hotrow_config_restart_needed{job="feed", instance="c"}', values: 1x20 0x50}
+      - {series: 'hotrow_config_restart_needed{job="feed", instance="d"}', values: 1x50 0x20}
+    alert_rule_test:
+      - {alertname: HotrowRestartNeeded, eval_time: 50m}
+      - alertname: HotrowRestartNeeded
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads}
+            exp_annotations:
+              summary: The changed config needs a restart of 2 of the servers of ads.
