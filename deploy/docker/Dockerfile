@@ -1,4 +1,4 @@
-# The images for a CPU, an NVIDIA GPU and an AMD GPU. From the repository's root:
+# Builds the image for a CPU, an NVIDIA GPU or an AMD GPU. Run these from the repository's root:
 #
 #   docker build -f deploy/docker/Dockerfile -t hotrow:0.1.0-cpu .
 #   docker build -f deploy/docker/Dockerfile -t hotrow:0.1.0-cuda --build-arg VARIANT=cuda .
@@ -23,7 +23,7 @@ LABEL org.opencontainers.image.title=hotrow \
       org.opencontainers.image.licenses=Apache-2.0
 # NVIDIA's container runtime mounts the driver, which is all that the CUDA plug-in needs.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# A number, so that Kubernetes can tell that it is not root.
+# The user is numeric so that Kubernetes can verify that it is not root.
 USER 65532:65532
 EXPOSE 50051 9464
 ENTRYPOINT ["hotrow"]

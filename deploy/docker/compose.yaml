@@ -24,7 +24,7 @@ x-shard: &shard
     interval: 5s
     start_period: 10m
   restart: unless-stopped
-  stop_grace_period: 25s  # Longer than drain_timeout.
+  stop_grace_period: 25s  # This must be longer than hotrow's drain_timeout.
 
 services:
   model:
@@ -61,7 +61,7 @@ services:
   grafana:
     image: grafana/grafana:12.3.1
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true"  # As a viewer.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"  # Anonymous users can only view.
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/hotrow.json
     volumes:
       - ./grafana:/etc/grafana/provisioning:ro

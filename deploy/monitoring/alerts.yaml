@@ -1,10 +1,14 @@
-# Prometheus alerts for every hotrow deployment that it scrapes; each is one `job`, of any name.
-# Each rule is a measure that a healthy deployment has too, and then a threshold to tune.
+# Prometheus alerts for hotrow. They cover every deployment that Prometheus scrapes. All the servers
+# of a deployment must share one `job` label, which can have any value.
+#
+# Each expression ends in a threshold that you can tune. The part before the threshold returns data
+# for a healthy deployment too, so you can graph it to choose a value.
 groups:
   - name: hotrow
     rules:
       - alert: HotrowDown
-        # The zero stands in for a job whose targets have all gone from service discovery.
+        # The second operand gives 0 for a job that reported within the last hour but has no model
+        # now, even if all of its targets have left service discovery.
         expr: |
           (
             count by (job) (hotrow_model_version)
@@ -44,7 +48,7 @@ groups:
             {{ $labels.model }}.
 
       - alert: HotrowBadRequests
-        # Not by model: a request that names no known model has none.
+        # This is not grouped by model, because a request for an unknown model has no model label.
         expr: |
           sum by (job) (rate(hotrow_requests_total{
             origin="client", code=~"INVALID_ARGUMENT|NOT_FOUND|RESOURCE_EXHAUSTED"}[5m]))
@@ -77,7 +81,7 @@ groups:
             {{ $value | humanizeDuration }} or more for a batch.
 
       - alert: HotrowCacheTooSmall
-        # A low hit ratio alone may be the traffic's nature. This fires only if memory would help.
+        # Some traffic has a low hit ratio at any size. This fires only if more memory would help.
         expr: |
           avg by (job, model) (hotrow_cache_predicted_hit_ratio{size_factor="2"} >= 0)
           - avg by (job, model) (hotrow_cache_predicted_hit_ratio{size_factor="1"} >= 0) > 0.1

@@ -1,5 +1,6 @@
-# Run by CPack on the staged files. The program's libraries become Depends, and those that only a
-# plug-in needs become Suggests. CPack's own scan would make every user install ROCm.
+# CPack runs this on the staged files. The libraries that the program needs become Depends, and
+# those that only a GPU plug-in needs become Suggests. CPack's own scan would put both in Depends,
+# and so make every user install ROCm.
 
 if(NOT CPACK_GENERATOR STREQUAL "DEB")
   return()

@@ -1,26 +1,27 @@
-# docs/deployment.md walks through these. At the least, set `config.models` and `model`.
+# You must set `config.models` and `model`. docs/deployment.md has examples.
 
-# Objects are named after the release, unless this gives another name.
+# The name of the Kubernetes objects. The default is the name of the release.
 nameOverride: ""
 clusterDomain: cluster.local
 
 image:
   repository: hotrow
   variant: cpu  # cpu, cuda or rocm
-  tag: ""       # By default the chart's version and the variant, as in 0.1.0-cpu.
+  tag: ""       # The default is the chart's appVersion and the variant, as in 0.1.0-cpu.
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-shards: 1
-replicas: 2  # Of each shard.
-# Lets an upgrade change `shards`, though lookups then fail until every pod has been replaced.
+shards: 1    # How many parts the tables are divided into. Each shard is one StatefulSet.
+replicas: 2  # How many pods serve each shard.
+# Allows an upgrade to change `shards`. Lookups then fail until every pod has been replaced.
 reshardInPlace: false
 
-# hotrow's config file, passed through. The chart adds the addresses, `shards`, `tls` and the drain
-# times. Checkpoints are under /models, and a cache's state_file goes under /state.
+# The contents of hotrow's config file (docs/configuration.md). The chart sets the listen addresses,
+# `shards`, `tls`, `drain_delay` and `drain_timeout` itself, and refuses them here. Each checkpoint
+# must be under /models, and each cache's state_file under /state.
 config:
   device: cpu
-  max_connection_age: 5m  # So that clients reconnect, and find new replicas.
+  max_connection_age: 5m  # Makes clients reconnect, which is how they find new replicas.
   models: []
 
 # What an upgrade does when it changes only config.models, config.default_model or config.log_level.
@@ -30,35 +31,38 @@ config:
 # A change to any other key of `config`, or to this value, replaces the pods.
 reloadModels: false
 
-# What is at /models.
+# Where the files under /models come from. Set `volume`, `initContainer` or both.
 model:
   # Any volume source, such as {persistentVolumeClaim: {claimName: models, readOnly: true}}.
   volume: {}
-  # A container that fills /models first: image, command, env and so on. It can also write to /tmp.
-  # Without `volume`, each pod has an emptyDir.
+  # A container (image, command, env and so on) that fills /models before the server starts. It can
+  # also write to /tmp. If `volume` is not set, /models is an emptyDir in each pod.
   initContainer: {}
-  # What the NetworkPolicy lets a pod reach if it has that container.
+  # Egress rules that are added to the NetworkPolicy if there is an init container.
   egress:
     - ports: [{port: 443}]
 
-# What is at /state. An emptyDir outlives a container, and a claim outlives its pod too.
+# The volume at /state, where each cache records its hot rows so that it can start warm.
 warmStart:
+  # false gives an emptyDir, which survives a restart of the container. true gives each replica a
+  # PersistentVolumeClaim, which also survives the replacement of its pod.
   persistent: false
   size: 1Gi
   storageClassName: ""
 
 tls:
   secretName: ""    # Turns TLS on. The Secret holds tls.crt, tls.key and ca.crt.
-  clientAuth: none  # `required` for mutual TLS.
-  peerName: ""      # A name in the certificate; by default NAME.NAMESPACE.svc.
+  clientAuth: none  # `required` turns on mutual TLS.
+  peerName: ""      # The name to expect in a server's certificate. Default: NAME.NAMESPACE.svc.
 
 # How long a pod may take to load its models before it is restarted.
 startupSeconds: 1800
-# How long the cluster's DNS may cache a name. No pod is ready sooner, or a rollout could replace
-# all of a shard's replicas before the other shards can learn of any.
+# How long the cluster's DNS may cache a name. A new pod is not marked ready before this time has
+# passed. Otherwise a rollout could replace all of a shard's replicas before the other shards had
+# learned any of the new addresses.
 dnsCacheSeconds: 30
 drain:
-  delaySeconds: 10    # A stopping pod serves on for this long, while its endpoint is removed.
+  delaySeconds: 10    # A stopping pod keeps serving this long, while its endpoint is removed.
   timeoutSeconds: 20  # Its clients then have this long to read their replies.
 
 # hotrow takes its thread count from the CPU limit.
@@ -67,10 +71,10 @@ resources:
 
 service:
   type: ClusterIP
-  headless: false  # For clients that balance each call themselves, with dns:/// and round_robin.
+  headless: false  # Set it if clients balance each call themselves (dns:/// and round_robin).
   annotations: {}
 
-# For each shard, in place of `replicas`.
+# Gives each shard a HorizontalPodAutoscaler. `replicas` is then ignored.
 autoscaling:
   enabled: false
   minReplicas: 2
@@ -82,34 +86,35 @@ autoscaling:
         target: {type: Utilization, averageUtilization: 60}
   behavior:
     scaleUp: {stabilizationWindowSeconds: 60}     # Loading a model takes all of a pod's CPUs.
-    scaleDown: {stabilizationWindowSeconds: 600}  # A replica is slow to get back.
+    scaleDown: {stabilizationWindowSeconds: 600}  # A removed replica is slow to start again.
 
 # How many of a shard's replicas may be evicted at once.
 maxUnavailable: 1
 
-# A shard's replicas are spread over these. DoNotSchedule makes that a rule.
+# The node labels over which each shard's replicas are spread. ScheduleAnyway makes the spread a
+# preference, and DoNotSchedule makes it a requirement.
 spread:
   kubernetes.io/hostname: ScheduleAnyway
   topology.kubernetes.io/zone: ScheduleAnyway
 
 networkPolicy:
   enabled: true
-  clients:  # Who may look up, besides the release's own pods. An empty list is nobody.
+  clients:  # Who may send lookups, besides the release's own pods. An empty list admits nobody.
     - podSelector: {}
   scrapers:  # Who may read the metrics.
     - namespaceSelector: {}
 
 monitoring:
-  serviceMonitor: false  # Needs the Prometheus Operator, as `alerts` does.
+  serviceMonitor: false  # This and `alerts` need the Prometheus Operator.
   interval: 15s
-  labels: {}     # Those by which your Prometheus selects monitors and rules.
+  labels: {}     # The labels by which your Prometheus selects ServiceMonitors and PrometheusRules.
   alerts: ""     # --set-file monitoring.alerts=deploy/monitoring/alerts.yaml
   dashboard: ""  # --set-file monitoring.dashboard=deploy/monitoring/dashboard.json
 
 # The Job that `helm test` runs.
 loadTest:
   args: [--duration=30s, --connections=8, --concurrency=16, --max-errors=0]
-  tlsSecretName: ""  # Its certificate under mutual TLS; by default the servers'.
+  tlsSecretName: ""  # The Secret with its TLS files. The default is tls.secretName.
   resources:
     limits: {cpu: 2, memory: 1Gi}
 
@@ -121,7 +126,7 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 
-# For the servers' pods.
+# These apply to the servers' pods, and not to the load test's pod.
 podLabels: {}
 podAnnotations: {}
 serviceAccountName: ""

@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each alert has a job that must fire it, beside one that nearly does.
+# For `promtool test rules`. Each alert has series that fire it, and similar ones that must not.
 rule_files: [../../deploy/monitoring/alerts.yaml]
 evaluation_interval: 1m
 

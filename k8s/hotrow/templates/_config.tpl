@@ -1,7 +1,7 @@
-{{/* hotrow's config file: the user's keys, and those that must agree with the rest of the chart. */}}
+{{/* hotrow's config file: .Values.config, plus the keys that must match the rest of the chart. */}}
 {{- define "hotrow.config" -}}
 {{- $config := deepCopy .Values.config }}
-{{- /* Helm reads YAML 1.1, in which a plain `off` is false. */}}
+{{- /* Helm reads YAML 1.1, in which an unquoted `off` means false. */}}
 {{- range $key := list "slow_request_log" "max_connection_age" }}
   {{- if eq (get $config $key | toString) "false" }}
     {{- $_ := set $config $key "off" }}

@@ -1,4 +1,4 @@
-{{/* Names, labels and selectors. A shard is passed as (dict "root" $ "shard" N). */}}
+{{/* Names, labels and selectors. The hotrow.shard.* templates take (dict "root" $ "shard" N). */}}
 
 {{- define "hotrow.name" -}}
 {{ .Values.nameOverride | default .Release.Name }}
@@ -13,7 +13,7 @@
 {{ .Values.tls.peerName | default (printf "%s.%s.svc" (include "hotrow.name" .) .Release.Namespace) }}
 {{- end }}
 
-{{/* Every pod of the release, the load test's too. */}}
+{{/* Selects every pod of the release, including the load test's pod. */}}
 {{- define "hotrow.selector" -}}
 app.kubernetes.io/name: hotrow
 app.kubernetes.io/instance: {{ include "hotrow.name" . | quote }}
@@ -29,7 +29,7 @@ app.kubernetes.io/component: server
 hotrow/shard: {{ .shard | quote }}
 {{- end }}
 
-{{/* Kept off pods, where a new chart version alone would replace them. */}}
+{{/* Pods do not get these labels, or every new chart version would replace the pods. */}}
 {{- define "hotrow.provenance" -}}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}

@@ -1,4 +1,4 @@
-{{/* What the servers' pods and the load test's share. */}}
+{{/* Parts of the pod specs of the servers and the load test. */}}
 
 {{- define "hotrow.pod" -}}
 automountServiceAccountToken: false
@@ -27,13 +27,13 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{ include "hotrow.confinement" . }}
 {{- end }}
 
-{{/* Takes a Secret's name. It is mounted whole, as a subPath would never see it rotate. */}}
+{{/* Takes a Secret's name. Mount it without a subPath, or pods would miss a new certificate. */}}
 {{- define "hotrow.tlsVolume" -}}
 - name: tls
   secret: {secretName: {{ quote . }}, defaultMode: 0440}
 {{- end }}
 
-{{/* The user's init container, confined as the server is, with /models and /tmp to write to. */}}
+{{/* The user's init container, restricted like the server but with writable /models and /tmp. */}}
 {{- define "hotrow.initContainer" -}}
 {{- $own := deepCopy .Values.model.initContainer }}
 {{- $mounts := list (dict "name" "models" "mountPath" "/models") (dict "name" "tmp" "mountPath" "/tmp") }}

@@ -11,7 +11,8 @@ metadata:
     helm.sh/hook: test
 spec:
   backoffLimit: 0
-  ttlSecondsAfterFinished: 86400  # Its log is the report, and Helm does not uninstall a hook.
+  # The Job stays for a day because its log is the report. Helm does not delete hooks at uninstall.
+  ttlSecondsAfterFinished: 86400
   template:
     metadata:
       labels:

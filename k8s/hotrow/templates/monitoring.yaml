@@ -16,9 +16,9 @@ spec:
     - port: metrics
       interval: {{ $monitoring.interval }}
       relabelings:
-        # The dashboard and the alerts take a job to be one deployment, with all of its shards.
+        # The dashboard and the alerts expect all the shards of a release to share one job label.
         - {action: replace, targetLabel: job, replacement: {{ .Release.Namespace }}/{{ $name }}}
-        # A pod's name says which shard it serves, and outlasts its address.
+        # A pod's name says which shard it serves, and stays the same when its address changes.
         - {action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_name]}
 {{- end }}
 
@@ -41,7 +41,7 @@ metadata:
   namespace: {{ $.Release.Namespace }}
   labels:
     {{- include "hotrow.labels" $ | nindent 4 }}
-    grafana_dashboard: "1"  # What the sidecar of Grafana's chart looks for.
+    grafana_dashboard: "1"  # The sidecar of Grafana's chart loads ConfigMaps with this label.
 data:
   hotrow.json: |
     {{- trim . | nindent 4 }}

@@ -1,4 +1,4 @@
-{{- /* Renders nothing. It refuses values that would give a release that cannot serve. */}}
+{{- /* This file renders nothing. It rejects values with which the release could not serve. */}}
 {{- $name := include "hotrow.name" . }}
 
 {{- if not .Values.config.models }}
@@ -27,7 +27,7 @@
   {{- fail "tls.clientAuth is required, but without tls.secretName there is no TLS" }}
 {{- end }}
 
-{{- /* A pod's revision label has 63 characters, less 10 for -shard-999 and 11 for a hash. */}}
+{{- /* A pod's revision label is limited to 63 characters: -shard-999 takes 10, and a hash 11. */}}
 {{- if gt (len $name) 42 }}
   {{- fail (printf "the name %s is longer than 42 characters; set nameOverride" $name) }}
 {{- end }}

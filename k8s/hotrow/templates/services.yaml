@@ -1,4 +1,4 @@
-# For clients. Any server takes a whole request, so this spans the shards.
+# The Service for clients. Any server can answer a whole request, so it selects all the shards.
 apiVersion: v1
 kind: Service
 metadata:
@@ -19,15 +19,15 @@ spec:
 {{- range $shard := until (int .Values.shards) }}
 {{- $this := dict "root" $ "shard" $shard }}
 ---
-# For the other shards, and for Prometheus.
+# The Service through which the other shards and Prometheus find this shard's replicas.
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "hotrow.shard.metadata" $this | nindent 2 }}
 spec:
   clusterIP: None
-  # Shards check each other's health themselves. A name with no address while its pods load would
-  # instead send gRPC's resolver into a long back-off.
+  # Shards check each other's health themselves. If the name had no address while its pods were
+  # loading, gRPC's resolver would back off for a long time.
   publishNotReadyAddresses: true
   selector:
     {{- include "hotrow.shard.selector" $this | nindent 4 }}

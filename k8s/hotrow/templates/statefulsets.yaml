@@ -11,7 +11,7 @@ spec:
   {{- if not $values.autoscaling.enabled }}
   replicas: {{ int $values.replicas }}
   {{- end }}
-  podManagementPolicy: Parallel  # Replicas load together. A rollout still takes one at a time.
+  podManagementPolicy: Parallel  # Replicas start together. A rollout still replaces them in turn.
   selector:
     matchLabels:
       {{- include "hotrow.shard.selector" $this | nindent 6 }}
@@ -31,7 +31,7 @@ spec:
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      # hotrow ends itself 3 seconds after its two drain times.
+      # hotrow exits at most 3 seconds after the drain delay and the drain timeout have passed.
       terminationGracePeriodSeconds: {{ add $values.drain.delaySeconds $values.drain.timeoutSeconds 5 }}
       topologySpreadConstraints:
         {{- range $key, $action := $values.spread }}
@@ -60,7 +60,7 @@ spec:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 50052}
             - {name: metrics, containerPort: 9464}
-          # The kubelet speaks no TLS, so probes use the plaintext health port.
+          # gRPC probes do not support TLS, so they use the plaintext health port.
           startupProbe:
             grpc: {port: 50052}
             initialDelaySeconds: {{ int $values.dnsCacheSeconds }}
@@ -85,7 +85,10 @@ spec:
             {{- else }}
             # Kubernetes does not update a subPath mount. Without it, a pod that waits for its turn
             # in a rollout would reload the new config, and load the new models beside the old.
-            - {name: config, mountPath: /etc/hotrow/hotrow.yaml, subPath: hotrow.yaml, readOnly: true}
+            - name: config
+              mountPath: /etc/hotrow/hotrow.yaml
+              subPath: hotrow.yaml
+              readOnly: true
             {{- end }}
             - {name: models, mountPath: /models, readOnly: true}
             - {name: state, mountPath: /state}
@@ -107,7 +110,7 @@ spec:
         {{- include "hotrow.tlsVolume" . | nindent 8 }}
         {{- end }}
   {{- if $values.warmStart.persistent }}
-  # Hot rows are worth nothing without their release, but speed a replica that is scaled back up.
+  # Claims are deleted with the release, but kept at a scale-down so that a replica returns warm.
   persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Retain}
   volumeClaimTemplates:
     - metadata: {name: state}

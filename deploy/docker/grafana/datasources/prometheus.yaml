@@ -5,4 +5,4 @@ datasources:
     access: proxy
     url: http://prometheus:9090
     isDefault: true
-    jsonData: {timeInterval: 5s}  # The scrape interval, from which Grafana sizes its rate windows.
+    jsonData: {timeInterval: 5s}  # Prometheus' scrape interval. Grafana sizes rate windows by it.
