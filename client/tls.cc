@@ -55,9 +55,9 @@ class MemoryFile {
 };
 
 // Checked copies of one set of files.
-class Mirror {
+class ValidatedFiles {
  public:
-  explicit Mirror(PerRole<std::string> sources) : sources_(std::move(sources)) {}
+  explicit ValidatedFiles(PerRole<std::string> sources) : sources_(std::move(sources)) {}
 
   // Empty for a file that was not given.
   std::string PathOf(Role role) const { return sources_[role].empty() ? "" : copies_[role].path(); }
@@ -119,28 +119,29 @@ class Mirror {
   const PerRole<MemoryFile> copies_;
 };
 
-[[noreturn]] void KeepFresh(Mirror* mirror, void (*on_refusal)(const absl::Status&)) {
+[[noreturn]] void RefreshForever(ValidatedFiles* validated,
+                                 void (*on_refusal)(const absl::Status&)) {
   for (absl::Status last;;) {
     std::this_thread::sleep_for(std::chrono::seconds(kRefreshSeconds));
-    const absl::Status status = mirror->Refresh();
+    const absl::Status status = validated->Refresh();
     if (!status.ok() && status != last && on_refusal != nullptr) on_refusal(status);
     last = status;
   }
 }
 
 // A mirror is never freed, since there is no telling when gRPC has stopped reading it.
-absl::StatusOr<const Mirror*> MirrorOf(const PerRole<std::string>& sources,
-                                       void (*on_refusal)(const absl::Status&)) {
+absl::StatusOr<const ValidatedFiles*> ValidatedFilesFor(const PerRole<std::string>& sources,
+                                                        void (*on_refusal)(const absl::Status&)) {
   static std::mutex mutex;
-  static auto& mirrors = *new std::map<PerRole<std::string>, Mirror>;
+  static auto& watched = *new std::map<PerRole<std::string>, ValidatedFiles>;
   const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = mirrors.try_emplace(sources, sources);
+  const auto [entry, is_new] = watched.try_emplace(sources, sources);
   if (!is_new) return &entry->second;
   if (absl::Status status = entry->second.Refresh(); !status.ok()) {
-    mirrors.erase(entry);
+    watched.erase(entry);
     return status;
   }
-  std::thread(KeepFresh, &entry->second, on_refusal).detach();
+  std::thread(RefreshForever, &entry->second, on_refusal).detach();
   return &entry->second;
 }
 
@@ -152,9 +153,9 @@ absl::StatusOr<TlsSupplier> WatchTlsFiles(const TlsOptions& files,
     return absl::InvalidArgumentError("a certificate and its key must be given together");
   }
   if (files.ca.empty() && files.certificate.empty()) return TlsSupplier([](auto&) {});
-  const auto mirror = MirrorOf({files.ca, files.certificate, files.key}, on_refusal);
-  if (!mirror.ok()) return mirror.status();
-  return TlsSupplier([files, copies = *mirror](auto& credentials) {
+  const auto validated = ValidatedFilesFor({files.ca, files.certificate, files.key}, on_refusal);
+  if (!validated.ok()) return validated.status();
+  return TlsSupplier([files, copies = *validated](auto& credentials) {
     credentials.set_certificate_provider(
         std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
             copies->PathOf(kKey), copies->PathOf(kCertificate), copies->PathOf(kCa),

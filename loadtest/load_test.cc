@@ -16,7 +16,7 @@ namespace {
 // Describe may be the call that has to connect, so it does not get a lookup's tight deadline.
 constexpr Duration kDescribeTimeout = std::chrono::seconds(10);
 
-void Judge(const Run& run, const Targets& targets, Report& report) {
+void CheckTargets(const Run& run, const Targets& targets, Report& report) {
   for (const std::string& missed : targets.MissedBy(run)) {
     report.missed.push_back(fmt::format("at {}, {}", run.Label(), missed));
   }
@@ -25,7 +25,7 @@ void Judge(const Run& run, const Targets& targets, Report& report) {
 void RunEach(const LoadTestOptions& options, Runner& runner, const std::stop_token& stop,
              Report& report) {
   for (const Load& load : options.loads) {
-    Judge(report.runs.emplace_back(runner.Measure(load, stop)), options.targets, report);
+    CheckTargets(report.runs.emplace_back(runner.Measure(load, stop)), options.targets, report);
     if (stop.stop_requested()) break;
   }
   report.headline =
@@ -34,16 +34,17 @@ void RunEach(const LoadTestOptions& options, Runner& runner, const std::stop_tok
 
 void Search(const LoadTestOptions& options, Runner& runner, const std::stop_token& stop,
             Report& report) {
-  const Targets to_hold{.max_p99 = options.targets.max_p99,
-                        .max_error_share = options.targets.max_error_share.value_or(0)};
+  const Targets search_targets{.max_p99 = options.targets.max_p99,
+                               .max_error_share = options.targets.max_error_share.value_or(0)};
   report.runs.push_back(runner.Measure(options.loads[0], stop));
   const double peak = report.runs[0].throughput();
   std::optional<size_t> best;
   for (RateSearch search(peak / 2); search.next() && peak > 0 && !stop.stop_requested();) {
     report.runs.push_back(runner.Measure({search.next(), kOpenLoopConcurrency}, stop));
-    const bool held = to_hold.MissedBy(report.runs.back()).empty() && !stop.stop_requested();
-    if (held) best = report.runs.size() - 1;
-    search.Record(held);
+    const bool passed =
+        search_targets.MissedBy(report.runs.back()).empty() && !stop.stop_requested();
+    if (passed) best = report.runs.size() - 1;
+    search.Record(passed);
   }
 
   report.searched = true;
@@ -52,9 +53,9 @@ void Search(const LoadTestOptions& options, Runner& runner, const std::stop_toke
   for (size_t i = 0; i < report.runs.size(); ++i) {
     const Run& run = report.runs[i];
     if (i == report.headline) {
-      Judge(run, best ? options.targets : to_hold, report);
+      CheckTargets(run, best ? options.targets : search_targets, report);
     } else if (run.verification && run.verification->failed()) {
-      Judge(run, {}, report);  // Overload excuses errors, but never a wrong answer.
+      CheckTargets(run, {}, report);  // Overload excuses errors, but never a wrong answer.
     }
   }
 }

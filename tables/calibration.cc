@@ -20,23 +20,23 @@ namespace {
 // A row's *magnitude* is that of its largest value, and its *order* is floor(log2(magnitude)).
 
 // The rows that a precision converts well.
-struct Capacity {
+struct PrecisionLimits {
   int lowest_order;  // Below this, a row's error is a larger share of it than at magnitude 1.
   float largest;
-  int spare_orders;  // What scaling leaves free above the largest row, for deltas to grow into.
+  int headroom_orders;  // What scaling leaves free above the largest row, for deltas to grow into.
 };
 
 // fp32 and bf16 have all the range there is.
-std::optional<Capacity> CapacityOf(Precision precision) {
+std::optional<PrecisionLimits> LimitsOf(Precision precision) {
   switch (precision) {
     case Precision::kFp8:
-      return Capacity{-4, kLargestFp8, 1};
+      return PrecisionLimits{-4, kLargestFp8, 1};
     case Precision::kInt8:
-      return Capacity{-9, kLargestHalf, 4};
+      return PrecisionLimits{-9, kLargestHalf, 4};
     case Precision::kFp16:
     case Precision::kInt4:
     case Precision::kInt2:
-      return Capacity{-13, kLargestHalf, 4};
+      return PrecisionLimits{-13, kLargestHalf, 4};
     default:
       return std::nullopt;
   }
@@ -94,32 +94,32 @@ class Magnitudes {
 };
 
 // The exponent nearest to 0 that suits typical and small rows, unless the largest needs more.
-int ExponentFor(const Magnitudes& magnitudes, const Capacity& capacity) {
+int ExponentFor(const Magnitudes& magnitudes, const PrecisionLimits& limits) {
   if (magnitudes.largest() == 0) return 0;
-  const int typical = magnitudes.OrderAt(kTypical) - capacity.lowest_order;
-  const int small = magnitudes.OrderAt(kSmall) - capacity.lowest_order;
+  const int typical = magnitudes.OrderAt(kTypical) - limits.lowest_order;
+  const int small = magnitudes.OrderAt(kSmall) - limits.lowest_order;
   const int wanted =
       std::min(typical < 0 ? typical - kMarginOrders : 0, small < -kMarginOrders ? small : 0);
 
-  int least = std::ilogb(magnitudes.largest()) - std::ilogb(capacity.largest);
-  if (std::ldexp(magnitudes.largest(), -least) > capacity.largest) ++least;
-  const int roomy = least + capacity.spare_orders;
-  return std::clamp(std::max(wanted, least <= 0 ? std::min(roomy, 0) : roomy), -kMaxExponent,
-                    kMaxExponent);
+  int least = std::ilogb(magnitudes.largest()) - std::ilogb(limits.largest);
+  if (std::ldexp(magnitudes.largest(), -least) > limits.largest) ++least;
+  const int with_headroom = least + limits.headroom_orders;
+  return std::clamp(std::max(wanted, least <= 0 ? std::min(with_headroom, 0) : with_headroom),
+                    -kMaxExponent, kMaxExponent);
 }
 
-bool NeedsAllRows(const Magnitudes& sample, const Capacity& capacity) {
-  const int exponent = ExponentFor(sample, capacity);
+bool NeedsAllRows(const Magnitudes& sample, const PrecisionLimits& limits) {
+  const int exponent = ExponentFor(sample, limits);
   return sample.largest() == 0 || exponent > 0 ||
-         std::ldexp(capacity.largest, exponent) < kOrdinaryLargest;
+         std::ldexp(limits.largest, exponent) < kOrdinaryLargest;
 }
 
 }  // namespace
 
 absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOptions& options) {
   const Precision precision = table.format().precision;
-  const std::optional<Capacity> capacity = CapacityOf(precision);
-  if (!capacity || !table.is_encoded()) return table;
+  const std::optional<PrecisionLimits> limits = LimitsOf(precision);
+  if (!limits || !table.is_encoded()) return table;
 
   HOTROW_ASSIGN_OR_RETURN(const TableSource floats,
                           TableSource::Create(table.found(), Precision::kFp32));
@@ -127,7 +127,7 @@ absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOption
   for (const RowRange range : SampleRows(floats)) {
     HOTROW_RETURN_IF_ERROR(magnitudes->Add(floats, range));
   }
-  if (NeedsAllRows(*magnitudes, *capacity)) {
+  if (NeedsAllRows(*magnitudes, *limits)) {
     magnitudes.emplace();
     HOTROW_RETURN_IF_ERROR(
         LoadInParallel({&floats, 1}, {.threads = options.threads, .stop = options.stop},
@@ -135,9 +135,9 @@ absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOption
   }
   if (magnitudes->largest() == 0) return table;
 
-  const int exponent = ExponentFor(*magnitudes, *capacity);
+  const int exponent = ExponentFor(*magnitudes, *limits);
   const int typical = magnitudes->OrderAt(kTypical);
-  if (typical - exponent >= capacity->lowest_order - kMarginOrders)
+  if (typical - exponent >= limits->lowest_order - kMarginOrders)
     return table.WithExponent(exponent);
   return InvalidArgument(
       "table {}: {} cannot hold both its largest value, {:.3g}, and its typical rows, of about "

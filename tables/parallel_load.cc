@@ -16,37 +16,37 @@ namespace {
 // Bytes in a range: few enough to stay in a core's cache between reading and converting.
 constexpr uint64_t kRangeBytes = 256 * kKiB;
 
-struct Step {
+struct TableRange {
   size_t table;
   RowRange range;
 };
 
 // Hands out steps in order, and collects their results. Thread-safe.
-class Walk {
+class RangeQueue {
  public:
-  Walk(std::span<const TableSource> tables, const LoadOptions& options)
+  RangeQueue(std::span<const TableSource> tables, const LoadOptions& options)
       : tables_(tables), options_(options) {}
 
-  std::optional<Step> Next() {
+  std::optional<TableRange> Next() {
     const std::lock_guard lock(mutex_);
     if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("it was stopped");
     if (!status_.ok() || table_ == tables_.size()) return std::nullopt;
     const TableSource& table = tables_[table_];
     const uint64_t row_bytes = std::max(table.stored_stride(), table.format().stride());
     const uint64_t count = std::min(CeilDiv(kRangeBytes, row_bytes), table.rows() - row_);
-    const Step step{table_, {row_, count}};
+    const TableRange task{table_, {row_, count}};
     row_ += count;
     if (row_ == table.rows()) std::tie(table_, row_) = std::pair(table_ + 1, 0);
-    return step;
+    return task;
   }
 
-  void Report(const Step& step, absl::Status status) {
+  void Report(const TableRange& task, absl::Status status) {
     const std::lock_guard lock(mutex_);
     if (status.ok()) {
-      const uint64_t bytes = step.range.count * tables_[step.table].format().stride();
+      const uint64_t bytes = task.range.count * tables_[task.table].format().stride();
       if (options_.on_progress) options_.on_progress(bytes);
-    } else if (const std::pair place(step.table, step.range.first); place < first_failure_) {
-      first_failure_ = place;
+    } else if (const std::pair position(task.table, task.range.first); position < first_failure_) {
+      first_failure_ = position;
       status_ = std::move(status);
     }
   }
@@ -70,16 +70,16 @@ class Walk {
 
 absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptions& options,
                             absl::FunctionRef<absl::Status(size_t table, RowRange range)> load) {
-  Walk walk(tables, options);
+  RangeQueue queue(tables, options);
   const auto work = [&] {
-    while (const auto step = walk.Next()) walk.Report(*step, load(step->table, step->range));
+    while (const auto task = queue.Next()) queue.Report(*task, load(task->table, task->range));
   };
   {
     std::vector<std::jthread> helpers;
     for (size_t i = 1; i < options.threads; ++i) helpers.emplace_back(work);
     work();
   }
-  HOTROW_RETURN_IF_ERROR(walk.status());
+  HOTROW_RETURN_IF_ERROR(queue.status());
   for (const TableSource& table : tables) {
     HOTROW_RETURN_IF_ERROR(table.tensor().file->CheckUnchanged());
     for (const StoredTensor& tensor : table.found().scales_and_biases)

@@ -25,7 +25,7 @@ struct Slice {
   }
 
   // A slice of this one, in terms of the table.
-  constexpr Slice Narrowed(const Slice& inner) const {
+  constexpr Slice Subslice(const Slice& inner) const {
     return {RowAt(inner.first_row), row_step * inner.row_step, inner.rows,
             first_column + inner.first_column, inner.columns};
   }

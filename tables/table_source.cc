@@ -68,7 +68,7 @@ TableSource TableSource::WithExponent(int exponent) const {
 
 TableSource TableSource::Sliced(const Slice& inner) const {
   TableSource source = *this;
-  source.slice_ = slice_.Narrowed(inner);
+  source.slice_ = slice_.Subslice(inner);
   return source;
 }
 

@@ -22,10 +22,10 @@ const std::string& LookupMethod() {
 }
 
 // Checking more would take longer than a run.
-constexpr size_t kMaxKeptBytes = 64 * kMiB;
+constexpr size_t kMaxSampledBytes = 64 * kMiB;
 
 // The share of its time that the calling thread spends running `work`.
-double Busy(const auto& work) {
+double CpuUtilization(const auto& work) {
   const TimePoint start = SystemClock().Now();
   const Duration cpu = ThreadCpuTime();
   work();
@@ -60,17 +60,17 @@ LoadWorker::LoadWorker(const GeneratorOptions& options, size_t connections,
 
 LoadWorker::~LoadWorker() = default;
 
-LoadWorker::Result LoadWorker::Run(const Load& load, Window window, size_t keep,
+LoadWorker::Result LoadWorker::Run(const Load& load, MeasurementWindow window, size_t max_samples,
                                    const std::stop_token& stop) {
   window_ = window;
-  keep_ = keep;
+  max_samples_ = max_samples;
   closed_loop_ = !load.rate;
   grpc::CompletionQueue queue;
   const std::stop_callback on_stop(stop, [this] { CancelAll(); });
 
   // Whoever sends shuts the queue down after the last request, and it then drains.
-  double pacer_busy = 0;
-  std::jthread pacer;
+  double sender_utilization = 0;
+  std::jthread sender;
   bool sending = closed_loop_;
   const auto send_next = [&] {
     if (!sending) return;
@@ -80,29 +80,29 @@ LoadWorker::Result LoadWorker::Run(const Load& load, Window window, size_t keep,
     sending ? Send(queue, std::move(request), now) : queue.Shutdown();
   };
   if (load.rate) {
-    pacer = std::jthread([&] {
-      pacer_busy = Busy([&] { Pace(queue, load, stop); });
+    sender = std::jthread([&] {
+      sender_utilization = CpuUtilization([&] { SendAtRate(queue, load, stop); });
       queue.Shutdown();
     });
   }
-  const double busy = Busy([&] {
+  const double utilization = CpuUtilization([&] {
     for (size_t i = 0; i < load.concurrency; ++i) send_next();
     void* tag = nullptr;
     for (bool ok = false; queue.Next(&tag, &ok); send_next()) {
       Record(*static_cast<Call*>(tag), SystemClock().Now());
     }
   });
-  pacer = {};
+  sender = {};
 
   const std::lock_guard lock(mutex_);
-  result_.busy = std::max(busy, pacer_busy);
-  kept_bytes_ = 0;
+  result_.utilization = std::max(utilization, sender_utilization);
+  sampled_bytes_ = 0;
   return std::exchange(result_, {});
 }
 
-Tally LoadWorker::SoFar() const {
+RequestStats LoadWorker::CurrentStats() const {
   const std::lock_guard lock(mutex_);
-  return result_.tally;
+  return result_.stats;
 }
 
 LoadWorker::Request LoadWorker::MakeRequest() {
@@ -117,7 +117,8 @@ LoadWorker::Request LoadWorker::NextRequest() {
 }
 
 // The schedule never slips: after a delay, the requests that fell due go out at once.
-void LoadWorker::Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop) {
+void LoadWorker::SendAtRate(grpc::CompletionQueue& queue, const Load& load,
+                            const std::stop_token& stop) {
   prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may overrun by 50 us.
   std::exponential_distribution<double> gap(*load.rate);
   TimePoint due = SystemClock().Now();
@@ -132,12 +133,12 @@ void LoadWorker::Pace(grpc::CompletionQueue& queue, const Load& load, const std:
       lock.unlock();
       Send(queue, std::move(request), due);
     } else if (window_.Contains(due)) {
-      result_.tally.Fail(kNotSent, "--concurrency requests were already in flight");
+      result_.stats.Fail(kNotSent, "--concurrency requests were already in flight");
     }
   }
   const double missed = *load.rate * Seconds(window_.end - std::max(due, window_.begin));
   const std::lock_guard lock(mutex_);
-  result_.tally.Fail(kNotSent, "the generator fell behind", std::llround(missed));
+  result_.stats.Fail(kNotSent, "the generator fell behind", std::llround(missed));
 }
 
 void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
@@ -164,31 +165,31 @@ void LoadWorker::Record(Call& call, TimePoint now) {
   const std::lock_guard lock(mutex_);
   ended.splice(ended.end(), in_flight_, call.self);
   if (cancelled_) return;
-  Tally& tally = result_.tally;
+  RequestStats& stats = result_.stats;
   if (call.status.ok() && window_.Contains(now)) {
-    ++tally.replies;
-    tally.ids += call.request.ids;
+    ++stats.replies;
+    stats.ids += call.request.ids;
   }
   // A closed loop sends nothing during a stall, so one that began in the warm-up must count.
   if ((closed_loop_ ? now : call.due) < window_.begin) return;
-  tally.lateness.Add(call.sent - call.due);
+  stats.send_delay.Add(call.sent - call.due);
   if (call.status.ok()) {
-    tally.latency.Add(now - call.due);
-    Keep(call);
+    stats.latency.Add(now - call.due);
+    Sample(call);
   } else {
-    tally.Fail(absl::StatusCodeToString(static_cast<absl::StatusCode>(call.status.error_code())),
+    stats.Fail(absl::StatusCodeToString(static_cast<absl::StatusCode>(call.status.error_code())),
                call.status.error_message());
   }
 }
 
 // Reservoir sampling.
-void LoadWorker::Keep(Call& call) {
-  std::vector<Exchanged>& kept = result_.kept;
-  if (kept.size() < keep_ && kept_bytes_ < kMaxKeptBytes) {
-    kept_bytes_ += call.request.bytes.Length() + call.reply.Length();
-    kept.push_back({call.request.bytes, call.reply});
-  } else if (const size_t i = sampler_() % result_.tally.latency.count(); i < kept.size()) {
-    kept[i] = {call.request.bytes, call.reply};
+void LoadWorker::Sample(Call& call) {
+  std::vector<SampledCall>& samples = result_.samples;
+  if (samples.size() < max_samples_ && sampled_bytes_ < kMaxSampledBytes) {
+    sampled_bytes_ += call.request.bytes.Length() + call.reply.Length();
+    samples.push_back({call.request.bytes, call.reply});
+  } else if (const size_t i = sampler_() % result_.stats.latency.count(); i < samples.size()) {
+    samples[i] = {call.request.bytes, call.reply};
   }
 }
 

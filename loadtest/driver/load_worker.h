@@ -15,21 +15,21 @@
 
 #include "base/clock.h"
 #include "grpcpp/generic/generic_stub.h"
-#include "loadtest/report/tally.h"
+#include "loadtest/report/request_stats.h"
 #include "loadtest/workload/load.h"
 #include "loadtest/workload/workload.h"
 
 namespace hotrow::loadtest {
 
 // Requests are sent from the start of a run until `end`, and measured from `begin`.
-struct Window {
+struct MeasurementWindow {
   bool Contains(TimePoint time) const { return time >= begin && time < end; }
 
   TimePoint begin;
   TimePoint end;
 };
 
-struct Exchanged {
+struct SampledCall {
   grpc::ByteBuffer request;
   grpc::ByteBuffer reply;
 };
@@ -37,9 +37,9 @@ struct Exchanged {
 class LoadWorker {
  public:
   struct Result {
-    Tally tally;
-    std::vector<Exchanged> kept;  // A uniform sample of the successes.
-    double busy = 0;              // The share of its time that its busier thread was running.
+    RequestStats stats;
+    std::vector<SampledCall> samples;  // A uniform sample of the successes.
+    double utilization = 0;            // The share of its time that its busier thread was running.
   };
 
   LoadWorker(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
@@ -47,10 +47,11 @@ class LoadWorker {
   ~LoadWorker();
 
   // Returns when every request has ended. A stop cancels those in flight, and they do not count.
-  Result Run(const Load& load, Window window, size_t keep, const std::stop_token& stop);
+  Result Run(const Load& load, MeasurementWindow window, size_t max_samples,
+             const std::stop_token& stop);
 
   // Of the current run. Unlike Run(), this may be called from any thread.
-  Tally SoFar() const;
+  RequestStats CurrentStats() const;
 
  private:
   struct Request {
@@ -61,10 +62,10 @@ class LoadWorker {
 
   Request MakeRequest();
   Request NextRequest();
-  void Pace(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop);
+  void SendAtRate(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop);
   void Send(grpc::CompletionQueue& queue, Request request, TimePoint due);
   void Record(Call& call, TimePoint now);
-  void Keep(Call& call);
+  void Sample(Call& call);
   void CancelAll();
 
   const Duration timeout_;
@@ -77,15 +78,15 @@ class LoadWorker {
   size_t made_ = 0;
   size_t sent_ = 0;
 
-  Window window_;
-  size_t keep_ = 0;
+  MeasurementWindow window_;
+  size_t max_samples_ = 0;
   bool closed_loop_ = false;
 
   mutable std::mutex mutex_;
   std::list<Call> in_flight_;
   bool cancelled_ = false;
   Result result_;
-  size_t kept_bytes_ = 0;
+  size_t sampled_bytes_ = 0;
   std::mt19937_64 sampler_;
 };
 

@@ -17,11 +17,11 @@ class RateSearch {
   std::optional<double> next() const { return next_; }
 
   // How the rate that next() gave has fared.
-  void Record(bool held) {
-    (held ? held_ : failed_) = next_;
-    const double rate = Whole(failed_ ? (held_.value_or(0) + *failed_) / 2 : 2 * *held_);
-    const bool close = held_ && failed_ && *failed_ <= *held_ * (1 + kPrecision);
-    const bool done = close || rate == held_ || rate == failed_ || ++steps_ == kMaxSteps;
+  void Record(bool passed) {
+    (passed ? passed_ : failed_) = next_;
+    const double rate = Whole(failed_ ? (passed_.value_or(0) + *failed_) / 2 : 2 * *passed_);
+    const bool close = passed_ && failed_ && *failed_ <= *passed_ * (1 + kPrecision);
+    const bool done = close || rate == passed_ || rate == failed_ || ++steps_ == kMaxSteps;
     next_ = done ? std::nullopt : std::optional(rate);
   }
 
@@ -32,7 +32,7 @@ class RateSearch {
   static double Whole(double rate) { return std::max(std::round(rate), 1.0); }
 
   std::optional<double> next_;
-  std::optional<double> held_;
+  std::optional<double> passed_;
   std::optional<double> failed_;
   int steps_ = 0;
 };

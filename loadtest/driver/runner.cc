@@ -18,7 +18,7 @@ constexpr Duration kProgressInterval = std::chrono::milliseconds(200);
 constexpr Duration kStatsTimeout = std::chrono::seconds(1);
 
 // The share of a thread's or the process's time from which it is suspected of being the limit.
-constexpr double kBusy = 0.85;
+constexpr double kSaturated = 0.85;
 
 // The `index`th of `parts` shares of `total`, which differ by at most one.
 size_t Share(size_t total, size_t parts, size_t index) {
@@ -29,12 +29,12 @@ std::optional<double> Ratio(double amount, uint64_t count) {
   return count > 0 ? std::optional(amount / static_cast<double>(count)) : std::nullopt;
 }
 
-ServerFigures Between(const v1::StatsResponse& before, const v1::StatsResponse& after,
-                      const std::string& model) {
+ServerStats StatsBetween(const v1::StatsResponse& before, const v1::StatsResponse& after,
+                         const std::string& model) {
   // It may have restarted, or a proxy may have chosen another.
   if (before.instance() != after.instance()) return {};
   using Counter = uint64_t (v1::ModelStats::*)() const;
-  const auto rise = [&](Counter counter, bool all_models = false) {
+  const auto increase = [&](Counter counter, bool all_models = false) {
     const auto total = [&](const v1::StatsResponse& stats) {
       uint64_t sum = 0;
       for (const v1::ModelStats& each : stats.models()) {
@@ -44,36 +44,38 @@ ServerFigures Between(const v1::StatsResponse& before, const v1::StatsResponse& 
     };
     return total(after) - total(before);
   };
-  const uint64_t hits = rise(&v1::ModelStats::cache_hits);
-  const uint64_t batches = rise(&v1::ModelStats::batches);
-  return {Ratio(static_cast<double>(hits), hits + rise(&v1::ModelStats::cache_misses)),
-          Ratio(static_cast<double>(rise(&v1::ModelStats::batch_requests)), batches),
-          Ratio(static_cast<double>(rise(&v1::ModelStats::batch_ids)), batches),
-          Ratio(after.cpu_seconds() - before.cpu_seconds(), rise(&v1::ModelStats::requests, true))};
+  const uint64_t hits = increase(&v1::ModelStats::cache_hits);
+  const uint64_t batches = increase(&v1::ModelStats::batches);
+  return {
+      Ratio(static_cast<double>(hits), hits + increase(&v1::ModelStats::cache_misses)),
+      Ratio(static_cast<double>(increase(&v1::ModelStats::batch_requests)), batches),
+      Ratio(static_cast<double>(increase(&v1::ModelStats::batch_ids)), batches),
+      Ratio(after.cpu_seconds() - before.cpu_seconds(), increase(&v1::ModelStats::requests, true))};
 }
 
-std::optional<std::string> Bottleneck(const Tally& tally, double thread_busy, double process_busy) {
-  if (process_busy > kBusy) {
+std::optional<std::string> Bottleneck(const RequestStats& stats, double thread_utilization,
+                                      double process_utilization) {
+  if (process_utilization > kSaturated) {
     return fmt::format("it used {:.0f}% of its CPUs; give it more, or try --reuse",
-                       process_busy * 100);
+                       process_utilization * 100);
   }
-  if (thread_busy > kBusy) {
+  if (thread_utilization > kSaturated) {
     return fmt::format("a thread was {:.0f}% busy; try more --threads, or --reuse",
-                       thread_busy * 100);
+                       thread_utilization * 100);
   }
-  const Duration late = tally.lateness.Percentile(99);
-  if (late > std::chrono::milliseconds(1) && 2 * late > tally.latency.Percentile(99)) {
+  const Duration late = stats.send_delay.Percentile(99);
+  if (late > std::chrono::milliseconds(1) && 2 * late > stats.latency.Percentile(99)) {
     return fmt::format("1% of requests were sent {} late or more, which counts in their latency",
                        FormatDuration(late));
   }
   return std::nullopt;
 }
 
-void Verify(Verifier& verifier, Exchanged& exchanged, Verification& verification) {
+void Verify(Verifier& verifier, SampledCall& sampled, Verification& verification) {
   v1::LookupRequest request;
   v1::LookupResponse response;
   const absl::StatusOr<double> error =
-      Parse(exchanged.request, request) && Parse(exchanged.reply, response)
+      Parse(sampled.request, request) && Parse(sampled.reply, response)
           ? verifier.Check(request, response)
           : DataLoss("the reply is not a valid LookupResponse");
   if (absl::IsNotFound(error.status())) {
@@ -104,27 +106,29 @@ Runner::Runner(const client::Client& server, const GeneratorOptions& generator, 
 Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   const TimePoint start = SystemClock().Now();
   const Duration cpu_at_start = ProcessCpuTime();
-  const Window window{start + options_.warm_up, start + options_.warm_up + options_.duration};
+  const MeasurementWindow window{start + options_.warm_up,
+                                 start + options_.warm_up + options_.duration};
   const size_t workers = std::min(workers_.size(), load.concurrency);
   std::vector<std::future<LoadWorker::Result>> running;
   for (size_t i = 0; i < workers; ++i) {
     Load share{load.rate, Share(load.concurrency, workers, i)};
     if (share.rate) *share.rate /= static_cast<double>(workers);
-    const size_t keep = verifier_ != nullptr ? Share(options_.verify_samples, workers, i) : 0;
-    running.push_back(
-        std::async(std::launch::async, &LoadWorker::Run, &workers_[i], share, window, keep, stop));
+    const size_t max_samples =
+        verifier_ != nullptr ? Share(options_.verify_samples, workers, i) : 0;
+    running.push_back(std::async(std::launch::async, &LoadWorker::Run, &workers_[i], share, window,
+                                 max_samples, stop));
   }
 
   Run run{.load = load};
-  Watch(run, window, window.begin, stop);
+  ReportProgress(run, window, window.begin, stop);
   const auto before = server_.Stats(kStatsTimeout);
-  const bool whole = Watch(run, window, window.end, stop);
+  const bool whole = ReportProgress(run, window, window.end, stop);
   const TimePoint now = SystemClock().Now();
   run.length = whole ? options_.duration
                      : std::clamp(now - window.begin, Duration::zero(), options_.duration);
   const double cpus = Seconds(ProcessCpuTime() - cpu_at_start) / Seconds(now - start);
   const auto after = server_.Stats(kStatsTimeout);
-  if (before.ok() && after.ok()) run.server = Between(*before, *after, model_);
+  if (before.ok() && after.ok()) run.server = StatsBetween(*before, *after, model_);
 
   double busiest = 0;
   if (verifier_ != nullptr) run.verification.emplace();
@@ -132,10 +136,10 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   v1::LookupRequest answered;
   for (auto& worker : running) {
     LoadWorker::Result result = worker.get();
-    run.tally += result.tally;
-    busiest = std::max(busiest, result.busy);
-    for (Exchanged& exchanged : result.kept) Verify(*verifier_, exchanged, *run.verification);
-    if (!result.kept.empty()) Parse(result.kept[0].request, answered);
+    run.tally += result.stats;
+    busiest = std::max(busiest, result.utilization);
+    for (SampledCall& sampled : result.samples) Verify(*verifier_, sampled, *run.verification);
+    if (!result.samples.empty()) Parse(result.samples[0].request, answered);
   }
   if (answered.features_size() > 0 && !stop.stop_requested())
     run.verification->stale = Message(CheckFreshness(answered, stop));
@@ -148,14 +152,15 @@ absl::Status Runner::CheckFreshness(const v1::LookupRequest& request,
   HOTROW_ASSIGN_OR_RETURN(
       const auto replicas,
       client::Client::Connect(generator_.target, {{generator_.tls}, generator_.timeout}));
-  return AwaitNewest(verifier_->reference().model, replicas, request, options_.verify_lag, stop);
+  return WaitForLatest(verifier_->reference().model, replicas, request, options_.verify_lag, stop);
 }
 
-bool Runner::Watch(Run run, Window window, TimePoint until, const std::stop_token& stop) const {
+bool Runner::ReportProgress(Run run, MeasurementWindow window, TimePoint until,
+                            const std::stop_token& stop) const {
   for (TimePoint now = SystemClock().Now(); now < until; now = SystemClock().Now()) {
     run.length = now - window.begin;
     run.tally = {};
-    for (const LoadWorker& worker : workers_) run.tally += worker.SoFar();
+    for (const LoadWorker& worker : workers_) run.tally += worker.CurrentStats();
     if (options_.on_progress) options_.on_progress(run);
     if (!SleepUntil(std::min(until, now + kProgressInterval), stop)) return false;
   }

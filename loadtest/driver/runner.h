@@ -40,7 +40,8 @@ class Runner {
   absl::Status CheckFreshness(const v1::LookupRequest& request, const std::stop_token& stop) const;
 
   // False if it was stopped.
-  bool Watch(Run run, Window window, TimePoint until, const std::stop_token& stop) const;
+  bool ReportProgress(Run run, MeasurementWindow window, TimePoint until,
+                      const std::stop_token& stop) const;
 
   const RunOptions options_;
   const std::string model_;

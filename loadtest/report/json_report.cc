@@ -24,9 +24,9 @@ Json Percentiles(const Histogram& histogram) {
 }
 
 Json Describe(const Run& run) {
-  const Tally& tally = run.tally;
+  const RequestStats& stats = run.tally;
   Json by_status = Json::object();
-  for (const auto& [status, failures] : tally.by_status) by_status[status] = failures.count;
+  for (const auto& [status, failures] : stats.by_status) by_status[status] = failures.count;
   Json verified;
   if (run.verification) {
     const Verification& result = *run.verification;
@@ -36,16 +36,16 @@ Json Describe(const Run& run) {
                 {"stale", !result.stale.empty()},
                 {"largest_error", result.largest_error}};
   }
-  return {{"requests", tally.requests()},
-          {"errors", tally.errors},
+  return {{"requests", stats.requests()},
+          {"errors", stats.errors},
           {"errors_by_status", by_status},
           {"rate", OrNull(run.load.rate)},
           {"concurrency", run.load.concurrency},
           {"duration_seconds", Seconds(run.length)},
           {"requests_per_second", run.throughput()},
-          {"ids_per_second", run.PerSecond(tally.ids)},
-          {"latency_seconds", Percentiles(tally.latency)},
-          {"send_delay_seconds", Percentiles(tally.lateness)},
+          {"ids_per_second", run.PerSecond(stats.ids)},
+          {"latency_seconds", Percentiles(stats.latency)},
+          {"send_delay_seconds", Percentiles(stats.send_delay)},
           {"server",
            {{"hit_ratio", OrNull(run.server.hit_ratio)},
             {"requests_per_batch", OrNull(run.server.requests_per_batch)},

@@ -6,7 +6,7 @@
 namespace hotrow::loadtest {
 namespace {
 
-std::vector<std::string> FaultsIn(const Verification& verification) {
+std::vector<std::string> VerificationFailures(const Verification& verification) {
   std::vector<std::string> faults;
   if (verification.wrong > 0) {
     faults.push_back(fmt::format("{} of {} checked were wrong ({})", verification.wrong,
@@ -31,17 +31,17 @@ std::string Run::Label() const {
 }
 
 std::vector<std::string> Targets::MissedBy(const Run& run) const {
-  const Tally& tally = run.tally;
-  if (tally.latency.count() == 0) return {"no request succeeded"};
+  const RequestStats& stats = run.tally;
+  if (stats.latency.count() == 0) return {"no request succeeded"};
   std::vector<std::string> missed;
-  if (run.verification) missed = FaultsIn(*run.verification);
+  if (run.verification) missed = VerificationFailures(*run.verification);
   // Unless failures have an allowance of their own, they rank as the slowest requests.
-  const auto successes = static_cast<double>(tally.latency.count());
+  const auto successes = static_cast<double>(stats.latency.count());
   const double percent =
-      max_error_share ? 99 : 99 * static_cast<double>(tally.requests()) / successes;
+      max_error_share ? 99 : 99 * static_cast<double>(stats.requests()) / successes;
   if (max_p99 && percent > 100) {
     missed.emplace_back("there is no p99, since over 1% of requests failed");
-  } else if (const Duration p99 = tally.latency.Percentile(percent); max_p99 && p99 > *max_p99) {
+  } else if (const Duration p99 = stats.latency.Percentile(percent); max_p99 && p99 > *max_p99) {
     missed.push_back(
         fmt::format("p99 was {}, over {}", FormatDuration(p99), FormatDuration(*max_p99)));
   }
@@ -50,10 +50,10 @@ std::vector<std::string> Targets::MissedBy(const Run& run) const {
         fmt::format("throughput was {:.1f}/s, under {}/s", run.throughput(), *min_throughput));
   }
   const double error_share =
-      static_cast<double>(tally.errors) / static_cast<double>(tally.requests());
+      static_cast<double>(stats.errors) / static_cast<double>(stats.requests());
   if (max_error_share && error_share > *max_error_share) {
-    missed.push_back(fmt::format("{} of {} failed, over {:g}%", tally.errors,
-                                 Plural(tally.requests(), "request"), *max_error_share * 100));
+    missed.push_back(fmt::format("{} of {} failed, over {:g}%", stats.errors,
+                                 Plural(stats.requests(), "request"), *max_error_share * 100));
   }
   return missed;
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/units.h"
-#include "loadtest/report/tally.h"
+#include "loadtest/report/request_stats.h"
 #include "loadtest/workload/load.h"
 
 namespace hotrow::loadtest {
@@ -17,7 +17,7 @@ namespace hotrow::loadtest {
 inline constexpr std::array kPercentiles = {50.0, 90.0, 99.0, 99.9};
 
 // What one server did during a run, for all of its clients. Each is unset if it did none of that.
-struct ServerFigures {
+struct ServerStats {
   std::optional<double> hit_ratio;
   std::optional<double> requests_per_batch;
   std::optional<double> ids_per_batch;
@@ -53,8 +53,8 @@ struct Run {
 
   Load load;
   Duration length{};
-  Tally tally;
-  ServerFigures server;
+  RequestStats tally;
+  ServerStats server;
   std::optional<Verification> verification;
   std::optional<std::string> bottleneck;  // Why the generator, not the server, may be the limit.
 };

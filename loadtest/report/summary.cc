@@ -9,16 +9,16 @@ namespace hotrow::loadtest {
 namespace {
 
 std::vector<std::string> RowOf(const Run& run) {
-  const Tally& tally = run.tally;
+  const RequestStats& stats = run.tally;
   std::vector<std::string> row = {
-      run.Label(), std::to_string(tally.requests()), std::to_string(tally.errors),
-      fmt::format("{:.1f}", run.throughput()), fmt::format("{:.0f}", run.PerSecond(tally.ids))};
+      run.Label(), std::to_string(stats.requests()), std::to_string(stats.errors),
+      fmt::format("{:.1f}", run.throughput()), fmt::format("{:.0f}", run.PerSecond(stats.ids))};
   const auto add = [&](bool known, const auto& format) { row.push_back(known ? format() : "-"); };
   for (const double percent : kPercentiles) {
-    add(tally.latency.count() > 0,
-        [&] { return FormatDuration(tally.latency.Percentile(percent)); });
+    add(stats.latency.count() > 0,
+        [&] { return FormatDuration(stats.latency.Percentile(percent)); });
   }
-  const ServerFigures& server = run.server;
+  const ServerStats& server = run.server;
   add(server.hit_ratio.has_value(),
       [&] { return fmt::format("{:.1f}%", *server.hit_ratio * 100); });
   add(server.requests_per_batch.has_value(),

@@ -30,7 +30,7 @@ class SumSearch {
     for (size_t i = 0; i < terms.size(); ++i) {
       if (terms[i].values.size() > 1) undecided_.push_back(i);
       float largest = 0;
-      for (const TrueRow& row : terms[i].values)
+      for (const ReferenceRow& row : terms[i].values)
         largest = std::max(largest, RangeOf(row.served).magnitude());
       tolerance_ += kRelativeError * terms[i].absolute_weight * largest;
       for (size_t column = 0; column < bounds_.size(); ++column) {
@@ -59,7 +59,7 @@ class SumSearch {
 
   static Bounds BoundsOf(const Term& term, size_t column) {
     Bounds bounds{INFINITY, -INFINITY};
-    for (const TrueRow& row : term.values) {
+    for (const ReferenceRow& row : term.values) {
       bounds.low = std::min(bounds.low, term.weight * row.served[column]);
       bounds.high = std::max(bounds.high, term.weight * row.served[column]);
     }

@@ -8,15 +8,15 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/work_item.h"
-#include "loadtest/verify/true_rows.h"
+#include "loadtest/verify/reference_rows.h"
 
 namespace hotrow::loadtest {
 
 // A row's part in a sum.
 struct Term {
   double weight = 0;
-  double absolute_weight = 0;   // They differ if the bag has the row with weights of both signs.
-  std::vector<TrueRow> values;  // More than one if a delta was being applied.
+  double absolute_weight = 0;  // They differ if the bag has the row with weights of both signs.
+  std::vector<ReferenceRow> values;  // More than one if a delta was being applied.
 };
 
 // Passes if one of each term's values, as served, makes the sum. It then returns how far `actual`

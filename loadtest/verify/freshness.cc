@@ -11,7 +11,7 @@ namespace hotrow::loadtest {
 namespace {
 
 // Enough to reach every replica.
-constexpr size_t kRepliesInRun = 64;
+constexpr size_t kConsecutiveReplies = 64;
 constexpr Duration kPause = std::chrono::milliseconds(50);
 
 struct UpdateState {
@@ -32,9 +32,9 @@ absl::StatusOr<UpdateState> Published(const ModelOptions& model, uint64_t pinned
   return UpdateState{version->number, deltas.empty() ? 0 : deltas.rbegin()->first};
 }
 
-absl::Status CheckRun(const client::Client& replicas, const v1::LookupRequest& request,
-                      UpdateState wanted) {
-  for (size_t i = 0; i < kRepliesInRun; ++i) {
+absl::Status CheckReplicas(const client::Client& replicas, const v1::LookupRequest& request,
+                           UpdateState wanted) {
+  for (size_t i = 0; i < kConsecutiveReplies; ++i) {
     HOTROW_ASSIGN_OR_RETURN(const v1::LookupResponse reply, replicas.Lookup(request));
     if (UpdateState{reply.model_version(), reply.delta()} >= wanted) continue;
     return FailedPrecondition("it answers from version {} with delta {}", reply.model_version(),
@@ -45,23 +45,23 @@ absl::Status CheckRun(const client::Client& replicas, const v1::LookupRequest& r
 
 }  // namespace
 
-absl::Status AwaitNewest(const ModelOptions& model, const client::Client& replicas,
-                         const v1::LookupRequest& request, Duration patience,
-                         const std::stop_token& stop) {
+absl::Status WaitForLatest(const ModelOptions& model, const client::Client& replicas,
+                           const v1::LookupRequest& request, Duration timeout,
+                           const std::stop_token& stop) {
   const uint64_t pinned =
       request.model_version() != 0 ? request.model_version() : model.versions.preferred;
-  const TimePoint deadline = SystemClock().Now() + patience;
+  const TimePoint deadline = SystemClock().Now() + timeout;
   for (UpdateState wanted{UINT64_MAX};;) {
     // What is published later is not waited for, and nor is what has been withdrawn.
     HOTROW_ASSIGN_OR_RETURN(const UpdateState published, Published(model, pinned));
     wanted = std::min(wanted, published);
     if (wanted.version == 0) return absl::OkStatus();
-    const absl::Status status = CheckRun(replicas, request, wanted);
+    const absl::Status status = CheckReplicas(replicas, request, wanted);
     if (status.ok()) return absl::OkStatus();
     const TimePoint now = SystemClock().Now();
     if (now < deadline && SleepUntil(now + kPause, stop)) continue;
     return FailedPrecondition("the server has not reached version {} with delta {} within {}: {}",
-                              wanted.version, wanted.delta, FormatDuration(patience),
+                              wanted.version, wanted.delta, FormatDuration(timeout),
                               Message(status));
   }
 }

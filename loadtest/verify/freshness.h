@@ -14,8 +14,8 @@ namespace hotrow::loadtest {
 
 // Repeats `request` until a run of replies has all that the model's folder holds now. Fails if that
 // takes longer than `patience`. `replicas` should call each replica in turn.
-absl::Status AwaitNewest(const ModelOptions& model, const client::Client& replicas,
-                         const v1::LookupRequest& request, Duration patience,
-                         const std::stop_token& stop);
+absl::Status WaitForLatest(const ModelOptions& model, const client::Client& replicas,
+                           const v1::LookupRequest& request, Duration timeout,
+                           const std::stop_token& stop);
 
 }  // namespace hotrow::loadtest

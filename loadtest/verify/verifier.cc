@@ -85,15 +85,15 @@ struct FeatureRows {
     return terms;
   }
 
-  const TrueRows& rows;
+  const ReferenceRows& rows;
   int feature;
   const v1::LookupResponse& response;
 };
 
-absl::StatusOr<double> CheckColumns(const FeatureRows& truth, Bags bags, const v1::Tensor& tensor,
-                                    int position, OutputType type) {
+absl::StatusOr<double> CheckColumns(const FeatureRows& expected_rows, Bags bags,
+                                    const v1::Tensor& tensor, int position, OutputType type) {
   HOTROW_ASSIGN_OR_RETURN(const auto reader, client::TensorReader::Open(tensor));
-  const TableSource& table = truth.rows.table(truth.feature);
+  const TableSource& table = expected_rows.rows.table(expected_rows.feature);
   const bool pooled = table.settings().pooling != Pooling::kNone;
   const size_t rows = pooled ? bags.lengths.size() : bags.ids.size();
   if (tensor.rows() != rows || tensor.dims(position) != table.format().dim ||
@@ -105,7 +105,7 @@ absl::StatusOr<double> CheckColumns(const FeatureRows& truth, Bags bags, const v
   for (size_t row = 0; row < rows; ++row) {
     const Bags bag =
         pooled ? bags.TakeFront(1) : Bags{.ids = bags.ids.subspan(row, 1), .id_type = bags.id_type};
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<Term> terms, truth.TermsOf(bag));
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<Term> terms, expected_rows.TermsOf(bag));
     const absl::StatusOr<double> error = CheckBag(terms, reader.Read(position, row), type);
     if (!error.ok())
       return ErrorMaker{error.status().code()}("row {}, {}", row, Message(error.status()));
@@ -141,7 +141,7 @@ absl::StatusOr<Verifier> Verifier::Open(Reference reference, const v1::Model& mo
   Verifier verifier;
   verifier.reference_ = std::move(reference);
   verifier.model_ = model;
-  HOTROW_ASSIGN_OR_RETURN(const TrueRows* rows, verifier.RowsOf(model.version()));
+  HOTROW_ASSIGN_OR_RETURN(const ReferenceRows* rows, verifier.RowsOf(model.version()));
   for (int i = 0; i < model.features_size(); ++i) {
     const v1::Feature& feature = model.features(i);
     const TableSource& table = rows->table(i);
@@ -153,7 +153,7 @@ absl::StatusOr<Verifier> Verifier::Open(Reference reference, const v1::Model& mo
   return verifier;
 }
 
-absl::StatusOr<TrueRows*> Verifier::RowsOf(uint64_t version) {
+absl::StatusOr<ReferenceRows*> Verifier::RowsOf(uint64_t version) {
   if (const auto known = versions_.find(version); known != versions_.end()) return &known->second;
   HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> listed, VersionsOf(reference_.model));
   const bool is_file = listed[0].path.empty();
@@ -161,14 +161,14 @@ absl::StatusOr<TrueRows*> Verifier::RowsOf(uint64_t version) {
       is_file ? listed.begin() : std::ranges::find(listed, version, &VersionFolder::number);
   if (folder == listed.end())
     return NotFound("{} has no version {}", reference_.model.checkpoint.native(), version);
-  HOTROW_ASSIGN_OR_RETURN(TrueRows rows, TrueRows::Open(reference_, *folder, model_));
+  HOTROW_ASSIGN_OR_RETURN(ReferenceRows rows, ReferenceRows::Open(reference_, *folder, model_));
   return &versions_.emplace(version, std::move(rows)).first->second;
 }
 
 absl::StatusOr<double> Verifier::Check(const v1::LookupRequest& request,
                                        const v1::LookupResponse& response) {
   HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(request.dtype()));
-  HOTROW_ASSIGN_OR_RETURN(TrueRows * rows, RowsOf(response.model_version()));
+  HOTROW_ASSIGN_OR_RETURN(ReferenceRows * rows, RowsOf(response.model_version()));
   HOTROW_RETURN_IF_ERROR(rows->ReadDeltas(response.highest_delta()));
   const std::map<std::string_view, Bags> inputs = BagsByInput(request);
   const std::vector<Group> groups = LayoutOf(request);

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "hotrow/v1/embeddings.pb.h"
-#include "loadtest/verify/true_rows.h"
+#include "loadtest/verify/reference_rows.h"
 
 namespace hotrow::loadtest {
 
@@ -29,14 +29,14 @@ class Verifier {
   // Positions among the model's features.
   using Group = std::vector<int>;
 
-  absl::StatusOr<TrueRows*> RowsOf(uint64_t version);
+  absl::StatusOr<ReferenceRows*> RowsOf(uint64_t version);
 
   // The features of each tensor that the reply should have.
   std::vector<Group> LayoutOf(const v1::LookupRequest& request) const;
 
   Reference reference_;
   v1::Model model_;
-  std::map<uint64_t, TrueRows> versions_;
+  std::map<uint64_t, ReferenceRows> versions_;
 };
 
 }  // namespace hotrow::loadtest

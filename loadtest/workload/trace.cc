@@ -35,7 +35,7 @@ bool MayHaveThousands(std::string_view field) {
 }
 
 // Letter case matters only if it tells two inputs apart.
-const ModelInput* HeadedBy(std::string_view heading, std::span<const ModelInput> model) {
+const ModelInput* InputForHeading(std::string_view heading, std::span<const ModelInput> model) {
   if (const auto exact = FindInput(model, heading); exact.ok()) return &model[*exact];
   const auto found = std::ranges::find(
       model, Lowercase(heading), [](const ModelInput& input) { return Lowercase(input.name); });
@@ -99,7 +99,7 @@ class Columns {
               });
     for (size_t i = 0; i < first.size(); ++i) {
       if (i == time) continue;
-      if (const ModelInput* input = HeadedBy(first[i], model); header && input != nullptr) {
+      if (const ModelInput* input = InputForHeading(first[i], model); header && input != nullptr) {
         HOTROW_RETURN_IF_ERROR(Add(*input, i));
       } else if (!header && inputs.size() < model.size()) {
         HOTROW_RETURN_IF_ERROR(Add(model[inputs.size()], i));

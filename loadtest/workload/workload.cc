@@ -42,21 +42,21 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& mode
   HOTROW_ASSIGN_OR_RETURN(std::vector<ModelInput> inputs, InputsOf(model));
   HOTROW_ASSIGN_OR_RETURN(inputs, WithContext("--features", Choose(inputs, options.features)));
   std::unique_ptr<Workload> workload(new Workload(options));
-  workload->blank_.set_model(model.name());
-  workload->blank_.set_model_version(options.model_version);
-  workload->blank_.set_dtype(ToWire(options.output_type));
+  workload->request_template_.set_model(model.name());
+  workload->request_template_.set_model_version(options.model_version);
+  workload->request_template_.set_dtype(ToWire(options.output_type));
   if (options.kind == WorkloadKind::kTrace) {
     HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(options.trace.file, kMaxTraceBytes));
     HOTROW_ASSIGN_OR_RETURN(workload->trace_, ParseTrace(text, options.trace, inputs));
     for (const ModelInput& input : workload->trace_->inputs) workload->AddFeature(input);
     for (const IdType type : workload->trace_->id_types)
-      workload->blank_.add_unsigned_ids(type == IdType::kUnsigned);
+      workload->request_template_.add_unsigned_ids(type == IdType::kUnsigned);
   } else {
-    HOTROW_RETURN_IF_ERROR(workload->Shape(inputs));
+    HOTROW_RETURN_IF_ERROR(workload->PlanFeatures(inputs));
   }
-  if (!workload->weighted_) workload->blank_.clear_unweighted();
+  if (!workload->weighted_) workload->request_template_.clear_unweighted();
 
-  const uint64_t bags = uint64_t{options.samples} * workload->blank_.features_size();
+  const uint64_t bags = uint64_t{options.samples} * workload->request_template_.features_size();
   if (std::max(bags, workload->IdsPerRequest()) > kMaxEntries) {
     return InvalidArgument("a request would have {} ids in {} bags; the most is {} of each",
                            workload->IdsPerRequest(), bags, kMaxEntries);
@@ -64,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& mode
   return workload;
 }
 
-absl::Status Workload::Shape(std::span<const ModelInput> inputs) {
+absl::Status Workload::PlanFeatures(std::span<const ModelInput> inputs) {
   for (const ModelInput& input : inputs) {
     if (input.keyed)
       return InvalidArgument(
@@ -72,48 +72,49 @@ absl::Status Workload::Shape(std::span<const ModelInput> inputs) {
           "out of --features",
           Quote(input.name));
     AddFeature(input);
-    parts_.push_back({input, options_.samples, options_.bag});
+    shapes_.push_back({input, options_.samples, options_.bag});
   }
-  if (options_.kind == WorkloadKind::kCandidates) return ShapeCandidates();
+  if (options_.kind == WorkloadKind::kCandidates) return PlanCandidates();
   if (options_.kind != WorkloadKind::kDlrm) return absl::OkStatus();
-  if (parts_.size() != kDlrmTables.size()) {
+  if (shapes_.size() != kDlrmTables.size()) {
     return InvalidArgument(
         "the dlrm workload needs {} features, not {}; see hotrow synth --shape dlrm",
-        kDlrmTables.size(), parts_.size());
+        kDlrmTables.size(), shapes_.size());
   }
-  for (size_t i = 0; i < parts_.size(); ++i) parts_[i].length = kDlrmTables[i].bag;
+  for (size_t i = 0; i < shapes_.size(); ++i) shapes_[i].length = kDlrmTables[i].bag;
   return absl::OkStatus();
 }
 
-absl::Status Workload::ShapeCandidates() {
+absl::Status Workload::PlanCandidates() {
   std::vector<ModelInput> users;
-  users.reserve(parts_.size());
-  for (const Part& part : parts_) users.push_back(part.input);
+  users.reserve(shapes_.size());
+  for (const FeatureShape& shape : shapes_) users.push_back(shape.input);
   if (options_.user_features.empty()) users.resize(users.size() / 2);
   HOTROW_ASSIGN_OR_RETURN(users,
                           WithContext("--user-features", Choose(users, options_.user_features)));
-  for (Part& part : parts_) {
-    (FindInput(users, part.input.name).ok() ? part.bags : part.length) = 1;
-    blank_.add_batch_sizes(part.bags);
+  for (FeatureShape& shape : shapes_) {
+    (FindInput(users, shape.input.name).ok() ? shape.bags : shape.length) = 1;
+    request_template_.add_batch_sizes(shape.bags);
   }
   return absl::OkStatus();
 }
 
 void Workload::AddFeature(const ModelInput& input) {
-  blank_.add_features(input.name);
-  blank_.add_unweighted(!options_.weighted && !input.needs_weights);
+  request_template_.add_features(input.name);
+  request_template_.add_unweighted(!options_.weighted && !input.needs_weights);
   weighted_ |= input.needs_weights;
 }
 
 uint64_t Workload::IdsPerRequest() const {
   if (trace_) return trace_->ids.size() * options_.samples / trace_->order.size();
   uint64_t ids = 0;
-  for (const Part& part : parts_) ids += uint64_t{part.bags} * part.length;
+  for (const FeatureShape& shape : shapes_) ids += uint64_t{shape.bags} * shape.length;
   return ids;
 }
 
 size_t Workload::BytesPerRequest() const {
-  return blank_.ByteSizeLong() + sizeof(uint32_t) * options_.samples * blank_.features_size() +
+  return request_template_.ByteSizeLong() +
+         sizeof(uint32_t) * options_.samples * request_template_.features_size() +
          (sizeof(int64_t) + (weighted_ ? sizeof(float) : 0)) * IdsPerRequest();
 }
 
@@ -126,21 +127,21 @@ std::string Workload::Summary() const {
   }
   return fmt::format(
       "{}: {} of {}, {}{} a request, as {}", kind, Plural(options_.samples, "sample"),
-      Plural(blank_.features_size(), "feature"), trace_ ? "about " : "",
+      Plural(request_template_.features_size(), "feature"), trace_ ? "about " : "",
       Plural(IdsPerRequest(), weighted_ ? "weighted id" : "id"), Name(options_.output_type));
 }
 
 Workload::Stream::Stream(Workload& workload, uint64_t seed)
-    : workload_(&workload), request_(workload.blank_), weights_(seed) {
+    : workload_(&workload), request_(workload.request_template_), weights_(seed) {
   const WorkloadOptions& options = workload.options_;
   const IdOptions id_options{PopularityOf(options.kind), options.skew, options.drift_interval};
   std::mt19937_64 seeds(seed);
-  for (const Part& part : workload.parts_) {
-    ids_.emplace_back(part.input.rows, id_options, seeds());
-    request_.mutable_lengths()->Resize(request_.lengths_size() + static_cast<int>(part.bags),
-                                       part.length);
-    request_.mutable_ids()->Resize(request_.ids_size() + static_cast<int>(part.bags * part.length),
-                                   0);
+  for (const FeatureShape& shape : workload.shapes_) {
+    ids_.emplace_back(shape.input.rows, id_options, seeds());
+    request_.mutable_lengths()->Resize(request_.lengths_size() + static_cast<int>(shape.bags),
+                                       shape.length);
+    request_.mutable_ids()->Resize(
+        request_.ids_size() + static_cast<int>(shape.bags * shape.length), 0);
   }
 }
 
@@ -149,7 +150,7 @@ const v1::LookupRequest& Workload::Stream::Next() {
   if (workload_->trace_) Replay(*workload_->trace_, number);
   int64_t* next = request_.mutable_ids()->mutable_data();
   for (size_t i = 0; i < ids_.size(); ++i) {
-    const size_t count = size_t{workload_->parts_[i].bags} * workload_->parts_[i].length;
+    const size_t count = size_t{workload_->shapes_[i].bags} * workload_->shapes_[i].length;
     ids_[i].Seek(number * count);
     ids_[i].Fill({next, count});
     next += count;

@@ -54,7 +54,7 @@ class Workload {
 
  private:
   // One feature's share of a generated request.
-  struct Part {
+  struct FeatureShape {
     ModelInput input;
     uint32_t bags;
     uint32_t length;
@@ -62,15 +62,15 @@ class Workload {
 
   explicit Workload(WorkloadOptions options) : options_(std::move(options)) {}
 
-  absl::Status Shape(std::span<const ModelInput> inputs);
-  absl::Status ShapeCandidates();
+  absl::Status PlanFeatures(std::span<const ModelInput> inputs);
+  absl::Status PlanCandidates();
   void AddFeature(const ModelInput& input);
   uint64_t IdsPerRequest() const;
 
   const WorkloadOptions options_;
-  v1::LookupRequest blank_;  // All that every request has in common.
+  v1::LookupRequest request_template_;  // All that every request has in common.
   bool weighted_ = options_.weighted;
-  std::vector<Part> parts_;
+  std::vector<FeatureShape> shapes_;
   std::optional<Trace> trace_;
   std::atomic<uint64_t> requests_ = 0;  // By all streams, so that they drift or replay together.
   std::atomic<uint64_t> streams_ = 0;

@@ -18,10 +18,11 @@ namespace {
 // Which framework wrote a file: the one key of metadata that safetensors' own writers add.
 constexpr const char* kFrameworkKey = "format";
 
-constexpr size_t kMostKeysInAdvice = 32;
+constexpr size_t kMaxKeysInAdvice = 32;
 
 template <typename Named>
-absl::Status NotAmong(const std::vector<Named>& all, std::string_view kind, std::string_view name) {
+absl::Status NameNotFound(const std::vector<Named>& all, std::string_view kind,
+                          std::string_view name) {
   std::vector<std::string_view> names;
   names.reserve(all.size());
   for (const Named& each : all) names.emplace_back(each.name);
@@ -44,7 +45,7 @@ absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
 }
 
 // Names the files that people most often mistake for safetensors, whose ninth byte is a brace.
-absl::Status CheckNotMistaken(const std::filesystem::path& path, std::string_view start) {
+absl::Status CheckNotOtherFormat(const std::filesystem::path& path, std::string_view start) {
   if (start.ends_with('{')) return absl::OkStatus();
   if (path.extension() == ".npz") {
     return InvalidArgument("{}: it is an archive of arrays; unzip it, and name one .npy file",
@@ -63,7 +64,8 @@ void RestoreTiedTensors(TensorFile& file) {
   std::erase_if(file.metadata, [&](const auto& entry) {
     const auto& [key, value] = entry;
     const auto stored = std::ranges::find(file.tensors, value, &StoredTensor::name);
-    if (IsPackingKey(key) || key.find('.') == std::string::npos || stored == file.tensors.end() ||
+    if (IsPackedMetadataKey(key) || key.find('.') == std::string::npos ||
+        stored == file.tensors.end() ||
         std::ranges::count(file.tensors, key, &StoredTensor::name) > 0)
       return false;
     StoredTensor tied = *stored;
@@ -82,7 +84,7 @@ absl::Status UnknownMetadata(std::span<const std::string> keys) {
         QuoteSome(keys));
   }
   std::string flags;
-  for (const std::string& key : keys.first(std::min(keys.size(), kMostKeysInAdvice)))
+  for (const std::string& key : keys.first(std::min(keys.size(), kMaxKeysInAdvice)))
     flags += " --ignore " + ShellWord(key);
   return InvalidArgument(
       "its metadata has {}, which hotrow does not know; if that has no bearing on the tables, "
@@ -90,7 +92,7 @@ absl::Status UnknownMetadata(std::span<const std::string> keys) {
       QuoteSome(keys), flags);
 }
 
-absl::Status UnknownTensor(const std::filesystem::path& path, const Unaccounted& found) {
+absl::Status UnknownTensor(const std::filesystem::path& path, const UnexpectedTensor& found) {
   const std::string& key = found.tensor;
   const std::string start =
       fmt::format("tensor {} may change the answers of table {}", Quote(key), Quote(found.table));
@@ -160,7 +162,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
                                                              : FoundTable{tensor.name, tensor}};
       return checkpoint;
     }
-    HOTROW_RETURN_IF_ERROR(CheckNotMistaken(path, start));
+    HOTROW_RETURN_IF_ERROR(CheckNotOtherFormat(path, start));
     HOTROW_ASSIGN_OR_RETURN(file, ReadSafetensors(path));
   }
   HOTROW_RETURN_IF_ERROR(
@@ -180,7 +182,7 @@ absl::Status Checkpoint::ReadTables(TensorFile file, std::span<const std::string
     tables_ = FindTables(file.tensors);
   }
   for (const auto& [key, value] : file.metadata) {
-    const bool known = key == kFrameworkKey || (IsPacked(file) && IsPackingKey(key));
+    const bool known = key == kFrameworkKey || (IsPacked(file) && IsPackedMetadataKey(key));
     if (!known && !is_ignored(key)) unknown_metadata_.push_back(key);
   }
   tensors_ = std::move(file.tensors);
@@ -214,15 +216,15 @@ absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, b
   std::vector<FoundTable> unserved = Unserved(served);
   // A packed table's ids are its own even if a config maps them another way.
   if (!tables_.empty() && tables_[0].packed) unserved = tables_;
-  const auto found =
-      FindUnaccounted(tensors_, served, listed ? std::optional(std::span(unserved)) : std::nullopt);
+  const auto found = FindUnexpectedTensor(
+      tensors_, served, listed ? std::optional(std::span(unserved)) : std::nullopt);
   return found ? UnknownTensor(path_, *found) : absl::OkStatus();
 }
 
 absl::StatusOr<StoredTensor> Checkpoint::FindIds(std::string_view name) const {
   const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
   if (tensor != tensors_.end()) return *tensor;
-  if (!name.ends_with(".npy")) return NotAmong(tensors_, "tensor", name);
+  if (!name.ends_with(".npy")) return NameNotFound(tensors_, "tensor", name);
   HOTROW_ASSIGN_OR_RETURN(StoredTensor ids, ReadNpy(path_.parent_path() / name));
   ids.name = name;
   return ids;
@@ -247,7 +249,7 @@ absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,
   if (tables_.size() == 1 && tables_[0].tensor.name == name) return tables_[0];
 
   const auto tensor = std::ranges::find(tensors_, name, &StoredTensor::name);
-  if (tensor == tensors_.end()) return NotAmong(tensors_, "tensor", name);
+  if (tensor == tensors_.end()) return NameNotFound(tensors_, "tensor", name);
   return AsTable(*tensor, tensors_);
 }
 
@@ -257,7 +259,7 @@ absl::StatusOr<FoundTable> Checkpoint::FindTable(std::string_view name) const {
   for (const StoredTensor& tensor : tensors_) {
     if (tensor.name == name || WithoutWeight(tensor.name) == name) return FindTensor(tensor.name);
   }
-  return NotAmong(tables_, "table", name);
+  return NameNotFound(tables_, "table", name);
 }
 
 }  // namespace hotrow

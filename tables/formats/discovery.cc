@@ -193,14 +193,14 @@ std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors) {
   return tables;
 }
 
-std::optional<Unaccounted> FindUnaccounted(std::span<const StoredTensor> tensors,
-                                           std::span<const FoundTable> served,
-                                           std::optional<std::span<const FoundTable>> unserved) {
+std::optional<UnexpectedTensor> FindUnexpectedTensor(
+    std::span<const StoredTensor> tensors, std::span<const FoundTable> served,
+    std::optional<std::span<const FoundTable>> unserved) {
   for (const FoundTable& table : served) {
     const std::string& key = table.tensor.name;
     const std::optional<std::string_view> module = ModuleOf(key);
     if (table.saved_from != SavedFrom::kMatrix && key.substr(module->size()) != kWeight)
-      return Unaccounted{key, table.name, /*is_source_of_weight=*/true};
+      return UnexpectedTensor{key, table.name, /*is_source_of_weight=*/true};
   }
   const std::span<const FoundTable> others = unserved.value_or(std::span<const FoundTable>());
   std::set<std::string_view> in_tables;
@@ -217,10 +217,10 @@ std::optional<Unaccounted> FindUnaccounted(std::span<const StoredTensor> tensors
       continue;
     const auto is_beside = [&](const FoundTable& table) { return IsBeside(tensor, table); };
     if (const auto table = std::ranges::find_if(served, is_beside); table != served.end())
-      return Unaccounted{tensor.name, table->name};
-    if (only_tables) return Unaccounted{tensor.name, served[0].name};
+      return UnexpectedTensor{tensor.name, table->name};
+    if (only_tables) return UnexpectedTensor{tensor.name, served[0].name};
     if (MayBeIds(tensor) && unmapped != served.end() && std::ranges::none_of(others, is_beside))
-      return Unaccounted{tensor.name, unmapped->name};
+      return UnexpectedTensor{tensor.name, unmapped->name};
   }
   return std::nullopt;
 }

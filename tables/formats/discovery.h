@@ -25,7 +25,7 @@ FoundTable AsTable(const StoredTensor& tensor, std::span<const StoredTensor> all
 // In name order. Names that would collide keep their prefixes.
 std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors);
 
-struct Unaccounted {
+struct UnexpectedTensor {
   std::string tensor;
   std::string table;                 // One whose answers it might change.
   bool is_source_of_weight = false;  // The table's module computes its weight from the tensor.
@@ -34,8 +34,8 @@ struct Unaccounted {
 // A tensor that is not part of a table or of the model's dense layers, and so may be part of how
 // the `served` tables are looked up. `unserved` are the tables that a config leaves out; without
 // one that lists tables, it is unset.
-std::optional<Unaccounted> FindUnaccounted(std::span<const StoredTensor> tensors,
-                                           std::span<const FoundTable> served,
-                                           std::optional<std::span<const FoundTable>> unserved);
+std::optional<UnexpectedTensor> FindUnexpectedTensor(
+    std::span<const StoredTensor> tensors, std::span<const FoundTable> served,
+    std::optional<std::span<const FoundTable>> unserved);
 
 }  // namespace hotrow

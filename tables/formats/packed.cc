@@ -186,7 +186,7 @@ std::vector<size_t> FileOrder(std::span<const TableSource> tables) {
 
 bool IsPacked(const TensorFile& file) { return file.metadata.contains(kVersionKey); }
 
-bool IsPackingKey(std::string_view key) { return key == kVersionKey || key == kTablesKey; }
+bool IsPackedMetadataKey(std::string_view key) { return key == kVersionKey || key == kTablesKey; }
 
 absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file) {
   if (const std::string& version = file.metadata.at(kVersionKey); version != kVersion) {
@@ -213,7 +213,7 @@ absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file)
 
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options, OutputFile::IfPresent if_present,
-                         const Amendment& amend) {
+                         const RowUpdater& update_rows) {
   Json entries = Json::array();
   for (const TableSource& table : tables) entries.push_back(Describe(table));
   std::vector<TensorSpec> tensors;
@@ -250,7 +250,7 @@ absl::Status WritePacked(const std::filesystem::path& path, std::span<const Tabl
     return write(i, range.first, {rows.get(), size});
   };
   HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, convert));
-  if (amend) HOTROW_RETURN_IF_ERROR(amend(write));
+  if (update_rows) HOTROW_RETURN_IF_ERROR(update_rows(write));
   for (const auto& entry : id_tensors) {
     HOTROW_RETURN_IF_ERROR(
         IdMap::ReadIds(entry.first, [&](uint64_t first, std::span<const int64_t> ids) {

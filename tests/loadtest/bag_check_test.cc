@@ -11,10 +11,10 @@ using loadtest::Term;
 // Rows that each have a value from before a delta and one from after it, and one of their sums.
 std::pair<std::vector<Term>, std::vector<float>> DuringADelta(size_t rows, size_t dim) {
   Random random(1);
-  std::vector<Term> terms(rows, {1, 1, std::vector<loadtest::TrueRow>(2)});
+  std::vector<Term> terms(rows, {1, 1, std::vector<loadtest::ReferenceRow>(2)});
   std::vector<float> sum(dim);
   for (Term& term : terms) {
-    for (loadtest::TrueRow& row : term.values) {
+    for (loadtest::ReferenceRow& row : term.values) {
       while (row.served.size() < dim) row.served.push_back(random.Unit());
       row.source = row.served;
     }

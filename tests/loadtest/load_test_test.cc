@@ -97,11 +97,11 @@ TEST_F(LoadTest, CountsEveryRequestOnceByItsStatus) {
   options_.generator.threads = 2;
   options_.generator.connections = 3;
   const Report report = Go();
-  const loadtest::Tally& tally = report.runs.at(0).tally;
-  EXPECT_EQ(tally.requests(), service_.calls);
-  EXPECT_EQ(tally.errors, CeilDiv(service_.calls, 3));
-  EXPECT_THAT(tally.by_status,
-              ElementsAre(testing::Pair("UNAVAILABLE", testing::FieldsAre(tally.errors, "busy"))));
+  const loadtest::RequestStats& stats = report.runs.at(0).tally;
+  EXPECT_EQ(stats.requests(), service_.calls);
+  EXPECT_EQ(stats.errors, CeilDiv(service_.calls, 3));
+  EXPECT_THAT(stats.by_status,
+              ElementsAre(testing::Pair("UNAVAILABLE", testing::FieldsAre(stats.errors, "busy"))));
   EXPECT_EQ(service_.peers.size(), 3);
   EXPECT_EQ(service_.requests.size(), service_.calls);
   EXPECT_FALSE(report.runs[0].server.requests_per_batch);
@@ -114,9 +114,9 @@ TEST_F(LoadTest, TheWarmUpIsNotCountedAndRequestsCanBeReused) {
   };
   options_.run.warm_up = 300ms;
   options_.generator.reuse = 2;
-  const loadtest::Tally tally = Go().runs.at(0).tally;
-  EXPECT_EQ(tally.errors, 0);
-  EXPECT_LT(tally.requests(), service_.calls);
+  const loadtest::RequestStats stats = Go().runs.at(0).tally;
+  EXPECT_EQ(stats.errors, 0);
+  EXPECT_LT(stats.requests(), service_.calls);
   EXPECT_EQ(service_.requests.size(), 2);
 }
 
@@ -124,10 +124,10 @@ TEST_F(LoadTest, TheWarmUpIsNotCountedAndRequestsCanBeReused) {
 TEST_F(LoadTest, AnOpenLoopChargesAStallToEveryRequestThatFellDueInIt) {
   StallTheFirstCall(400ms);
   options_.loads = {{300, 1000}};
-  const loadtest::Tally tally = Go().runs.at(0).tally;
-  EXPECT_NEAR(double(tally.requests()), 90, 4 * std::sqrt(90));
-  EXPECT_GT(tally.latency.Percentile(50), 150ms);
-  EXPECT_EQ(tally.replies, 0);
+  const loadtest::RequestStats stats = Go().runs.at(0).tally;
+  EXPECT_NEAR(double(stats.requests()), 90, 4 * std::sqrt(90));
+  EXPECT_GT(stats.latency.Percentile(50), 150ms);
+  EXPECT_EQ(stats.replies, 0);
 }
 
 TEST_F(LoadTest, AClosedLoopCountsAStallThatBeganInTheWarmUp) {
@@ -139,9 +139,9 @@ TEST_F(LoadTest, AClosedLoopCountsAStallThatBeganInTheWarmUp) {
 TEST_F(LoadTest, WhatAnOpenLoopHasNoRoomForIsAnError) {
   StallTheFirstCall(600ms);
   options_.loads = {{300, 2}};
-  const loadtest::Tally tally = Go().runs.at(0).tally;
+  const loadtest::RequestStats stats = Go().runs.at(0).tally;
   EXPECT_EQ(service_.calls, 2);
-  EXPECT_EQ(tally.by_status.at("NOT_SENT").count, tally.requests() - 2);
+  EXPECT_EQ(stats.by_status.at("NOT_SENT").count, stats.requests() - 2);
 }
 
 TEST_F(LoadTest, AnImpossibleRateEndsAndBlamesTheGenerator) {

@@ -81,8 +81,8 @@ class Batch:
 
     def _subset(self, names: Iterable[str], what: str) -> frozenset[str]:
         subset = frozenset(as_names(names, what))
-        if subset and (strays := subset.difference(self.features)):
-            raise ValueError(f"{what} names {sorted(strays)}, which are not among the features")
+        if subset and (unknown := subset.difference(self.features)):
+            raise ValueError(f"{what} names {sorted(unknown)}, which are not among the features")
         return subset
 
 
@@ -123,8 +123,8 @@ def from_keyed_jagged(
 
 
 def _from_mapping(features: Mapping[str, Bags], weights: Mapping[str, Bags]) -> Batch:
-    if strays := [name for name in weights if name not in features]:
-        raise ValueError(f"feature {strays[0]!r} has weights but no ids")
+    if unknown := [name for name in weights if name not in features]:
+        raise ValueError(f"feature {unknown[0]!r} has weights but no ids")
     all_lengths, all_ids, all_weights, unsigned = [], [], [], []
     for name, bags in features.items():
         ids, lengths = _flatten(bags, as_ids, f"feature {name!r}: its ids")

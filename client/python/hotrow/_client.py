@@ -79,13 +79,15 @@ class _BaseClient:
             batch,
             self.model if model is None else model,
             self.model_version if model_version is None else model_version,
-            groups if inverse is None else _inverse.each_alone(groups),
+            groups if inverse is None else _inverse.one_output_per_feature(groups),
             dtype,
         )
 
         def decode(reply: bytes) -> Embeddings:
             answer = _protocol.decode_lookup(reply)
-            return answer if inverse is None else _inverse.by_sample(answer, inverse, groups)
+            return (
+                answer if inverse is None else _inverse.expand_to_samples(answer, inverse, groups)
+            )
 
         return request, decode
 

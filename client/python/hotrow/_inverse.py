@@ -14,15 +14,17 @@ from hotrow._protocol import Embeddings, Tensor
 Groups = Sequence[Sequence[str]]
 
 
-def each_alone(outputs: Groups) -> list[list[str]]:
+def one_output_per_feature(outputs: Groups) -> list[list[str]]:
     """What to ask the server for, in order to make `outputs`."""
     if not all(outputs):
         raise ValueError("each output must name a feature")
     return [[name] for name in dict.fromkeys(name for group in outputs for name in group)]
 
 
-def by_sample(answer: Embeddings, inverse: Mapping[str, Array], outputs: Groups) -> Embeddings:
-    """From the answer to `each_alone(outputs)`, the one to the batch with every sample's bags."""
+def expand_to_samples(
+    answer: Embeddings, inverse: Mapping[str, Array], outputs: Groups
+) -> Embeddings:
+    """From the answer to `one_output_per_feature(outputs)`, the one to the batch with every sample's bags."""
     tensors = {tensor.features[0]: tensor for tensor in answer.tensors}
     if not outputs:
         pooled = [name for name, tensor in tensors.items() if not tensor.unpooled]

@@ -10,7 +10,7 @@ from typing import Any
 from hotrow import _safetensors
 from hotrow._arrays import Array
 from hotrow._rows import MAX_DIM, Rows
-from hotrow._safetensors import Stream
+from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
 
 FILE_NAME = "model.safetensors"
@@ -78,9 +78,9 @@ def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
     tensors = []
     for table in tables:
         shape = (table.rows.count, table.rows.format.stride)
-        tensors.append(Stream(f"{table.name}.rows", "U8", shape, _finite_blocks(table)))
+        tensors.append(StreamedTensor(f"{table.name}.rows", "U8", shape, _finite_blocks(table)))
         if table.id_map:
-            tensors.append(Stream.of(f"{table.name}.ids", table.id_map.ids))
+            tensors.append(StreamedTensor.of(f"{table.name}.ids", table.id_map.ids))
     metadata = {"hotrow.format": "1", TABLES_KEY: json.dumps(list(map(_describe, tables)))}
     return _safetensors.encode(tensors, metadata, _DATA_ALIGNMENT)
 

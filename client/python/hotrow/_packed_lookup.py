@@ -79,6 +79,6 @@ class PackedLookup:
                 rows = np.array([row_of_key.get(key, _UNKNOWN) for key in ids.tolist()], np.int64)
         rows[ids == PADDING] = PADDING
         if (unknown := rows == _UNKNOWN).any():
-            stand_ins = {"zero": PADDING, "first_row": 0, "last_row": count - 1}
-            rows[unknown] = stand_ins[entry["unknown_ids"]]
+            substitutes = {"zero": PADDING, "first_row": 0, "last_row": count - 1}
+            rows[unknown] = substitutes[entry["unknown_ids"]]
         return rows

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from hotrow import _files, _packed, _safetensors
 from hotrow._arrays import Array, as_array, as_floats, as_ids
-from hotrow._safetensors import Stream
+from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
 from hotrow.export import tables_of
 
@@ -43,8 +43,8 @@ def publish_version(
     if isinstance(source, str | os.PathLike):
         _safetensors.read_header(Path(source))
         return add_version(_contents(Path(source)), Path(folder), version)
-    tables, prove = tables_of(source)
-    return add_version(_packed.encode(tables), Path(folder), version, prove)
+    tables, check_file = tables_of(source)
+    return add_version(_packed.encode(tables), Path(folder), version, check_file)
 
 
 def add_version(
@@ -95,12 +95,12 @@ def publish_delta(
         raise ValueError("a delta needs at least one table")
     checkpoint = subfolder / _packed.FILE_NAME  # A version may have an index or a .npy instead.
     shapes = _packed.read_shapes(checkpoint) if check and checkpoint.is_file() else None
-    tensors: list[Stream] = []
+    tensors: list[StreamedTensor] = []
     for table, update in updates.items():
         ids, rows = _as_update(table, *update)
         if shapes is not None:
             _check_fit(table, ids, rows, shapes)
-        tensors += Stream.of(f"{table}.ids", ids), Stream.of(f"{table}.rows", rows)
+        tensors += StreamedTensor.of(f"{table}.ids", ids), StreamedTensor.of(f"{table}.rows", rows)
     with _files.staged(subfolder / "deltas", _safetensors.encode(tensors, {})) as file:
         if (size := file.stat().st_size) > _MAX_DELTA_BYTES:
             raise ValueError(

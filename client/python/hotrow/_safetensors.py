@@ -20,7 +20,7 @@ _MAX_HEADER = 100_000_000
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamedTensor:
     """A tensor whose `blocks`, end to end, are its data."""
 
     name: str
@@ -38,7 +38,7 @@ class Stream:
 
 
 def encode(
-    tensors: Sequence[Stream], metadata: Mapping[str, str], alignment: int = 8
+    tensors: Sequence[StreamedTensor], metadata: Mapping[str, str], alignment: int = 8
 ) -> Iterator[Bytes]:
     """The format allows no gaps, so the tensors go in the order that keeps their rows aligned."""
     tensors = sorted(tensors, key=lambda each: each.row_bytes & -each.row_bytes, reverse=True)

@@ -8,7 +8,7 @@ from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, Pooling
 from torchrec.modules.embedding_modules import EmbeddingBagCollectionInterface
 from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingCollection
 
-from hotrow import _origin
+from hotrow import _version_match
 from hotrow._batch import Batch, from_keyed_jagged
 from hotrow._client import Client
 from hotrow._collection_checks import (
@@ -84,8 +84,8 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
                 f"it stands in for an EmbeddingBagCollection, not a {type(module).__name__}"
             )
         chooses_version = not (follow_latest or client.model_version)
-        tables = _origin.tables_of_module(module) if chooses_version else []
-        origin = _origin.find(tables, client) if tables else 0
+        tables = _version_match.tables_of_module(module) if chooses_version else []
+        origin = _version_match.find(tables, client) if tables else 0
         remote = cls(
             client,
             module.embedding_bag_configs(),
@@ -96,8 +96,8 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         )
         remote._chooses_version = chooses_version
         check_is_plain(module, remote._features.values())
-        if tables and not origin and _origin.is_trained(tables, remote._tables):
-            raise _origin.not_found("collection")
+        if tables and not origin and _version_match.is_trained(tables, remote._tables):
+            raise _version_match.not_found("collection")
         # A quantised collection groups its columns by pooling.
         remote._features = {key: remote._features[key] for key in module._embedding_names}
         return remote
@@ -168,9 +168,9 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         if not self._chooses_version:
             return
         own = {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}
-        if tables := _origin.tables_of_state(own, self._tables, self._features.values()):
-            if not (origin := _origin.find(tables, self._client)):
-                raise _origin.not_found("state dict")
+        if tables := _version_match.tables_of_state(own, self._tables, self._features.values()):
+            if not (origin := _version_match.find(tables, self._client)):
+                raise _version_match.not_found("state dict")
             self._check_version(origin)
 
 

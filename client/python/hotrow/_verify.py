@@ -56,8 +56,8 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
                 comparison.check(inputs)
         for batch in batches:
             bags = _bags_by_input(as_batch(batch))
-            if strays := bags.keys() - {feature.input for feature in served.features}:
-                raise ValueError(f"the model has no features {sorted(strays)}")
+            if unknown := bags.keys() - {feature.input for feature in served.features}:
+                raise ValueError(f"the model has no features {sorted(unknown)}")
             for layer, comparison in comparisons:
                 if inputs := server.inputs_of(layer, bags):
                     comparison.check(inputs)

@@ -33,16 +33,18 @@ def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None 
     Raises:
         ExportError: The server would not give the module's answers. Nothing has been written.
     """
-    tables, prove = tables_of(module)
-    return write(tables, Path(path), name, prove)
+    tables, check_file = tables_of(module)
+    return write(tables, Path(path), name, check_file)
 
 
 def tables_of(module: "Modules") -> tuple[list[Table], Callable[[Path], None]]:
     """Its tables, and what raises an ExportError unless a file of them gives its answers."""
-    from hotrow.export import _modules, _proof  # They import torch.
+    from hotrow.export import _file_check, _modules  # They import torch.
 
     layers = _modules.find_layers(module)
-    return [table for layer in layers for table in layer.tables], partial(_proof.prove, layers)
+    return [table for layer in layers for table in layer.tables], partial(
+        _file_check.check_file, layers
+    )
 
 
 def write(

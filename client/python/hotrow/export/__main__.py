@@ -74,8 +74,8 @@ def _parser() -> argparse.ArgumentParser:
     uses = _one_of("optional", "required", "ignored")
     by_table("--weights", "USE", uses, "optional, required or ignored; weighted requests need it")
     by_table("--padding-id", "ID", _id, "a bag's padding_idx")
-    stand_ins = _one_of("error", "zero", "first_row", "last_row")
-    by_table("--unknown-ids", "USE", stand_ins, "error, zero, first_row or last_row")
+    substitutes = _one_of("error", "zero", "first_row", "last_row")
+    by_table("--unknown-ids", "USE", substitutes, "error, zero, first_row or last_row")
     by_table("--stored", "PRECISION:DIM", _row_format, "what a quantised table's bytes are")
     parser.add_argument(
         "--ignore",
@@ -103,7 +103,7 @@ def _read_tables(flags: argparse.Namespace) -> tuple[list[Table], list[str]]:
     for key in _SETTINGS:
         for table, value in vars(flags)[key]:
             given.setdefault(table, {})[key] = value
-    stated = {table: _state_dict.Stated(**settings) for table, settings in given.items()}
+    stated = {table: _state_dict.TableOptions(**settings) for table, settings in given.items()}
     state = _saved.open_state(flags.source, flags.ignore)
     tables = _state_dict.read_tables(state, flags.tables, stated)
     return tables, _state_dict.other_matrices(state, tables)

@@ -34,7 +34,7 @@ class MismatchError(Exception):
     """Says where the answers differ."""
 
 
-class Served(Protocol):
+class LookupSource(Protocol):
     """What is to give a layer's answers."""
 
     def lookup(self, table: Table, name: str, bags: FlatBags) -> Array: ...
@@ -49,7 +49,7 @@ def needs_weights(layer: Layer) -> bool:
 class Comparison:
     """Each method raises a MismatchError unless `served` gives the layer's answers."""
 
-    def __init__(self, layer: Layer, served: Served) -> None:
+    def __init__(self, layer: Layer, served: LookupSource) -> None:
         self._layer = layer
         self._served = served
         self._largest: dict[str, float] = {}  # By table, of the values met so far.
@@ -107,7 +107,7 @@ def _compare_bags(
     name: str,
     bags: FlatBags,
     expected: Array,
-    served: Served,
+    served: LookupSource,
     ids: Array,
     errors: Array,
 ) -> None:

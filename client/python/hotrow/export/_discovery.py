@@ -12,9 +12,9 @@ from enum import IntEnum
 import torch
 
 from hotrow._packed import distinct_names
-from hotrow.export._tensors import Stored
+from hotrow.export._tensors import TensorLike
 
-State = Mapping[str, Stored]
+State = Mapping[str, TensorLike]
 
 # Under the later ones, PyTorch keeps what it computes a module's weight from.
 _WEIGHT = re.compile(
@@ -26,7 +26,7 @@ _HOLDERS = ("embedding_bags", "embeddings")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundTable:
     key: str
 
     @property
@@ -70,22 +70,22 @@ class _Evidence(IntEnum):
     COLLECTION = 3
 
 
-def find_tables(state: State) -> dict[str, Found]:
+def find_tables(state: State) -> dict[str, FoundTable]:
     """By the names that they will be served under."""
     is_state_dict = _is_state_dict(state)
-    evidence = {key: _evidence(state, Found(key), is_state_dict) for key in state}
+    evidence = {key: _evidence(state, FoundTable(key), is_state_dict) for key in state}
     surest = max([_Evidence.PARAMETER, *evidence.values()])
-    found = [Found(key) for key in state if evidence[key] == surest]
+    found = [FoundTable(key) for key in state if evidence[key] == surest]
     names = distinct_names([table.name for table in found], [table.key for table in found])
     return dict(zip(names, found, strict=True))
 
 
-def find_unaccounted(
+def find_unexpected_tensor(
     state: State,
-    tables: Collection[Found],
-    others: Collection[Found] | None,
+    tables: Collection[FoundTable],
+    others: Collection[FoundTable] | None,
     parts: Collection[str],
-) -> tuple[str, Found] | None:
+) -> tuple[str, FoundTable] | None:
     """A key that may be part of how one of `tables` is looked up, and that table.
 
     `others` are the tables that were left out by choice, or None if no choice was made. `parts` are
@@ -127,13 +127,13 @@ def _is_state_dict(state: State) -> bool:
     return any(map(_WEIGHT.fullmatch, state))
 
 
-def _is_linear(state: State, table: Found) -> bool:
+def _is_linear(state: State, table: FoundTable) -> bool:
     """A linear layer has a bias for each row of its weight. No embedding module has any."""
     bias = state.get(f"{table.module}bias")
     return bias is not None and bias.shape == state[table.key].shape[:1]
 
 
-def _evidence(state: State, table: Found, is_state_dict: bool) -> _Evidence:
+def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence:
     tensor = state[table.key]
     if len(tensor.shape) != 2 or (table.module is not None and _is_linear(state, table)):
         return _Evidence.NONE
@@ -152,7 +152,7 @@ def _is_in_layer(key: str) -> bool:
     return bool(layer) and name.startswith(_LAYER_TENSORS) and "feature_processor" not in key
 
 
-def _is_beside(state: State, key: str, table: Found) -> bool:
+def _is_beside(state: State, key: str, table: FoundTable) -> bool:
     """Whether it belongs to a table's module, or to the collection or wrapper around that."""
     if (module := table.module) is None:
         return False
@@ -165,6 +165,6 @@ def _is_beside(state: State, key: str, table: Found) -> bool:
     return not _is_in_layer(key.removeprefix(table.owner))
 
 
-def _may_be_ids(tensor: Stored) -> bool:
+def _may_be_ids(tensor: TensorLike) -> bool:
     shape = tuple(tensor.shape)
     return tensor.dtype in _ID_TYPES and shape[1:] in ((), (1,)) and shape[:1] > (1,)

@@ -15,14 +15,14 @@ from hotrow._packed import Table
 from hotrow._packed_lookup import FlatBags
 
 # Of a class that is not imported here, or from one.
-Foreign: TypeAlias = Any
+Untyped: TypeAlias = Any
 
 # Bags by input. Every input of the module is there, each with as many bags, and all or none of
 # them have weights.
 Inputs: TypeAlias = Mapping[str, FlatBags]
 
 # Calls a module. It gives a matrix for each input of each table, in the tables' order.
-Forward: TypeAlias = Callable[[Foreign, Sequence[Table], Inputs], Sequence[torch.Tensor]]
+Forward: TypeAlias = Callable[[Untyped, Sequence[Table], Inputs], Sequence[torch.Tensor]]
 
 _SILENT_BOUNDS_CHECKS = {1: 2, 5: 4}  # FBGEMM's BoundsCheckMode: IGNORE for WARNING.
 
@@ -48,8 +48,8 @@ class Layer:
             return self.forward(self._copy, self.tables, inputs)
 
     @cached_property
-    def _copy(self) -> Foreign:
-        return _unused_copy(self.module)
+    def _copy(self) -> Untyped:
+        return _evaluation_copy(self.module)
 
 
 def is_customised(module: torch.nn.Module) -> bool:
@@ -63,24 +63,24 @@ def is_customised(module: torch.nn.Module) -> bool:
     )
 
 
-def _unused_copy(module: Foreign) -> Foreign:
+def _evaluation_copy(module: Untyped) -> Untyped:
     """It shares the module's tensors and hooks, but calling it leaves the module as it was."""
-    twin = object.__new__(type(module))
+    clone = object.__new__(type(module))
     for name, value in vars(module).items():
-        vars(twin)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
-    twin.training = False
+        vars(clone)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
+    clone.training = False
     for name, child in module.named_children():
-        twin._modules[name] = _unused_copy(child)
-    if "_emb_modules" in vars(twin):  # A quantised collection's TBEs.
-        twin._emb_modules = list(map(_unused_copy, twin._emb_modules))
+        clone._modules[name] = _evaluation_copy(child)
+    if "_emb_modules" in vars(clone):  # A quantised collection's TBEs.
+        clone._emb_modules = list(map(_evaluation_copy, clone._emb_modules))
     # TorchRec's modules keep the order of the first batch's keys, and assume it from then on.
-    if "_created_feature_order" in vars(twin):
-        twin._created_feature_order, twin._features_order = [False], []
-    elif "_features_order" in vars(twin):
-        twin._features_order = None
-    if (mode := vars(twin).get("bounds_check_mode_int")) in _SILENT_BOUNDS_CHECKS:
-        twin.bounds_check_mode_int = _SILENT_BOUNDS_CHECKS[mode]
-    return twin
+    if "_created_feature_order" in vars(clone):
+        clone._created_feature_order, clone._features_order = [False], []
+    elif "_features_order" in vars(clone):
+        clone._features_order = None
+    if (mode := vars(clone).get("bounds_check_mode_int")) in _SILENT_BOUNDS_CHECKS:
+        clone.bounds_check_mode_int = _SILENT_BOUNDS_CHECKS[mode]
+    return clone
 
 
 def _joined(
@@ -98,7 +98,7 @@ def _joined(
     )
 
 
-def run_embedding(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_embedding(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
     ids = torch.tensor(inputs[tables[0].name].ids, device=module.weight.device)
     rows = module(ids)
     if not torch.equal(module(ids[None]), rows[None]):
@@ -106,17 +106,17 @@ def run_embedding(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> l
     return [rows]
 
 
-def run_bag(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_bag(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
     bags = inputs[tables[0].name]
     ids, offsets, weights = _joined([bags], module.weight.device, module.weight.dtype)
     offsets = offsets if module.include_last_offset else offsets[:-1]
     return [module(ids, offsets, weights if module.mode == "sum" else None)]
 
 
-def run_collection(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_collection(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
     from torchrec import KeyedJaggedTensor
 
-    inner: Foreign = getattr(module, "_embedding_module", module)
+    inner: Untyped = getattr(module, "_embedding_module", module)
     weight = next(inner.parameters(), None)  # A quantised collection has none.
     ids, offsets, weights = _joined(
         list(inputs.values()),
@@ -137,7 +137,7 @@ def run_collection(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> 
     return [matrices[key] if pooled else matrices[key].values() for key in keys]
 
 
-def run_tbe(module: Foreign, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_tbe(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
     features = list(_tbe_features(module.feature_table_map, tables))
     bags = [inputs[name] for _, name in features]
     ids, offsets, weights = _joined(bags, module.current_device, torch.float32)

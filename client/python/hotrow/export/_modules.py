@@ -12,7 +12,7 @@ import torch
 from hotrow._packed import ExportError, Table, distinct_names
 from hotrow._rows import SCALE_BIAS_BYTES, RowFormat
 from hotrow.export import _layers, _reasons
-from hotrow.export._layers import Foreign, Forward, Layer
+from hotrow.export._layers import Forward, Layer, Untyped
 from hotrow.export._tensors import float_rows, tbe_rows, with_remap, with_sorted_keys
 
 _ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, in both kernels.
@@ -65,16 +65,18 @@ def _check_holds_no_table(module: torch.nn.Module, path: str) -> None:
     """For a module that is taken for part of the dense half, or for a container."""
     if "Embedding" in getattr(module, "original_name", ""):
         raise _refusal(module, path, "it is TorchScript; export the module before it is scripted")
-    homes = [kind.__module__ for kind in type(module).__mro__ if issubclass(kind, torch.nn.Module)]
+    packages = [
+        kind.__module__ for kind in type(module).__mro__ if issubclass(kind, torch.nn.Module)
+    ]
     is_unknown = any(
-        home.startswith(_EMBEDDING_LIBRARIES) and not home.startswith(_DENSE_OR_CONTAINERS)
-        for home in homes
+        package.startswith(_EMBEDDING_LIBRARIES) and not package.startswith(_DENSE_OR_CONTAINERS)
+        for package in packages
     )
     if is_unknown and any(True for each in (module.parameters(), module.buffers()) for _ in each):
         raise _refusal(module, path, _reasons.UNKNOWN_MODULE)
-    if any(home.startswith(("torch.", *_EMBEDDING_LIBRARIES)) for home in homes[:-1]) and not (
-        isinstance(module, torch.nn.ParameterDict | torch.nn.ParameterList)
-    ):
+    if any(
+        package.startswith(("torch.", *_EMBEDDING_LIBRARIES)) for package in packages[:-1]
+    ) and not (isinstance(module, torch.nn.ParameterDict | torch.nn.ParameterList)):
         return
     for name, parameter in module.named_parameters(recurse=False):
         if not torch.nn.parameter.is_lazy(parameter) and parameter.ndim == 2:
@@ -111,7 +113,7 @@ def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) ->
     return [replace(table, pooling=module.mode, weights=weights, padding_id=module.padding_idx)]
 
 
-def _collection(module: Foreign, path: str) -> list[Table]:
+def _collection(module: Untyped, path: str) -> list[Table]:
     """TorchRec's, pooled or not, float or quantised."""
     if pooled := hasattr(module, "embedding_bag_configs"):
         holder, configs = "embedding_bags", module.embedding_bag_configs()
@@ -136,7 +138,7 @@ def _collection(module: Foreign, path: str) -> list[Table]:
     return tables
 
 
-def _managed_collection(module: Foreign, path: str) -> list[Table]:
+def _managed_collection(module: Untyped, path: str) -> list[Table]:
     """A float one holds its collection, and a quantised one is its collection."""
     if hasattr(module, "_embedding_module"):
         tables = _tables_in(module._embedding_module, _join(path, "_embedding_module"))
@@ -146,7 +148,7 @@ def _managed_collection(module: Foreign, path: str) -> list[Table]:
     return [_with_managed_keys(table, maps[table.name]) for table in tables]
 
 
-def _with_managed_keys(table: Table, keys: Foreign) -> Table:
+def _with_managed_keys(table: Table, keys: Untyped) -> Table:
     if _name_of(type(keys)) != "torchrec.modules.mc_modules.MCHManagedCollisionModule":
         raise _refusal(keys, table.source, _reasons.UNSORTED_COLLISIONS)
     if keys._input_hash_func is not None:
@@ -154,7 +156,7 @@ def _with_managed_keys(table: Table, keys: Foreign) -> Table:
     return with_sorted_keys(table, keys._mch_sorted_raw_ids, keys._mch_remapped_ids_mapping)
 
 
-def _tbe(module: Foreign, path: str) -> list[Table]:
+def _tbe(module: Untyped, path: str) -> list[Table]:
     """FBGEMM's table-batched embedding for inference."""
     if not module.weight_initialized:
         raise _refusal(module, path, "its weights are not initialised")
@@ -180,14 +182,14 @@ def _tbe(module: Foreign, path: str) -> list[Table]:
     return tables
 
 
-def _tbe_features(module: Foreign, index: int, table: str) -> list[str]:
+def _tbe_features(module: Untyped, index: int, table: str) -> list[str]:
     if module.feature_names_per_table:
         return list(module.feature_names_per_table[index])
     count = module.feature_table_map.count(index)
     return [f"{table}_{number}" for number in range(count)] if count > 1 else []
 
 
-def _tbe_remap(module: Foreign, path: str, index: int) -> Foreign:
+def _tbe_remap(module: Untyped, path: str, index: int) -> Untyped:
     """The stored row of each of a table's original ids; empty if it is not pruned."""
     if not len(module.original_rows_per_table):
         return torch.empty(0)
@@ -214,7 +216,7 @@ _TBE = "fbgemm_gpu.split_table_batched_embeddings_ops"
 _COLLECTION = _collection, _layers.run_collection
 _MANAGED = _managed_collection, _layers.run_collection
 
-_READERS: dict[str, tuple[Callable[[Foreign, str], list[Table]], Forward]] = {
+_READERS: dict[str, tuple[Callable[[Untyped, str], list[Table]], Forward]] = {
     "torch.nn.modules.sparse.Embedding": (_embedding, _layers.run_embedding),
     "torch.nn.modules.sparse.EmbeddingBag": (_embedding, _layers.run_bag),
     f"{_FLOAT}.embedding_modules.EmbeddingBagCollection": _COLLECTION,

@@ -18,7 +18,7 @@ from hotrow._packed import TABLES_KEY, ExportError
 from hotrow._safetensors import METADATA, read_header
 from hotrow.export import _reasons
 from hotrow.export._discovery import is_within
-from hotrow.export._tensors import Stored
+from hotrow.export._tensors import TensorLike
 
 if TYPE_CHECKING:
     from torch.distributed.checkpoint.metadata import (
@@ -48,7 +48,7 @@ _INDEX_CLASSES = {
 }
 
 
-def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, Stored]:
+def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, TensorLike]:
     """The tensors, by dotted keys. Their data is read only when it is asked for.
 
     `ignored` are tensors, modules and metadata keys that are to count as absent.
@@ -68,9 +68,9 @@ def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, Stored]:
     return {key: tensor for key, tensor in state.items() if is_kept(key)}
 
 
-def _open_safetensors(path: Path) -> tuple[dict[str, Stored], list[str]]:
+def _open_safetensors(path: Path) -> tuple[dict[str, TensorLike], list[str]]:
     """The tensors of a file, or of those that an index lists, and the unknown keys of metadata."""
-    state: dict[str, Stored] = {}
+    state: dict[str, TensorLike] = {}
     metadata: dict[str, str] = {}
     try:
         weight_map = json.loads(path.read_bytes())["weight_map"] if path.suffix == ".json" else {}
@@ -99,7 +99,7 @@ def _open_safetensors(path: Path) -> tuple[dict[str, Stored], list[str]]:
     return tied | state, [key for key in metadata if key != "format" and key not in tied]
 
 
-def _open_pickle(path: Path) -> dict[str, Stored]:
+def _open_pickle(path: Path) -> dict[str, TensorLike]:
     path.stat()  # So that a missing file is not called a damaged one.
     is_zip = zipfile.is_zipfile(path)  # The format before torch 1.6 cannot be mapped.
     with _narrow_tensors_allowed(path) if is_zip else nullcontext():
@@ -157,7 +157,7 @@ class _IndexUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it holds a {module}.{name}, which an index should not")
 
 
-def _open_distributed(folder: Path) -> dict[str, Stored]:
+def _open_distributed(folder: Path) -> dict[str, TensorLike]:
     from torch.distributed.checkpoint.metadata import TensorStorageMetadata  # Slow to import.
 
     if not (path := folder / ".metadata").is_file():

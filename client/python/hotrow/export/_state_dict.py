@@ -11,7 +11,7 @@ import torch
 from hotrow._packed import ExportError, Table
 from hotrow._rows import RowFormat, Rows
 from hotrow.export import _discovery, _reasons
-from hotrow.export._discovery import Found, State
+from hotrow.export._discovery import FoundTable, State
 from hotrow.export._tensors import float_rows, tbe_rows, with_sorted_keys
 
 # What the keys of TorchRec's sorted managed-collision module start with.
@@ -20,7 +20,7 @@ _REMAPS = ("index_remappings_array", "index_remapping_hash_table")
 
 
 @dataclass(frozen=True)
-class Stated:
+class TableOptions:
     """What the user says of a table, or of all of them."""
 
     features: Sequence[str] | None = None
@@ -35,7 +35,7 @@ class Stated:
 
 
 def read_tables(
-    state: State, chosen: Sequence[str] | None, stated: Mapping[str, Stated]
+    state: State, chosen: Sequence[str] | None, stated: Mapping[str, TableOptions]
 ) -> list[Table]:
     """`chosen` names the tables, or is None for all. `stated[""]` is for those that say nothing."""
     found = _discovery.find_tables(state)
@@ -52,7 +52,7 @@ def read_tables(
             "there are no embedding tables to export; to take a linear layer's weight for one, "
             "name it with --tables"
         )
-    _check_accounted_for(state, tables.values(), found.values() if chosen else None)
+    _check_no_unexpected_tensor(state, tables.values(), found.values() if chosen else None)
 
     settings = _settings(tables, stated)
     if unsaid := [name for name, each in settings.items() if each.pooling is None]:
@@ -67,25 +67,27 @@ def read_tables(
 
 def other_matrices(state: State, tables: Sequence[Table]) -> list[str]:
     """The keys of those that might be tables, and that `tables` were not made from."""
-    used = {key for table in tables for key in _parts(state, Found(table.source))}
+    used = {key for table in tables for key in _parts(state, FoundTable(table.source))}
     return [key for key, tensor in state.items() if len(tensor.shape) == 2 and key not in used]
 
 
-def _find(state: State, found: Mapping[str, Found], name: str) -> Found:
+def _find(state: State, found: Mapping[str, FoundTable], name: str) -> FoundTable:
     for key in [found[name].key] if name in found else [name, f"{name}.weight"]:
         if key in state and len(state[key].shape) == 2:
-            return Found(key)
+            return FoundTable(key)
     raise ExportError(f"the checkpoint has no table {name!r}, only {list(found)}")
 
 
-def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict[str, Stated]:
+def _settings(
+    tables: Mapping[str, FoundTable], stated: Mapping[str, TableOptions]
+) -> dict[str, TableOptions]:
     """A table's own comes first, then the one for all tables, then what its keys say."""
-    shared = stated.get("", Stated()).given()
+    shared = stated.get("", TableOptions()).given()
     # A sum or a mean for all tables is meant for the bags, if there are any, and not for sequences.
     is_for_bags = shared.get("pooling") != "none" and any(
         table.holder != "embeddings" for table in tables.values()
     )
-    owns = {name: stated.get(name, Stated()).given() for name in tables}
+    owns = {name: stated.get(name, TableOptions()).given() for name in tables}
     settings = {}
     for name, table in tables.items():
         implied: dict[str, Any] = {"weights": "unstated"}
@@ -93,7 +95,7 @@ def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict
             implied = {"pooling": "sum", "weights": "optional"}
         elif table.holder == "embeddings":
             (owns[name] if is_for_bags else implied).setdefault("pooling", "none")
-        settings[name] = Stated(**(implied | shared | owns[name]))
+        settings[name] = TableOptions(**(implied | shared | owns[name]))
     for key in shared:
         if all(key in own for own in owns.values()):
             flag = "--" + key.replace("_", "-")
@@ -101,14 +103,14 @@ def _settings(tables: Mapping[str, Found], stated: Mapping[str, Stated]) -> dict
     return settings
 
 
-def _collisions(state: State, table: Found) -> str | None:
+def _collisions(state: State, table: FoundTable) -> str | None:
     """The prefix of its sorted managed-collision module, if it has one."""
     prefix = f"{table.owner}_managed_collision_collection._managed_collision_modules.{table.name}."
     keys = (f"{prefix}_mch_sorted_raw_ids", f"{prefix}_mch_remapped_ids_mapping")
     return prefix if table.holder and all(key in state for key in keys) else None
 
 
-def _parts(state: State, table: Found) -> list[str]:
+def _parts(state: State, table: FoundTable) -> list[str]:
     parts = [table.key]
     if state[table.key].dtype == torch.uint8:
         parts += f"{table.key}_qscale", f"{table.key}_qbias"
@@ -122,12 +124,12 @@ def _parts(state: State, table: Found) -> list[str]:
     return parts
 
 
-def _check_accounted_for(
-    state: State, tables: Collection[Found], listed: Collection[Found] | None
+def _check_no_unexpected_tensor(
+    state: State, tables: Collection[FoundTable], listed: Collection[FoundTable] | None
 ) -> None:
     others = None if listed is None else [table for table in listed if table not in tables]
     parts = {key for table in [*tables, *(others or [])] for key in _parts(state, table)}
-    if not (found := _discovery.find_unaccounted(state, tables, others, parts)):
+    if not (found := _discovery.find_unexpected_tensor(state, tables, others, parts)):
         return
     key, table = found
     if key == table.key:
@@ -151,7 +153,7 @@ def _check_accounted_for(
     raise ExportError(f"{key!r} may change the answers of table {table.name!r}: {reason}")
 
 
-def _read(state: State, name: str, found: Found, stated: Stated) -> Table:
+def _read(state: State, name: str, found: FoundTable, stated: TableOptions) -> Table:
     table = Table(name, found.key, _rows(state, name, found.key, stated.stored), pooling="")
     if prefix := _collisions(state, found):
         raw_ids = state[f"{prefix}_mch_sorted_raw_ids"]

@@ -15,7 +15,7 @@ _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf
 _ROW_ALIGNMENTS = (1, 2, 4, 8, 16)
 
 
-class Stored(Protocol):
+class TensorLike(Protocol):
     """A tensor, or something that reads one's rows on demand."""
 
     @property
@@ -25,7 +25,7 @@ class Stored(Protocol):
     def __getitem__(self, rows: slice, /) -> torch.Tensor: ...
 
 
-def float_rows(weight: Stored, source: str) -> Rows:
+def float_rows(weight: TensorLike, source: str) -> Rows:
     _check_present(weight, source)
     dtype = torch.float32 if weight.dtype == torch.float64 else weight.dtype
     if dtype not in _PRECISIONS:
@@ -35,7 +35,10 @@ def float_rows(weight: Stored, source: str) -> Rows:
 
 
 def tbe_rows(
-    weight: Stored, form: RowFormat, source: str, scale_bias: tuple[Stored, Stored] | None = None
+    weight: TensorLike,
+    form: RowFormat,
+    source: str,
+    scale_bias: tuple[TensorLike, TensorLike] | None = None,
 ) -> Rows:
     """From bytes. An integer row starts with its scale and bias, unless they are given apart."""
     weight = getattr(weight, "elem", weight)  # TorchRec's UInt4Tensor and UInt2Tensor wrap theirs.
@@ -61,7 +64,7 @@ def tbe_rows(
     return Rows(form, weight.shape[0], read)
 
 
-def with_sorted_keys(table: Table, raw_ids: Stored, slots: Stored) -> Table:
+def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Table:
     """As TorchRec's MCHManagedCollisionModule maps them: `raw_ids[i]` has row `slots[i]`."""
     raw, rows = raw_ids[:].numpy(force=True), slots[:].numpy(force=True)
     if raw.shape != rows.shape or not np.array_equal(np.sort(rows), np.arange(table.rows.count)):
@@ -89,7 +92,7 @@ def with_remap(table: Table, remap: torch.Tensor) -> Table:
     return replace(table, id_map=IdMap("remap", rows), unknown_ids=unknown_ids)
 
 
-def why_absent(weight: Stored) -> str | None:
+def why_unreadable(weight: TensorLike) -> str | None:
     """Why its values cannot be read here, if they cannot."""
     if getattr(weight, "is_meta", False):
         return "it is on the meta device, so it has no values"
@@ -97,12 +100,12 @@ def why_absent(weight: Stored) -> str | None:
     return _reasons.SHARDED if is_sharded else None
 
 
-def _check_present(weight: Stored, source: str) -> None:
-    if reason := why_absent(weight):
+def _check_present(weight: TensorLike, source: str) -> None:
+    if reason := why_unreadable(weight):
         raise ExportError(f"{source}: {reason}")
 
 
-def _is_column(tensor: Stored, rows: int) -> bool:
+def _is_column(tensor: TensorLike, rows: int) -> bool:
     return tensor.dtype == torch.float16 and tensor.shape == (rows, 1)
 
 

@@ -1,4 +1,4 @@
-#include "loadtest/verify/true_rows.h"
+#include "loadtest/verify/reference_rows.h"
 
 #include <algorithm>
 #include <iterator>
@@ -19,8 +19,8 @@ namespace hotrow::loadtest {
 namespace {
 
 // For a table that is not packed, whose file does not record these.
-absl::Status TakeServersSettings(const Checkpoint& checkpoint, const v1::Feature& feature,
-                                 FoundTable& table) {
+absl::Status CopyServerSettings(const Checkpoint& checkpoint, const v1::Feature& feature,
+                                FoundTable& table) {
   TableSettings& settings = table.settings;
   if (table.saved_from != SavedFrom::kEmbeddingCollection) {
     HOTROW_ASSIGN_OR_RETURN(settings.pooling, FromWire(feature.pooling()));
@@ -47,7 +47,7 @@ absl::StatusOr<TableSource> OpenDescribed(const Checkpoint& checkpoint,
   HOTROW_ASSIGN_OR_RETURN(FoundTable table,
                           checkpoint.FindTensor(feature.tensor(), feature.table()));
   table.name = feature.table();
-  if (!table.packed) HOTROW_RETURN_IF_ERROR(TakeServersSettings(checkpoint, feature, table));
+  if (!table.packed) HOTROW_RETURN_IF_ERROR(CopyServerSettings(checkpoint, feature, table));
   HOTROW_ASSIGN_OR_RETURN(const auto precision, ParseEnum<Precision>(feature.precision()));
   return TableSource::Create(std::move(table), precision);
 }
@@ -60,8 +60,8 @@ absl::StatusOr<TableSource> FindPlanned(const ModelPlan& plan, const v1::Feature
 
 }  // namespace
 
-absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolder folder,
-                                        const v1::Model& described) {
+absl::StatusOr<ReferenceRows> ReferenceRows::Open(const Reference& reference, VersionFolder folder,
+                                                  const v1::Model& described) {
   const ModelOptions& model = reference.model;
   const std::filesystem::path path = folder.path.empty() ? model.checkpoint : folder.Checkpoint();
   HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path, model.ignored));
@@ -69,7 +69,7 @@ absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolde
   if (reference.from_config) {
     HOTROW_ASSIGN_OR_RETURN(plan, PlanVersion(model, folder));
   }
-  TrueRows rows;
+  ReferenceRows rows;
   rows.folder_ = std::move(folder);
   for (const FoundTable& table : checkpoint.tables()) rows.checkpoint_tables_.push_back(table.name);
   for (const v1::Feature& feature : described.features()) {
@@ -89,7 +89,7 @@ absl::StatusOr<TrueRows> TrueRows::Open(const Reference& reference, VersionFolde
   return rows;
 }
 
-absl::Status TrueRows::AddTable(const TableSource& table) {
+absl::Status ReferenceRows::AddTable(const TableSource& table) {
   HOTROW_ASSIGN_OR_RETURN(TableSource served, Calibrate(table, {.threads = UsableCpus()}));
   HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(table.found(), Precision::kFp32));
   HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(table.found()));
@@ -97,7 +97,7 @@ absl::Status TrueRows::AddTable(const TableSource& table) {
   return absl::OkStatus();
 }
 
-absl::Status TrueRows::ReadDeltas(uint64_t last) {
+absl::Status ReferenceRows::ReadDeltas(uint64_t last) {
   if (deltas_read_ >= last) return absl::OkStatus();
   HOTROW_ASSIGN_OR_RETURN(const auto files, folder_.ListDeltas());
   for (; deltas_read_ < last; ++deltas_read_) {
@@ -113,8 +113,8 @@ absl::Status TrueRows::ReadDeltas(uint64_t last) {
   return absl::OkStatus();
 }
 
-absl::Status TrueRows::ApplyDelta(uint64_t number, const std::filesystem::path& path,
-                                  History Table::* history) {
+absl::Status ReferenceRows::ApplyDelta(uint64_t number, const std::filesystem::path& path,
+                                       History Table::* history) {
   std::vector<DeltaTarget> targets;
   targets.reserve(tables_.size() + checkpoint_tables_.size());
   for (const Table& table : tables_) {
@@ -134,8 +134,9 @@ absl::Status TrueRows::ApplyDelta(uint64_t number, const std::filesystem::path& 
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<TrueRow>> TrueRows::ValuesOf(size_t feature, int64_t row,
-                                                        uint64_t lowest, uint64_t highest) const {
+absl::StatusOr<std::vector<ReferenceRow>> ReferenceRows::ValuesOf(size_t feature, int64_t row,
+                                                                  uint64_t lowest,
+                                                                  uint64_t highest) const {
   const Table& table = TableOf(feature);
   std::vector<uint64_t> deltas = {lowest};
   if (const auto changes = table.served.changes.find(row); changes != table.served.changes.end()) {
@@ -143,7 +144,7 @@ absl::StatusOr<std::vector<TrueRow>> TrueRows::ValuesOf(size_t feature, int64_t 
       if (delta > lowest && delta <= highest) deltas.push_back(delta);
     }
   }
-  std::vector<TrueRow> values(deltas.size());
+  std::vector<ReferenceRow> values(deltas.size());
   for (size_t i = 0; i < deltas.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(values[i].served, table.served.ValueAfter(row, deltas[i]));
     HOTROW_ASSIGN_OR_RETURN(values[i].source, table.source.ValueAfter(row, deltas[i]));
@@ -151,8 +152,8 @@ absl::StatusOr<std::vector<TrueRow>> TrueRows::ValuesOf(size_t feature, int64_t 
   return values;
 }
 
-absl::StatusOr<std::vector<float>> TrueRows::History::ValueAfter(int64_t row,
-                                                                 uint64_t delta) const {
+absl::StatusOr<std::vector<float>> ReferenceRows::History::ValueAfter(int64_t row,
+                                                                      uint64_t delta) const {
   std::vector<std::byte> bytes;
   if (const auto history = changes.find(row); history != changes.end()) {
     const auto later = history->second.upper_bound(delta);

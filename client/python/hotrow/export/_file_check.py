@@ -24,7 +24,7 @@ class _File:
         return True
 
 
-def prove(layers: Sequence[Layer], path: Path) -> None:
+def check_file(layers: Sequence[Layer], path: Path) -> None:
     file = _File(path)
     for layer in layers:
         comparison = _comparison.Comparison(layer, file)

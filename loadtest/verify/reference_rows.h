@@ -26,16 +26,16 @@ struct Reference {
   bool from_config = false;
 };
 
-struct TrueRow {
+struct ReferenceRow {
   std::vector<float> served;  // At the table's precision.
   std::vector<float> source;  // As its checkpoint or delta has it.
 };
 
-class TrueRows {
+class ReferenceRows {
  public:
   // Tables are numbered as the features are that the server describes.
-  static absl::StatusOr<TrueRows> Open(const Reference& reference, VersionFolder folder,
-                                       const v1::Model& described);
+  static absl::StatusOr<ReferenceRows> Open(const Reference& reference, VersionFolder folder,
+                                            const v1::Model& described);
 
   const TableSource& table(size_t feature) const { return TableOf(feature).served.rows; }
   const IdMap& id_map(size_t feature) const { return TableOf(feature).id_map; }
@@ -44,8 +44,8 @@ class TrueRows {
   absl::Status ReadDeltas(uint64_t last);
 
   // Each value that a row has had from delta `lowest` to `highest`.
-  absl::StatusOr<std::vector<TrueRow>> ValuesOf(size_t feature, int64_t row, uint64_t lowest,
-                                                uint64_t highest) const;
+  absl::StatusOr<std::vector<ReferenceRow>> ValuesOf(size_t feature, int64_t row, uint64_t lowest,
+                                                     uint64_t highest) const;
 
  private:
   // A table at one precision.

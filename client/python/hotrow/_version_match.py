@@ -17,8 +17,8 @@ from hotrow._verify import find_feature, lookup_feature
 from hotrow.export import _discovery, tables_of
 from hotrow.export._comparison import conversion_error
 from hotrow.export._samples import one_per_bag
-from hotrow.export._state_dict import Stated, read_tables
-from hotrow.export._tensors import why_absent
+from hotrow.export._state_dict import TableOptions, read_tables
+from hotrow.export._tensors import why_unreadable
 
 _RUNS = 32
 _ROWS_IN_RUN = 16
@@ -46,7 +46,7 @@ def tables_of_state(
     tensors = {
         key: value
         for key, value in state.items()
-        if isinstance(value, torch.Tensor) and not why_absent(value)
+        if isinstance(value, torch.Tensor) and not why_unreadable(value)
     }
     found = _discovery.find_tables(tensors)
     precisions = {feature.table.rpartition(".")[2]: feature.precision for feature in served}
@@ -58,7 +58,7 @@ def tables_of_state(
             if precision == "fp32":
                 precision = precisions.get(config.name, precision)
             stored = RowFormat(precision, config.embedding_dim)
-            stated[config.name] = Stated(
+            stated[config.name] = TableOptions(
                 config.feature_names, "sum", unknown_ids="error", stored=stored
             )
     try:

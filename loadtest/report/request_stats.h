@@ -13,7 +13,7 @@ namespace hotrow::loadtest {
 // In place of a status, for an open loop's request that had no room in flight, or no time.
 inline constexpr const char* kNotSent = "NOT_SENT";
 
-struct Tally {
+struct RequestStats {
   struct Failures {
     uint64_t count = 0;
     std::string example;  // The first one's message.
@@ -25,9 +25,9 @@ struct Tally {
     errors += count;
   }
 
-  Tally& operator+=(const Tally& other) {
+  RequestStats& operator+=(const RequestStats& other) {
     latency += other.latency;
-    lateness += other.lateness;
+    send_delay += other.send_delay;
     for (const auto& [status, each] : other.by_status) Fail(status, each.example, each.count);
     replies += other.replies;
     ids += other.ids;
@@ -37,8 +37,8 @@ struct Tally {
   uint64_t requests() const { return latency.count() + errors; }
 
   // Of the requests that were due in the window or, in a closed loop, in flight during it.
-  Histogram latency;   // From when each was due until it had succeeded.
-  Histogram lateness;  // From when each was due until it was sent.
+  Histogram latency;     // From when each was due until it had succeeded.
+  Histogram send_delay;  // From when each was due until it was sent.
   uint64_t errors = 0;
   std::map<std::string, Failures> by_status;
 
