@@ -17,11 +17,12 @@
 #include <fstream>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "grpcpp/security/tls_certificate_provider.h"
 
 namespace hotrow::client {
@@ -129,21 +130,27 @@ class ValidatedFiles {
   }
 }
 
-// A mirror is never freed, since there is no telling when gRPC has stopped reading it.
-absl::StatusOr<const ValidatedFiles*> ValidatedFilesFor(const PerRole<std::string>& sources,
-                                                        void (*on_refusal)(const absl::Status&)) {
-  static std::mutex mutex;
-  static auto& watched = *new std::map<PerRole<std::string>, ValidatedFiles>;
-  const std::lock_guard lock(mutex);
-  const auto [entry, is_new] = watched.try_emplace(sources, sources);
-  if (!is_new) return &entry->second;
-  if (absl::Status status = entry->second.Refresh(); !status.ok()) {
-    watched.erase(entry);
-    return status;
+// Every set of files that this process watches. Thread-safe.
+class WatchedFiles {
+ public:
+  // The first call for a set of files validates them, and starts the thread that refreshes them.
+  absl::StatusOr<const ValidatedFiles*> Watch(const PerRole<std::string>& sources,
+                                              void (*on_refusal)(const absl::Status&)) {
+    const absl::MutexLock lock(&mutex_);
+    const auto [entry, is_new] = files_.try_emplace(sources, sources);
+    if (!is_new) return &entry->second;
+    if (absl::Status status = entry->second.Refresh(); !status.ok()) {
+      files_.erase(entry);
+      return status;
+    }
+    std::thread(RefreshForever, &entry->second, on_refusal).detach();
+    return &entry->second;
   }
-  std::thread(RefreshForever, &entry->second, on_refusal).detach();
-  return &entry->second;
-}
+
+ private:
+  absl::Mutex mutex_;
+  std::map<PerRole<std::string>, ValidatedFiles> files_ ABSL_GUARDED_BY(mutex_);
+};
 
 }  // namespace
 
@@ -153,7 +160,9 @@ absl::StatusOr<TlsSupplier> WatchTlsFiles(const TlsOptions& files,
     return absl::InvalidArgumentError("a certificate and its key must be given together");
   }
   if (files.ca.empty() && files.certificate.empty()) return TlsSupplier([](auto&) {});
-  const auto validated = ValidatedFilesFor({files.ca, files.certificate, files.key}, on_refusal);
+  // This is never freed, because there is no telling when gRPC has stopped reading the copies.
+  static auto& watched = *new WatchedFiles;
+  const auto validated = watched.Watch({files.ca, files.certificate, files.key}, on_refusal);
   if (!validated.ok()) return validated.status();
   return TlsSupplier([files, copies = *validated](auto& credentials) {
     credentials.set_certificate_provider(

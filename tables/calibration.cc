@@ -4,13 +4,13 @@
 #include <cmath>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "base/threads/mutex.h"
 #include "tables/float_scan.h"
 #include "tables/small_float.h"
 
@@ -68,7 +68,7 @@ class Magnitudes {
     for (size_t row = 0; row < range.count; ++row) {
       magnitudes[row] = RangeOf({&values[row * stride], table.format().dim}).magnitude();
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const float magnitude : magnitudes) {
       if (magnitude > 0) ++rows_by_order_[std::ilogb(magnitude)];
       largest_ = std::max(largest_, magnitude);
@@ -76,10 +76,14 @@ class Magnitudes {
     return absl::OkStatus();
   }
 
-  float largest() const { return largest_; }
+  float largest() const {
+    const MutexLock lock(mutex_);
+    return largest_;
+  }
 
   // That share of the rows that are not negligible have this order or less. Some row must not be 0.
   int OrderAt(double share) const {
+    const MutexLock lock(mutex_);
     auto order = rows_by_order_.lower_bound(std::min(std::ilogb(largest_), 0) - kNegligibleOrders);
     double rows = 0;
     for (auto each = order; each != rows_by_order_.end(); ++each) rows += each->second;
@@ -88,9 +92,9 @@ class Magnitudes {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<int, double> rows_by_order_;
-  float largest_ = 0;
+  mutable Mutex mutex_;
+  std::map<int, double> rows_by_order_ ABSL_GUARDED_BY(mutex_);
+  float largest_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The exponent nearest to 0 that suits typical and small rows, unless the largest needs more.

@@ -1,13 +1,13 @@
 #include "tables/parallel_load.h"
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "base/threads/mutex.h"
 #include "base/units.h"
 
 namespace hotrow {
@@ -28,7 +28,7 @@ class RangeQueue {
       : tables_(tables), options_(options) {}
 
   std::optional<TableRange> Next() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("it was stopped");
     if (!status_.ok() || table_ == tables_.size()) return std::nullopt;
     const TableSource& table = tables_[table_];
@@ -41,7 +41,7 @@ class RangeQueue {
   }
 
   void Report(const TableRange& task, absl::Status status) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (status.ok()) {
       const uint64_t bytes = task.range.count * tables_[task.table].format().stride();
       if (options_.on_progress) options_.on_progress(bytes);
@@ -52,18 +52,18 @@ class RangeQueue {
   }
 
   absl::Status status() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return status_;
   }
 
  private:
   const std::span<const TableSource> tables_;
   const LoadOptions& options_;
-  std::mutex mutex_;
-  size_t table_ = 0;
-  uint64_t row_ = 0;
-  std::pair<size_t, uint64_t> first_failure_ = {SIZE_MAX, 0};
-  absl::Status status_;
+  Mutex mutex_;
+  size_t table_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t row_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::pair<size_t, uint64_t> first_failure_ ABSL_GUARDED_BY(mutex_) = {SIZE_MAX, 0};
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -94,14 +94,14 @@ LoadWorker::Result LoadWorker::Run(const Load& load, MeasurementWindow window, s
   });
   sender = {};
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   result_.utilization = std::max(utilization, sender_utilization);
   sampled_bytes_ = 0;
   return std::exchange(result_, {});
 }
 
 RequestStats LoadWorker::CurrentStats() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return result_.stats;
 }
 
@@ -128,17 +128,20 @@ void LoadWorker::SendAtRate(grpc::CompletionQueue& queue, const Load& load,
     Request request = NextRequest();
     due += DurationOf(std::min(gap(arrivals_), Seconds(give_up - due)));
     if (!SleepUntil(std::min(due, window_.end), stop) || due >= window_.end) return;
-    std::unique_lock lock(mutex_);
-    if (in_flight_.size() < load.concurrency) {
-      lock.unlock();
-      Send(queue, std::move(request), due);
-    } else if (window_.Contains(due)) {
-      result_.stats.Fail(kNotSent, "--concurrency requests were already in flight");
-    }
+    if (Admit(load.concurrency, due)) Send(queue, std::move(request), due);
   }
   const double missed = *load.rate * Seconds(window_.end - std::max(due, window_.begin));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   result_.stats.Fail(kNotSent, "the generator fell behind", std::llround(missed));
+}
+
+bool LoadWorker::Admit(size_t concurrency, TimePoint due) {
+  const MutexLock lock(mutex_);
+  if (in_flight_.size() < concurrency) return true;
+  if (window_.Contains(due)) {
+    result_.stats.Fail(kNotSent, "--concurrency requests were already in flight");
+  }
+  return false;
 }
 
 void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint due) {
@@ -152,7 +155,7 @@ void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint d
   call.reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call.context, LookupMethod(),
                                                                  call.request.bytes, &queue);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (cancelled_) call.context.TryCancel();
     in_flight_.splice(in_flight_.end(), one);
   }
@@ -162,7 +165,7 @@ void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint d
 
 void LoadWorker::Record(Call& call, TimePoint now) {
   std::list<Call> ended;  // Freed once the lock is released.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ended.splice(ended.end(), in_flight_, call.self);
   if (cancelled_) return;
   RequestStats& stats = result_.stats;
@@ -194,7 +197,7 @@ void LoadWorker::Sample(Call& call) {
 }
 
 void LoadWorker::CancelAll() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   cancelled_ = true;
   for (Call& call : in_flight_) call.context.TryCancel();
 }

@@ -8,12 +8,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
-#include <mutex>
 #include <random>
 #include <stop_token>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/threads/mutex.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "loadtest/report/request_stats.h"
 #include "loadtest/workload/load.h"
@@ -63,9 +63,14 @@ class LoadWorker {
   Request MakeRequest();
   Request NextRequest();
   void SendAtRate(grpc::CompletionQueue& queue, const Load& load, const std::stop_token& stop);
+
+  // Returns whether fewer than `concurrency` requests are in flight. If not, the request that was
+  // due at `due` is counted as not sent.
+  bool Admit(size_t concurrency, TimePoint due);
+
   void Send(grpc::CompletionQueue& queue, Request request, TimePoint due);
   void Record(Call& call, TimePoint now);
-  void Sample(Call& call);
+  void Sample(Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CancelAll();
 
   const Duration timeout_;
@@ -82,12 +87,12 @@ class LoadWorker {
   size_t max_samples_ = 0;
   bool closed_loop_ = false;
 
-  mutable std::mutex mutex_;
-  std::list<Call> in_flight_;
-  bool cancelled_ = false;
-  Result result_;
-  size_t sampled_bytes_ = 0;
-  std::mt19937_64 sampler_;
+  mutable Mutex mutex_;
+  std::list<Call> in_flight_ ABSL_GUARDED_BY(mutex_);
+  bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
+  Result result_ ABSL_GUARDED_BY(mutex_);
+  size_t sampled_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::mt19937_64 sampler_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow::loadtest
