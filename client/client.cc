@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/retry_policy.h"
+#include "grpcpp/alarm.h"
 #include "hotrow/v1/embeddings.grpc.pb.h"
 
 namespace hotrow::client {
@@ -18,6 +20,12 @@ using Deadline = std::chrono::system_clock::time_point;
 bool WasCutOff(const grpc::Status& status, const grpc::ClientContext& context) {
   return (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::UNKNOWN) &&
          context.GetServerInitialMetadata().contains(kReplyBegunKey);
+}
+
+// Returns when to ask again for a reply that was cut off. An attempt that starts at the deadline
+// fails with DEADLINE_EXCEEDED, as a call does whose deadline passes during gRPC's own back-off.
+Deadline RetryTime(int failed_attempts, Deadline deadline) {
+  return std::min(std::chrono::system_clock::now() + BackoffAfter(failed_attempts), deadline);
 }
 
 }  // namespace
@@ -53,6 +61,7 @@ class Client::Connection {
       const grpc::Status status = (stub_.*method)(&context, request, &response);
       if (status.ok()) return response;
       if (attempt == max_attempts_ || !WasCutOff(status, context)) return ErrorOf(status);
+      std::this_thread::sleep_until(RetryTime(attempt, deadline));
     }
   }
 
@@ -76,6 +85,9 @@ class Client::Connection {
     std::unique_ptr<grpc::ClientAsyncResponseReader<v1::LookupResponse>> reader{};
     v1::LookupResponse response{};
     grpc::Status status{};
+
+    // Set once the attempt has failed and the call is waiting to be sent again.
+    std::optional<grpc::Alarm> backoff{};
   };
 
   Deadline DeadlineAfter(Timeout timeout) const {
@@ -100,10 +112,14 @@ class Client::Connection {
   void Poll() {
     void* tag = nullptr;
     for (bool ok = false; queue_.Next(&tag, &ok);) {
-      const std::unique_ptr<Attempt> attempt(static_cast<Attempt*>(tag));
-      auto& [call, context, reader, response, status] = *attempt;
-      if (call.attempts < max_attempts_ && WasCutOff(status, context)) {
+      std::unique_ptr<Attempt> attempt(static_cast<Attempt*>(tag));
+      auto& [call, context, reader, response, status, backoff] = *attempt;
+      if (backoff) {
         Send(std::move(call));
+        continue;
+      }
+      if (call.attempts < max_attempts_ && WasCutOff(status, context)) {
+        backoff.emplace().Set(&queue_, RetryTime(call.attempts, call.deadline), attempt.release());
         continue;
       }
       call.done(status.ok() ? Result(std::move(response)) : ErrorOf(status));

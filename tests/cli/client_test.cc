@@ -77,7 +77,9 @@ TEST_F(ClientLibrary, AsksAgainForAReplyThatIsCutOffUntilItsAttemptsRunOut) {
           relay.target(), {.channel = {.max_attempts = max_attempts}, .timeout = 60s}));
       return blocking ? client.Lookup(request) : client.LookupAsync(request).get();
     };
+    const auto start = std::chrono::steady_clock::now();
     EXPECT_EQ(FloatsOf(Must(lookup(3, 4)).tensors(0)), std::vector(2 * kBags, 7.0F));
+    EXPECT_GE(std::chrono::steady_clock::now() - start, 10ms + 40ms + 160ms);
     EXPECT_THAT(lookup(4, 4).status(), IsError(Code::kUnavailable));
     EXPECT_THAT(lookup(1, 1).status(), IsError(Code::kUnavailable));
   }

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import subprocess
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -99,7 +100,9 @@ def test_a_reply_that_is_cut_off_is_asked_for_again_until_retries_run_out(connec
                 client = connect(target, retries=retries, timeout=60)
                 return client.lookup({"a": [[0]] * 1000})["a"]
 
-        assert lookup(cuts=2, retries=2).tolist() == [[7] * 256] * 1000
+        start = time.monotonic()
+        assert lookup(cuts=3, retries=3).tolist() == [[7] * 256] * 1000
+        assert time.monotonic() - start >= 0.01 + 0.04 + 0.16
         for retries in [0, 2]:
             with pytest.raises(hotrow.RpcError, match="UNAVAILABLE"):
                 lookup(cuts=retries + 1, retries=retries)

@@ -37,7 +37,7 @@ struct ChannelOptions {
 
   // From 1 to 5. Only UNAVAILABLE is tried again, and never past the call's deadline. A Client
   // also makes as many attempts at a reply that is cut off.
-  int max_attempts = 4;
+  int max_attempts = 3;
 
   // Whether balancing passes over servers that are not ready. Only for targets that list every
   // replica: behind one virtual address, a draining server would fail all calls until it had gone.

@@ -11,7 +11,17 @@ import grpc
 
 SERVICE = "hotrow.v1.Embeddings"
 REPLY_BEGUN = "hotrow-reply-begun"
-MAX_RETRIES = 4  # gRPC makes no more, whatever it is asked.
+
+# The retry policy. The C++ client has the same one in client/retry_policy.h, which gives the
+# reasons, and tests/python/test_retry_policy.py fails if the two differ.
+RETRIED_STATUS = "UNAVAILABLE"
+INITIAL_BACKOFF_MS = 10
+BACKOFF_MULTIPLIER = 4
+MAX_BACKOFF_MS = 1000
+MAX_ATTEMPTS = 5
+RETRY_TOKENS = 1000
+INITIAL_RECONNECT_BACKOFF_MS = 100
+MAX_RECONNECT_BACKOFF_MS = 1000
 
 Pem = bytes | str | PathLike[str]
 
@@ -54,14 +64,14 @@ def _read(pem: Pem | None, what: str) -> bytes | None:
 
 
 def _service_config(retries: int) -> str:
-    if not 0 <= retries <= MAX_RETRIES:
-        raise ValueError(f"retries must be from 0 to {MAX_RETRIES}, not {retries}")
+    if not 0 <= retries < MAX_ATTEMPTS:
+        raise ValueError(f"retries must be from 0 to {MAX_ATTEMPTS - 1}, not {retries}")
     policy = {
         "maxAttempts": retries + 1,
-        "retryableStatusCodes": ["UNAVAILABLE"],
-        "initialBackoff": "0.01s",
-        "backoffMultiplier": 4,
-        "maxBackoff": "1s",
+        "retryableStatusCodes": [RETRIED_STATUS],
+        "initialBackoff": f"{INITIAL_BACKOFF_MS / 1000:g}s",
+        "backoffMultiplier": BACKOFF_MULTIPLIER,
+        "maxBackoff": f"{MAX_BACKOFF_MS / 1000:g}s",
     }
     methods = [{"name": [{"service": SERVICE}], "retryPolicy": policy}] if retries else []
     return json.dumps(
@@ -69,9 +79,15 @@ def _service_config(retries: int) -> str:
             "loadBalancingConfig": [{"round_robin": {}}],
             "methodConfig": methods,
             # So as not to add to an outage, retries stop while failures lead successes by 500.
-            "retryThrottling": {"maxTokens": 1000, "tokenRatio": 1},
+            "retryThrottling": {"maxTokens": RETRY_TOKENS, "tokenRatio": 1},
         }
     )
+
+
+def backoff_after(attempt: int) -> float:
+    """Returns the seconds to wait after attempt number `attempt` has failed, counting from 1."""
+    milliseconds: int = INITIAL_BACKOFF_MS * BACKOFF_MULTIPLIER ** (attempt - 1)
+    return min(milliseconds, MAX_BACKOFF_MS) / 1000
 
 
 def was_cut_off(error: grpc.RpcError) -> bool:
@@ -102,9 +118,9 @@ def open_channel(
         # By default, a request of over 256 KiB is never retried.
         "grpc.per_rpc_retry_buffer_size": 2**31 - 1,
         # By default, a server that has come back or moved may go unnoticed for two minutes.
-        "grpc.initial_reconnect_backoff_ms": 100,
-        "grpc.max_reconnect_backoff_ms": 1_000,
-        "grpc.dns_min_time_between_resolutions_ms": 1_000,
+        "grpc.initial_reconnect_backoff_ms": INITIAL_RECONNECT_BACKOFF_MS,
+        "grpc.max_reconnect_backoff_ms": MAX_RECONNECT_BACKOFF_MS,
+        "grpc.dns_min_time_between_resolutions_ms": MAX_RECONNECT_BACKOFF_MS,
         "grpc.keepalive_time_ms": 30_000,
     }
     if tls and tls.server_name:

@@ -1,8 +1,10 @@
 """The blocking client and the asyncio one, which differ only in how they wait."""
 
+import asyncio
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from types import ModuleType
 from typing import ClassVar, Self
 
@@ -10,7 +12,7 @@ import grpc
 
 from hotrow import _inverse, _protocol
 from hotrow._batch import Bags, Inputs, as_batch, as_names
-from hotrow._channel import SERVICE, Tls, open_channel, was_cut_off
+from hotrow._channel import SERVICE, Tls, backoff_after, open_channel, was_cut_off
 from hotrow._protocol import DataType, Description, Embeddings
 
 
@@ -94,20 +96,15 @@ class _BaseClient:
     def _timeout(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else timeout
 
-    def _attempts(self, timeout: float | None) -> Iterator[AbstractContextManager[float]]:
-        """Each gives the seconds that are left. All but the last swallow a cut-off reply."""
-        deadline = time.monotonic() + self._timeout(timeout)
+    def _backoff_or_raise(self, error: grpc.RpcError, attempt: int, deadline: float) -> float:
+        """Returns the seconds to wait before asking again for a reply that was cut off.
 
-        @contextmanager
-        def attempt(is_last: bool) -> Iterator[float]:
-            with self._calling():
-                try:
-                    yield deadline - time.monotonic()
-                except grpc.RpcError as error:
-                    if is_last or not was_cut_off(error):
-                        raise
-
-        return (attempt(retry == self._retries) for retry in range(self._retries + 1))
+        Raises `error` if this was the last attempt, or if it is any other failure, which gRPC has
+        retried already if the policy allows.
+        """
+        if attempt > self._retries or not was_cut_off(error):
+            raise error
+        return max(0, min(backoff_after(attempt), deadline - time.monotonic()))
 
     def _never_ready(self) -> RpcError:
         return RpcError(self.target, grpc.StatusCode.UNAVAILABLE, "it stopped before it was ready")
@@ -153,10 +150,15 @@ class Client(_BaseClient):
         """
         request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
         headers = tuple(metadata)
-        for attempt in self._attempts(timeout):
-            with attempt as seconds:
-                reply = self._lookup(request, timeout=seconds, metadata=headers)
-                break
+        deadline = time.monotonic() + self._timeout(timeout)
+        with self._calling():
+            for attempt in itertools.count(1):
+                try:
+                    seconds = deadline - time.monotonic()
+                    reply = self._lookup(request, timeout=seconds, metadata=headers)
+                    break
+                except grpc.RpcError as error:
+                    time.sleep(self._backoff_or_raise(error, attempt, deadline))
         return decode(reply)
 
     def describe(self, *, timeout: float | None = None) -> Description:
@@ -206,10 +208,15 @@ class AsyncClient(_BaseClient):
         """See `Client.lookup`."""
         request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
         headers = tuple(metadata)
-        for attempt in self._attempts(timeout):
-            with attempt as seconds:
-                reply = await self._lookup(request, timeout=seconds, metadata=headers)
-                break
+        deadline = time.monotonic() + self._timeout(timeout)
+        with self._calling():
+            for attempt in itertools.count(1):
+                try:
+                    seconds = deadline - time.monotonic()
+                    reply = await self._lookup(request, timeout=seconds, metadata=headers)
+                    break
+                except grpc.RpcError as error:
+                    await asyncio.sleep(self._backoff_or_raise(error, attempt, deadline))
         return decode(reply)
 
     async def describe(self, *, timeout: float | None = None) -> Description:
