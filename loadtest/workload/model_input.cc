@@ -17,12 +17,16 @@ absl::StatusOr<v1::Model> FindModel(const v1::DescribeResponse& description, std
   for (const v1::Model& model : description.models()) {
     if (model.is_default()) names.emplace_back(model.name());
   }
+  if (name.empty()) name = description.default_model();
   if (name.empty() && names.size() != 1) {
     return InvalidArgument("the server has {}; choose one with --model: {}",
                            Plural(names.size(), "model"), fmt::join(names, ", "));
   }
   if (name.empty()) name = names[0];
   if (std::ranges::find(names, name) == names.end()) {
+    if (name == description.default_model()) {
+      return Unavailable("the server's default model {} has no version yet", Quote(name));
+    }
     return NotFound("unknown model {}; {}", Quote(name), Suggest(name, names));
   }
   for (const v1::Model& model : description.models()) {

@@ -148,5 +148,28 @@ TEST(Workload, WhatCannotBeSentIsRefused) {
               IsError(Code::kInvalidArgument, "the most"));
 }
 
+TEST(FindModel, TakesTheDefaultModelAndNoOtherInItsPlace) {
+  v1::DescribeResponse description;
+  const auto add = [&](const char* name) {
+    v1::Model& model = *description.add_models();
+    model.set_name(name);
+    model.set_is_default(true);
+  };
+  add("a");
+  EXPECT_EQ(Must(loadtest::FindModel(description, "", 0)).name(), "a");
+
+  description.set_default_model("b");
+  EXPECT_THAT(loadtest::FindModel(description, "", 0).status(),
+              IsError(Code::kUnavailable, "'b' has no version yet"));
+
+  add("b");
+  EXPECT_EQ(Must(loadtest::FindModel(description, "", 0)).name(), "b");
+  EXPECT_EQ(Must(loadtest::FindModel(description, "a", 0)).name(), "a");
+
+  description.clear_default_model();
+  EXPECT_THAT(loadtest::FindModel(description, "", 0).status(),
+              IsError(Code::kInvalidArgument, "--model"));
+}
+
 }  // namespace
 }  // namespace hotrow::test

@@ -84,12 +84,14 @@ def test_a_description_has_every_field(pooling):
     feature |= {"table_rows": 2**33, "id_count": 2**34, "dim": 8192, "pooling": pooling}
     model = {"name": "ranker", "version": 7, "is_default": True}
     on_wire = feature | {"pooling": f"POOLING_{pooling.upper()}"}
-    reply = messages.DescribeResponse(models=[{**model, "features": [on_wire]}], device="cpu")
+    reply = messages.DescribeResponse(
+        models=[{**model, "features": [on_wire]}], device="cpu", default_model="ranker"
+    )
     assert_complete(reply, reply.models[0], reply.models[0].features[0])
 
     expected = hotrow.Model(features=(hotrow.Feature(**feature),), **model)
     described = _protocol.decode_description(reply.SerializeToString())
-    assert described == hotrow.Description((expected,), "cpu")
+    assert described == hotrow.Description((expected,), "cpu", "ranker")
 
 
 def test_a_description_picks_the_model_that_a_lookup_would():
@@ -101,6 +103,16 @@ def test_a_description_picks_the_model_that_a_lookup_would():
     for name, version in [("", 0), ("a", 3), ("c", 0)]:
         with pytest.raises(LookupError, match="one of: 'a' version 1, 'a' version 2, 'b'"):
             all_three.model(name, version)
+
+
+def test_a_description_picks_the_default_model_and_no_other_in_its_place():
+    first, second = hotrow.Model("a", 2, (), True), hotrow.Model("b", 1, (), True)
+    both = hotrow.Description((first, second), "cpu", default_model="b")
+    assert [both.model(), both.model("", 1), both.model("a")] == [second, second, first]
+    with pytest.raises(LookupError, match="model='b' and model_version=2"):
+        both.model("", 2)
+    with pytest.raises(LookupError, match="default model 'b' has no version yet"):
+        hotrow.Description((first,), "cpu", default_model="b").model()
 
 
 def test_a_newer_servers_fields_are_passed_over():

@@ -99,11 +99,28 @@ class Model:
 
 @dataclass(frozen=True)
 class Description:
+    """What a server was serving at one moment. A config reload can change any of it.
+
+    Attributes:
+        models: One entry for each loaded version.
+        device: The device in use, such as "cpu (AVX2)".
+        default_model: The model that answers requests that name none, or "" if the server names
+            none. It is missing from `models` until it has a version.
+    """
+
     models: tuple[Model, ...]
     device: str
+    default_model: str = ""
 
     def model(self, name: str = "", version: int = 0) -> Model:
-        """The one that would answer a lookup with this model and version, or a LookupError."""
+        """Returns the loaded version that would answer a lookup with this model and version.
+
+        Raises:
+            LookupError: There is no such version, or the arguments fit more than one.
+        """
+        name = name or self.default_model
+        if name and name == self.default_model and all(each.name != name for each in self.models):
+            raise LookupError(f"the server's default model {name!r} has no version yet")
         found = [
             model
             for model in self.models
@@ -162,7 +179,8 @@ def _decode_tensor(message: Message) -> Tensor:
 
 def decode_description(reply: bytes) -> Description:
     message = Message(reply)
-    return Description(tuple(map(_decode_model, message.messages(1))), device=message.text(2))
+    models = tuple(map(_decode_model, message.messages(1)))
+    return Description(models, device=message.text(2), default_model=message.text(3))
 
 
 def _decode_model(message: Message) -> Model:
