@@ -14,6 +14,11 @@ class MockServer(services.EmbeddingsServicer):
         self.headers = {}
         self.failures = []  # The codes of the next calls.
         self.before_reply = lambda context: None
+        self.answer = lambda request, context: messages.LookupResponse()
+        self.describe = messages.DescribeResponse
+
+    def Describe(self, request, context):
+        return self.describe()
 
     def Lookup(self, request, context):
         self.requests.append(request)
@@ -21,7 +26,7 @@ class MockServer(services.EmbeddingsServicer):
         self.before_reply(context)
         if self.failures:
             context.abort(self.failures.pop(0), "as told")
-        return messages.LookupResponse()
+        return self.answer(request, context)
 
 
 @contextlib.contextmanager

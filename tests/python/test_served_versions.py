@@ -141,6 +141,17 @@ def test_the_stand_in_knows_its_version_after_deltas_and_takes_no_other(tmp_path
             untrained.load_state_dict(first.state_dict() | {"scale": torch.ones(1)})
 
 
+def test_the_stand_in_accepts_a_delta_that_rewrites_every_row(tmp_path):
+    module, batch = models.bags(), models.batch()
+    hotrow.publish_version(module, tmp_path)
+    with start(tmp_path, "--device=cpu") as (server, client):
+        remote = hotrow.RemoteEmbeddingBagCollection.like(module, client)
+        weight = module.embedding_bags["wide"].weight.data.normal_()
+        hotrow.publish_delta({"wide": (range(models.ROWS), weight)}, tmp_path, 1)
+        poll(server, client, batch, delta=1)
+        assert_agree(remote(batch).values(), module(batch).values().detach())
+
+
 def test_each_of_two_towers_finds_its_version_though_their_tables_share_a_name(tmp_path):
     def towers():
         configs = {

@@ -77,18 +77,21 @@ def is_trained(tables: Sequence[Table], configs: Sequence[EmbeddingBagConfig]) -
     return False
 
 
-def find(tables: Sequence[Table], client: Client) -> int:
-    """The loaded version that has these tables' rows, or most of each table's after deltas; or 0.
+def find(tables: Sequence[Table], client: Client, preferred: str = "") -> Model | None:
+    """Returns the loaded version that has these tables' rows, if there is one.
 
-    If several have, it is the closest, and of equals the default.
+    It searches the model `preferred` if the server has it, and otherwise the client's model. A
+    version with deltas matches if they have left most of each table's sample as it was. If several
+    match, the closest wins, and the default version wins a tie.
     """
     description = client.describe()
-    name = description.model(client.model).name
+    is_served = any(model.name == preferred for model in description.models)
+    name = preferred if is_served else description.model(client.model).name
     versions = [model for model in description.models if model.name == name]
     versions.sort(key=lambda model: not model.is_default)
     samples = [sample for sample in map(_sample, tables) if len(sample.ids)]
     distances = [sum(_distance(each, client, model) for each in samples) for model in versions]
-    return versions[int(np.argmin(distances))].version if min(distances) < math.inf else 0
+    return versions[int(np.argmin(distances))] if min(distances) < math.inf else None
 
 
 def not_found(source: str) -> ValueError:

@@ -19,7 +19,7 @@ _FP32_ROUNDING = 2**-24
 
 # For each precision, the most that converting to it moves a value: a share of its row's magnitude,
 # and an amount besides for rows that are too small for that.
-_CONVERSION_ERRORS = {
+CONVERSION_ERRORS = {
     "fp32": (0, 0),
     "fp16": (2**-11, 2**-24),
     "bf16": (2**-8, 0),
@@ -160,7 +160,7 @@ def conversion_error(
     """How far `precision` may move a value in such rows, of a table with that largest value."""
     if precision == table.rows.format.precision:
         return 0
-    share, amount = _CONVERSION_ERRORS[precision]
+    share, amount = CONVERSION_ERRORS[precision]
     error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
     return error
 
