@@ -59,14 +59,14 @@ def time_cpp(target: str, request: Request, calls: int) -> float:
 
 
 def time_floor(server: Server, trace: Path, calls: int) -> float:
-    """It sends bytes that it has encoded already, and does not look at the reply."""
+    """Times the load generator, which sends pre-encoded bytes and does not parse the reply."""
     request = [f"--trace={trace}", f"--samples={SAMPLES}", "--reuse=1"]
     load = ["--concurrency=1", "--connections=1", "--warm-up=50ms", f"--duration={3 * calls}ms"]
     return float(server.load_test(*request, *load, "--max-errors=0")["latency_seconds"]["p50"])
 
 
 def timed(calls: int, times: list[float]) -> Iterator[None]:
-    """Appends to `times` what each pass of the loop over it takes."""
+    """Yields `calls` times, and appends the duration of each loop iteration to `times`."""
     for _ in range(calls):
         start = time.perf_counter()
         yield

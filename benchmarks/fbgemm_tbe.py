@@ -1,4 +1,4 @@
-"""FBGEMM's inference TBE on a CPU, as the benchmarks' peer."""
+"""Sets up FBGEMM's table-batched embedding (TBE) on a CPU, as the benchmarks' baseline."""
 
 import ctypes
 import mmap
@@ -33,7 +33,7 @@ def prepare() -> None:
 
 
 def read_tables(checkpoint: Path) -> dict[str, torch.Tensor]:
-    """In name order, as hotrow serves them."""
+    """Returns the tables sorted by name, as hotrow serves them."""
     return dict(sorted(load_file(checkpoint).items()))
 
 
@@ -62,6 +62,6 @@ def new_tbe(
 
 
 def look_up(tbe: Tbe, lengths: torch.Tensor, ids: torch.Tensor) -> npt.NDArray[np.float32]:
-    """For a server, which gets int32 lengths and int64 ids."""
+    """Looks up a request as a server receives it, with int32 lengths and int64 ids."""
     with torch.inference_mode():
         return tbe(ids.int(), torch.ops.fbgemm.asynchronous_complete_cumsum(lengths)).numpy()

@@ -1,8 +1,8 @@
 """Times hotrow's CPU lookup beside FBGEMM's inference TBE and a loop that only touches the rows.
 
-The sides take turns in one process. They get the same tables and the same ids, which are fresh in
-every round. hotrow and FBGEMM both check those ids, and their answers are compared before anything
-is timed. Each cell is a line of JSON, for kernel_report.py.
+The implementations alternate in one process. They get the same tables and the same ids, which are
+new in every round. hotrow and FBGEMM both check those ids, and their answers are compared before
+anything is timed. Each configuration prints a line of JSON, for kernel_report.py.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import torch
 from safetensors.torch import save_file
 from turns import in_turn
 
-SAMPLES = 512  # In a lookup.
+SAMPLES = 512  # The samples in one lookup.
 IDS_IN_A_TURN = 800_000
 BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 DTYPES = {"fp32": "float32", "fp16": "float16"}
@@ -41,7 +41,7 @@ class Shape:
 
     @staticmethod
     def of_one_gib(precision: str, dim: int) -> "Shape":
-        """By FBGEMM's rows, which are never larger than hotrow's."""
+        """Returns a shape that takes 1 GiB in FBGEMM, whose rows are never larger than hotrow's."""
         row_bytes = dim * BITS[precision] // 8 + (4 if precision.startswith("int") else 0)
         return Shape(precision, dim, 16, 2**30 // 16 // row_bytes + 1)
 
@@ -59,7 +59,7 @@ class Rig:
 
 
 def random_tables(shape: Shape) -> list[torch.Tensor]:
-    """Rows repeat at a long prime period, which is much quicker to make and no quicker to read."""
+    """Returns random tables. Rows repeat at a long prime period, so they are quick to generate."""
     blocks = torch.rand(shape.tables, 65_537, shape.dim, dtype=torch.float16) * 2 - 1
     return [block[torch.arange(shape.rows) % len(block)] for block in blocks]
 
@@ -91,7 +91,7 @@ def rig_for(module: native.Module, shape: Shape, threads: int, max_ids: int) -> 
 
 
 def run_fbgemm(tbes: list[fbgemm_tbe.Tbe], lookups: torch.Tensor, offsets: torch.Tensor) -> None:
-    """Its wheel is built without threads, so each TBE gets one here, and waits for no other."""
+    """Runs each TBE on its own thread, because FBGEMM's wheel is built without threading."""
 
     def run(tbe: fbgemm_tbe.Tbe, own: torch.Tensor) -> None:
         with torch.inference_mode():

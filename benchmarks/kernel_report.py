@@ -79,7 +79,7 @@ def print_summary(groups: list[list[Cell]]) -> None:
 
 
 def chart(cells: list[Cell]) -> str:
-    """A dot for each cell and peer, on a logarithmic scale, with a line for each kind of row."""
+    """Returns an SVG chart, on a log scale, of the speed-up in each cell, grouped by row format."""
     kinds = [list(group) for _, group in itertools.groupby(cells, lambda c: (c.precision, c.dim))]
     bottom = 50 + 36 * len(kinds)
 

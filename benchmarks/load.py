@@ -1,4 +1,4 @@
-"""How long a resident model takes to load, beside another build of hotrow if one is given."""
+"""Times the loading of a resident model, and compares it with another build if one is given."""
 
 import argparse
 import os
@@ -34,7 +34,7 @@ CASES = [
 
 
 def seconds_to_load(program: Path, config: Path) -> float:
-    """From when it listens until it is ready, by its own log."""
+    """Returns the time from when the server listens until it is ready, according to its log."""
     listen = ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", "--device=cpu"]
     command = [str(program), "serve", f"--config={config}", *listen]
     times = {}

@@ -1,4 +1,4 @@
-"""The functions of engine_module.cc."""
+"""Python bindings for the C functions of cpp/engine_module.cc."""
 
 import ctypes
 import itertools
@@ -58,7 +58,7 @@ class Module:
     def touch_only(
         self, precision: str, dim: int, rows: int, threads: int
     ) -> Iterator[Callable[[torch.Tensor], object]]:
-        """Its function takes int64 row numbers in one table of all the rows."""
+        """Yields a function that reads rows, given by int64 row numbers, of one table of `rows`."""
         table = self._call("TouchOpen", precision.encode(), dim, rows)
         try:
             yield lambda ids: self._call("TouchRows", table, ids.data_ptr(), ids.numel(), threads)
@@ -66,7 +66,7 @@ class Module:
             self._library.TouchClose(table)
 
     def fresh_ids(self, rows: int, skew: float, *shape: int) -> torch.Tensor:
-        """The ids of `hotrow loadtest`. A skew of 0 is uniform."""
+        """Draws ids as `hotrow loadtest` does. A skew of 0 is uniform."""
         ids = torch.empty(shape, dtype=torch.int64)
         self._library.DrawIds(rows, skew, next(SEEDS), ids.data_ptr(), ids.numel())
         return ids

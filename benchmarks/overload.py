@@ -1,6 +1,7 @@
-"""Offers a server on one core three times what it can take, with deadlines and without.
+"""Loads a server on one core at three times its capacity, with short and with long deadlines.
 
-It fails if the server passes its limit of bytes in flight, or fails requests but by shedding them.
+It fails if the server exceeds its limit of bytes in flight, or if a request fails for any reason
+other than load shedding.
 """
 
 import argparse
@@ -27,7 +28,7 @@ SHED = {"UNAVAILABLE", "DEADLINE_EXCEEDED"}
 
 
 def load_and_watch(server: Server, *flags: object) -> dict[str, Any]:
-    """The report, with the most bytes that were seen in flight."""
+    """Runs a load test, and returns its report with the peak of the bytes in flight added."""
     most = 0.0
     with ThreadPoolExecutor(1) as background:
         running = background.submit(server.load_test, *REQUESTS, *flags)
@@ -35,7 +36,7 @@ def load_and_watch(server: Server, *flags: object) -> dict[str, Any]:
             most = max(most, server.metric("hotrow_in_flight_bytes"))
             time.sleep(0.25)
     report = running.result()
-    # A generator that is short of CPU says so among the errors.
+    # A generator that is short of CPU reports NOT_SENT, which is not the server's fault.
     statuses = {status for status in report["errors_by_status"] if status != "NOT_SENT"}
     if most > LIMIT or not statuses <= SHED:
         raise RuntimeError(f"{most} bytes in flight, and errors {report['errors_by_status']}")
@@ -46,7 +47,7 @@ def measure(server: Server, rounds: int, seconds: float, bag: int) -> None:
     run_with = partial(load_and_watch, server, f"--duration={seconds}s", f"--bag={bag}")
     loads = {"peak": ["--concurrency=16"]}
     trials = [run_with(*loads["peak"]) for _ in range(rounds)]
-    # The best, so that a slow spell of the machine does not lighten the overload.
+    # Take the best trial, so that a slow period on the machine does not reduce the overload.
     peak = max(trial["requests_per_second"] for trial in trials)
     for name, timeout in TIMEOUTS.items():
         loads[name] = [f"--rate={OFFERED * peak}", f"--timeout={timeout}", *NO_HOLDING_BACK]

@@ -1,9 +1,9 @@
-"""What a user would run in place of hotrow: FBGEMM behind Python's gRPC, with the same wire.
+"""A baseline server: FBGEMM behind Python's gRPC, with hotrow's protocol.
 
 Usage: python_server.py CHECKPOINT PRECISION REAL_HOST:PORT
 
-It is written for speed rather than generality. It takes only requests for every feature in order,
-reads their ids where they lie, and copies the answer once. It passes Describe to a real server.
+It is written for speed rather than generality. It accepts only requests for every feature in order,
+reads their ids in place, and copies the answer once. It forwards Describe to a real server.
 """
 
 import sys
@@ -33,7 +33,7 @@ class Lookup:
         self.head = cache(self.make_head)
 
     def make_head(self, rows: int, size: int) -> bytes:
-        """A LookupResponse, up to the data of its one tensor."""
+        """Returns the bytes of a LookupResponse that precede the data of its one tensor."""
         tensor = self.columns + wire.number(3, rows) + wire.number(4, 1) + wire.header(5, size)
         return wire.number(2, 1) + wire.header(1, len(tensor) + size) + tensor
 

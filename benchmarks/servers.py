@@ -22,11 +22,11 @@ START_SECONDS = 300
 @dataclass(frozen=True)
 class Figures:
     per_second: float
-    cpu_us: float  # The server's, per request.
+    cpu_us: float  # The server's CPU time per request.
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process and its descendants, in user and kernel mode."""
+    """Returns the user and kernel CPU time of a process and its descendants."""
     process = Path(f"/proc/{pid}")
     user, kernel = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
     children = " ".join(file.read_text() for file in process.glob("task/*/children")).split()
@@ -41,7 +41,7 @@ class Server:
     metrics_address: str = ""
 
     def metric(self, name: str) -> float:
-        """The sum of the series whose names match."""
+        """Returns the sum of the metric series whose names match the pattern `name`."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self.metrics_address}/metrics", timeout=60) as page:
             text = page.read().decode()
@@ -55,7 +55,7 @@ class Server:
             time.sleep(0.2)
 
     def memory(self, key: str = "VmRSS") -> int:
-        """In bytes. VmHWM is the peak."""
+        """Returns a memory figure of the process, in bytes. The key VmHWM gives the peak."""
         status = Path(f"/proc/{self.pid}/status").read_text()
         return 1024 * int(status.partition(f"{key}:")[2].split()[0])
 
@@ -82,7 +82,7 @@ def started(
     ready: str = r"(?s)address=(\S+).*msg=ready|msg=ready address=(\S+)",
     environment: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
-    """`ready` matches the log once the server answers, and captures its address."""
+    """Runs a server. `ready` must match its log once it answers, and capture its address."""
     pinned = ["taskset", "--cpu-list", str(SERVER_CORE), *map(str, command)]
     with (
         tempfile.NamedTemporaryFile() as log,
@@ -114,7 +114,7 @@ def serving(config: Path) -> AbstractContextManager[Server]:
 def hotrow_serving(
     folder: Path, precision: str, *shape: object, settings: str = ""
 ) -> AbstractContextManager[Server]:
-    """`settings` are added to the config."""
+    """Serves a synthetic model, with `settings` appended to its config."""
     synthesise(folder, precision, *shape)
     config = folder / "hotrow.yaml"
     config.write_text(config.read_text() + settings)

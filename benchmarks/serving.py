@@ -45,7 +45,7 @@ def dlrm_requests(samples: int) -> list[object]:
 
 
 class DlrmIds:
-    """The load test's requests, for the sides that it cannot drive."""
+    """Generates the load test's DLRM-v2 requests, for the baselines that it cannot send to."""
 
     def __init__(self, module: native.Module, checkpoint: Path) -> None:
         self.module = module
@@ -57,7 +57,7 @@ class DlrmIds:
         return torch.tensor(self.bags, dtype=torch.int32).repeat_interleave(samples)
 
     def draw(self, samples: int, as_one_table: bool = False) -> torch.Tensor:
-        """A row for each request."""
+        """Returns a matrix that has the ids of one request in each row."""
         count = REUSED_IDS // (samples * DLRM_IDS)
         firsts = itertools.accumulate(self.rows, initial=0)
         parts = [
@@ -104,7 +104,7 @@ def print_peers(results: Mapping[int, Rounds]) -> None:
 def latency_rows(
     server: Server, peaks: Mapping[int, float], flags: argparse.Namespace
 ) -> Iterator[list[object]]:
-    """At half of each peak and, if the generator cannot keep up with that, at a quarter."""
+    """Yields latencies at half of each peak rate, and at a quarter if the generator lags."""
     for samples, peak in peaks.items():
         for share in (0.5, 0.25):
             rate = round(peak * share)

@@ -1,4 +1,4 @@
-"""What sharding costs, with every shard on one core and the load generator on another.
+"""Measures the cost of sharding, with all shards on one core and the load generator on another.
 
 cost: the CPU time of all shards together for a DLRM-v2 request, and the bytes between them.
 memory: the most that any of four shards holds, for many large tables and for one huge one.

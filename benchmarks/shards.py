@@ -15,7 +15,7 @@ class Cluster:
     requests: int = 0
 
     def load_test(self, seconds: float, *flags: object) -> Figures:
-        """Requests enter at each shard in turn."""
+        """Runs a load test whose requests go round-robin to the shards."""
         entries = Server(0, "ipv4:" + ",".join(shard.target for shard in self.shards))
         before = self.cpu_seconds()
         load = [f"--duration={seconds}s", "--warm-up=0", "--max-errors=0", "--connections=1"]

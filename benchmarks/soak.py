@@ -1,6 +1,7 @@
-"""Treats two shards badly for a while, beside a verified load, and watches what they hold.
+"""Runs a misbehaving client and a verified load against two shards, and watches for leaks.
 
-It fails if a good request does, an answer is wrong, or descriptors or bytes in flight remain.
+It fails if a valid request fails, an answer is wrong, or file descriptors or bytes in flight are
+not released.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""FBGEMM behind the Triton server of `nvidia-pytriton`, and a closed loop that speaks its wire.
+"""A baseline: FBGEMM behind the Triton server of `nvidia-pytriton`, and a closed-loop client.
 
 The model runs in Triton's Python backend, which is quicker than going through PyTriton's proxy.
 """
@@ -30,7 +30,7 @@ instance_group { kind: KIND_CPU }
 
 @contextmanager
 def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator[Server]:
-    """`packages` holds nvidia-pytriton, and the NumPy that it needs."""
+    """Runs Triton. `packages` is the folder with nvidia-pytriton and the NumPy that it needs."""
     home = packages / "pytriton" / "tritonserver"
     model = checkpoint.parent / "models" / "tbe"
     (model / "1").mkdir(parents=True)
@@ -57,7 +57,7 @@ def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator
 
 
 def infer_request(lengths: torch.Tensor, ids: torch.Tensor) -> bytes:
-    """A ModelInferRequest."""
+    """Returns an encoded ModelInferRequest."""
     message = wire.delimited(1, b"tbe")
     for name, dtype, tensor in [(b"lengths", b"INT32", lengths), (b"ids", b"INT64", ids)]:
         described = wire.delimited(1, name) + wire.delimited(2, dtype) + wire.number(3, len(tensor))

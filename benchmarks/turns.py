@@ -1,4 +1,7 @@
-"""Comparisons on a noisy machine: the sides take turns, and a ratio is of one round's figures."""
+"""Compares implementations, called sides, on a noisy machine.
+
+In each round every side runs once, and ratios are taken only between figures of the same round.
+"""
 
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +12,7 @@ T = TypeVar("T")
 
 
 def in_turn(sides: Iterable[T], round_number: int) -> list[T]:
-    """Each side gets to go first, and follows different ones."""
+    """Returns the order for one round. It varies which side goes first, and which follows which."""
     order = list(sides)
     if round_number // len(order) % 2:
         order.reverse()
@@ -43,7 +46,7 @@ class Ratio:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown."""
+    """Prints a Markdown table."""
     print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)

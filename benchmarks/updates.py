@@ -1,6 +1,6 @@
-"""What new versions and deltas do to a server on one core, under a steady, verified load.
+"""Measures how new versions and deltas affect a server on one core, under a verified load.
 
-Spells without updates and with them take turns. It fails if a request does, or an answer is wrong.
+Periods with and without updates alternate. It fails if a request fails or an answer is wrong.
 """
 
 import argparse
@@ -27,7 +27,7 @@ LOAD = ["--rate=1000", "--samples=16", "--warm-up=0", "--max-errors=0", "--verif
 
 
 class Publisher:
-    """Only links files that it made beforehand, so that it does not disturb the load generator."""
+    """Publishes by linking files that it made beforehand, so as not to slow the load generator."""
 
     def __init__(self, folder: Path) -> None:
         self.versions = folder / "versions"
@@ -65,7 +65,7 @@ class Publisher:
 def await_updates(server: Server, publisher: Publisher) -> None:
     server.await_metric("hotrow_model_version", publisher.published)
     server.await_metric("hotrow_last_delta", DELTAS_PER_VERSION)
-    time.sleep(0.5)  # For the retired version to be freed.
+    time.sleep(0.5)  # Wait for the retired version to be freed.
 
 
 def measure(folder: Path, rounds: int, swaps: int) -> None:

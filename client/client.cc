@@ -16,7 +16,8 @@ namespace {
 
 using Deadline = std::chrono::system_clock::time_point;
 
-// A connection that breaks at an odd moment gives UNKNOWN.
+// Returns whether the connection broke after the reply had begun. Depending on when it breaks, gRPC
+// reports UNAVAILABLE or UNKNOWN.
 bool WasCutOff(const grpc::Status& status, const grpc::ClientContext& context) {
   return (status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::UNKNOWN) &&
          context.GetServerInitialMetadata().contains(kReplyBegunKey);

@@ -10,7 +10,7 @@
 namespace hotrow::client {
 namespace {
 
-// Gives the ids of features that have no weights their places in the list.
+// Pads the weights with 1 for the ids of unweighted features, so that there is one for each id.
 void FillWeights(v1::LookupRequest& request) {
   request.mutable_weights()->Resize(request.ids_size(), 1);
 }
@@ -28,7 +28,7 @@ RequestBuilder::RequestBuilder(std::string model, uint64_t model_version) {
 
 RequestBuilder& RequestBuilder::Add(std::string feature, std::span<const uint32_t> lengths,
                                     std::span<const int64_t> ids, std::span<const float> weights) {
-  // Only here is it known which ids are whose: the server would shift the rest to the next feature.
+  // The server cannot check this for each feature: it would give extra ids to the next feature.
   const size_t total = std::accumulate(lengths.begin(), lengths.end(), size_t{0});
   if (total != ids.size() || (!weights.empty() && weights.size() != total)) {
     status_.Update(absl::InvalidArgumentError(

@@ -48,19 +48,20 @@ class MemoryFile {
     return write(fd_, text.data(), text.size()) == std::ssize(text);
   }
 
-  // At once, for whoever opens the path.
+  // Atomically makes path() refer to the contents of `other`.
   void ReplaceWith(const MemoryFile& other) const { dup3(other.fd_, fd_, O_CLOEXEC); }
 
  private:
   const int fd_ = memfd_create("hotrow-tls", MFD_CLOEXEC);
 };
 
-// Checked copies of one set of files.
+// Validated in-memory copies of one set of files. Once published, only its refresh thread changes
+// it.
 class ValidatedFiles {
  public:
   explicit ValidatedFiles(PerRole<std::string> sources) : sources_(std::move(sources)) {}
 
-  // Empty for a file that was not given.
+  // Returns the path of the copy, or "" for a file that was not given.
   std::string PathOf(Role role) const { return sources_[role].empty() ? "" : copies_[role].path(); }
 
   absl::Status Refresh() {
@@ -93,7 +94,7 @@ class ValidatedFiles {
                                                              SSL_CTX_free);
     SSL_CTX* trial = owner.get();
     if (trial == nullptr) return absl::InternalError("OpenSSL cannot be used");
-    // Or OpenSSL would ask for a passphrase on the terminal.
+    // Without this, OpenSSL would ask for a passphrase on the terminal.
     SSL_CTX_set_default_passwd_cb(trial, [](char*, int, int, void*) { return -1; });
     const auto is_not = [&](Role role, const char* what) {
       ERR_clear_error();
@@ -116,7 +117,7 @@ class ValidatedFiles {
   }
 
   const PerRole<std::string> sources_;
-  std::optional<PerRole<std::string>> texts_;  // Of the copies.
+  std::optional<PerRole<std::string>> texts_;  // What the copies now hold.
   const PerRole<MemoryFile> copies_;
 };
 

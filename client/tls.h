@@ -1,4 +1,4 @@
-// What clients and servers do alike with their TLS files.
+// Loads TLS files and reloads them when they change, for both clients and servers. Thread-safe.
 
 #pragma once
 
@@ -10,12 +10,13 @@
 
 namespace hotrow::client {
 
-// Makes credentials use the files. It cannot fail, since gRPC 1.51 leaks options that go unused.
+// Sets up gRPC's credentials options to use the files. It is a separate step that cannot fail,
+// because gRPC 1.51 leaks options that are created and then not used.
 using TlsSupplier = std::function<void(grpc::experimental::TlsCredentialsOptions&)>;
 
-// Follows those of the files that are given, as they change. Fails with the name of one that is
-// missing or unusable. If that happens later, the last good ones stay in use, and `on_refusal` is
-// told on a thread that lasts as long as the process.
+// Starts watching the files that `files` names. Fails, naming the file, if one is missing or
+// unusable. If a file becomes unusable later, the last good files stay in use, and `on_refusal` is
+// called on a thread that lasts as long as the process.
 absl::StatusOr<TlsSupplier> WatchTlsFiles(const TlsOptions& files,
                                           void (*on_refusal)(const absl::Status&) = nullptr);
 

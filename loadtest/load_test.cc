@@ -55,7 +55,8 @@ void Search(const LoadTestOptions& options, Runner& runner, const std::stop_toke
     if (i == report.headline) {
       CheckTargets(run, best ? options.targets : search_targets, report);
     } else if (run.verification && run.verification->failed()) {
-      CheckTargets(run, {}, report);  // Overload excuses errors, but never a wrong answer.
+      // A run above the sustainable rate may have errors, but never a wrong answer.
+      CheckTargets(run, {}, report);
     }
   }
 }

@@ -1,4 +1,6 @@
-// A whole load test: finds the model, runs each load or searches for a rate, and judges the result.
+// The entry point of `hotrow loadtest`. It finds the model on the server, runs each load or
+// searches for the highest sustainable rate, and checks the results against the targets.
+// RunLoadTest() blocks its caller and starts its own threads; any thread may request the stop.
 
 #pragma once
 
@@ -14,24 +16,28 @@
 
 namespace hotrow::loadtest {
 
-// An open loop's default cap on requests in flight.
+// The default limit on requests in flight when they are sent at a fixed rate.
 inline constexpr size_t kOpenLoopConcurrency = 1024;
 
 struct LoadTestOptions {
-  std::string model;  // Empty: the only one.
+  std::string model;  // If empty, the server's default model, or its only one.
 
-  // Gives what to verify the named model's answers against. Unset: they are not verified.
+  // Returns the reference to verify the named model's answers against. If unset, answers are not
+  // verified.
   std::function<absl::StatusOr<Reference>(const std::string& model)> reference;
 
   GeneratorOptions generator;
   WorkloadOptions workload;
   RunOptions run;
-  std::vector<Load> loads;  // At least one. For a search, the closed loop that gives a first guess.
+  // The loads to run, of which there must be at least one. If `find_rate` is set, the first is a
+  // closed loop whose throughput gives the search its starting point.
+  std::vector<Load> loads;
   bool find_rate = false;
   Targets targets;
 };
 
-// An error means that the test could not start. A server that fails later is in the report.
+// Returns an error only if the test could not start. Later failures of the server are recorded in
+// the report.
 absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::stop_token& stop);
 
 }  // namespace hotrow::loadtest

@@ -19,14 +19,15 @@ namespace {
 
 // A row's *magnitude* is that of its largest value, and its *order* is floor(log2(magnitude)).
 
-// The rows that a precision converts well.
+// The range of row magnitudes that a precision converts accurately.
 struct PrecisionLimits {
-  int lowest_order;  // Below this, a row's error is a larger share of it than at magnitude 1.
+  int lowest_order;  // Below this order, a row's relative error is larger than at magnitude 1.
   float largest;
-  int headroom_orders;  // What scaling leaves free above the largest row, for deltas to grow into.
+  // The orders that scaling leaves free above the largest row, for deltas to grow into.
+  int headroom_orders;
 };
 
-// fp32 and bf16 have all the range there is.
+// Returns nothing for fp32 and bf16, whose range needs no scaling.
 std::optional<PrecisionLimits> LimitsOf(Precision precision) {
   switch (precision) {
     case Precision::kFp8:
@@ -42,8 +43,8 @@ std::optional<PrecisionLimits> LimitsOf(Precision precision) {
   }
 }
 
-// The shares of the rows that are no larger than a *typical* row, and than a *small* one. Many
-// tables have both trained rows and far smaller ones that training never reached.
+// The quantiles of magnitude that define a *typical* row and a *small* row. Many tables have both
+// trained rows and far smaller ones that training never reached.
 constexpr double kTypical = 0.5;
 constexpr double kSmall = 1.0 / 16;
 
@@ -53,13 +54,13 @@ constexpr int kMarginOrders = 2;
 // Rows this far below both the largest row and 1 count as zeros. Weight decay leaves many.
 constexpr int kNegligibleOrders = 20;
 
-// A sample is trusted if the exponent that it gives leaves room for values of this size.
+// A sample is trusted if values of this size would not overflow at the exponent that it gives.
 constexpr float kOrdinaryLargest = 64;
 
-// The magnitudes of some of a table's rows.
+// A histogram of the magnitudes of some of a table's rows. Thread-safe.
 class Magnitudes {
  public:
-  // `table` is fp32. Thread-safe.
+  // Adds a range of rows. `table` must be fp32.
   absl::Status Add(const TableSource& table, RowRange range) {
     const size_t stride = table.format().stride() / sizeof(float);
     const auto values = std::make_unique_for_overwrite<float[]>(range.count * stride);
@@ -81,7 +82,8 @@ class Magnitudes {
     return largest_;
   }
 
-  // That share of the rows that are not negligible have this order or less. Some row must not be 0.
+  // Returns the order at the quantile `share` of the rows that are not negligible. At least one row
+  // must be nonzero.
   int OrderAt(double share) const {
     const MutexLock lock(mutex_);
     auto order = rows_by_order_.lower_bound(std::min(std::ilogb(largest_), 0) - kNegligibleOrders);
@@ -97,7 +99,8 @@ class Magnitudes {
   float largest_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// The exponent nearest to 0 that suits typical and small rows, unless the largest needs more.
+// Returns the exponent nearest to 0 that suits typical and small rows, unless the largest row needs
+// a higher one.
 int ExponentFor(const Magnitudes& magnitudes, const PrecisionLimits& limits) {
   if (magnitudes.largest() == 0) return 0;
   const int typical = magnitudes.OrderAt(kTypical) - limits.lowest_order;

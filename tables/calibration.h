@@ -1,8 +1,9 @@
-// Fits a conversion to the magnitude of a table's values.
+// Chooses a power-of-two scale for a table that is converted to a narrow precision. Thread-safe.
 //
-// fp8, fp16 and the fp16 scale and bias of an integer row cover a narrow range. Values far below it
-// would become zeros, and those above it would overflow. Such a table is stored divided by a power
-// of two, which loses nothing. A table of ordinary magnitude is not, and so gets FBGEMM's codes.
+// fp8, fp16 and the fp16 scale and bias of an integer row cover a narrow range. Values far below
+// that range would become zeros, and values above it would overflow. Such a table is stored divided
+// by a power of two, which is exact. A table of ordinary magnitude is not scaled, so it gets the
+// same codes as in FBGEMM.
 
 #pragma once
 
@@ -12,11 +13,12 @@
 
 namespace hotrow {
 
-// Gives a whole table its exponent, or fails with a precision that would hold it. The result
-// depends only on the values, so every shard and replica gets the same one.
+// Returns `table`, which must not be a slice, with the exponent that suits its values. If none
+// does, the error names a precision that would hold them. The result depends only on the values, so
+// every shard and replica gets the same exponent.
 //
-// It reads a sample of the rows, and all of them only if the exponent leaves little room for larger
-// values. A row that overflows in spite of that room is refused when it is read.
+// It reads a sample of the rows, and reads all of them only if the sample's exponent leaves little
+// headroom for larger values. A row that overflows despite the headroom fails when it is read.
 absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOptions& options = {});
 
 }  // namespace hotrow

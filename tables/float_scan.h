@@ -1,4 +1,5 @@
-// Passes over floats that every load makes, built for each instruction set.
+// Vectorised scans of floats, which run on every table as it loads. They are compiled for each
+// instruction set, and are thread-safe.
 
 #pragma once
 
@@ -16,24 +17,27 @@ struct FloatRange {
   float max;
 };
 
-// NaNs sort outside the infinities, so the values are all finite if both ends are.
+// Returns the least and greatest values. NaNs sort outside the infinities, so all values are finite
+// if both ends are.
 FloatRange RangeOf(std::span<const float> values);
 
-// The exponent bits of each float in a 32-bit word. A float is finite unless all of its are set.
+// Masks for the exponent bits of each float in a 32-bit word. A float is finite unless all of its
+// exponent bits are set.
 enum class ExponentBits : uint32_t {
   kFp32 = 0x7F80'0000,
   kFp16 = 0x7C00'7C00,
   kBf16 = 0x7F80'7F80
 };
 
-// Zero if the word's floats are finite. Adding 1 to an exponent carries out only if they are not.
+// Returns zero if the word's floats are all finite. Adding 1 to an exponent carries out of it only
+// if the float is not finite.
 constexpr uint32_t NonFiniteBits(uint32_t word, ExponentBits type) {
   const auto exponents = static_cast<uint32_t>(type);
   const uint32_t ones = exponents & ~(exponents << 1);
   return ((word & exponents) + ones) & (exponents + ones);
 }
 
-// `floats` need no alignment.
+// Returns whether every float is finite. `floats` need not be aligned.
 bool AllFinite(std::span<const std::byte> floats, ExponentBits type);
 
 }  // namespace hotrow

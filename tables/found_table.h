@@ -1,4 +1,5 @@
-// A table as a checkpoint describes it, before any config.
+// An embedding table that was found in a checkpoint: where its tensors are, how its rows are
+// stored, and its settings. These are plain values with no locking.
 
 #pragma once
 
@@ -14,8 +15,8 @@
 
 namespace hotrow {
 
-// How FBGEMM and PyTorch store quantised rows. Neighbouring columns share a byte, lowest bits
-// first.
+// The layouts in which FBGEMM and PyTorch store quantised rows, called foreign in contrast to
+// hotrow's own (row_format.h). Neighbouring columns share a byte, lowest bits first.
 enum class ForeignLayout : uint8_t {
   kTbe,        // An fp16 scale and bias, the codes, and padding. Float rows have no scale or bias.
   kFused,      // The codes, and then an fp16 scale and bias.
@@ -24,24 +25,25 @@ enum class ForeignLayout : uint8_t {
 };
 constexpr auto NamesOf(ForeignLayout) { return std::array{"tbe", "fused", "fused_fp32", "split"}; }
 
-// What a tensor of bytes cannot say of itself.
+// How to read a U8 tensor of quantised rows. The file does not record this, so the config's
+// `stored` gives it.
 struct ForeignFormat {
   bool operator==(const ForeignFormat&) const = default;
 
   ForeignLayout layout = ForeignLayout::kTbe;
   Precision precision = Precision::kInt8;
-  size_t dim = 0;  // 0: as many columns as there is room for.
+  size_t dim = 0;  // If 0, as many columns as fit in a row's bytes.
 };
 
-// What kind of thing a table was saved from, which decides what its file says about its answers.
+// What a table was saved from. This decides which of its settings the file implies.
 enum class SavedFrom : uint8_t {
-  kMatrix,               // No module was behind it, so there is nothing to say.
+  kMatrix,               // A bare matrix, which belonged to no module.
   kModule,               // A state dict, which records neither pooling nor weighting.
-  kEmbeddingCollection,  // A state dict too, but these keys do say that it is unpooled.
+  kEmbeddingCollection,  // A state dict whose keys show that the table is unpooled.
 };
 
 struct FoundTable {
-  // The ids that a packed table brings fit only its own map.
+  // Changing the mapping drops the tensor of ids, because that suits only the old mapping.
   void SetIdMap(IdMapping mapping) {
     if (std::exchange(settings.id_map, mapping) != mapping) ids.reset();
   }
@@ -50,14 +52,16 @@ struct FoundTable {
   StoredTensor tensor;
   TableSettings settings;
 
-  // If the tensor's bytes are rows in this format already, and which tensor they were made from.
+  // For a table in a packed file (formats/packed.h), the format of its rows and the key of the
+  // tensor that they were made from.
   std::optional<RowFormat> packed;
   std::string source = tensor.name;
 
   std::optional<ForeignFormat> foreign;
-  std::vector<StoredTensor> scales_and_biases;  // Those two, if the checkpoint has them.
-  std::optional<StoredTensor> ids;              // For the id map.
-  SavedFrom saved_from = SavedFrom::kMatrix;    // Unless it is packed.
+  // The `_qscale` and `_qbias` tensors, if the checkpoint has them.
+  std::vector<StoredTensor> scales_and_biases;
+  std::optional<StoredTensor> ids;            // The id map's tensor, if it needs one.
+  SavedFrom saved_from = SavedFrom::kMatrix;  // Not used for a packed table.
 };
 
 }  // namespace hotrow

@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint64_t kIdsPerRead = 65'536;
 
-// Each lookup in a large map misses the CPU's caches.
+// How far ahead to prefetch, because each lookup in a large map misses the CPU's caches.
 constexpr size_t kIdsAhead = 16;
 
 }  // namespace
@@ -54,7 +54,7 @@ size_t IdMap::Estimate(const FoundTable& table) {
   if (!table.ids) return 0;
   const uint64_t count = table.ids->shape[0];
   if (table.settings.id_map == IdMapping::kRemap) return count * sizeof(int64_t);
-  // A power of two of slots, of which seven in eight may be used, each with a control byte.
+  // The hash map has a power of two of slots, is at most 7/8 full, and has a control byte per slot.
   return std::bit_ceil(count + count / 7 + 1) * (2 * sizeof(int64_t) + 1);
 }
 

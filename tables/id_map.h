@@ -1,4 +1,4 @@
-// Turns the ids that requests carry into a table's row numbers. Immutable and thread-safe.
+// An IdMap turns the ids in requests into a table's row numbers. It is immutable and thread-safe.
 
 #pragma once
 
@@ -16,30 +16,32 @@
 
 namespace hotrow {
 
-// In a tensor of keys, a row that has none. TorchRec marks its free slots so.
+// In a tensor of keys, this marks a row that has no key. TorchRec uses it for free slots.
 inline constexpr int64_t kNoKey = INT64_MAX;
 
 class IdMap {
  public:
   static constexpr int64_t kUnknown = -2;
 
-  // Fails unless the table's tensor of ids and its padding id suit its mapping. It reads nothing.
+  // Checks that the table's tensor of ids and its padding id suit its mapping, without reading any
+  // data.
   static absl::Status Check(const FoundTable& table);
 
-  // Fails unless ReadIds() can read it.
+  // Checks that the tensor has a shape and type that ReadIds() can read.
   static absl::Status CheckIds(const StoredTensor& ids);
 
-  // An upper bound on the memory that Load() keeps.
+  // Returns an upper bound on the bytes that Load() keeps.
   static size_t Estimate(const FoundTable& table);
 
   static IdType TypeOf(const StoredTensor& ids) {
     return ids.dtype == "U64" ? IdType::kUnsigned : IdType::kSigned;
   }
 
-  // The ids from 0 to this less one are known, unless the mapping is by keys.
+  // Returns N such that the table knows the ids from 0 to N - 1. This does not apply to a mapping
+  // by keys.
   static uint64_t CountIds(const FoundTable& table);
 
-  // Reads a tensor of ids, a run at a time.
+  // Reads a tensor of ids in chunks, and calls `use` with each chunk and its first position.
   static absl::Status ReadIds(
       const StoredTensor& ids,
       absl::FunctionRef<absl::Status(uint64_t first, std::span<const int64_t>)> use);
@@ -50,18 +52,21 @@ class IdMap {
   uint32_t checksum() const { return checksum_; }
   size_t bytes() const { return bytes_; }
 
-  // Whether an id in a request is no id at all: it adds nothing, and a mean does not count it.
+  // Returns whether an id in a request is padding, which adds nothing to a sum and is not counted
+  // in a mean.
   bool IsPadding(int64_t id, IdType type) const {
     return (id == kPadding && type == IdType::kSigned) || id == padding_id_;
   }
 
-  // A row, kUnknown, or kPadding if the id is -1 or was pruned. The padding id has its row.
+  // Returns the id's row, kUnknown, or kPadding if the id is -1 or was pruned. The table's
+  // `padding_id` maps to its row like any other id.
   int64_t RowOf(int64_t id, IdType type = IdType::kSigned) const;
 
-  // The same for a request's ids, where the padding id is padding too.
+  // Like RowOf(), for the ids of a request. Here a pooled table's `padding_id` gives kPadding too.
   std::vector<int64_t> RowsOf(std::span<const int64_t> ids, IdType type) const;
 
-  // For a mapping that has a tensor: each id that has a row, in no order.
+  // Calls `visit` for each id that has a row, in no particular order. It visits nothing unless the
+  // mapping has a tensor.
   void ForEach(absl::FunctionRef<void(int64_t id, int64_t row)> visit) const;
 
  private:
@@ -77,7 +82,7 @@ class IdMap {
   std::vector<int64_t> row_of_id_;
 };
 
-// In decimal, for a message.
+// Formats an id in decimal, for a message.
 std::string FormatId(int64_t id, IdType type);
 
 }  // namespace hotrow

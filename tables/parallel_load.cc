@@ -13,7 +13,7 @@
 namespace hotrow {
 namespace {
 
-// Bytes in a range: few enough to stay in a core's cache between reading and converting.
+// The size of a range. It is small enough to stay in a core's cache between reading and converting.
 constexpr uint64_t kRangeBytes = 256 * kKiB;
 
 struct TableRange {
@@ -21,7 +21,7 @@ struct TableRange {
   RowRange range;
 };
 
-// Hands out steps in order, and collects their results. Thread-safe.
+// Hands out ranges in order, and collects their results. Thread-safe.
 class RangeQueue {
  public:
   RangeQueue(std::span<const TableSource> tables, const LoadOptions& options)

@@ -1,5 +1,6 @@
-// Walks tables in small row ranges on several threads, so that loading needs little memory beyond
-// the tables themselves.
+// Processes tables in small ranges of rows on several threads, so that loading needs little memory
+// beyond the tables themselves. LoadInParallel() is thread-safe, and its threads end before it
+// returns.
 
 #pragma once
 
@@ -18,15 +19,16 @@ namespace hotrow {
 struct LoadOptions {
   size_t threads = 1;
 
-  // Told of each further run of table bytes that is done; never by two threads at once.
+  // Called with the size of each range that is finished. It is never called by two threads at once.
   std::function<void(uint64_t bytes)> on_progress;
 
-  // Makes the load end early, as cancelled.
+  // Ends the load early, with CANCELLED.
   std::stop_token stop;
 };
 
-// Calls `load` for ranges that together cover every table. If some fail, returns the error of the
-// first in table and row order. Fails too if a file has changed meanwhile.
+// Calls `load`, from several threads at once, for ranges that together cover every table. If some
+// calls fail, returns the first error in table and row order. It also fails if a table's file has
+// changed during the load.
 absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptions& options,
                             absl::FunctionRef<absl::Status(size_t table, RowRange range)> load);
 

@@ -32,15 +32,15 @@ void DecodeFloats(const std::byte* row, std::span<float> values) {
   }
 }
 
-// The columns that one plane holds.
+// Returns the columns that one plane holds.
 template <typename T>
 std::span<T> PlaneOf(std::span<T> values, RowFormat format, size_t plane) {
   const size_t first = std::min(plane * format.units(), values.size());
   return values.subspan(first, std::min(format.units(), values.size() - first));
 }
 
-// Each step, down to multiplying by a reciprocal, is needed to get FBGEMM's codes. The bias is
-// rounded before the scale is derived, so a nearly constant row can get a negative scale.
+// Every step here, even multiplying by a reciprocal, is needed to reproduce FBGEMM's codes. The
+// bias is rounded before the scale is derived, so a nearly constant row can get a negative scale.
 bool EncodeIntegers(RowFormat format, std::span<const float> values, FloatRange range,
                     std::byte* row) {
   const size_t bits = BitsPerValue(format.precision);
@@ -168,7 +168,7 @@ std::optional<size_t> FindNonFiniteRow(RowFormat format, std::span<const std::by
   for (size_t row = 0; row < rows.size() / format.stride(); ++row) {
     if (!AreFinite(format, rows.subspan(row * format.stride(), format.size()))) return row;
   }
-  return std::nullopt;  // It was in padding, which no kernel adds.
+  return std::nullopt;  // The non-finite bits were in padding, which no kernel adds.
 }
 
 void CopyColumns(RowFormat format, const std::byte* row, uint32_t first_column, uint32_t columns,

@@ -1,10 +1,12 @@
-// The layout of a table's rows: the same in every kind of memory and for every kernel.
+// The layout of a table's rows, which is the same in every kind of memory and for every kernel.
+// This header has only constants, plain values and pure functions, so it is thread-safe.
 //
-// A row is a run of *units*. For the float precisions a unit is one value. For the integer ones it
-// is a byte that holds one code from each of 1, 2 or 4 *planes*, lowest bits first; the planes are
-// consecutive runs of columns. So in an int4 row the low nibbles are the first half of the columns
-// and the high nibbles the second half, and a vector of any width decodes with a mask or a shift,
-// never a shuffle. Integer rows end with an fp16 scale and bias: value = code * scale + bias.
+// A row is a sequence of *units*. For the float precisions a unit is one value. For the integer
+// precisions it is a byte that holds one code from each of 1, 2 or 4 *planes*, lowest bits first. A
+// plane is a range of consecutive columns. So in an int4 row the low nibbles are the first half of
+// the columns and the high nibbles are the second half, and a SIMD vector of any width decodes with
+// a mask or a shift, without a shuffle. Integer rows end with an fp16 scale and bias: value = code
+// * scale + bias.
 //
 //   int4, dim 6:   [c3 c0] [c4 c1] [c5 c2] [0] [scale] [bias]
 //
@@ -37,7 +39,7 @@ constexpr bool IsInteger(Precision precision) { return precision >= Precision::k
 constexpr size_t Planes(Precision precision) { return CeilDiv(8, BitsPerValue(precision)); }
 constexpr size_t UnitBytes(Precision precision) { return CeilDiv(BitsPerValue(precision), 8); }
 
-// Changes whenever the layout does.
+// This must change whenever the layout does.
 inline constexpr int kRowFormatVersion = 1;
 
 inline constexpr size_t kMaxDim = 8192;
@@ -51,7 +53,8 @@ struct ScaleBias {
   uint16_t bias;
 };
 
-// Within this, 2^exponent over any bag's length is a normal fp32 number, and no value overflows.
+// The limit on the size of RowFormat::exponent. Within it, 2^exponent divided by any bag's length
+// is a normal fp32 number, and no value overflows.
 inline constexpr int kMaxExponent = 96;
 
 constexpr float PowerOfTwo(int exponent) { return std::bit_cast<float>((127 + exponent) << 23); }
@@ -59,23 +62,24 @@ constexpr float PowerOfTwo(int exponent) { return std::bit_cast<float>((127 + ex
 struct RowFormat {
   Precision precision = Precision::kFp32;
   uint32_t dim = 0;
-  int exponent = 0;  // A value is what its row holds, times 2^exponent.
+  int exponent = 0;  // The true value is the stored value times 2^exponent.
 
   bool operator==(const RowFormat&) const = default;
 
-  // Also the columns in a plane. The last planes may reach past `dim`, with zero codes.
+  // Returns the number of units in a row, which is also the number of columns in a plane. The last
+  // planes may reach past `dim`, and hold zero codes there.
   constexpr size_t units() const { return CeilDiv(dim, Planes(precision)); }
 
-  // Integer precisions only.
+  // Returns where a row's scale and bias start. Only integer precisions have them.
   constexpr size_t scale_bias_offset() const { return RoundUp(units(), sizeof(ScaleBias)); }
 
-  // Bytes in use.
+  // Returns the bytes in a row, without its padding.
   constexpr size_t size() const {
     return IsInteger(precision) ? scale_bias_offset() + sizeof(ScaleBias)
                                 : units() * UnitBytes(precision);
   }
 
-  // Bytes from one row to the next.
+  // Returns the bytes from the start of one row to the next.
   constexpr size_t stride() const {
     return size() <= 8 ? std::bit_ceil(size()) : RoundUp(size(), 16);
   }

@@ -1,4 +1,5 @@
-// Part of a table: every so many rows, and a run of columns.
+// A Slice is the part of a table that one shard or device holds: every `row_step`th row, and a
+// range of columns. It is a plain value with no locking.
 
 #pragma once
 
@@ -12,28 +13,30 @@ namespace hotrow {
 struct Slice {
   static constexpr Slice Whole(uint64_t rows, uint32_t dim) { return {0, 1, rows, 0, dim}; }
 
-  // The `part`th of `parts` that take the rows in turn, so that each has as many low ids.
+  // Deals the rows round-robin into `parts` slices, and returns slice number `part`. That spreads
+  // the low ids evenly.
   constexpr Slice RowPart(uint32_t part, uint32_t parts) const {
     return {RowAt(part), row_step * parts, CeilDiv(rows - part, parts), first_column, columns};
   }
 
-  // The `part`th of `parts` runs of columns, whose widths differ by at most one.
+  // Splits the columns into `parts` ranges whose widths differ by at most one, and returns range
+  // number `part`.
   constexpr Slice ColumnPart(uint32_t part, uint32_t parts) const {
     const uint32_t begin = columns * part / parts;
     const uint32_t end = columns * (part + 1) / parts;
     return {first_row, row_step, rows, first_column + begin, end - begin};
   }
 
-  // A slice of this one, in terms of the table.
+  // Converts `inner`, which is relative to this slice, into a slice of the table.
   constexpr Slice Subslice(const Slice& inner) const {
     return {RowAt(inner.first_row), row_step * inner.row_step, inner.rows,
             first_column + inner.first_column, inner.columns};
   }
 
-  // The table's number for one of the slice's rows.
+  // Converts a row number in the slice to the row number in the table.
   constexpr uint64_t RowAt(uint64_t row) const { return first_row + row * row_step; }
 
-  // The slice's number for one of the table's rows, if it has it.
+  // Converts a row number in the table to the row number in the slice, if the slice has that row.
   constexpr std::optional<uint64_t> Find(uint64_t table_row) const {
     const uint64_t row = (table_row - first_row) / row_step;
     if (table_row < first_row || row >= rows || RowAt(row) != table_row) return std::nullopt;

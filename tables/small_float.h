@@ -1,5 +1,5 @@
-// Scalar conversions between fp32 and the narrower floats. Narrowing rounds to nearest, ties to
-// even, and keeps subnormals.
+// Scalar conversions between fp32 and the narrower floats. Narrowing rounds to nearest, with ties
+// to even, and keeps subnormals. The functions are pure, and so thread-safe.
 
 #pragma once
 
@@ -13,7 +13,7 @@ namespace small_float_internal {
 inline constexpr uint32_t kSign = 0x8000'0000;
 inline constexpr uint32_t kInfinity = 0x7F80'0000;
 
-// The magnitudes of a format with that many mantissa bits and that exponent bias.
+// Converts unsigned values to and from a format with these mantissa bits and this exponent bias.
 template <uint32_t kMantissaBits, uint32_t kBias>
 struct Format {
   static constexpr uint32_t kDropped = 23 - kMantissaBits;
@@ -74,7 +74,7 @@ constexpr float BfloatToFloat(uint16_t bfloat) {
 }
 
 inline constexpr float kLargestHalf = 65504;
-inline constexpr float kLargestFp8 = 240;  // That FloatToFp8() gives.
+inline constexpr float kLargestFp8 = 240;  // The largest value that FloatToFp8() gives.
 
 // FBGEMM's default FP8: 4 exponent bits, 3 mantissa bits, bias 7, and no infinity or NaN.
 // Narrowing saturates.

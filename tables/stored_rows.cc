@@ -13,10 +13,10 @@
 namespace hotrow {
 namespace {
 
-// A TBE pads its rows to a multiple of at most this.
+// FBGEMM's table-batched embedding (TBE) pads its rows to a multiple of at most this many bytes.
 constexpr size_t kTbeAlignment = 16;
 
-// The bytes of a tensor's row that hold its scale and bias.
+// Returns how many bytes of a tensor's row hold its scale and bias.
 size_t ScaleBiasBytes(const ForeignFormat& format) {
   if (!IsInteger(format.precision) || format.layout == ForeignLayout::kSplit) return 0;
   return format.layout == ForeignLayout::kFusedFp32 ? 2 * sizeof(float) : sizeof(ScaleBias);
@@ -26,7 +26,8 @@ size_t ScaleBiasBytes(const ForeignFormat& format) {
 absl::Status GatherRows(const StoredTensor& tensor, uint64_t first, uint64_t step, uint64_t count,
                         std::byte* out, size_t stride) {
   const uint64_t rows = tensor.shape[0];
-  const uint64_t runs = tensor.column_major ? tensor.shape.back() : 1;  // In the file, of a row.
+  // A row of a column-major tensor is in one piece per column.
+  const uint64_t runs = tensor.column_major ? tensor.shape.back() : 1;
   const size_t run_bytes = tensor.bytes / rows / runs;
   std::vector<std::byte> span(((count - 1) * step + 1) * run_bytes);
   for (uint64_t run = 0; run < runs; ++run) {
@@ -108,7 +109,8 @@ absl::Status StoredRows::OpenForeign() {
     return InvalidArgument("the layout split needs {} and {}, with an F16 for each row",
                            Quote(tensor_.name + "_qscale"), Quote(tensor_.name + "_qbias"));
   }
-  // The row format's scale and bias are fp16, so only fp32 rows keep these rows' values.
+  // hotrow's integer rows have an fp16 scale and bias, so rows with fp32 ones keep their values
+  // only if they are decoded to fp32.
   const bool decode = layout == ForeignLayout::kFusedFp32;
   format_ = {decode ? Precision::kFp32 : precision, static_cast<uint32_t>(dim)};
   return absl::OkStatus();
@@ -124,7 +126,7 @@ absl::StatusOr<StoredRows::Raw> StoredRows::Read(uint64_t first, uint64_t step,
   HOTROW_RETURN_IF_ERROR(in_one_piece ? tensor_.file->Read(tensor_.offset + first * row_bytes(),
                                                            {out, size - raw.stride + row_bytes()})
                                       : GatherRows(tensor_, first, step, count, out, raw.stride));
-  // That makes the split layout the fused one.
+  // Appending each row's scale and bias turns the split layout into the fused one.
   for (size_t i = 0; i < scales_and_biases_.size(); ++i) {
     HOTROW_RETURN_IF_ERROR(GatherRows(scales_and_biases_[i], first, step, count,
                                       out + row_bytes() + i * sizeof(uint16_t), raw.stride));

@@ -1,5 +1,6 @@
-// Reads a table's rows from whatever form its checkpoint has them in, and gives them in the row
-// format, at the narrowest precision that keeps their values. Immutable and thread-safe.
+// StoredRows reads a table's rows in whatever form its checkpoint has them, and converts them to
+// hotrow's row format (row_format.h) at the narrowest precision that keeps their values. It is
+// immutable and thread-safe.
 
 #pragma once
 
@@ -18,31 +19,34 @@ namespace hotrow {
 
 class StoredRows {
  public:
-  // Fails unless the tensor is packed, is a matrix of floats that can be a table, or fits its
-  // foreign format.
+  // Fails unless the tensor is packed, is a float matrix of a valid size, or matches the quantised
+  // format that `table.foreign` describes.
   static absl::StatusOr<StoredRows> Open(const FoundTable& table);
 
   RowFormat format() const { return format_; }
 
-  // In the tensor.
+  // Returns the size of one row in the checkpoint's tensor.
   uint64_t row_bytes() const { return tensor_.bytes / tensor_.shape[0]; }
 
-  // Whether each row's bytes in the file are in format() already, less perhaps the padding.
+  // Returns whether the rows in the file are already in format(), apart from padding.
   bool verbatim() const { return !needs_import() && !tensor_.column_major && !tensor_.big_endian; }
 
-  // Rows `first`, `first + step`, ..., each in one run of little-endian bytes.
+  // Rows as the checkpoint encodes them, but each contiguous and little-endian.
   struct Raw {
     const std::byte* operator[](size_t row) const { return &bytes[row * stride]; }
 
     std::unique_ptr<std::byte[]> bytes;
     size_t stride;
   };
+
+  // Reads `count` rows: `first`, `first + step`, and so on.
   absl::StatusOr<Raw> Read(uint64_t first, uint64_t step, uint64_t count) const;
 
-  // If not, a raw row is in format().
+  // Returns whether raw rows must go through Import(). If not, they are in format() already.
   bool needs_import() const { return foreign_ || tensor_.dtype == "F64"; }
 
-  // Writes `format().stride()` bytes. `scratch` has room for a row's values.
+  // Converts a raw row to format(), and writes `format().stride()` bytes to `row`. `scratch` must
+  // hold one float for each column.
   absl::Status Import(const std::byte* raw, std::span<float> scratch, std::byte* row) const;
 
  private:

@@ -13,7 +13,7 @@
 namespace hotrow {
 namespace {
 
-// Takes whole raw rows to another precision.
+// Converts whole raw rows to the served precision.
 class RowConverter {
  public:
   RowConverter(const StoredRows& stored, RowFormat served)
@@ -23,7 +23,7 @@ class RowConverter {
         imported_(stored.format().stride()),
         converted_(served.stride()) {}
 
-  // The result is good until the next call.
+  // The result is valid until the next call.
   absl::StatusOr<const std::byte*> Convert(const std::byte* row) {
     if (stored_.needs_import()) {
       HOTROW_RETURN_IF_ERROR(stored_.Import(row, values_, imported_.data()));
@@ -96,7 +96,7 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
                           slice_.columns == whole_.dim && stored_stride() == stride;
   HOTROW_RETURN_IF_ERROR(as_in_file ? tensor().file->Read(OffsetOf(range.first), rows)
                                     : Convert(range, out));
-  // Encoding has checked its own input.
+  // EncodeRow() has already checked that re-encoded rows are finite.
   const std::optional<size_t> row = is_encoded() ? std::nullopt : FindNonFiniteRow(format(), rows);
   if (!row) return absl::OkStatus();
   std::vector<float> values(slice_.columns);

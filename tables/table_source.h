@@ -1,5 +1,6 @@
-// The rows of a table, or of a slice of one, as a backend wants them: any range, in the row format,
-// converted from the checkpoint as it is read. Immutable and thread-safe.
+// A TableSource is what a backend loads a table from. It reads any range of rows of a table, or of
+// a slice of one, and converts them from the checkpoint's form to the served precision and row
+// format. It is immutable and thread-safe.
 
 #pragma once
 
@@ -25,19 +26,22 @@ struct RowRange {
 
 class TableSource {
  public:
-  // Without a `precision` the rows stay as stored, except that F64 and `fused_fp32` become
-  // fp32. Only the header is used: Calibrate() fits a conversion to the values.
+  // If `precision` is unset, the rows keep their stored precision, except that F64 and `fused_fp32`
+  // become fp32. This reads no values, so call Calibrate() afterwards to scale a conversion to
+  // them.
   static absl::StatusOr<TableSource> Create(FoundTable table, std::optional<Precision> precision);
 
-  // The same values, stored divided by 2^exponent.
+  // Returns a source of the same values, which are stored divided by 2^exponent.
   TableSource WithExponent(int exponent) const;
 
-  // Rows are converted whole and then cut, so a slice has the table's values.
+  // Returns a source of part of this one. Whole rows are converted before their columns are cut, so
+  // a slice has exactly the table's values.
   TableSource Sliced(const Slice& inner) const;
 
   const std::string& name() const { return table_.name; }
   const StoredTensor& tensor() const { return table_.tensor; }
-  const std::string& origin() const { return table_.source; }  // The key before any packing.
+  // The tensor's key in the original checkpoint, before any packing.
+  const std::string& origin() const { return table_.source; }
   const TableSettings& settings() const { return table_.settings; }
   Placement placement() const { return settings().placement; }
   const Slice& slice() const { return slice_; }
@@ -46,19 +50,21 @@ class TableSource {
   uint64_t bytes() const { return rows() * format().stride(); }
   const FoundTable& found() const { return table_; }
 
-  // In the file, from one of these rows to the next.
+  // Returns the bytes in the file from one row of this slice to the next.
   uint64_t stored_stride() const { return stored_.row_bytes() * slice_.row_step; }
 
-  // Whether the values are encoded afresh, which may round them.
+  // Returns whether the values are re-encoded in another precision or scale, which may round them.
   bool is_encoded() const { return stored_.format() != whole_; }
 
   bool needs_converting() const { return !stored_.verbatim() || is_encoded(); }
 
-  // Where the rows are in the file, or why a kernel cannot use them as they are there.
+  // Returns where the rows are in the file, or an error that says why a kernel cannot read them
+  // directly from there.
   absl::StatusOr<ByteRange> InFile() const;
 
-  // Writes `range.count * format().stride()` bytes, and holds the range's stored bytes meanwhile.
-  // A row that is not finite, or cannot be converted, fails with the table's name and its number.
+  // Writes `range.count * format().stride()` bytes to `out`. It may hold a temporary copy of the
+  // range's stored bytes. If a row is not finite or cannot be converted, the error names the table
+  // and the row.
   absl::Status Read(RowRange range, std::byte* out) const;
 
  private:
@@ -77,7 +83,7 @@ class TableSource {
   Slice slice_;
 };
 
-// Evenly spaced runs of rows that stand for the table. They cover a small one.
+// Returns evenly spaced ranges of rows as a sample of the table. They cover all of a small table.
 std::vector<RowRange> SampleRows(const TableSource& table);
 
 }  // namespace hotrow

@@ -1,4 +1,4 @@
-// The CPU's cache, on a packed checkpoint of one table. It prints Markdown tables.
+// Benchmarks the CPU's row cache on a packed checkpoint of one table, and prints Markdown tables.
 //
 //   cache_benchmark hits FILE          the time of lookups that all hit, beside `resident`
 //   cache_benchmark disk FILE SIZE     reads, speed and memory with a cache of that size
@@ -83,7 +83,7 @@ double Per(uint64_t count, uint64_t total) {
 absl::Status CompareHits(const Rig& rig, LocalModel& resident, const cache::Options& options,
                          uint64_t rows_in_use, Popularity popularity) {
   HOTROW_ASSIGN_OR_RETURN(const auto cached, rig.Load(Placement::kCached, options));
-  // Odd, or the rows would share a few sets of the CPU's own caches.
+  // The spacing is odd, or the rows would share a few sets of the CPU's own caches.
   const auto spacing = static_cast<int64_t>((rig.table.rows() / rows_in_use - 1) | 1);
   std::vector<int64_t> all(RoundUp(rows_in_use, kRequestIds));
   for (size_t i = 0; i < rows_in_use; ++i) all[i] = static_cast<int64_t>(i) * spacing;
@@ -127,7 +127,7 @@ absl::Status Hits(const Rig& rig) {
   return absl::OkStatus();
 }
 
-// An ideal page cache: exact LRU, no read-ahead, and no cost for its own records.
+// Simulates an ideal page cache, with exact LRU, no read-ahead and no memory overhead.
 class PageCache {
  public:
   PageCache(const TableSource& table, size_t bytes) : table_(table), pages_(bytes / kPageBytes) {}
@@ -165,7 +165,7 @@ rusage Usage() {
   return usage;
 }
 
-// Until the cache has read twice as many rows as it holds. Returns what it then has.
+// Runs lookups until the cache has read twice as many rows as it holds, and returns its rows.
 absl::StatusOr<cache::HotRows> SteadyState(const Rig& rig, const cache::Options& options,
                                            IdStream& stream, PageCache& pages) {
   HOTROW_ASSIGN_OR_RETURN(const auto model, rig.Load(Placement::kCached, options));
@@ -180,7 +180,7 @@ absl::StatusOr<cache::HotRows> SteadyState(const Rig& rig, const cache::Options&
 struct DiskCase {
   cache::Reader reader;
   bool direct_io;
-  bool drop_file;  // From the page cache, first.
+  bool drop_file;  // Whether to drop the file from the page cache first.
   const char* label;
 };
 

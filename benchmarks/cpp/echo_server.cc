@@ -1,5 +1,6 @@
-// The least that a server could cost: hotrow's way of using gRPC, with no work between request and
-// reply. It learns each size of request's reply from a real server, once, and then repeats it.
+// Measures a lower bound on the cost of a server. It uses gRPC as hotrow does, but does no work
+// between request and reply. For each size of request it gets one reply from a real server, and
+// then repeats that reply.
 //
 //   echo_server REAL_HOST:PORT        prints the loopback address that it listens on
 

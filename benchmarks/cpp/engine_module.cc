@@ -1,4 +1,4 @@
-// A LocalModel, the touch-only loop and streams of ids behind C functions, for native.py.
+// Exposes LocalModel, TouchOnly and IdStream as C functions, which native.py calls.
 
 #include <algorithm>
 #include <cstdint>
@@ -20,7 +20,7 @@ class Benchmark {
  public:
   explicit Benchmark(size_t threads) : backend_(NewCpuBackend({.threads = threads})) {}
 
-  // Every table of the checkpoint, at one precision.
+  // Loads every table of the checkpoint at one precision.
   absl::Status Load(const char* path, const char* precision_name, const char* output_type,
                     size_t max_ids) {
     HOTROW_ASSIGN_OR_RETURN(output_type_, ParseEnum<OutputType>(output_type));
@@ -90,7 +90,7 @@ HOTROW_EXPORT void DrawIds(size_t rows, double skew, size_t seed, int64_t* ids, 
       .Fill({ids, count});
 }
 
-// The ids in a sample of DLRM-v2's `table`th table.
+// Returns the bag length of DLRM-v2's table number `table`.
 HOTROW_EXPORT uint32_t DlrmBag(size_t table) { return loadtest::kDlrmTables.at(table).bag; }
 
 }  // namespace hotrow

@@ -22,7 +22,8 @@ namespace {
 using gpu::Memory;
 using gpu::MemoryKind;
 
-constexpr int kLaunches = 100;  // So that waking up after the last one hardly counts.
+// Enough launches that the wait after the last one hardly affects the mean.
+constexpr int kLaunches = 100;
 
 struct Shape {
   RowFormat format;
@@ -86,7 +87,7 @@ class KernelTimer {
   }
 
  private:
-  // The tests' tables are small, so this is what shows that rows past 4 GiB are found.
+  // Checks one bag's sum. The unit tests' tables are small, so only this checks rows beyond 4 GiB.
   absl::Status CheckBag(size_t bag) {
     const size_t bytes = item_.output.stride;
     HOTROW_RETURN_IF_ERROR(stream_->Download(pinned_.host, output_.device + bag * bytes, bytes));

@@ -1,5 +1,6 @@
-// One model behind an engine in this process. A lookup goes through the same door as the server's,
-// so it pays for validation and batching.
+// A LocalModel serves one model from an Engine in this process, for benchmarks. Its lookups enter
+// the engine as the server's do, so their time includes validation and batching. Lookup() is
+// thread-safe.
 
 #pragma once
 
@@ -19,13 +20,13 @@ class LocalModel {
                                                           Backend& backend,
                                                           const EngineOptions& engine = {});
 
-  // For every input, in order. Thread-safe.
+  // Looks up a batch that has bags for every input of the model, in order.
   absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
                                OutputType type = OutputType::kFloat32);
 
   const ModelVersion& version() const { return *version_; }
 
-  // Some table must be cached.
+  // At least one table must be cached.
   cache::Report CacheReport() const {
     return *engine_.registry().All()[0]->Snapshot(SystemClock().Now()).cache;
   }

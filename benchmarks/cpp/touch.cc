@@ -10,7 +10,7 @@
 namespace hotrow::loadtest {
 namespace {
 
-// The quickest of the distances and hints that were tried, and quicker than no prefetch.
+// This prefetch distance and hint were the fastest of those tried, and faster than no prefetch.
 constexpr size_t kLinesAhead = 128;
 constexpr int kIntoL2 = 2;
 

@@ -1,5 +1,6 @@
-// The least that a lookup could cost: reading a byte from each cache line of each row, with no
-// check, no arithmetic and no output. The rows are laid out as a resident table's are.
+// TouchOnly measures a lower bound on the cost of a lookup. It reads one byte from each cache line
+// of each row, with no checks, pooling or output. The rows are laid out as in a resident table. It
+// is immutable and thread-safe.
 
 #pragma once
 

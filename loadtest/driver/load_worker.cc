@@ -21,10 +21,10 @@ const std::string& LookupMethod() {
   return method;
 }
 
-// Checking more would take longer than a run.
+// Verifying more than this would take longer than the run itself.
 constexpr size_t kMaxSampledBytes = 64 * kMiB;
 
-// The share of its time that the calling thread spends running `work`.
+// Runs `work`, and returns the fraction of that time for which this thread was on a CPU.
 double CpuUtilization(const auto& work) {
   const TimePoint start = SystemClock().Now();
   const Duration cpu = ThreadCpuTime();
@@ -68,7 +68,7 @@ LoadWorker::Result LoadWorker::Run(const Load& load, MeasurementWindow window, s
   grpc::CompletionQueue queue;
   const std::stop_callback on_stop(stop, [this] { CancelAll(); });
 
-  // Whoever sends shuts the queue down after the last request, and it then drains.
+  // The sending thread shuts the queue down after the last request, and the queue then drains.
   double sender_utilization = 0;
   std::jthread sender;
   bool sending = closed_loop_;
@@ -116,13 +116,14 @@ LoadWorker::Request LoadWorker::NextRequest() {
   return reused_.empty() ? MakeRequest() : reused_[made_++ % reused_.size()];
 }
 
-// The schedule never slips: after a delay, the requests that fell due go out at once.
+// Sends requests as a Poisson process. A delay does not shift the schedule: the requests that fell
+// due during it are sent at once.
 void LoadWorker::SendAtRate(grpc::CompletionQueue& queue, const Load& load,
                             const std::stop_token& stop) {
   prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may overrun by 50 us.
   std::exponential_distribution<double> gap(*load.rate);
   TimePoint due = SystemClock().Now();
-  // A request that is a little late at the end still goes.
+  // A request that was due in the window is still sent if it is only a little late.
   const TimePoint give_up = window_.end + std::chrono::milliseconds(100);
   while (SystemClock().Now() < give_up) {
     Request request = NextRequest();
@@ -185,7 +186,7 @@ void LoadWorker::Record(Call& call, TimePoint now) {
   }
 }
 
-// Reservoir sampling.
+// Keeps a uniform sample of the successful calls, by reservoir sampling.
 void LoadWorker::Sample(Call& call) {
   std::vector<SampledCall>& samples = result_.samples;
   if (samples.size() < max_samples_ && sampled_bytes_ < kMaxSampledBytes) {

@@ -1,7 +1,9 @@
-// One thread's share of a load test: its connections and its requests.
+// A LoadWorker generates one thread's share of a load test, over its own connections. Only one
+// thread at a time may call Run(), and any thread may call CurrentStats().
 //
-// A closed loop needs only the thread that reads replies. An open loop has a second that sends,
-// because a completion queue keeps time only to the millisecond. Replies are never parsed here.
+// In a closed loop, the thread that calls Run() both reads replies and sends requests. An open loop
+// starts a second thread to send, because a completion queue keeps time only to the millisecond.
+// The worker never parses replies.
 
 #pragma once
 
@@ -21,7 +23,7 @@
 
 namespace hotrow::loadtest {
 
-// Requests are sent from the start of a run until `end`, and measured from `begin`.
+// The part of a run that is measured. Requests are also sent before `begin`, as a warm-up.
 struct MeasurementWindow {
   bool Contains(TimePoint time) const { return time >= begin && time < end; }
 
@@ -29,6 +31,7 @@ struct MeasurementWindow {
   TimePoint end;
 };
 
+// A serialised request and its reply, which are kept to be verified after the run.
 struct SampledCall {
   grpc::ByteBuffer request;
   grpc::ByteBuffer reply;
@@ -39,18 +42,20 @@ class LoadWorker {
   struct Result {
     RequestStats stats;
     std::vector<SampledCall> samples;  // A uniform sample of the successes.
-    double utilization = 0;            // The share of its time that its busier thread was running.
+    // The fraction of the time for which the busier of its threads was on a CPU.
+    double utilization = 0;
   };
 
   LoadWorker(const GeneratorOptions& options, size_t connections, Workload::Stream requests,
              uint64_t seed);
   ~LoadWorker();
 
-  // Returns when every request has ended. A stop cancels those in flight, and they do not count.
+  // Sends `load` until the window ends, and returns once every request has ended. It keeps up to
+  // `max_samples` successful calls. A stop cancels the requests in flight, which are not counted.
   Result Run(const Load& load, MeasurementWindow window, size_t max_samples,
              const std::stop_token& stop);
 
-  // Of the current run. Unlike Run(), this may be called from any thread.
+  // Returns the statistics of the current run so far.
   RequestStats CurrentStats() const;
 
  private:
@@ -83,6 +88,7 @@ class LoadWorker {
   size_t made_ = 0;
   size_t sent_ = 0;
 
+  // Run() sets these before it sends anything, and they are constant during the run.
   MeasurementWindow window_;
   size_t max_samples_ = 0;
   bool closed_loop_ = false;

@@ -1,4 +1,5 @@
-// Looks for the highest rate that holds a target. It only says what to try next.
+// Searches for the highest request rate at which a server meets its targets. It only chooses the
+// rates; the caller runs them. A RateSearch is not thread-safe.
 
 #pragma once
 
@@ -8,15 +9,15 @@
 
 namespace hotrow::loadtest {
 
-// Doubles or halves the rate until one has held and one has not, and then bisects.
+// Doubles or halves the rate until one rate has passed and one has failed, and then bisects.
 class RateSearch {
  public:
   explicit RateSearch(double guess) : next_(Whole(guess)) {}
 
-  // Unset once the search is over.
+  // Returns the rate to try next, or nothing once the search is over.
   std::optional<double> next() const { return next_; }
 
-  // How the rate that next() gave has fared.
+  // Records whether the rate that next() returned has met the targets.
   void Record(bool passed) {
     (passed ? passed_ : failed_) = next_;
     const double rate = Whole(failed_ ? (passed_.value_or(0) + *failed_) / 2 : 2 * *passed_);
@@ -25,6 +26,7 @@ class RateSearch {
     next_ = done ? std::nullopt : std::optional(rate);
   }
 
+  // The search ends when a rate has failed within this fraction of one that has passed.
   static constexpr double kPrecision = 0.05;
   static constexpr int kMaxSteps = 10;
 

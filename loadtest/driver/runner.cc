@@ -14,13 +14,13 @@ namespace {
 
 constexpr Duration kProgressInterval = std::chrono::milliseconds(200);
 
-// A server that is too busy to say how it is doing must not hold up the test.
+// A server that is too busy to answer Stats must not delay the test.
 constexpr Duration kStatsTimeout = std::chrono::seconds(1);
 
-// The share of a thread's or the process's time from which it is suspected of being the limit.
+// Above this CPU utilization, the load generator is suspected of being the bottleneck.
 constexpr double kSaturated = 0.85;
 
-// The `index`th of `parts` shares of `total`, which differ by at most one.
+// Splits `total` into `parts` shares that differ by at most one, and returns share `index`.
 size_t Share(size_t total, size_t parts, size_t index) {
   return (total + parts - 1 - index) / parts;
 }
@@ -31,7 +31,7 @@ std::optional<double> Ratio(double amount, uint64_t count) {
 
 ServerStats StatsBetween(const v1::StatsResponse& before, const v1::StatsResponse& after,
                          const std::string& model) {
-  // It may have restarted, or a proxy may have chosen another.
+  // The server may have restarted, or a proxy may have chosen another replica.
   if (before.instance() != after.instance()) return {};
   using Counter = uint64_t (v1::ModelStats::*)() const;
   const auto increase = [&](Counter counter, bool all_models = false) {
@@ -132,7 +132,8 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
 
   double busiest = 0;
   if (verifier_ != nullptr) run.verification.emplace();
-  for (const auto& worker : running) worker.wait();  // So that verifying delays no reply.
+  // Wait for all workers first, so that verifying does not delay any reply.
+  for (const auto& worker : running) worker.wait();
   v1::LookupRequest answered;
   for (auto& worker : running) {
     LoadWorker::Result result = worker.get();

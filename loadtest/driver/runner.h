@@ -1,4 +1,5 @@
-// Puts one load at a time on a server, and measures it. The connections last from run to run.
+// A Runner applies one load at a time to a server and measures the result. It spreads the load over
+// its LoadWorkers, whose connections last from run to run. It is not thread-safe.
 
 #pragma once
 
@@ -21,25 +22,27 @@ struct RunOptions {
   Duration warm_up = std::chrono::seconds(1);
   Duration duration = std::chrono::seconds(10);
   size_t verify_samples = 100;
-  Duration verify_lag = std::chrono::seconds(10);  // For the server to catch up with its folder.
+  // How long the server may take to serve the newest version and delta in its folder.
+  Duration verify_lag = std::chrono::seconds(10);
 
-  // Told several times a second how the run stands. Its length is negative during the warm-up.
+  // Called several times a second with the run so far. The run's length is negative during the
+  // warm-up.
   std::function<void(const Run&)> on_progress;
 };
 
 class Runner {
  public:
-  // `verifier` may be null. It and `workload` must outlive the runner.
+  // `verifier` may be null. It, `server` and `workload` must outlive the runner.
   Runner(const client::Client& server, const GeneratorOptions& generator, RunOptions options,
          std::string model, Workload& workload, Verifier* verifier);
 
-  // A stop ends it early.
+  // Runs `load` for the warm-up and the duration, or until a stop is requested.
   Run Measure(const Load& load, const std::stop_token& stop);
 
  private:
   absl::Status CheckFreshness(const v1::LookupRequest& request, const std::stop_token& stop) const;
 
-  // False if it was stopped.
+  // Calls `on_progress` at intervals until `until`. Returns false if it was stopped first.
   bool ReportProgress(Run run, MeasurementWindow window, TimePoint until,
                       const std::stop_token& stop) const;
 

@@ -7,7 +7,8 @@
 namespace hotrow::loadtest {
 namespace {
 
-// A bucket is a float in all but name: an exponent, and this many bits after the leading one.
+// Buckets are spaced like floating-point numbers: a bucket's index is an exponent, and this many
+// bits after the duration's leading one.
 constexpr int kFractionBits = 7;
 
 size_t BucketOf(uint64_t nanoseconds) {

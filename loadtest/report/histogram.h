@@ -1,4 +1,4 @@
-// Durations, counted in buckets so narrow that any percentile is right to within 1%.
+// A histogram of durations, whose percentiles are accurate to within 1%. It is not thread-safe.
 
 #pragma once
 
@@ -17,7 +17,8 @@ class Histogram {
 
   uint64_t count() const { return count_; }
 
-  // Never less than the true one, and exact at 100. Zero if nothing was added.
+  // The result is never below the true percentile, and is exact for 100. It is zero if nothing was
+  // added.
   Duration Percentile(double percent) const;
 
  private:

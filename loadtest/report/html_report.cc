@@ -35,7 +35,7 @@ constexpr std::string_view kKey =
     "Latency is of the requests that succeeded, from when each was due. The last three columns are "
     "the server's own: its cache's hit ratio, the requests in a batch, and its CPU time for each.";
 
-// Everything from a user or a server goes through here.
+// Returns an element with `text` escaped. All text from a user or a server must go through here.
 std::string Element(std::string_view tag, std::string_view text, std::string_view attributes = "") {
   std::string html = fmt::format("<{}{}>", tag, attributes);
   for (const char c : Printable(text)) {

@@ -1,3 +1,5 @@
+// Formats a load test's report as HTML. Thread-safe.
+
 #pragma once
 
 #include <string>
@@ -6,7 +8,7 @@
 
 namespace hotrow::loadtest {
 
-// One page that loads nothing and runs no script.
+// Returns one self-contained page, which loads no other file and runs no script.
 std::string ToHtml(const Report& report);
 
 }  // namespace hotrow::loadtest

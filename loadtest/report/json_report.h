@@ -1,3 +1,5 @@
+// Formats a load test's report as JSON. Thread-safe.
+
 #pragma once
 
 #include <string>

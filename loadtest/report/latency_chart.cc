@@ -18,11 +18,11 @@ constexpr double kRight = 770;
 constexpr double kTop = 40;
 constexpr double kBottom = 350;
 
-// Per percentile. People who are colour-blind can tell them apart.
+// One colour for each percentile, from a palette that suits colour-blind readers.
 constexpr std::array kColours = {"#0072b2", "#009e73", "#e69f00", "#d55e00"};
 static_assert(kColours.size() == kPercentiles.size());
 
-// The least of 1, 2, 5, 10, 20 and so on, or of their tenths, that is at least `value`.
+// Rounds `value` up to 1, 2 or 5 times a power of ten.
 double NextRound(double value) {
   const double decade = std::pow(10, std::floor(std::log10(value)));
   for (const double step : {1, 2, 5}) {
@@ -112,7 +112,7 @@ class Chart {
   const std::vector<const Run*> runs_;
   double step_ = 0;  // Throughput between grid lines.
   int steps_ = 0;
-  double low_decade_ = INFINITY;  // Powers of ten of a second.
+  double low_decade_ = INFINITY;  // The ends of the latency axis, as log10 of seconds.
   double high_decade_ = -INFINITY;
   std::string svg_;
 };

@@ -1,3 +1,5 @@
+// Draws the chart of the HTML report. Thread-safe.
+
 #pragma once
 
 #include <span>
@@ -7,8 +9,8 @@
 
 namespace hotrow::loadtest {
 
-// Latency against throughput as an <svg> element, with a line per percentile, or nothing if no
-// request succeeded. Its only text is numbers and its own labels.
+// Returns an <svg> element that plots latency against throughput, with a line for each percentile,
+// or "" if no request succeeded. It holds only numbers and fixed labels, so it needs no escaping.
 std::string LatencyChart(std::span<const Run> runs);
 
 }  // namespace hotrow::loadtest

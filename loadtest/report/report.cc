@@ -35,7 +35,7 @@ std::vector<std::string> Targets::MissedBy(const Run& run) const {
   if (stats.latency.count() == 0) return {"no request succeeded"};
   std::vector<std::string> missed;
   if (run.verification) missed = VerificationFailures(*run.verification);
-  // Unless failures have an allowance of their own, they rank as the slowest requests.
+  // Unless errors have a target of their own, failed requests count as the slowest ones.
   const auto successes = static_cast<double>(stats.latency.count());
   const double percent =
       max_error_share ? 99 : 99 * static_cast<double>(stats.requests()) / successes;

@@ -1,4 +1,5 @@
-// The results of a load test, and the targets that they are held to.
+// The results of a load test, and the targets that they are checked against. These are plain values
+// with no locking.
 
 #pragma once
 
@@ -16,7 +17,8 @@ namespace hotrow::loadtest {
 
 inline constexpr std::array kPercentiles = {50.0, 90.0, 99.0, 99.9};
 
-// What one server did during a run, for all of its clients. Each is unset if it did none of that.
+// What one server did during a run, for all of its clients. A field is unset if the server did not
+// report it, or had nothing to count.
 struct ServerStats {
   std::optional<double> hit_ratio;
   std::optional<double> requests_per_batch;
@@ -24,31 +26,33 @@ struct ServerStats {
   std::optional<double> cpu_seconds_per_request;
 };
 
+// The outcome of checking a run's sampled replies against the checkpoint.
 struct Verification {
   bool failed() const { return wrong > 0 || unchecked > 0 || !stale.empty(); }
 
   uint64_t checked = 0;
   uint64_t wrong = 0;
-  std::string example;  // What was wrong with the first.
+  std::string example;  // What was wrong with the first wrong reply.
 
-  uint64_t unchecked = 0;     // Replies that were kept, and could be shown neither right nor wrong.
-  std::string why_unchecked;  // For the first.
+  uint64_t unchecked = 0;     // Sampled replies that could be shown neither right nor wrong.
+  std::string why_unchecked;  // The reason for the first of them.
 
-  std::string stale;  // Empty unless the server stayed behind its folder of versions.
+  std::string stale;  // Set if the server did not reach the newest version and delta in its folder.
 
-  // Of the right answers, against the checkpoint's own values: what the served precision costs.
+  // The largest difference between a correct answer and the checkpoint's unconverted values, as a
+  // fraction of the bag's magnitude. It shows what the served precision costs.
   double largest_error = 0;
 };
 
-// One load, held for a time.
+// The result of applying one load for a period.
 struct Run {
-  // Successes a second.
+  // Returns the successful requests per second.
   double throughput() const { return PerSecond(tally.replies); }
   double PerSecond(uint64_t count) const {
     return length > Duration::zero() ? static_cast<double>(count) / Seconds(length) : 0;
   }
 
-  // "2000/s" or "8 in flight".
+  // Returns a description of the load, such as "2000/s" or "8 in flight".
   std::string Label() const;
 
   Load load;
@@ -60,7 +64,8 @@ struct Run {
 };
 
 struct Targets {
-  // What `run` falls short of, in words. A wrong answer, or no success, always does.
+  // Returns a message for each target that `run` missed. A run with a wrong answer, or with no
+  // successful request, always gets one.
   std::vector<std::string> MissedBy(const Run& run) const;
 
   bool any() const { return max_p99 || min_throughput || max_error_share; }
@@ -76,10 +81,14 @@ struct Report {
   std::string model;
   std::string workload;
   std::vector<Run> runs;  // Never empty.
-  size_t headline = 0;    // The fastest run; after a search, the fastest that held.
+
+  // The index of the run that the report leads with: the one with the highest throughput or, after
+  // a search, the highest rate that met the targets.
+  size_t headline = 0;
+
   bool searched = false;
   bool interrupted = false;
-  std::vector<std::string> missed;  // Empty if the test passed.
+  std::vector<std::string> missed;  // Why the test failed; empty if it passed.
 };
 
 }  // namespace hotrow::loadtest

@@ -1,4 +1,4 @@
-// What became of the requests of one run.
+// Counts and latencies of the requests in one run of a load test. It is not thread-safe.
 
 #pragma once
 
@@ -10,13 +10,14 @@
 
 namespace hotrow::loadtest {
 
-// In place of a status, for an open loop's request that had no room in flight, or no time.
+// Recorded in place of a gRPC status for an open-loop request that was never sent, because too many
+// were in flight or the generator fell behind.
 inline constexpr const char* kNotSent = "NOT_SENT";
 
 struct RequestStats {
   struct Failures {
     uint64_t count = 0;
-    std::string example;  // The first one's message.
+    std::string example;  // The message of the first failure.
   };
 
   void Fail(const std::string& status, const std::string& message, uint64_t count = 1) {
@@ -36,13 +37,14 @@ struct RequestStats {
 
   uint64_t requests() const { return latency.count() + errors; }
 
-  // Of the requests that were due in the window or, in a closed loop, in flight during it.
-  Histogram latency;     // From when each was due until it had succeeded.
-  Histogram send_delay;  // From when each was due until it was sent.
+  // These count the requests that were due in the measurement window or, in a closed loop, were in
+  // flight during it.
+  Histogram latency;     // From when a request was due until it succeeded.
+  Histogram send_delay;  // From when a request was due until it was sent.
   uint64_t errors = 0;
   std::map<std::string, Failures> by_status;
 
-  // Of the requests that succeeded in the window, whenever they were due.
+  // These count the requests that succeeded in the measurement window, whenever they were due.
   uint64_t replies = 0;
   uint64_t ids = 0;
 };

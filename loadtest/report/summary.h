@@ -1,4 +1,5 @@
-// A report in words and a table, for the terminal and the HTML page alike. None of it is escaped.
+// The text and table of a report, which the terminal output and the HTML page share. Nothing here
+// is escaped. The functions are thread-safe.
 
 #pragma once
 
@@ -9,13 +10,13 @@
 
 namespace hotrow::loadtest {
 
-// What was tested.
+// Returns a line that names the model, the server and its device.
 std::string Title(const Report& report);
 
-// Headings, then a row per run.
+// Returns a row of headings, followed by a row for each run.
 std::vector<std::vector<std::string>> TableOf(const Report& report);
 
-// Errors by status, what was verified, warnings, and what a search found.
+// Returns notes on the errors by status, the verification, any warnings and the result of a search.
 std::vector<std::string> NotesOn(const Report& report);
 
 }  // namespace hotrow::loadtest

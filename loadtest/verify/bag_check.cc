@@ -14,15 +14,16 @@ namespace {
 constexpr double kRelativeError = 1e-5;
 constexpr size_t kMaxTries = 65'536;
 
-// Rounding keeps order, so an answer in the bound rounds to between its two ends, rounded.
+// Rounds to the reply's type. Rounding is monotonic, so a correct answer lies between the rounded
+// ends of its allowed range.
 float Rounded(double value, OutputType type) {
   const auto single = static_cast<float>(value);
   if (type == OutputType::kFloat16) return HalfToFloat(FloatToHalf(single));
   return type == OutputType::kBfloat16 ? BfloatToFloat(FloatToBfloat(single)) : single;
 }
 
-// Chooses a value for each term in turn, and gives a choice up as soon as no values of the later
-// terms could bring some column to the answer.
+// A backtracking search. It chooses a value for each term in turn, and abandons a choice as soon as
+// no values of the later terms could bring some column to the answer.
 class SumSearch {
  public:
   SumSearch(std::span<const Term> terms, std::span<const float> actual, OutputType type)
@@ -109,8 +110,8 @@ class SumSearch {
   const std::span<const float> actual_;
   const OutputType type_;
   std::vector<size_t> undecided_;  // The terms that have several values.
-  std::vector<size_t> chosen_;     // Per term.
-  std::vector<Bounds> bounds_;     // Per column, before any choice.
+  std::vector<size_t> chosen_;     // The value chosen for each term.
+  std::vector<Bounds> bounds_;     // Each column's possible sums, before any choice.
   double tolerance_ = 0;
   size_t tries_ = 0;
 };

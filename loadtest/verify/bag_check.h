@@ -1,5 +1,5 @@
-// Checks one row of a reply against the rows of its bag, in float64, to the bound that docs/api.md
-// promises.
+// Checks one row of a reply against the table rows in its bag. It computes in float64, and allows
+// the error that docs/api.md promises. Thread-safe.
 
 #pragma once
 
@@ -12,16 +12,19 @@
 
 namespace hotrow::loadtest {
 
-// A row's part in a sum.
+// One table row's contribution to a bag's sum.
 struct Term {
   double weight = 0;
-  double absolute_weight = 0;  // They differ if the bag has the row with weights of both signs.
-  std::vector<ReferenceRow> values;  // More than one if a delta was being applied.
+  // The sum of the absolute values of the row's weights, whose plain sum is `weight`.
+  double absolute_weight = 0;
+  // The values that the row may have had. There are several if a delta was being applied.
+  std::vector<ReferenceRow> values;
 };
 
-// Passes if one of each term's values, as served, makes the sum. It then returns how far `actual`
-// is from the sum of the source's values, as a share of the bag's magnitude. NOT_FOUND if there
-// were too many choices to settle it, and DATA_LOSS if the answer is wrong.
+// Checks that some choice of one served value for each term sums to `actual`. If so, returns how
+// far `actual` is from the same sum of the checkpoint's unconverted values, as a fraction of the
+// bag's magnitude. Returns DATA_LOSS if the answer is wrong, and NOT_FOUND if there were too many
+// choices to try.
 absl::StatusOr<double> CheckBag(std::span<const Term> terms, std::span<const float> actual,
                                 OutputType type);
 

@@ -10,18 +10,18 @@
 namespace hotrow::loadtest {
 namespace {
 
-// Enough to reach every replica.
+// This many replies in a row must be up to date, so that every replica is asked.
 constexpr size_t kConsecutiveReplies = 64;
 constexpr Duration kPause = std::chrono::milliseconds(50);
 
 struct UpdateState {
   auto operator<=>(const UpdateState&) const = default;
 
-  uint64_t version = 0;  // 0 for a checkpoint that is a file.
+  uint64_t version = 0;  // 0 if the checkpoint is a single file, with no versions.
   uint64_t delta = 0;
 };
 
-// Of the version `pinned`, or of the newest if that is 0.
+// Returns the last published delta of version `pinned`, or of the newest version if that is 0.
 absl::StatusOr<UpdateState> Published(const ModelOptions& model, uint64_t pinned) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> versions, VersionsOf(model));
   if (versions[0].path.empty()) return UpdateState();
@@ -52,7 +52,7 @@ absl::Status WaitForLatest(const ModelOptions& model, const client::Client& repl
       request.model_version() != 0 ? request.model_version() : model.versions.preferred;
   const TimePoint deadline = SystemClock().Now() + timeout;
   for (UpdateState wanted{UINT64_MAX};;) {
-    // What is published later is not waited for, and nor is what has been withdrawn.
+    // Do not wait for what is published after this check began, or for what has been removed.
     HOTROW_ASSIGN_OR_RETURN(const UpdateState published, Published(model, pinned));
     wanted = std::min(wanted, published);
     if (wanted.version == 0) return absl::OkStatus();

@@ -1,5 +1,5 @@
-// Checks that a server is not stuck on an old version or delta. Its answers would be right for the
-// version that they name, so comparing numbers cannot show that.
+// Checks that a server is not stuck on an old version or delta. Such a server's answers are correct
+// for the version that they name, so verifying their values cannot show it. Thread-safe.
 
 #pragma once
 
@@ -12,8 +12,9 @@
 
 namespace hotrow::loadtest {
 
-// Repeats `request` until a run of replies has all that the model's folder holds now. Fails if that
-// takes longer than `patience`. `replicas` should call each replica in turn.
+// Repeats `request` until many consecutive replies come from the newest version and delta that the
+// model's folder holds now. Fails if that takes longer than `timeout`. `replicas` should balance
+// its calls over all replicas.
 absl::Status WaitForLatest(const ModelOptions& model, const client::Client& replicas,
                            const v1::LookupRequest& request, Duration timeout,
                            const std::stop_token& stop);

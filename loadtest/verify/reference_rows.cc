@@ -18,7 +18,7 @@
 namespace hotrow::loadtest {
 namespace {
 
-// For a table that is not packed, whose file does not record these.
+// Takes a table's settings from the server's description. Only packed files record them.
 absl::Status CopyServerSettings(const Checkpoint& checkpoint, const v1::Feature& feature,
                                 FoundTable& table) {
   TableSettings& settings = table.settings;

@@ -1,4 +1,5 @@
-// What one version's rows are, by its checkpoint and its deltas. They are read as they are needed.
+// The rows that a server should hold for one version of a model, according to its checkpoint and
+// deltas. Rows are read from the checkpoint as they are needed. It is not thread-safe.
 
 #pragma once
 
@@ -21,34 +22,35 @@ namespace hotrow::loadtest {
 struct Reference {
   ModelOptions model;
 
-  // If not, `model` has only a checkpoint, and the server's word is taken for the settings that the
-  // checkpoint does not record.
+  // Whether `model` came from a config. If not, it has only a checkpoint, and the settings that the
+  // checkpoint does not record are taken from the server's description.
   bool from_config = false;
 };
 
 struct ReferenceRow {
-  std::vector<float> served;  // At the table's precision.
-  std::vector<float> source;  // As its checkpoint or delta has it.
+  std::vector<float> served;  // The values at the precision that is served.
+  std::vector<float> source;  // The values as the checkpoint or delta has them.
 };
 
 class ReferenceRows {
  public:
-  // Tables are numbered as the features are that the server describes.
+  // Opens the version in `folder`. In the methods below, `feature` is an index into the features of
+  // `described`.
   static absl::StatusOr<ReferenceRows> Open(const Reference& reference, VersionFolder folder,
                                             const v1::Model& described);
 
   const TableSource& table(size_t feature) const { return TableOf(feature).served.rows; }
   const IdMap& id_map(size_t feature) const { return TableOf(feature).id_map; }
 
-  // Takes in the deltas up to this one. NOT_FOUND if one is missing.
+  // Reads the deltas up to number `last`. Returns NOT_FOUND if one is missing.
   absl::Status ReadDeltas(uint64_t last);
 
-  // Each value that a row has had from delta `lowest` to `highest`.
+  // Returns each value that a row has had from delta `lowest` to delta `highest`.
   absl::StatusOr<std::vector<ReferenceRow>> ValuesOf(size_t feature, int64_t row, uint64_t lowest,
                                                      uint64_t highest) const;
 
  private:
-  // A table at one precision.
+  // A table at one precision, with the changes that deltas have made to it.
   struct History {
     absl::StatusOr<std::vector<float>> ValueAfter(int64_t row, uint64_t delta) const;
 
@@ -71,7 +73,7 @@ class ReferenceRows {
   VersionFolder folder_;
   std::vector<std::string> checkpoint_tables_;
   std::vector<Table> tables_;
-  std::vector<size_t> table_of_;  // Per feature.
+  std::vector<size_t> table_of_;  // Each feature's index in `tables_`.
   uint64_t deltas_read_ = 0;
 };
 

@@ -49,9 +49,9 @@ std::map<std::string_view, Bags> BagsByInput(const v1::LookupRequest& request) {
   return inputs;
 }
 
-// One feature's rows, as a reply should have seen them.
+// The rows of one feature's table that a reply should have been computed from.
 struct FeatureRows {
-  // A row, or kPadding if the id adds nothing.
+  // Returns the id's row, or kPadding if the id adds nothing.
   absl::StatusOr<int64_t> RowOf(int64_t id, IdType type) const {
     const TableSource& table = rows.table(feature);
     const int64_t row = rows.id_map(feature).RowOf(id, type);
@@ -114,7 +114,8 @@ absl::StatusOr<double> CheckColumns(const FeatureRows& expected_rows, Bags bags,
   return largest;
 }
 
-// The end of a message about a wrong answer, if the server's settings would explain it.
+// Returns a hint to append to a wrong answer's message, if the server's settings differ from the
+// expected ones.
 std::string ExplainSettings(const v1::Feature& feature, const TableSettings& settings) {
   const auto pooling = FromWire(feature.pooling());
   const std::string padding = settings.padding_id ? std::to_string(*settings.padding_id) : "";

@@ -1,5 +1,8 @@
-// Checks a server's answers against its checkpoint, in float64 and with none of its kernels, to the
-// bound that docs/api.md promises. For one thread at a time.
+// Checks a server's replies against the model's checkpoint. It computes in float64 without the
+// server's kernels, and allows the error that docs/api.md promises. It is not thread-safe.
+//
+// The model's features and settings are those given to Open(), so they must not be changed on the
+// server during a test.
 
 #pragma once
 
@@ -14,24 +17,24 @@ namespace hotrow::loadtest {
 
 class Verifier {
  public:
-  // Fails if the reference's tables are not of the shapes that the server has.
+  // Fails if the reference's tables do not have the shapes that the server describes in `model`.
   static absl::StatusOr<Verifier> Open(Reference reference, const v1::Model& model);
 
   const Reference& reference() const { return reference_; }
 
-  // Returns the largest error that CheckBag() gives, or says what the first wrong thing is.
-  // NOT_FOUND means that the reply cannot be checked, as when the folder lacks its version. The
-  // request must be valid, and name no outputs.
+  // Returns the largest error that CheckBag() finds in the reply, or a status that describes the
+  // first wrong value. NOT_FOUND means that the reply cannot be checked, as when the folder lacks
+  // its version. The request must be valid and must not name outputs.
   absl::StatusOr<double> Check(const v1::LookupRequest& request,
                                const v1::LookupResponse& response);
 
  private:
-  // Positions among the model's features.
+  // The features of one output tensor, as indices into the model's features.
   using Group = std::vector<int>;
 
   absl::StatusOr<ReferenceRows*> RowsOf(uint64_t version);
 
-  // The features of each tensor that the reply should have.
+  // Returns the features of each tensor that the reply should have.
   std::vector<Group> LayoutOf(const v1::LookupRequest& request) const;
 
   Reference reference_;

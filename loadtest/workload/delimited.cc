@@ -13,7 +13,7 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 bool EndsLine(char c) { return c == '\n' || c == '\r'; }
 
-// What is not in quotes, up to the end of the first line that is not blank.
+// Returns the first record that is not blank, without its quoted parts.
 std::string FirstRecordUnquoted(std::string_view text) {
   std::string record;
   bool quoted = false;

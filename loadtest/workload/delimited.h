@@ -1,5 +1,6 @@
-// Reads text whose fields are separated by "::", tabs, commas or semicolons: whichever of those
-// comes first in this list and is in the first record. Fields may be quoted, as in RFC 4180.
+// Reads CSV and similar text. The separator is the first of "::", tab, comma and semicolon that
+// occurs in the first record. Fields may be quoted as in RFC 4180. A DelimitedReader is not
+// thread-safe.
 
 #pragma once
 
@@ -18,15 +19,15 @@ class DelimitedReader {
   // `text` must outlive the reader and its records.
   explicit DelimitedReader(std::string_view text);
 
-  // The next record with a field that is not blank, or an empty one at the end. Fields come without
-  // the quotes and spaces around them; a doubled quote stays doubled.
+  // Returns the next record that is not blank, or an empty record at the end of the text. The
+  // quotes and spaces around a field are removed, but a doubled quote stays doubled.
   absl::StatusOr<Record> Next();
 
-  // Where the last record began, from 1.
+  // Returns the line on which the last record began, counting from 1.
   size_t line() const { return line_; }
 
  private:
-  // Consumes a field and the separator or line ending after it. True for a separator.
+  // Consumes a field and the separator or line ending after it. Returns true if it was a separator.
   absl::StatusOr<bool> ReadField(Record& record);
   void Consume(size_t bytes);
 

@@ -1,4 +1,5 @@
-// The embedding tables of MLPerf's DLRM-v2, on the multi-hot Criteo data.
+// The shapes of the embedding tables of MLPerf's DLRM-v2, on the multi-hot Criteo data. These are
+// constants, so any thread may read them.
 
 #pragma once
 

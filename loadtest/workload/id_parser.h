@@ -1,4 +1,5 @@
-// Reads one feature's ids from text. They are unsigned if any is 2^63 or more.
+// Parses one feature's ids from text, and works out their type: they are unsigned if any is 2^63 or
+// more. An IdParser is not thread-safe.
 
 #pragma once
 
@@ -14,7 +15,7 @@ namespace hotrow::loadtest {
 
 class IdParser {
  public:
-  // Its 64 bits, or nothing if it is not a whole number that fits them.
+  // Returns the id's 64 bits, or nothing if `word` is not an integer that fits in 64 bits.
   std::optional<int64_t> Parse(std::string_view word) {
     if (const auto id = ParseNumber<int64_t>(word)) {
       has_negative_ |= *id < 0;
@@ -27,6 +28,7 @@ class IdParser {
 
   IdType type() const { return has_large_ && !has_negative_ ? IdType::kUnsigned : IdType::kSigned; }
 
+  // Fails if the ids so far fit neither int64 nor uint64.
   absl::Status CheckOneType() const {
     if (!has_large_ || !has_negative_) return absl::OkStatus();
     return InvalidArgument(

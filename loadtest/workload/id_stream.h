@@ -1,4 +1,5 @@
-// Endless seeded streams of row numbers, as skewed as real ones. For one thread each.
+// Generates an endless, seeded stream of random row numbers, with a chosen distribution of
+// popularity. An IdStream is not thread-safe, so each thread needs its own.
 
 #pragma once
 
@@ -15,14 +16,14 @@ namespace hotrow::loadtest {
 enum class Popularity : uint8_t {
   kUniform,
   kZipf,   // The row of rank k has weight 1 / k^exponent. The hot rows are scattered.
-  kDrift,  // Likewise, but new rows keep coming in at the top, and push the others down.
+  kDrift,  // Like kZipf, but new rows keep taking the top rank and pushing the others down.
 };
 constexpr auto NamesOf(Popularity) { return std::array{"uniform", "zipf", "drift"}; }
 
 struct IdOptions {
   Popularity popularity = Popularity::kZipf;
-  double exponent = 1.05;         // 0 or more.
-  uint64_t drift_interval = 100;  // Ids between one new row and the next.
+  double exponent = 1.05;         // Zipf's exponent, which is 0 or more.
+  uint64_t drift_interval = 100;  // For kDrift, the ids drawn between one new top row and the next.
 };
 
 // Streams with different seeds agree on which rows are hot.
@@ -32,7 +33,7 @@ class IdStream {
 
   int64_t Next();
 
-  // Moves a drift to where it is after this many ids.
+  // For kDrift, sets the popularity ranking to what it is after `drawn` ids.
   void Seek(uint64_t drawn) { drawn_ = drawn; }
 
   void Fill(std::span<int64_t> ids) {
@@ -42,7 +43,7 @@ class IdStream {
  private:
   uint64_t Rank();
 
-  // A permutation of the rows.
+  // Maps a popularity rank to a row, by a fixed permutation.
   uint64_t Scatter(uint64_t rank) const;
 
   uint64_t rows_;

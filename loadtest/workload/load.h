@@ -1,4 +1,5 @@
-// How hard a load test pushes, and with what.
+// The intensity of a load, and the threads and connections that generate it. These are plain values
+// with no locking.
 
 #pragma once
 
@@ -12,21 +13,24 @@
 
 namespace hotrow::loadtest {
 
-// With a rate the loop is open: requests arrive as a Poisson process, whatever the server does, and
-// `concurrency` caps those in flight. Without one it is closed: each reply sends the next request.
+// With a `rate`, the load is an open loop: requests arrive as a Poisson process whatever the server
+// does, and `concurrency` limits how many are in flight. Without one, it is a closed loop:
+// `concurrency` requests are in flight, and each reply triggers the next request.
 struct Load {
   std::optional<double> rate;  // Requests a second.
   size_t concurrency = 1;
 };
 
 struct GeneratorOptions {
-  // With no health checks or retries, which would hide failures and cost time.
+  // Returns channel options without health checks or retries, which would hide failures and cost
+  // time.
   client::ChannelOptions channel() const { return {tls, /*balance=*/false, /*max_attempts=*/1}; }
 
   std::string target = "127.0.0.1:50051";
   size_t threads = 1;
-  size_t connections = 2;  // Over all threads, which each have at least one.
-  size_t reuse = 0;        // Requests that each thread makes once and repeats. 0: all are fresh.
+  size_t connections = 2;  // The total over all threads. Each thread gets at least one.
+  // How many requests each thread builds once and then repeats. If 0, every request is new.
+  size_t reuse = 0;
   Duration timeout = std::chrono::seconds(5);
   std::optional<client::TlsOptions> tls;
 };

@@ -1,4 +1,5 @@
-// What a load test must know of a model to make requests that it will accept.
+// Extracts from a server's description what a load test needs in order to build valid requests. The
+// functions are thread-safe.
 
 #pragma once
 
@@ -13,22 +14,25 @@
 
 namespace hotrow::loadtest {
 
+// A feature name that requests use. It may feed several tables.
 struct ModelInput {
   std::string name;
-  uint64_t rows = 0;  // The ids below this are known to every table that it feeds.
+  uint64_t rows = 0;  // Every table that the input feeds accepts the ids below this.
   bool needs_weights = false;
   bool refuses_unknown_ids = false;
-  bool keyed = false;   // Its ids are arbitrary keys, which the server does not tell.
+  bool keyed = false;   // Its ids are arbitrary keys, which the server does not list.
   bool modulo = false;  // Some table takes its ids modulo the rows, so their sign matters.
 };
 
-// `name` may be empty if there is one model, and `version` 0 for its default.
+// Finds a loaded version of a model. An empty `name` means the server's default model, or its only
+// one, and a `version` of 0 means the model's default version.
 absl::StatusOr<v1::Model> FindModel(const v1::DescribeResponse& description, std::string_view name,
                                     uint64_t version);
 
-// In the server's order.
+// Returns the model's inputs, in the server's order.
 absl::StatusOr<std::vector<ModelInput>> InputsOf(const v1::Model& model);
 
+// Returns the index of the input called `name`.
 absl::StatusOr<size_t> FindInput(std::span<const ModelInput> inputs, std::string_view name);
 
 }  // namespace hotrow::loadtest

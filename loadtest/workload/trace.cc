@@ -18,7 +18,7 @@ constexpr std::string_view kIfTitle = " (if this line is a title, remove it)";
 
 using Record = DelimitedReader::Record;
 
-// So a bag may be 1 2, 1|2, "1,2" or "[1, 2]".
+// The characters between ids, so that a bag may be written 1 2, 1|2, "1,2" or "[1, 2]".
 constexpr std::string_view kBetweenIds = " |,[]";
 
 bool IsWord(std::string_view field) {
@@ -34,7 +34,7 @@ bool MayHaveThousands(std::string_view field) {
                      [](std::string_view group) { return group.size() == 3; });
 }
 
-// Letter case matters only if it tells two inputs apart.
+// Returns the input that a heading names, or null. Case is ignored unless there is an exact match.
 const ModelInput* InputForHeading(std::string_view heading, std::span<const ModelInput> model) {
   if (const auto exact = FindInput(model, heading); exact.ok()) return &model[*exact];
   const auto found = std::ranges::find(
@@ -42,7 +42,7 @@ const ModelInput* InputForHeading(std::string_view heading, std::span<const Mode
   return found == model.end() ? nullptr : &*found;
 }
 
-// Which column holds what, as the options and the first record say.
+// Works out which column holds each input, from the options and the first record.
 class Columns {
  public:
   static absl::StatusOr<Columns> Find(const Record& first, const TraceOptions& options,
@@ -65,7 +65,7 @@ class Columns {
   }
 
   std::vector<ModelInput> inputs;
-  std::vector<size_t> positions;  // Per input.
+  std::vector<size_t> positions;  // Each input's column.
   std::optional<size_t> time;
   bool header = false;
 
@@ -92,7 +92,8 @@ class Columns {
                            Suggest(column, first));
   }
 
-  // The columns that are headed by a feature's name or, with no header, the first ones.
+  // Takes the columns that are headed by a feature's name or, if there is no header, the first
+  // columns in order.
   absl::Status Guess(const Record& first, std::span<const ModelInput> model) {
     header |= IsWord(first[0]) || std::ranges::all_of(first, [](std::string_view field) {
                 return field.empty() || IsWord(field);
@@ -141,7 +142,8 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
     }
     ids.push_back(*id);
   }
-  // A key is only its bits, and wrapped ids are small, so those may be of both signs.
+  // Signed and unsigned ids may be mixed if they are keys, which are compared by their bits, or if
+  // they have been wrapped into the table's range.
   if (input.keyed ? !input.modulo : wrap) return absl::OkStatus();
   return WithContext("feature " + Quote(input.name), parser.CheckOneType());
 }

@@ -1,4 +1,5 @@
-// Recorded lookups: a record per sample, and a column per feature. docs/loadtest.md has the format.
+// Parses a trace of recorded lookups, which has a record for each sample and a column for each
+// feature. docs/loadtest.md describes the format. Threads may share a Trace once it is parsed.
 
 #pragma once
 
@@ -22,14 +23,15 @@ struct Trace {
     return std::span(ids).subspan(bag_starts[bag], bag_starts[bag + 1] - bag_starts[bag]);
   }
 
-  std::vector<ModelInput> inputs;  // Those that it has columns for.
-  std::vector<size_t> order;       // Per sample, its record.
+  std::vector<ModelInput> inputs;  // The inputs that the trace has columns for.
+  std::vector<size_t> order;       // The record of each sample, in replay order.
   std::vector<int64_t> ids;
-  std::vector<size_t> bag_starts = {0};  // Per record and input, and then the end.
-  std::vector<IdType> id_types;          // Per input.
+  // Where each bag starts in `ids`, by record and then by input, followed by the end.
+  std::vector<size_t> bag_starts = {0};
+  std::vector<IdType> id_types;  // The type of each input's ids.
 };
 
-// An error names `options.file`, and the line.
+// Parses `text` for a model with these inputs. An error names `options.file` and the line.
 absl::StatusOr<Trace> ParseTrace(std::string_view text, const TraceOptions& options,
                                  std::span<const ModelInput> inputs);
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMaxTraceBytes = 2 * kGiB;
 
-// Ids and bags in a request: with weights, these fit Protobuf's 2 GiB.
+// The most ids, and the most bags, in a request. With weights, that many fit Protobuf's 2 GiB.
 constexpr uint64_t kMaxEntries = 100'000'000;
 
 absl::StatusOr<std::vector<ModelInput>> Choose(std::vector<ModelInput> inputs,

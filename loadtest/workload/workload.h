@@ -1,4 +1,5 @@
-// Makes an endless, seeded series of requests for one model.
+// A Workload generates an endless, seeded series of requests for one model, either at random or
+// from a trace. It is thread-safe, but each Stream belongs to one thread.
 
 #pragma once
 
@@ -18,14 +19,13 @@
 
 namespace hotrow::loadtest {
 
-// Thread-safe.
 class Workload {
  public:
-  // One thread's requests. Each stream has different ones, but they agree on which rows are hot,
-  // and take a trace's samples in turn.
+  // One thread's requests. Streams give different requests, but they agree on which rows are hot,
+  // and they share out a trace's samples in order.
   class Stream {
    public:
-    // Valid until the next call.
+    // Returns the next request, which is valid until the next call.
     const v1::LookupRequest& Next();
 
    private:
@@ -36,24 +36,25 @@ class Workload {
 
     Workload* workload_;
     v1::LookupRequest request_;
-    std::vector<IdStream> ids_;  // Per part.
+    std::vector<IdStream> ids_;  // One for each of `shapes_`.
     std::minstd_rand weights_;
   };
 
   static absl::StatusOr<std::unique_ptr<Workload>> Create(const v1::Model& model,
                                                           const WorkloadOptions& options);
 
-  // The workload must outlive it.
+  // The workload must outlive the stream.
   Stream NewStream() { return {*this, options_.seed * 0x10000 + streams_++}; }
 
-  // Such as "zipf, skew 1.05: 16 samples of 4 features, 1280 ids a request, as float32".
+  // Returns a line such as "zipf, skew 1.05: 16 samples of 4 features, 1280 ids a request, as
+  // float32".
   std::string Summary() const;
 
-  // Roughly.
+  // Returns the approximate size of a serialised request.
   size_t BytesPerRequest() const;
 
  private:
-  // One feature's share of a generated request.
+  // How many bags a feature has in a generated request, and how many ids are in each.
   struct FeatureShape {
     ModelInput input;
     uint32_t bags;
@@ -68,11 +69,12 @@ class Workload {
   uint64_t IdsPerRequest() const;
 
   const WorkloadOptions options_;
-  v1::LookupRequest request_template_;  // All that every request has in common.
+  v1::LookupRequest request_template_;  // The fields that all requests have in common.
   bool weighted_ = options_.weighted;
   std::vector<FeatureShape> shapes_;
   std::optional<Trace> trace_;
-  std::atomic<uint64_t> requests_ = 0;  // By all streams, so that they drift or replay together.
+  // Counts the requests of all streams, so that they drift or replay together.
+  std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> streams_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// What a load test's requests hold.
+// Options for the contents of a load test's requests. These are plain values with no locking.
 
 #pragma once
 
@@ -14,31 +14,34 @@ namespace hotrow::loadtest {
 enum class WorkloadKind : uint8_t {
   kZipf,
   kUniform,
-  kDrift,       // Zipf, with a hot set that keeps moving.
-  kCandidates,  // One bag for each of the user's features, and an id per sample for the others.
-  kDlrm,        // The bags of MLPerf's DLRM-v2.
+  kDrift,  // Zipf, with a hot set that keeps moving.
+  // Ranking: one bag for each user feature, and one id per sample for the other features.
+  kCandidates,
+  kDlrm,  // The bag lengths of MLPerf's DLRM-v2.
   kTrace,
 };
 constexpr auto NamesOf(WorkloadKind) {
   return std::array{"zipf", "uniform", "drift", "candidates", "dlrm", "trace"};
 }
 
-// A column is a header's text, or a number from 1.
+// How to read a trace. A column is named by its heading, or by its number counting from 1.
 struct TraceOptions {
   std::string file;
-  std::vector<std::string> columns;  // FEATURE=COLUMN. Empty: by the header, or else in order.
-  std::string time_column;           // To sort by. Empty: the file's order.
-  bool wrap_ids = false;             // Takes ids modulo the table's rows.
+  // FEATURE=COLUMN pairs. If empty, columns are matched by their headings, or else in order.
+  std::vector<std::string> columns;
+  std::string time_column;  // The column to sort by. If empty, the file's order is kept.
+  bool wrap_ids = false;    // Whether to take ids modulo the table's rows.
 };
 
 struct WorkloadOptions {
   WorkloadKind kind = WorkloadKind::kZipf;
-  std::vector<std::string> features;       // Empty: all.
-  std::vector<std::string> user_features;  // For kCandidates. Empty: the first half.
+  std::vector<std::string> features;       // If empty, all of the model's features.
+  std::vector<std::string> user_features;  // For kCandidates. If empty, the first half.
   uint32_t samples = 16;                   // Per request.
-  uint32_t bag = 20;
-  double skew = 1.05;             // Zipf's exponent.
-  uint64_t drift_interval = 100;  // Ids of a feature between one new hot row and the next.
+  uint32_t bag = 20;                       // Ids per bag.
+  double skew = 1.05;                      // Zipf's exponent.
+  // For kDrift, a feature's ids between one new hot row and the next.
+  uint64_t drift_interval = 100;
   bool weighted = false;
   OutputType output_type = OutputType::kFloat32;
   uint64_t model_version = 0;

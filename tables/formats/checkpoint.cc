@@ -15,7 +15,8 @@
 namespace hotrow {
 namespace {
 
-// Which framework wrote a file: the one key of metadata that safetensors' own writers add.
+// This key names the framework that wrote a file. It is the only metadata that safetensors' own
+// writers add.
 constexpr const char* kFrameworkKey = "format";
 
 constexpr size_t kMaxKeysInAdvice = 32;
@@ -36,7 +37,7 @@ absl::Status NeedsExporting(const std::filesystem::path& path, std::string_view 
       path.native(), what, ShellWord(path.native()));
 }
 
-// Enough of a file to tell its format by.
+// Returns the first bytes of a file, which are enough to tell its format.
 absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   std::string start(std::min<uint64_t>(file.size(), 9), '\0');
@@ -44,7 +45,8 @@ absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
   return start;
 }
 
-// Names the files that people most often mistake for safetensors, whose ninth byte is a brace.
+// Gives a specific error for the formats that are most often mistaken for safetensors. The ninth
+// byte of a real safetensors file is a brace.
 absl::Status CheckNotOtherFormat(const std::filesystem::path& path, std::string_view start) {
   if (start.ends_with('{')) return absl::OkStatus();
   if (path.extension() == ".npz") {
@@ -156,7 +158,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
     HOTROW_ASSIGN_OR_RETURN(const std::string start, StartOf(path));
     if (start.starts_with(kNpyMagic)) {
       HOTROW_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(path));
-      // Whatever it is, so that an array which cannot be a table is refused with the reason.
+      // Any array is listed, so that one which cannot be a table is later refused with the reason.
       checkpoint.tensors_ = {tensor};
       checkpoint.tables_ = {tensor.name.ends_with(".weight") ? AsTable(tensor, {})
                                                              : FoundTable{tensor.name, tensor}};
@@ -214,7 +216,7 @@ std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> s
 absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, bool listed) const {
   if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_);
   std::vector<FoundTable> unserved = Unserved(served);
-  // A packed table's ids are its own even if a config maps them another way.
+  // A packed table's tensor of ids is expected even if a config gives the table another mapping.
   if (!tables_.empty() && tables_[0].packed) unserved = tables_;
   const auto found = FindUnexpectedTensor(
       tensors_, served, listed ? std::optional(std::span(unserved)) : std::nullopt);

@@ -1,4 +1,5 @@
-// A checkpoint's tensors, and which of them are embedding tables. Immutable.
+// A Checkpoint lists the tensors in a model's files, and which of them are embedding tables. It is
+// immutable and thread-safe.
 
 #pragma once
 
@@ -15,45 +16,48 @@
 
 namespace hotrow {
 
-// The name of the checkpoint in a version's folder, and in one that the exporter wrote.
+// The checkpoint's file name, both in a version's folder and in a folder that the exporter wrote.
 inline constexpr const char* kCheckpointFile = "model.safetensors";
 
-// Whether `path` is a folder that holds one checkpoint, and neither is a version nor holds any.
+// Returns whether `path` is a folder with one checkpoint, as the exporter writes, and not a version
+// or a folder of versions.
 bool IsExportFolder(const std::filesystem::path& path);
 
 class Checkpoint {
  public:
-  // Reads the headers of a safetensors or .npy file, or of the files that a `*.json` index lists.
-  // `ignored` are tensors, modules and metadata keys that are to count as absent.
+  // Reads the header of a safetensors or .npy file, or the headers of the files that a `*.json`
+  // index lists. `ignored` names tensors, modules and metadata keys to treat as absent.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path,
                                          std::span<const std::string> ignored = {});
 
   const std::filesystem::path& path() const { return path_; }
 
-  // Those that discovery.h finds, or that a packed file lists.
+  // Returns the tables that a packed file lists, or else those that FindTables() finds.
   std::span<const FoundTable> tables() const { return tables_; }
 
-  // Whether any tensor is stored in this file.
+  // Returns whether any of the checkpoint's tensors is stored in `file`.
   bool Uses(const std::filesystem::path& file) const;
 
-  // Any tensor, whether or not tables() has it, or what was packed from it. If it was packed more
-  // than once, `table` says which is meant.
+  // Returns the tensor `name` as a table, even if tables() does not list it. In a packed file, it
+  // returns the table that was packed from that tensor, and `table` chooses among several.
   absl::StatusOr<FoundTable> FindTensor(std::string_view name, std::string_view table = {}) const;
 
-  // A tensor of any shape, or a .npy file in the checkpoint's folder.
+  // Finds an id map's tensor: a tensor of the checkpoint, or a .npy file in the same folder. It
+  // does not check the shape.
   absl::StatusOr<StoredTensor> FindIds(std::string_view name) const;
 
-  // One of tables(), or else the tensor `name` or `name.weight`.
+  // Returns the table called `name` in tables(), or else the tensor `name` or `name.weight`.
   absl::StatusOr<FoundTable> FindTable(std::string_view name) const;
 
-  // Those of tables() that `served` were not made from.
+  // Returns the entries of tables() whose tensors no table in `served` uses.
   std::vector<FoundTable> Unserved(std::span<const FoundTable> served) const;
 
-  // The keys of the matrices that might be tables, and that `served` were not made from.
+  // Returns the keys of all two-dimensional tensors that no table in `served` uses.
   std::vector<std::string> OtherMatrices(std::span<const FoundTable> served) const;
 
-  // Fails, with what to do about it, on a tensor or metadata that might change the answers of the
-  // `served` tables. `listed` is whether a config chose those.
+  // Fails if the checkpoint has a tensor or metadata that hotrow does not understand and that might
+  // change the answers of the `served` tables. The error says what to do about it. `listed` is
+  // whether a config listed those tables.
   absl::Status CheckAccountedFor(std::span<const FoundTable> served, bool listed) const;
 
  private:

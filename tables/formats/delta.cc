@@ -20,7 +20,7 @@ struct TensorPair {
   const StoredTensor* rows = nullptr;
 };
 
-// By target.
+// Returns the ids and rows tensors of each table, by its index in `targets`.
 absl::StatusOr<std::map<size_t, TensorPair>> PairUp(std::span<const StoredTensor> tensors,
                                                     std::span<const DeltaTarget> targets) {
   std::map<size_t, TensorPair> pairs;

@@ -16,8 +16,8 @@ namespace {
 
 constexpr std::string_view kWeight = "weight";
 
-// Under the others, PyTorch keeps what it computes a module's weight from: for pruning, weight
-// normalisation and parametrisations.
+// The names of a module's weight. All but the first hold what PyTorch computes the weight from, for
+// pruning, weight normalisation and parametrisations.
 constexpr auto kWeightNames = std::to_array<std::string_view>(
     {kWeight, "weight_orig", "weight_v", "parametrizations.weight.original",
      "parametrizations.weight.original1"});
@@ -29,18 +29,18 @@ constexpr auto kLayerTensors = std::to_array<std::string_view>(
 constexpr auto kIdDtypes =
     std::to_array<std::string_view>({"I64", "U64", "I32", "U32", "I16", "U16"});
 
-// The prefix of the module that holds the one with this prefix.
+// Returns the prefix of the parent module.
 std::string_view Parent(std::string_view prefix) {
   return prefix.substr(0, prefix.size() < 2 ? 0 : prefix.rfind('.', prefix.size() - 2) + 1);
 }
 
-// The module's own name.
+// Returns the module's attribute name in its parent.
 std::string_view Attribute(std::string_view prefix) {
   prefix.remove_prefix(Parent(prefix).size());
   return prefix.substr(0, prefix.size() - 1);
 }
 
-// The prefix of the module whose weight this key is.
+// If `key` is a module's weight, returns that module's prefix.
 std::optional<std::string_view> ModuleOf(std::string_view key) {
   for (const std::string_view name : kWeightNames) {
     if (!key.ends_with(name)) continue;
@@ -50,13 +50,14 @@ std::optional<std::string_view> ModuleOf(std::string_view key) {
   return std::nullopt;
 }
 
-// Whether it is one of the modules that a TorchRec collection has for its tables.
+// Returns whether the module is one of a TorchRec collection's tables.
 bool IsInCollection(std::string_view module) {
   const std::string_view holder = Attribute(Parent(module));
   return holder == "embedding_bags" || holder == "embeddings";
 }
 
-// Whether it is an item of an nn.ModuleList, which is no collection whatever it is called.
+// Returns whether the module is an item of an nn.ModuleList, which is not a collection whatever its
+// name.
 bool IsNumbered(std::string_view module) {
   return Attribute(module).find_first_not_of("0123456789") == std::string_view::npos;
 }
@@ -66,14 +67,15 @@ bool IsStateDict(std::span<const StoredTensor> tensors) {
                              [](const auto& each) { return ModuleOf(each.name).has_value(); });
 }
 
-// A linear layer has one for each row of its weight. No embedding module has any.
+// A linear layer has a bias for each row of its weight, and no embedding module has a bias.
 bool IsBiasOf(const StoredTensor& bias, const StoredTensor& weight, std::string_view module) {
   return bias.shape.size() == 1 && bias.shape[0] == weight.shape[0] &&
          bias.name.starts_with(module) &&
          std::string_view(bias.name).substr(module.size()) == "bias";
 }
 
-// Whether this key, less the prefix of some module, is that of a dense layer inside the module.
+// Returns whether `key`, which is relative to some module, belongs to a dense layer inside that
+// module.
 bool IsInLayer(std::string_view key) {
   const size_t dot = key.rfind('.');
   return dot != std::string_view::npos && key.find("feature_processor") == std::string_view::npos &&
@@ -81,7 +83,8 @@ bool IsInLayer(std::string_view key) {
                              [&](auto name) { return key.substr(dot + 1).starts_with(name); });
 }
 
-// How sure it is that a tensor is a table. A file's tables are those of the surest kind in it.
+// How strong the evidence is that a tensor is a table. A file's tables are the tensors with the
+// strongest evidence in it.
 enum class Evidence : uint8_t { kNone, kParameter, kWeightOrBareMatrix, kCollection };
 
 Evidence EvidenceFor(const StoredTensor& tensor, std::span<const StoredTensor> all) {
@@ -89,7 +92,7 @@ Evidence EvidenceFor(const StoredTensor& tensor, std::span<const StoredTensor> a
   const std::optional<std::string_view> module = ModuleOf(tensor.name);
   const auto is_its_bias = [&](const auto& other) { return IsBiasOf(other, tensor, *module); };
   if (module && std::ranges::any_of(all, is_its_bias)) return Evidence::kNone;
-  // Of any dtype, so that a table which cannot be read is refused rather than left out.
+  // Any dtype counts here, so that a table which cannot be read is refused rather than left out.
   if (module && IsInCollection(*module) && !IsNumbered(*module)) return Evidence::kCollection;
   if (!tensor.dtype.starts_with('F') && tensor.dtype != "BF16") return Evidence::kNone;
   if (module || tensor.name.find('.') == std::string::npos || !IsStateDict(all))
@@ -97,7 +100,7 @@ Evidence EvidenceFor(const StoredTensor& tensor, std::span<const StoredTensor> a
   return IsInLayer(tensor.name) ? Evidence::kNone : Evidence::kParameter;
 }
 
-// Gives each table whose name another has too the name that `rename` makes of its key.
+// Renames each table that shares its name with another, by applying `rename` to its key.
 void RenameCollisions(std::vector<FoundTable>& tables, auto rename) {
   std::map<std::string, size_t> uses;
   for (const FoundTable& table : tables) ++uses[table.name];
@@ -206,7 +209,7 @@ std::optional<UnexpectedTensor> FindUnexpectedTensor(
   std::set<std::string_view> in_tables;
   AddKeys(served, in_tables);
   AddKeys(others, in_tables);
-  // A file that is no state dict has no dense layers to explain its other tensors.
+  // A file that is not a state dict has no dense layers to explain its other tensors.
   const bool only_tables = !unserved && !IsStateDict(tensors);
   const auto unmapped = std::ranges::find(
       served, IdMapping::kNone, [](const FoundTable& table) { return table.settings.id_map; });

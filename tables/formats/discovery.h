@@ -1,6 +1,8 @@
-// Decides, from keys and shapes alone, which of a checkpoint's tensors are tables, and whether any
-// other tensor might change their answers. docs/formats.md gives the rules. The Python exporter
-// has the same ones, and tests/tables/discovery_cases.json holds both to them.
+// Decides, from keys and shapes alone, which of a checkpoint's tensors are embedding tables, and
+// whether any other tensor might change their answers. The functions are thread-safe.
+//
+// docs/formats.md gives the rules. The Python exporter has the same rules, and both are tested
+// against tests/tables/discovery_cases.json.
 
 #pragma once
 
@@ -14,26 +16,30 @@
 
 namespace hotrow {
 
+// Returns the path of the module whose weight `key` is, such as "a.b" for "a.b.weight", or else
+// `key` itself.
 std::string_view WithoutWeight(std::string_view key);
 
-// Whether `key` is `name`, or belongs to the module of that name.
+// Returns whether `key` is `name`, or belongs to the module of that name.
 bool IsWithin(std::string_view key, std::string_view name);
 
-// Any tensor as a table, with the name and settings that its key implies.
+// Treats any tensor as a table, with the name and settings that its key implies.
 FoundTable AsTable(const StoredTensor& tensor, std::span<const StoredTensor> all);
 
-// In name order. Names that would collide keep their prefixes.
+// Returns the tables among `tensors`, sorted by name. Tables whose short names would collide keep
+// their module prefixes.
 std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors);
 
 struct UnexpectedTensor {
   std::string tensor;
-  std::string table;                 // One whose answers it might change.
-  bool is_source_of_weight = false;  // The table's module computes its weight from the tensor.
+  std::string table;  // A table whose answers the tensor might change.
+  // Whether the table's module computes its weight from the tensor.
+  bool is_source_of_weight = false;
 };
 
-// A tensor that is not part of a table or of the model's dense layers, and so may be part of how
-// the `served` tables are looked up. `unserved` are the tables that a config leaves out; without
-// one that lists tables, it is unset.
+// Returns a tensor that belongs neither to a table nor to the model's dense layers, and so may
+// affect how the `served` tables are looked up. If a config lists the tables, `unserved` has those
+// that it leaves out; otherwise it is unset.
 std::optional<UnexpectedTensor> FindUnexpectedTensor(
     std::span<const StoredTensor> tensors, std::span<const FoundTable> served,
     std::optional<std::span<const FoundTable>> unserved);

@@ -13,23 +13,23 @@
 namespace hotrow {
 namespace {
 
-// NumPy itself refuses over 10,000.
+// NumPy itself refuses a header of over 10,000 bytes.
 constexpr size_t kMaxNpyHeaderBytes = 64 * kKiB;
 
-// The header from the value of `key` on. Empty if it has no such key.
+// Returns the rest of the header, starting at the value of `key`, or "" if there is no such key.
 std::string_view ValueAfter(std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', header.find(key));
   return colon == std::string_view::npos ? "" : Trim(header.substr(colon + 1));
 }
 
-// What `text` opens with, between these two characters.
+// If `text` starts with `open`, returns what lies between that and the next `close`.
 std::optional<std::string_view> Enclosed(std::string_view text, char open, char close) {
   const size_t end = text.find(close, 1);
   if (!text.starts_with(open) || end == std::string_view::npos) return std::nullopt;
   return text.substr(1, end - 1);
 }
 
-// Such as '<f4'.
+// Parses a dtype such as '<f4'.
 absl::Status ParseDescr(std::string_view text, StoredTensor& tensor) {
   const char quote = text.starts_with('"') ? '"' : '\'';
   const std::string_view descr = Enclosed(text, quote, quote).value_or("");
@@ -47,7 +47,7 @@ absl::Status ParseDescr(std::string_view text, StoredTensor& tensor) {
       descr.empty() ? "records" : Quote(descr));
 }
 
-// Such as (10, 4).
+// Parses a shape such as (10, 4).
 absl::Status ParseShape(std::string_view text, StoredTensor& tensor) {
   const std::optional<std::string_view> extents = Enclosed(text, '(', ')');
   if (!extents) return DataLoss("its header has no shape");

@@ -1,4 +1,5 @@
-// NumPy's .npy files: one array, after a header that is a Python literal. Nothing is evaluated.
+// Reads NumPy's .npy files, which hold one array after a header that is a Python literal. The
+// header is parsed, never evaluated. Thread-safe.
 
 #pragma once
 

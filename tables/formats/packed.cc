@@ -27,7 +27,7 @@ constexpr const char* kTablesKey = "hotrow.tables";
 constexpr std::string_view kVersion = "1";
 static_assert(kRowFormatVersion == 1, "files of version 1 must still be read");
 
-// So that rows lie across as few disk blocks as they can.
+// The data is aligned so that rows span as few disk blocks as possible.
 constexpr size_t kDataAlignment = 4096;
 
 std::string KeyOf(std::string_view table) { return fmt::format("{}.rows", table); }
@@ -52,7 +52,7 @@ Json Describe(const TableSource& table) {
   return entry;
 }
 
-// Takes an entry's keys one by one, and remembers the first that is wrong.
+// Reads the keys of one table's JSON entry, and remembers the first error.
 class EntryReader {
  public:
   explicit EntryReader(const Json& entry) : entry_(entry) {}
@@ -74,7 +74,7 @@ class EntryReader {
     return word.value_or(Enum{});
   }
 
-  // The enum's first value if the key is left out.
+  // Returns the enum's first value if the key is absent.
   template <NamedEnum Enum>
   Enum OptionalWord(const char* key) {
     return entry_.contains(key) ? Word<Enum>(key) : Enum{};
@@ -102,7 +102,7 @@ class EntryReader {
     return entry_.contains(key) ? std::optional(Integer(key, least, most)) : std::nullopt;
   }
 
-  // A setting that is not understood could change the answers, so it is not passed over.
+  // Returns the first error. An unknown setting is an error, because it could change the answers.
   absl::Status Finish() {
     for (const auto& [key, value] : entry_.items()) {
       if (std::ranges::count(taken_, key) == 0) {
@@ -172,8 +172,9 @@ absl::StatusOr<FoundTable> ParseTable(const Json& entry,
   return table;
 }
 
-// The format allows no gaps between tensors. In this order each still starts at a multiple of the
-// power of two in its stride.
+// Returns the order in which to write the tables. Safetensors allows no gaps between tensors, and
+// in this order each table still starts at a multiple of the largest power of two that divides its
+// stride.
 std::vector<size_t> FileOrder(std::span<const TableSource> tables) {
   std::vector<size_t> order(tables.size());
   std::iota(order.begin(), order.end(), 0);
@@ -224,7 +225,7 @@ absl::Status WritePacked(const std::filesystem::path& path, std::span<const Tabl
         {KeyOf(tables[i].name()), "U8", {tables[i].rows(), tables[i].format().stride()}});
     offsets[i] = std::exchange(bytes, bytes + tables[i].bytes());
   }
-  std::vector<std::pair<StoredTensor, uint64_t>> id_tensors;  // And their offsets.
+  std::vector<std::pair<StoredTensor, uint64_t>> id_tensors;  // Each with its offset in the data.
   for (const TableSource& table : tables) {
     const std::optional<StoredTensor>& ids = table.found().ids;
     if (!ids) continue;

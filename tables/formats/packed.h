@@ -1,5 +1,6 @@
-// Packed checkpoints: safetensors files whose tables are in the row format already, and whose
-// metadata says how each is served. docs/formats.md describes them.
+// Reads and writes packed checkpoints. These are safetensors files whose tables are already in
+// hotrow's row format, and whose metadata has each table's settings. docs/formats.md describes
+// them. The functions are thread-safe.
 
 #pragma once
 
@@ -20,18 +21,21 @@ namespace hotrow {
 
 bool IsPacked(const TensorFile& file);
 
-// Whether it is one of the keys of metadata that describe a packed file.
+// Returns whether `key` is one of the metadata keys that describe a packed file.
 bool IsPackedMetadataKey(std::string_view key);
 
-// In the order in which they were packed. Fails on a format version that it does not know.
+// Returns the tables in the order in which they were packed. Fails on an unknown format version.
 absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file);
 
-// Called once the rows are in the file, to overwrite any of them.
+// Overwrites one row of a table in the file that is being written.
 using RowWriter =
     absl::FunctionRef<absl::Status(size_t table, int64_t row, std::span<const std::byte>)>;
+
+// Called once all rows are in the file, to overwrite some of them, as when deltas are folded in.
 using RowUpdater = std::function<absl::Status(RowWriter)>;
 
-// Converts a few rows at a time. The file appears whole, or not at all.
+// Writes `tables` as a packed checkpoint, converting a few rows at a time. The file appears
+// complete or not at all.
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options,
                          OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail,

@@ -67,7 +67,7 @@ std::optional<std::vector<uint64_t>> UnsignedArray(const Json& entry, const char
   return array->get<std::vector<uint64_t>>();
 }
 
-// The offset that this gives counts from the end of the header.
+// The offset in the result counts from the end of the header.
 absl::StatusOr<StoredTensor> ParseEntry(const std::string& name, const Json& entry) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) return DataLoss("it has no dtype");
@@ -88,7 +88,7 @@ absl::StatusOr<StoredTensor> ParseEntry(const std::string& name, const Json& ent
   return tensor;
 }
 
-// The format demands that tensors cover the data exactly, which exposes most lies in a header.
+// The format requires the tensors to cover the data exactly, which exposes most corrupt headers.
 absl::Status CheckTiling(std::vector<StoredTensor>& tensors, uint64_t data_bytes) {
   std::ranges::sort(tensors, {}, [](const StoredTensor& t) { return std::tie(t.offset, t.bytes); });
   uint64_t end = 0;
@@ -128,7 +128,7 @@ absl::StatusOr<std::string> ReadHeaderText(const InputFile& file) {
   return text;
 }
 
-// The format allows only text here. Some writers put more, which is of no use to us.
+// The format allows only strings as values. Some writers store other types, which are read as "".
 Metadata ParseMetadata(const Json& header) {
   Metadata metadata;
   if (const auto entries = header.find(kMetadataKey); entries != header.end()) {
@@ -170,7 +170,8 @@ absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
   for (const auto& [name, entry] : weight_map->items()) {
     const std::string file = entry.is_string() ? entry.get<std::string>() : "";
     const std::filesystem::path path = std::filesystem::path(file).lexically_normal();
-    // Messages name files as they are, and a NUL would end the path early.
+    // Unprintable names are refused, because messages show paths unescaped and a NUL would end the
+    // path early.
     if (path.empty() || path.is_absolute() || *path.begin() == ".." || Printable(file) != file) {
       return DataLoss("tensor {} must be in a file within the index's folder, not {}", Quote(name),
                       Quote(file));

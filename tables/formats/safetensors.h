@@ -1,5 +1,6 @@
-// The safetensors container: an 8-byte length, a JSON header of that length, then the tensors'
-// bytes. Nothing in a header is trusted until it has been checked against the file.
+// Reads and writes the headers of safetensors files. A file is an 8-byte length, a JSON header of
+// that length, and then the tensors' bytes. Nothing in a header is trusted until it has been
+// checked against the file. The functions are thread-safe.
 
 #pragma once
 
@@ -17,7 +18,7 @@
 namespace hotrow {
 
 struct TensorSpec {
-  // Fails on a dtype that is unknown, and on overflow.
+  // Returns the size of the tensor's data. Fails on an unknown dtype, and on overflow.
   absl::StatusOr<uint64_t> CountBytes() const;
 
   std::string name;
@@ -25,13 +26,13 @@ struct TensorSpec {
   std::vector<uint64_t> shape;
 };
 
-// A tensor and where its bytes are. They need not be aligned.
+// A tensor, and where its bytes are in a file. They need not be aligned.
 struct StoredTensor : TensorSpec {
   std::shared_ptr<const InputFile> file;
   uint64_t offset = 0;
   uint64_t bytes = 0;
 
-  // Only in a .npy file.
+  // These can be true only for a .npy file.
   bool column_major = false;
   bool big_endian = false;
 };
@@ -50,8 +51,8 @@ absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
 // metadata of those files.
 absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path);
 
-// What a file starts with if these tensors' bytes follow, in this order. Its size is a multiple of
-// `alignment`.
+// Returns the length and header for a file that holds these tensors, in this order. The result is
+// padded to a multiple of `alignment`.
 absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
                                               const Metadata& metadata = {}, size_t alignment = 8);
 

@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
   return entries;
 }
 
-// The entries whose names are a number from 1, and then `suffix`.
+// Returns the entries whose names are a positive number followed by `suffix`.
 absl::StatusOr<std::map<uint64_t, fs::path>> NumberedEntries(const fs::path& folder,
                                                              std::string_view suffix) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));

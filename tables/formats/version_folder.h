@@ -1,4 +1,6 @@
-// A folder of a model's versions, as docs/updates.md lays it out:
+// Lists and creates the numbered versions in a model's folder. A version is published once it has a
+// READY file. Nothing here keeps shared state, so it is thread-safe. docs/updates.md describes the
+// layout:
 //
 //   7/model.safetensors    7/READY    7/deltas/1.safetensors
 
@@ -16,8 +18,9 @@ namespace hotrow {
 
 inline constexpr const char* kReadyFile = "READY";
 
-// A version that has been published.
+// The folder of one version.
 struct VersionFolder {
+  // Returns the path of the version's checkpoint.
   std::filesystem::path Checkpoint() const;
 
   // Publishes a version that CreateVersion() made.

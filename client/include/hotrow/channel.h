@@ -1,4 +1,5 @@
-// gRPC channels that are set up for hotrow: for replies of any size, and for replicas.
+// Creates gRPC channels that are set up for hotrow: they accept replies of any size, balance calls
+// over replicas and retry. NewChannel() and the channels that it returns are thread-safe.
 
 #pragma once
 
@@ -13,39 +14,45 @@
 
 namespace hotrow::client {
 
-// The header that opens a successful lookup's reply. If a call fails after it, the reply was cut
-// off, and the caller must ask again: gRPC retries nothing once a reply has begun.
+// The server sends this header at the start of a successful lookup's reply. If a call fails after
+// the header has arrived, its reply was cut off. The caller must then send the request again,
+// because gRPC does not retry a call once its reply has begun.
 inline constexpr const char* kReplyBegunKey = "hotrow-reply-begun";
 
-// PEM files, which may be rotated: new connections use the new ones within two seconds.
+// The PEM files for TLS. They may be rotated: new connections use the new files within two seconds.
 struct TlsOptions {
-  std::filesystem::path ca;  // Verifies the other side. Empty: the system's authorities do.
+  // The certificate authorities that verify the other side. If empty, the system's are used.
+  std::filesystem::path ca;
 
-  // Both or neither, for mutual TLS.
+  // This side's own certificate and key, for mutual TLS. Set both or neither.
   std::filesystem::path certificate;
   std::filesystem::path key;
 
-  std::string name;  // To expect in the server's certificate. Empty: the target's host.
+  // The name to expect in the server's certificate. If empty, the target's host is expected.
+  std::string name;
 };
 
 struct ChannelOptions {
   std::optional<TlsOptions> tls;
 
-  // Calls go in turn to those of the target's addresses that can be reached. If not, they all go to
-  // the first that connects.
+  // If true, calls go round-robin to the target's reachable addresses. If false, they all go to the
+  // first address that connects.
   bool balance = true;
 
-  // From 1 to 5. Only UNAVAILABLE is tried again, and never past the call's deadline. A Client
-  // also makes as many attempts at a reply that is cut off.
+  // How many times a call may be sent, from 1 to 5. Only UNAVAILABLE is retried, with exponential
+  // back-off and never past the call's deadline. A Client also makes this many attempts when a
+  // reply is cut off.
   int max_attempts = 3;
 
-  // Whether balancing passes over servers that are not ready. Only for targets that list every
-  // replica: behind one virtual address, a draining server would fail all calls until it had gone.
+  // Whether balancing skips servers that are not ready. Set it only for a target that lists every
+  // replica. Behind one virtual address, a draining server would fail all calls until it had
+  // exited.
   bool check_health = false;
 };
 
-// `target` is any of gRPC's: "host:port", "dns:///name:port" or "ipv4:10.0.0.1:1,10.0.0.2:1". The
-// channel connects when it is first used, and shares its connections with no other.
+// Creates a channel to any gRPC target, such as "host:port", "dns:///name:port" or
+// "ipv4:10.0.0.1:1,10.0.0.2:1". The channel connects when it is first used, and shares its
+// connections with no other channel.
 absl::StatusOr<std::shared_ptr<grpc::Channel>> NewChannel(const std::string& target,
                                                           const ChannelOptions& options = {},
                                                           grpc::ChannelArguments arguments = {});

@@ -1,4 +1,5 @@
-// Calls to a hotrow server, blocking or not. Thread-safe; make one for each target, and keep it.
+// The C++ client of a hotrow server, with blocking and asynchronous calls. A Client is thread-safe.
+// Make one for each target and reuse it.
 
 #pragma once
 
@@ -17,28 +18,32 @@ namespace hotrow::client {
 
 struct ClientOptions {
   ChannelOptions channel;
-  std::chrono::nanoseconds timeout = std::chrono::seconds(10);  // Of a call, retries included.
+  // The time allowed for a call, including its retries.
+  std::chrono::nanoseconds timeout = std::chrono::seconds(10);
 };
 
-// An error has gRPC's code, and its message begins with the target and that code's name.
+// A failed call returns gRPC's status code, with a message that begins with the target and the name
+// of that code.
 class Client {
  public:
-  using Timeout = std::optional<std::chrono::nanoseconds>;  // Unset: the client's.
+  // If unset, ClientOptions::timeout applies.
+  using Timeout = std::optional<std::chrono::nanoseconds>;
   using Result = absl::StatusOr<v1::LookupResponse>;
 
-  // Fails only if the options are wrong: the server need not be up yet.
+  // Creates a client. It fails only if the options are invalid; the server need not be up yet.
   static absl::StatusOr<Client> Connect(std::string target, const ClientOptions& options = {});
 
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
 
-  // Waits for the calls in flight, so it must not be run by their callbacks.
+  // Waits for the calls in flight, so a callback of LookupAsync() must not destroy the client.
   ~Client();
 
   Result Lookup(const v1::LookupRequest& request, Timeout timeout = {}) const;
 
-  // These have sent a copy of the request by the time they return. `done` is called once, on the
-  // client's one thread, so it should be quick.
+  // These start a lookup and return. They copy the request, so the caller need not keep it. `done`
+  // is called once, on the one thread that runs all of this client's callbacks, so it should be
+  // quick.
   void LookupAsync(const v1::LookupRequest& request, std::function<void(Result)> done,
                    Timeout timeout = {}) const;
   std::future<Result> LookupAsync(const v1::LookupRequest& request, Timeout timeout = {}) const;

@@ -1,4 +1,4 @@
-// Puts a LookupRequest together, feature by feature.
+// Builds a LookupRequest, one feature at a time. A RequestBuilder is not thread-safe.
 
 #pragma once
 
@@ -14,24 +14,28 @@ namespace hotrow::client {
 
 class RequestBuilder {
  public:
-  // `model` may be empty if the server has only one. Version 0 is the default one.
+  // An empty `model` means the server's default model, or its only one. A `model_version` of 0
+  // means the model's default version.
   explicit RequestBuilder(std::string model = "", uint64_t model_version = 0);
 
-  // `weights` is empty, or has one for each id. No unsigned id is padding.
+  // These add a feature. `lengths` has the number of ids in each bag, and `ids` has the bags' ids
+  // end to end. `weights` is empty, or has one weight for each id. The signed id -1 is padding, but
+  // no unsigned id is.
   RequestBuilder& Add(std::string feature, std::span<const uint32_t> lengths,
                       std::span<const int64_t> ids, std::span<const float> weights = {});
   RequestBuilder& AddUnsigned(std::string feature, std::span<const uint32_t> lengths,
                               std::span<const uint64_t> ids, std::span<const float> weights = {});
   RequestBuilder& Add(std::string feature, const std::vector<std::vector<int64_t>>& bags);
 
-  // Asks for a tensor of these features, side by side, in place of the default ones. By default,
-  // pooled features share one tensor only if all features have as many bags, so name the outputs if
-  // that can vary.
+  // Asks for an output tensor that holds these features side by side. Naming any output replaces
+  // the default outputs. By default, pooled features share one tensor only if all features have the
+  // same number of bags, so name the outputs if that can vary.
   RequestBuilder& AddOutput(const std::vector<std::string>& features);
 
   RequestBuilder& SetDataType(v1::DataType dtype);
 
-  // Fails if a feature's lists do not fit each other. The builder is of no further use.
+  // Returns the request, or fails if a feature's lengths, ids and weights do not match. The builder
+  // must not be used afterwards.
   absl::StatusOr<v1::LookupRequest> Build();
 
  private:

@@ -1,4 +1,5 @@
-// Reads the numbers of a reply's tensor as fp32, whatever their type.
+// Reads the values of a reply's tensor as fp32, whatever their type. A TensorReader is immutable,
+// and so thread-safe.
 
 #pragma once
 
@@ -17,7 +18,7 @@ class TensorReader {
 
   size_t width() const { return first_columns_.back(); }
 
-  // The columns of the tensor's `feature`th feature in one row.
+  // Returns one row of the feature at position `feature` in the tensor.
   std::vector<float> Read(int feature, size_t row) const;
 
  private:
@@ -27,7 +28,8 @@ class TensorReader {
   size_t value_bytes() const { return tensor_->dtype() <= v1::DATA_TYPE_FLOAT32 ? 4 : 2; }
 
   const v1::Tensor* tensor_;
-  std::vector<size_t> first_columns_ = {0};  // Per feature, and then the width.
+  // Each feature's first column, followed by the total width.
+  std::vector<size_t> first_columns_ = {0};
 };
 
 }  // namespace hotrow::client

@@ -1,4 +1,7 @@
-"""Lists, NumPy arrays and torch tensors, as checked arrays of the types that hotrow takes."""
+"""Converts lists, NumPy arrays and torch tensors to validated arrays of hotrow's types.
+
+In each function, `what` names the values in an error message.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +14,8 @@ Array = NDArray[Any]
 
 
 def as_array(values: Any, what: str) -> Array:  # noqa: ANN401
-    torch = sys.modules.get("torch")  # If nobody has imported it, this is no tensor.
+    # If torch has not been imported, `values` cannot be a tensor.
+    torch = sys.modules.get("torch")
     if torch and isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     try:
@@ -21,7 +25,7 @@ def as_array(values: Any, what: str) -> Array:  # noqa: ANN401
 
 
 def as_ids(values: Any, what: str) -> Array:  # noqa: ANN401
-    """As uint64 if they are typed so, or if a list has one of 2^63 or more; otherwise as int64."""
+    """Returns ids as uint64 if they have that type or one is 2^63 or more, else as int64."""
     array = as_array(values, what)
     # NumPy makes floats of a list that has both signed and unsigned numbers.
     promoted = array.dtype == np.float64 and isinstance(values, list | tuple)
@@ -33,7 +37,7 @@ def as_ids(values: Any, what: str) -> Array:  # noqa: ANN401
 
 
 def join_ids(arrays: Sequence[Array], what: str) -> Array:
-    """Of what `as_ids` gives."""
+    """Concatenates arrays that `as_ids` returned, in a type that holds all of their ids."""
     if len({array.dtype for array in arrays}) > 1:
         return _of_one_type([value for array in arrays for value in array.tolist()], what)
     return np.concatenate(arrays)
@@ -65,5 +69,5 @@ def as_floats(values: object, what: str) -> Array:
 
 
 def bytes_of(array: Array) -> memoryview:
-    """In row-major order. It copies only an array that is not in that order already."""
+    """Returns the array's bytes in row-major order, copying only if they are in another order."""
     return array.ravel().view(np.uint8).data

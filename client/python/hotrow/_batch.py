@@ -1,4 +1,4 @@
-"""The forms in which callers hold their ids, and the one flat form that a request has."""
+"""The forms of input that a lookup accepts, and their conversion to a request's flat lists."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ Bags: TypeAlias = Sequence[ArrayLike] | ArrayLike | Jagged
 
 
 class KeyedJaggedTensor(Protocol):
-    """What is used of TorchRec's class."""
+    """The methods of TorchRec's KeyedJaggedTensor that this package uses."""
 
     def keys(self) -> list[str]: ...
     def lengths(self) -> ArrayLike: ...
@@ -43,7 +43,7 @@ class Batch:
         batch_sizes: Each feature's number of bags, if they differ.
         unsigned_ids: The features whose ids are the bits of unsigned numbers. By default all of
             them if `ids` is a uint64 array, and otherwise none.
-        unweighted: The features whose places in `weights` are only filler.
+        unweighted: The features that have no weights. Their entries in `weights` are ignored.
         inverse_indices: If equal bags are given once, each feature's bag for every sample.
     """
 
@@ -75,7 +75,8 @@ class Batch:
                 name: as_lengths(indices, f"feature {name!r}: its inverse indices")
                 for name, indices in inverse_indices.items()
             }
-            if self.features and not self.batch_sizes.size:  # So that each gets its own tensor.
+            # Stating the sizes makes the server return a tensor for each feature.
+            if self.features and not self.batch_sizes.size:
                 bags = len(self.lengths) // len(self.features)
                 self.batch_sizes = np.full(len(self.features), bags, "<u4")
 
@@ -187,5 +188,5 @@ def _joined(arrays: Sequence[Array]) -> Array:
 
 
 def _if_different(batch_sizes: list[int]) -> list[int]:
-    """Stating equal sizes would give each feature a tensor of its own."""
+    """Returns the sizes only if they differ, as stating them gives each feature a tensor."""
     return batch_sizes if len(set(batch_sizes)) > 1 else []

@@ -1,4 +1,4 @@
-"""How a client connects: limits, balancing, retries and TLS."""
+"""Opens a client's gRPC channel, with its limits, balancing, retries and TLS."""
 
 import json
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ Pem = bytes | str | PathLike[str]
 
 @dataclass(frozen=True)
 class Tls:
-    """Files are given by their paths, or as PEM bytes.
+    """A client's TLS settings. Each file is given by its path, or as PEM bytes.
 
     Attributes:
         ca: The authorities that may vouch for the server; by default, the public ones.
@@ -55,7 +55,8 @@ class Tls:
 def _read(pem: Pem | None, what: str) -> bytes | None:
     if pem is None:
         return None
-    if isinstance(pem, str) and "-----BEGIN" in pem:  # As a path, it would end up in a message.
+    # Treated as a path, the key's text would appear in an error message.
+    if isinstance(pem, str) and "-----BEGIN" in pem:
         raise TypeError(f"the TLS {what} must be a path or bytes; encode the text")
     contents = pem if isinstance(pem, bytes) else Path(pem).read_bytes()
     if b"-----BEGIN" not in contents:
@@ -91,7 +92,7 @@ def backoff_after(attempt: int) -> float:
 
 
 def was_cut_off(error: grpc.RpcError) -> bool:
-    """Whether the connection broke during a good reply, which gRPC does not retry."""
+    """Returns whether the connection broke during a successful reply, which gRPC does not retry."""
     broke = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN)
     return broke and any(key == REPLY_BEGUN for key, _ in error.initial_metadata() or ())
 
@@ -99,9 +100,10 @@ def was_cut_off(error: grpc.RpcError) -> bool:
 def _keep_reply_buffers() -> None:
     """Stops glibc from giving gRPC's buffers back to the kernel after every call.
 
-    It trims its heap beyond twice the largest block that has been freed, and gRPC frees two copies
-    of each reply. Faulting them in again doubles the time of a call. This block's pages are never
-    touched, and a process that has tuned its allocator is not affected.
+    glibc trims its heap when the free space exceeds twice the largest block that has been freed,
+    and gRPC frees two copies of each reply. Faulting those pages in again doubles the time of a
+    call. Freeing one large block raises the threshold. The block's pages are never touched, and a
+    process that has tuned its allocator is not affected.
     """
     bytes(16 << 20)
 
@@ -109,11 +111,11 @@ def _keep_reply_buffers() -> None:
 def open_channel(
     api: ModuleType, target: str, retries: int, tls: Tls | None, overrides: Mapping[str, str | int]
 ) -> grpc.Channel:
-    """`api` is `grpc` or `grpc.aio`."""
+    """Opens a channel with `api`, which is the module `grpc` or `grpc.aio`."""
     _keep_reply_buffers()
     options: dict[str, str | int] = {
         "grpc.service_config": _service_config(retries),
-        # The server has the limit, and a reply's size follows from its request.
+        # The server limits the size of replies, so the client need not.
         "grpc.max_receive_message_length": -1,
         # By default, a request of over 256 KiB is never retried.
         "grpc.per_rpc_retry_buffer_size": 2**31 - 1,

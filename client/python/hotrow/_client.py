@@ -17,7 +17,7 @@ from hotrow._protocol import DataType, Description, Embeddings
 
 
 class RpcError(Exception):
-    """A call failed, after any retries. `message` is the server's, or gRPC's."""
+    """A call failed, after any retries. `code` and `message` come from the server or from gRPC."""
 
     def __init__(self, target: str, code: grpc.StatusCode, message: str) -> None:
         super().__init__(target, code, message)
@@ -43,15 +43,15 @@ class _BaseClient:
         tls: Tls | None = None,
         channel_options: Mapping[str, str | int] | None = None,
     ) -> None:
-        """Connects at the first call.
+        """Creates a client, which connects at its first call.
 
         Args:
             target: `HOST:PORT`, or any gRPC target. Calls go to its addresses in turn.
-            model: Needed if the server has several.
+            model: The model to use. If empty, the server uses its default model, or its only one.
             model_version: The version that lookups must have, or 0 for the server's default.
             timeout: Seconds for a call, with its retries.
-            retries: How many more times to send a call that gets UNAVAILABLE, or half a reply.
-            tls: Without it, the connection is plain.
+            retries: How many times to resend a call that gets UNAVAILABLE or a cut-off reply.
+            tls: The TLS settings. Without them, the connection is not encrypted.
             channel_options: gRPC's channel arguments, which override the client's own.
         """
         self.target = target
@@ -73,7 +73,7 @@ class _BaseClient:
         model: str | None,
         model_version: int | None,
     ) -> tuple[bytes, Callable[[bytes], Embeddings]]:
-        """The request, and what reads its reply."""
+        """Returns the encoded request, and a function that decodes its reply."""
         batch = as_batch(inputs, weights)
         groups = [as_names(group, "each output") for group in outputs]
         inverse = batch.inverse_indices
@@ -138,10 +138,10 @@ class Client(_BaseClient):
 
         Args:
             inputs: Each feature's bags of ids, a KeyedJaggedTensor or a Batch.
-            weights: For a dict of inputs, and shaped like them. A feature left out has none.
+            weights: Weights for a dict of inputs, in the same shape. A feature may be left out.
             outputs: The features to put side by side in each of the answer's tensors.
-            dtype: Of the answer. bfloat16 comes as its bits, in uint16.
-            model: In place of the client's, as are `model_version` and `timeout`.
+            dtype: The answer's type. bfloat16 is returned as its bits, in uint16.
+            model: Overrides the client's setting. So do `model_version` and `timeout`.
             metadata: Headers, such as `traceparent`.
 
         Raises:
@@ -168,7 +168,7 @@ class Client(_BaseClient):
         return _protocol.decode_description(reply)
 
     def wait_until_ready(self, timeout: float = 60.0) -> None:
-        """Waits for a server to be listening, with its tables loaded."""
+        """Waits until a server is listening and reports that it is ready."""
         with self._calling():
             replies = self._watch_health(b"", timeout=timeout, wait_for_ready=True)
             if not any(map(_protocol.is_serving, replies)):

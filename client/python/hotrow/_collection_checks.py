@@ -20,7 +20,11 @@ REPLACE_THE_WRAPPER = (
 
 
 def find_features(model: Model, tables: Sequence[EmbeddingBagConfig]) -> dict[str, Feature]:
-    """By TorchRec's names, which differ from the server's if another collection shares an input."""
+    """Returns the served feature for each of the tables' features, or raises a ValueError.
+
+    The keys are TorchRec's names, which differ from the server's if another collection shares an
+    input.
+    """
     return {
         key: _find(model, table, name)
         for table, keys in zip(tables, get_embedding_names_by_table(tables), strict=True)
@@ -64,7 +68,7 @@ def check_weights(features: Iterable[Feature], is_weighted: bool) -> None:
 
 
 def check_is_plain(module: EmbeddingBagCollectionInterface, features: Iterable[Feature]) -> None:
-    """Fails unless the server does to ids and weights all that the module does, and no more."""
+    """Raises a ValueError unless the server treats ids and weights exactly as the module does."""
     if hasattr(module, "feature_processor"):
         raise ValueError("the collection has a feature processor, which the server cannot run")
     if is_customised(module) or not type(module).forward.__module__.startswith("torchrec."):

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and survive a crash once they have appeared."""
+"""Writes files atomically and durably: a file appears complete, and then survives a crash."""
 
 import os
 import secrets
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from hotrow._wire import Bytes
 
-# Reads a file that has been written, and raises if it is not to be used.
+# Validates a file that has been written, and raises if it must not be used.
 Check = Callable[[Path], None]
 
 
 def sync(path: Path) -> None:
-    """Puts a file's contents, or a folder's names, on the disk."""
+    """Flushes a file's contents, or a folder's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -22,7 +22,7 @@ def sync(path: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    """With any missing parents."""
+    """Creates a folder and any missing parents, and flushes them to disk."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -31,11 +31,11 @@ def make_folder(folder: Path) -> None:
 
 @contextmanager
 def staged(folder: Path, contents: Iterable[Bytes], check: Check | None = None) -> Iterator[Path]:
-    """Gives a whole file, under a name that the server ignores, to be renamed or linked."""
+    """Writes a temporary file that the server ignores, and yields it to be renamed or linked."""
     make_folder(folder)
     path = folder / f".hotrow-{secrets.token_hex(8)}.tmp"
     try:
-        # Not tempfile's, which a server that runs as another user could not read.
+        # tempfile is not used, because a server that runs as another user could not read its files.
         with path.open("xb") as file:
             file.writelines(contents)
         if check:
@@ -48,6 +48,6 @@ def staged(folder: Path, contents: Iterable[Bytes], check: Check | None = None) 
 
 
 def replace(path: Path, contents: Iterable[Bytes], check: Check | None = None) -> None:
-    """A reader that has the old file open keeps it."""
+    """Replaces a file atomically. A reader that has the old file open keeps its contents."""
     with staged(path.parent, contents, check) as file:
         file.replace(path)

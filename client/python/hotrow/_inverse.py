@@ -1,4 +1,4 @@
-"""Batches with `inverse_indices`, whose equal bags are sent once.
+"""Supports batches with `inverse_indices`, in which equal bags are sent only once.
 
 Each feature is looked up in a tensor of its own, and then every sample is given its bag's row. As
 in TorchRec, an unpooled feature keeps a row for each id that was sent.
@@ -15,7 +15,7 @@ Groups = Sequence[Sequence[str]]
 
 
 def one_output_per_feature(outputs: Groups) -> list[list[str]]:
-    """What to ask the server for, in order to make `outputs`."""
+    """Returns the outputs to request from the server, from which `outputs` can be built."""
     if not all(outputs):
         raise ValueError("each output must name a feature")
     return [[name] for name in dict.fromkeys(name for group in outputs for name in group)]
@@ -24,7 +24,7 @@ def one_output_per_feature(outputs: Groups) -> list[list[str]]:
 def expand_to_samples(
     answer: Embeddings, inverse: Mapping[str, Array], outputs: Groups
 ) -> Embeddings:
-    """From the answer to `one_output_per_feature(outputs)`, the one to the batch with every sample's bags."""
+    """Expands the answer to `one_output_per_feature(outputs)` so that each sample has its row."""
     tensors = {tensor.features[0]: tensor for tensor in answer.tensors}
     if not outputs:
         pooled = [name for name, tensor in tensors.items() if not tensor.unpooled]
@@ -47,7 +47,8 @@ def _join(tensors: Sequence[Tensor], inverse: Mapping[str, Array]) -> Tensor:
 
 def _rows_by_sample(tensor: Tensor, inverse: Mapping[str, Array]) -> Array:
     name = tensor.features[0]
-    indices = inverse.get(name, inverse.get(name.rpartition("@")[0]))  # It may be input@table.
+    # The name may be input@table.
+    indices = inverse.get(name, inverse.get(name.rpartition("@")[0]))
     if indices is None or (indices >= len(tensor.values)).any():
         raise ValueError(f"feature {name!r} needs inverse indices below {len(tensor.values)}")
     rows: Array = tensor.values[indices]

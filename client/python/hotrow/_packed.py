@@ -1,4 +1,4 @@
-"""Packed checkpoints, as in docs/formats.md."""
+"""Writes packed checkpoints, which docs/formats.md describes."""
 
 import json
 from collections import Counter
@@ -15,7 +15,7 @@ from hotrow._wire import Bytes
 
 FILE_NAME = "model.safetensors"
 TABLES_KEY = "hotrow.tables"
-NO_KEY = 2**63 - 1  # Among a table's keys, a row that has none.
+NO_KEY = 2**63 - 1  # In a table's keys, this marks a row that has no key.
 
 _DATA_ALIGNMENT = 4096
 
@@ -32,7 +32,10 @@ class IdMap:
 
 @dataclass(frozen=True)
 class Table:
-    """Settings are in the config's words. With no `features`, it has one of its own name."""
+    """A table to export. Its settings have the names and values that the server's config uses.
+
+    If `features` is empty, the table has one feature, with the table's name.
+    """
 
     name: str
     source: str
@@ -50,7 +53,7 @@ class Table:
 
     @property
     def id_count(self) -> int | None:
-        """How many ids, from 0, it knows; None if they are keys."""
+        """The number of ids that the table knows, counting from 0, or None if its ids are keys."""
         if self.id_map is None:
             return self.rows.count
         return len(self.id_map.ids) if self.id_map.kind == "remap" else None
@@ -58,14 +61,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Shape:
-    """`ids` is how many ids, from 0, a table knows; None if they are keys, or hashed."""
+    """A table's width, and how many ids it knows. `ids` is None if they are keys, or are hashed."""
 
     dim: int
     ids: int | None
 
 
 def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
-    """As in the server, tables whose names would collide keep their prefixes."""
+    """Makes table names unique as the server does: those that collide keep their prefixes."""
     for longer in ([source.removesuffix(".weight") for source in sources], sources):
         uses = Counter(names)
         names = [name if uses[name] == 1 else new for name, new in zip(names, longer, strict=True)]
@@ -73,7 +76,7 @@ def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
 
 
 def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
-    """Checks the tables at once, and reads their rows only as the result is consumed."""
+    """Returns the file's contents. It checks the tables at once, but reads their rows lazily."""
     _check(tables)
     tensors = []
     for table in tables:
@@ -132,7 +135,7 @@ def _describe(table: Table) -> dict[str, Any]:
 
 
 def read_shapes(path: Path) -> dict[str, Shape] | None:
-    """By table; None if the checkpoint is not packed."""
+    """Returns each table's shape by name, or None if the checkpoint is not packed."""
     header = _safetensors.read_header(path)
     if (entries := header.get(_safetensors.METADATA, {}).get(TABLES_KEY)) is None:
         return None

@@ -1,4 +1,4 @@
-"""Answers lookups from a file that the exporter wrote, plainly, by the server's rules."""
+"""A NumPy implementation of the server's lookups, for checking a file that the exporter wrote."""
 
 import json
 from dataclasses import dataclass
@@ -28,13 +28,13 @@ class FlatBags:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     def without(self, dropped: Array) -> "FlatBags":
-        """`dropped` has a bool for each id."""
+        """Returns the bags without some ids. `dropped` has a bool for each id."""
         lengths = np.bincount(self.bag_of_id[~dropped], minlength=len(self.lengths))
         weights = None if self.weights is None else self.weights[~dropped]
         return FlatBags(self.ids[~dropped], lengths, weights)
 
     def pool(self, rows: Array, pooling: str) -> Array:
-        """From a row for each id, one for each bag."""
+        """Pools `rows`, which has a row for each id, into a row for each bag."""
         sums = np.zeros((len(self.lengths), rows.shape[1]))
         np.add.at(
             sums, self.bag_of_id, rows if self.weights is None else rows * self.weights[:, None]
@@ -43,7 +43,7 @@ class FlatBags:
 
 
 class PackedLookup:
-    """It knows only what is in the file, so that a fault in writing that shows."""
+    """Answers lookups from the file alone, so that any mistake in writing the file shows."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""The messages of hotrow/v1/embeddings.proto, whose field numbers these are."""
+"""Encodes and decodes the messages of hotrow/v1/embeddings.proto, by their field numbers."""
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,8 +32,9 @@ class Tensor:
 class Embeddings(Mapping[str, Array]):
     """A lookup's answer: a matrix for each feature, which is a view of one of `tensors`.
 
-    A matrix has a row per bag or, if its feature is unpooled, per id. Every row is of
-    `model_version`, as some delta from `delta` to `highest_delta` left it.
+    A matrix has a row for each bag or, if its feature is unpooled, for each id. Every row comes
+    from `model_version`. It reflects all deltas up to `delta`, and perhaps later ones up to
+    `highest_delta`.
     """
 
     def __init__(
@@ -67,7 +68,11 @@ class Embeddings(Mapping[str, Array]):
 
 @dataclass(frozen=True)
 class Feature:
-    """Requests call it `input`, and replies `name`. Settings are in the config's words."""
+    """One feature of a served model, and the settings of its table.
+
+    Requests call the feature `input`, and replies call it `name`. The settings have the names and
+    values that the server's config uses.
+    """
 
     name: str
     table: str

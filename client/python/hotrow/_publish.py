@@ -1,7 +1,8 @@
 """Adds versions and deltas to a model's folder, while servers read it and others write to it.
 
-A file is written whole before it is given a number, and the number is claimed by a call that fails
-if it is taken. So there is no lock, and a writer that dies leaves nothing that a server would load.
+A file is written completely before it gets a number, and the number is claimed by a system call
+that fails if it is taken. So no lock is needed, and a writer that dies leaves nothing that a server
+would load.
 """
 
 import os
@@ -33,10 +34,10 @@ def publish_version(
     *,
     version: int | None = None,
 ) -> int:
-    """Adds a version to a folder of them, and returns its number.
+    """Adds a version to a model's folder of versions, and returns its number.
 
     Args:
-        source: What `export` takes, or the path of a safetensors file to copy.
+        source: A module or dict of modules to export, or the path of a safetensors file to copy.
         folder: The model's `checkpoint` in the server's config.
         version: By default, one more than the highest there. FileExistsError if it is taken.
     """
@@ -56,7 +57,7 @@ def add_version(
     if version is not None:
         if not isinstance(version, int) or version < 1:
             raise ValueError(f"versions are numbered from 1, not {version!r}")
-        if (folder / str(version)).exists():  # Before the time is spent to write it.
+        if (folder / str(version)).exists():  # Fail early, before the time is spent on writing.
             raise FileExistsError(f"{folder} already has a version {version}")
     with _files.staged(folder, checkpoint, check) as file:
         if version is None:
@@ -84,7 +85,7 @@ def publish_delta(
     Args:
         updates: For each table, its ids as requests send them, and a matrix with a row for each.
         folder: The folder of versions.
-        version: The one to update.
+        version: The number of the version to update.
         check: Whether to compare names, widths and ids with the version's tables, if it is packed.
             Turn it off if the server's config renames them or maps their ids.
     """
@@ -116,7 +117,7 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _claim_next(folder: Path, suffix: str, create: Callable[[Path], None]) -> int:
-    """`create` must raise FileExistsError if another writer got there first."""
+    """Claims the next free number. `create` must raise FileExistsError if the path is taken."""
     pattern = re.compile(f"([0-9]+){re.escape(suffix)}")
     taken = [int(match[1]) for path in folder.iterdir() if (match := pattern.fullmatch(path.name))]
     number = max(taken, default=0) + 1
@@ -148,7 +149,7 @@ def _as_update(table: str, given_ids: ArrayLike, given_rows: ArrayLike) -> tuple
 
 
 def _check_fit(table: str, ids: Array, rows: Array, shapes: Mapping[str, _packed.Shape]) -> None:
-    """Deltas apply in order, so one that a server refused would hold up all that follow."""
+    """Checks a delta against its table, since one that a server refuses blocks all later ones."""
     if (shape := shapes.get(table)) is None:
         raise ValueError(f"the version has no table {table!r}, only {list(shapes)}")
     if rows.shape[1] != shape.dim:

@@ -33,7 +33,7 @@ class RowFormat:
 
     @property
     def size(self) -> int:
-        """Bytes in use."""
+        """The bytes in a row, without its padding."""
         if self.is_integer:
             return round_up(self.value_bytes, SCALE_BIAS_BYTES) + SCALE_BIAS_BYTES
         return self.value_bytes
@@ -43,7 +43,10 @@ class RowFormat:
         return 1 << (self.size - 1).bit_length() if self.size <= 8 else round_up(self.size, 16)
 
     def pack(self, values: Array, scale_bias: Array | None = None) -> Array:
-        """Lays out rows from their bytes. Codes come as FBGEMM has them: neighbours in a byte."""
+        """Converts rows of bytes to this format.
+
+        Integer codes must be in FBGEMM's order, in which neighbouring columns share a byte.
+        """
         rows = np.zeros((len(values), self.stride), np.uint8)
         if (bits := BITS[self.precision]) < 8:
             shifts = np.arange(0, 8, bits, dtype=np.uint8)
@@ -56,7 +59,7 @@ class RowFormat:
         return rows
 
     def decode(self, rows: Array) -> Array:
-        """The values of rows that `pack` laid out, as float32."""
+        """Returns the float32 values of rows that are in this format."""
         data = np.ascontiguousarray(rows[:, : self.value_bytes])
         values: Array
         if self.is_integer:
@@ -64,7 +67,7 @@ class RowFormat:
             planes = [data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
             scale, bias = np.hsplit(self._scale_bias(rows).astype("f4"), 2)
             values = np.hstack(planes)[:, : self.dim] * scale + bias
-        elif self.precision == "fp8":  # It is fp16 with one exponent bit less.
+        elif self.precision == "fp8":  # fp8 is decoded as fp16 with one exponent bit fewer.
             halves = (data.astype("<u2") & 0x80) << 8 | (data.astype("<u2") & 0x7F) << 7
             values = 256 * halves.view("<f2").astype("f4")
         elif self.precision == "bf16":
@@ -76,7 +79,7 @@ class RowFormat:
         return values
 
     def finite(self, rows: Array) -> Array:
-        """For each row, whether all of its values are."""
+        """Returns, for each row, whether all of its values are finite."""
         values = self._scale_bias(rows) if self.is_integer else self.decode(rows)
         finite: Array = np.all(np.isfinite(values), axis=1)
         return finite
@@ -87,7 +90,7 @@ class RowFormat:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table's rows, which `read` lays out a range at a time, in rising order."""
+    """A table's rows. `read` returns a range of them in `format`, and is called in rising order."""
 
     format: RowFormat
     count: int

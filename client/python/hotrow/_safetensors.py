@@ -1,4 +1,4 @@
-"""Safetensors files as streams. The safetensors library can write only what is all in memory."""
+"""Writes safetensors files block by block, where the safetensors library needs all in memory."""
 
 import json
 import math
@@ -40,7 +40,11 @@ class StreamedTensor:
 def encode(
     tensors: Sequence[StreamedTensor], metadata: Mapping[str, str], alignment: int = 8
 ) -> Iterator[Bytes]:
-    """The format allows no gaps, so the tensors go in the order that keeps their rows aligned."""
+    """Yields a file's contents.
+
+    The format allows no gaps, so the tensors are written in the order that keeps their rows
+    aligned.
+    """
     tensors = sorted(tensors, key=lambda each: each.row_bytes & -each.row_bytes, reverse=True)
     entries: dict[str, object] = {METADATA: metadata} if metadata else {}
     end = 0
@@ -56,7 +60,7 @@ def encode(
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """Checks that the file is as long as its header says."""
+    """Returns a file's header, after checking that the file is as long as the header says."""
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
         try:
@@ -71,7 +75,7 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def map_tensor(path: Path, header: Mapping[str, Any], name: str) -> Array:
-    """A U8 or I64 tensor, which is read only as it is used."""
+    """Memory-maps a U8 or I64 tensor."""
     data_bytes = max(entry["data_offsets"][1] for key, entry in header.items() if key != METADATA)
     entry = header[name]
     offset = path.stat().st_size - data_bytes + entry["data_offsets"][0]

@@ -69,20 +69,22 @@ class _Checked:
 
 
 class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ignore[misc]
-    """Gives an EmbeddingBagCollection's answers, with no parameters and no gradients.
+    """A module that gives an EmbeddingBagCollection's answers by calling a server.
 
-    It asks the server for its features when it is made, and raises a ValueError if they are not
-    those of `tables`. From then on it uses the version that it checked, since a retrained one's
-    rows do not suit the dense layers around it. Loading a state dict that has the tables moves it
-    to the version that was made from them.
+    It has no parameters and no gradients.
+
+    When it is created, it asks the server for the model's features, and raises a ValueError if they
+    do not match `tables`. From then on it uses the version that it checked, because a retrained
+    version's rows do not suit the dense layers around it. Loading a state dict that has the tables
+    moves it to the version that was made from them.
 
     It also keeps to its model if the server's default model changes. If a config reload changes
     that model, it carries on as long as the settings and rows still suit it, and otherwise raises a
     ValueError until they do again. To notice, it adds two bags to each feature of every request.
 
     Args:
-        client: It chooses the model, and may pin the version.
-        tables: By default, all of the model's pooled tables.
+        client: The client to call with. It names the model, and may pin the version.
+        tables: The tables to look up. By default, all of the model's pooled tables.
         is_weighted: Whether the inputs' weights are sent. By default, if a table requires them.
         output_dtype: float32, float16 or bfloat16.
         follow_latest: Use the server's default version, whichever that is at each call.
@@ -119,10 +121,11 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
     def like(
         cls, module: EmbeddingBagCollectionInterface, client: Client, *, follow_latest: bool = False
     ) -> Self:
-        """With the tables, weighting, output type and column order of a local collection.
+        """Creates a stand-in with a collection's tables, weighting, output type and column order.
 
-        It uses the version that was made from the collection, and refuses a trained one if there is
-        none. One that is untrained or on the meta device gets the server's default.
+        It uses the served version that was made from the collection. If there is none, a trained
+        collection is refused, and one that is untrained or on the meta device gets the server's
+        default version.
         """
         if not isinstance(module, EmbeddingBagCollectionInterface):
             raise TypeError(
@@ -151,7 +154,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
 
     @property
     def model_version(self) -> int:
-        """The version that it has last checked."""
+        """The version that this module last checked."""
         return self._checked.binding.model.version
 
     @property
@@ -176,7 +179,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         return f"target={self._client.target!r}, features={list(self._features)}"
 
     def _batch(self, features: KeyedJaggedTensor) -> Batch:
-        """Leaves out the keys that are for other collections."""
+        """Converts the input to a Batch, without the keys that are for other collections."""
         inputs, keys = {feature.input for feature in self._features.values()}, features.keys()
         if missing := inputs.difference(keys):
             raise KeyError(f"the batch lacks the features {sorted(missing)}")
@@ -316,7 +319,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         return ProbeResult(rows, (answer.delta, answer.highest_delta), error)
 
     def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *_: object) -> None:
-        """The tables in a model's state are not loaded, but say which version suits the rest."""
+        """Moves to the version that was made from the tables in `state`, which are not kept."""
         if not self._chooses_version:
             return
         own = {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}

@@ -23,15 +23,15 @@ class VerificationError(ValueError):
 
 
 def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> int:
-    """Raises unless the server gives the answers of every embedding module in `model`.
+    """Checks that the server gives the answers of every embedding module in `model`.
 
-    It tries sample ids (known, unknown, padded and weighted), with room for the rounding of the
-    precision that each table is served at. It returns the version that it checked: the client's,
-    or else the server's default.
+    It tries sample ids (known, unknown, padded and weighted), and allows for the rounding of the
+    precision that each table is served at. It returns the version that it checked, which is the
+    client's, or else the server's default.
 
     Args:
-        model: What `export` takes. It is left as it was.
-        client: It chooses the served model.
+        model: A module or a dict of modules, as for `export`. It is not changed.
+        client: The client to call with. If it names no model, the server's default is checked.
         batches: Requests of your own to check as well.
 
     Raises:
@@ -69,7 +69,7 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
 
 
 def find_feature(model: Model, table: str, name: str | None, source: str = "") -> Feature:
-    """The feature by which the input `name`, or any input, looks up a table.
+    """Returns the feature by which the input `name` looks up `table`. None means any input.
 
     A table whose name collided with another's is served with its prefix, and one that a config
     renamed is known by the key of its tensor, `source`.
@@ -90,7 +90,7 @@ def find_feature(model: Model, table: str, name: str | None, source: str = "") -
 
 
 def lookup_feature(client: Client, model: Model, feature: Feature, bags: FlatBags) -> Embeddings:
-    """Asks that version for one feature. It raises a LookupError if the server refuses the bags."""
+    """Looks up one feature in that version. Raises a LookupError if the server refuses the bags."""
     try:
         return client.lookup(
             Batch([feature.input], bags.lengths, bags.ids, bags.weights),
@@ -118,7 +118,7 @@ class _Server:
         }
 
     def padding_of(self, layer: "Layer", weighted: bool) -> dict[str, FlatBags]:
-        """For each input, a bag of the id that the server takes for padding, and of another."""
+        """Returns a bag of the padding id and id 0, for each input whose table has one."""
         return {
             name: FlatBags(
                 np.array([int(text), 0]), np.array([2]), np.ones(2) if weighted else None
@@ -128,7 +128,7 @@ class _Server:
         }
 
     def inputs_of(self, layer: "Layer", bags: dict[str, FlatBags]) -> dict[str, FlatBags]:
-        """Those of a request's bags that are for `layer`, by its names for them."""
+        """Returns the bags of a request that are for `layer`, under the layer's names for them."""
         served = {name: self._features[table.name, name].input for table, name in layer.features}
         return {name: bags[each] for name, each in served.items() if each in bags}
 

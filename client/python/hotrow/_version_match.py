@@ -32,7 +32,7 @@ class _Sample:
 
 
 def tables_of_module(module: torch.nn.Module) -> list[Table]:
-    """Empty if its values cannot be read, as on the meta device."""
+    """Returns the module's tables, or none if its values cannot be read, as on the meta device."""
     try:
         return tables_of(module)[0]
     except ExportError:
@@ -42,7 +42,7 @@ def tables_of_module(module: torch.nn.Module) -> list[Table]:
 def tables_of_state(
     state: Mapping[str, object], configs: Sequence[EmbeddingBagConfig], served: Iterable[Feature]
 ) -> list[Table]:
-    """Those of a collection's tables that its state dict has values for."""
+    """Returns the tables of a collection that its state dict has values for."""
     tensors = {
         key: value
         for key, value in state.items()
@@ -53,7 +53,7 @@ def tables_of_state(
     stated = {}
     for config in configs:
         if config.name in found:
-            # How its rows are quantised, if they are. A config that was made by hand may not say.
+            # Work out how the rows are quantised, if they are. A hand-made config may not say.
             precision = config.data_type.value.lower()
             if precision == "fp32":
                 precision = precisions.get(config.name, precision)
@@ -68,10 +68,10 @@ def tables_of_state(
 
 
 def is_trained(tables: Sequence[Table], configs: Sequence[EmbeddingBagConfig]) -> bool:
-    """Whether any value is outside the range that TorchRec starts it in."""
+    """Returns whether any value is outside the range that TorchRec initialises it in."""
     for table, config in zip(tables, configs, strict=True):
         limit = max(abs(config.get_weight_init_min()), abs(config.get_weight_init_max()))
-        limit *= 1 + 2**-7  # For rounding to a narrow type.
+        limit *= 1 + 2**-7  # Allow for rounding to a narrow type.
         if any(abs(table.rows.format.decode(rows)).max() > limit for rows in table.rows.blocks()):
             return True
     return False
@@ -114,12 +114,12 @@ def _sample(table: Table) -> _Sample:
 
 
 def _distance(sample: _Sample, client: Client, model: Model) -> float:
-    """How far a version's rows are from the sample's; infinite if they are another table's."""
+    """Returns how far a version's rows are from the sample, or infinity if they do not match."""
     table = sample.table
     try:
         feature = find_feature(model, table.name, table.inputs[0])
         answer = lookup_feature(client, model, feature, one_per_bag(sample.ids, weighted=True))
-    except LookupError:  # It lacks the table, or some of the ids.
+    except LookupError:  # The version lacks the table, or some of the ids.
         return math.inf
     if feature.dim != table.rows.format.dim:
         return math.inf
@@ -127,6 +127,6 @@ def _distance(sample: _Sample, client: Client, model: Model) -> float:
     magnitudes = np.abs(sample.rows).max(axis=1)
     allowed = conversion_error(table, feature.precision, magnitudes, magnitudes.max())
     changed = errors > allowed + 1e-6 * magnitudes
-    # Rows of zeros are alike in unrelated tables.
+    # Rows of zeros do not count, because they match in unrelated tables too.
     fits = changed.sum() <= ((magnitudes > 0).sum() / 2 if answer.highest_delta else 0)
     return float(errors.sum()) if fits else math.inf

@@ -1,4 +1,4 @@
-"""Protobuf's wire format, with no copy of a field's bytes.
+"""Encodes and decodes Protobuf's wire format, without copying a field's bytes.
 
 The protobuf library would make a Python object of each id in a request, and copy a reply's tensors
 twice, which together take longer than the lookup.
@@ -21,7 +21,7 @@ def number(field: int, value: int) -> bytes:
 
 
 def header(field: int, size: int) -> bytes:
-    """What goes before `size` bytes of a string, a message or a packed list."""
+    """Returns the tag and length that precede `size` bytes of a string, message or packed list."""
     return varint(field << 3 | _DELIMITED) + varint(size)
 
 
@@ -34,7 +34,7 @@ def texts(field: int, values: Iterable[str]) -> bytes:
 
 
 def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
-    """Returns it, and where it ends."""
+    """Returns the varint that starts at `at`, and the position after it."""
     value = shift = 0
     try:
         while (byte := data[at]) >= 0x80:
@@ -45,7 +45,7 @@ def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
 
 
 class Message:
-    """A message's fields, by number. One that is absent has its default value."""
+    """A decoded message, whose fields are read by number. An absent field has its default value."""
 
     def __init__(self, encoded: Bytes) -> None:
         self._numbers: dict[int, list[int]] = defaultdict(list)
@@ -72,7 +72,7 @@ class Message:
         return (self._numbers[field] or [0])[-1]
 
     def numbers(self, field: int) -> tuple[int, ...]:
-        """Whether packed or not."""
+        """Returns a repeated varint field, whether it is packed or not."""
         values = list(self._numbers[field])
         for packed in self._views[field]:
             at = 0

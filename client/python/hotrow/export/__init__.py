@@ -1,4 +1,4 @@
-"""Writes a PyTorch or TorchRec model's tables for the server. It needs torch only once called."""
+"""Exports a PyTorch or TorchRec model's tables for the server. It imports torch only when used."""
 
 import json
 import os
@@ -22,7 +22,8 @@ _CONFIG_MARK = "# Written by hotrow.export, which replaces this file unless this
 def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None = None) -> Path:
     """Writes every embedding table in `module` as a packed checkpoint, and returns its path.
 
-    Each module is run on sample ids, and the file takes its name only if it gives the same answers.
+    Each module is run on sample ids, and the file is moved into place only if it gives the same
+    answers.
 
     Args:
         module: An embedding module, a model that holds some, or a dict of either by name.
@@ -38,7 +39,10 @@ def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None 
 
 
 def tables_of(module: "Modules") -> tuple[list[Table], Callable[[Path], None]]:
-    """Its tables, and what raises an ExportError unless a file of them gives its answers."""
+    """Returns the module's tables, and a function that checks a file that was written from them.
+
+    That function raises an ExportError unless the file gives the module's answers.
+    """
     from hotrow.export import _file_check, _modules  # They import torch.
 
     layers = _modules.find_layers(module)

@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _read_tables(flags: argparse.Namespace) -> tuple[list[Table], list[str]]:
-    """The tables, and the keys of the matrices that are left out."""
+    """Returns the tables, and the keys of the matrices that are left out."""
     try:
         from hotrow.export import _saved, _state_dict
     except ModuleNotFoundError as error:

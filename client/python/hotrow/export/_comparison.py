@@ -13,12 +13,12 @@ from hotrow._packed_lookup import PADDING, FlatBags
 from hotrow.export import _samples
 from hotrow.export._layers import Inputs, Layer
 
-# Twice the server's own bound, since the module rounds too.
+# This is twice the server's own error bound, because the module rounds too.
 _SUMMING_ERROR = 2e-5
 _FP32_ROUNDING = 2**-24
 
-# For each precision, the most that converting to it moves a value: a share of its row's magnitude,
-# and an amount besides for rows that are too small for that.
+# For each precision, the most that converting to it changes a value: a fraction of the row's
+# magnitude, plus an absolute amount that covers very small rows.
 CONVERSION_ERRORS = {
     "fp32": (0, 0),
     "fp16": (2**-11, 2**-24),
@@ -31,11 +31,11 @@ CONVERSION_ERRORS = {
 
 
 class MismatchError(Exception):
-    """Says where the answers differ."""
+    """The answers differ. The message says where."""
 
 
 class LookupSource(Protocol):
-    """What is to give a layer's answers."""
+    """A file or a server that should give a layer's answers."""
 
     def lookup(self, table: Table, name: str, bags: FlatBags) -> Array: ...
     def precision(self, table: Table, name: str) -> str: ...
@@ -47,12 +47,12 @@ def needs_weights(layer: Layer) -> bool:
 
 
 class Comparison:
-    """Each method raises a MismatchError unless `served` gives the layer's answers."""
+    """Compares a layer with `served`. Each check raises a MismatchError if their answers differ."""
 
     def __init__(self, layer: Layer, served: LookupSource) -> None:
         self._layer = layer
         self._served = served
-        self._largest: dict[str, float] = {}  # By table, of the values met so far.
+        self._largest: dict[str, float] = {}  # Each table's largest value so far.
 
     def check_samples(self) -> None:
         layer = self._layer
@@ -62,10 +62,10 @@ class Comparison:
             self.check(_samples.sample_inputs(layer, weighted=True))
 
     def check(self, inputs: Inputs) -> None:
-        """`inputs` may be any of the layer's, with any numbers of bags.
+        """Compares the answers for `inputs`, which may be any of the layer's, with any bags.
 
-        Each id is compared alone first, with room for the served precision. The bags may then
-        differ only by what their ids did, so a coarse precision hides no fault in pooling.
+        Each id is first compared alone, allowing for the served precision. A bag may then differ
+        only by as much as its ids did, so a coarse precision cannot hide a fault in pooling.
         """
         layer = self._layer
         alone = {
@@ -88,7 +88,7 @@ class Comparison:
     def _check_alone(
         self, table: Table, name: str, ids: FlatBags, rows: Array, rounding: torch.finfo
     ) -> Array:
-        """Returns how far each id's row may be off in a bag."""
+        """Compares the ids one by one, and returns the error to allow for each in a bag."""
         magnitudes = np.abs(rows).max(axis=1, keepdims=True)
         largest = self._largest[table.name] = max(
             self._largest.get(table.name, 0), magnitudes.max()
@@ -111,7 +111,7 @@ def _compare_bags(
     ids: Array,
     errors: Array,
 ) -> None:
-    """`errors` has how far each of `ids` may be off."""
+    """Compares whole bags. `errors` has the error to allow for each of `ids`."""
     actual = served.lookup(table, name, bags)
     padding = bags.ids == PADDING
     if table.pooling == "none":
@@ -127,7 +127,7 @@ def _compare_bags(
 
 
 def _answers(layer: Layer, inputs: Inputs) -> Iterator[tuple[Table, str, Array, torch.finfo]]:
-    """The module's matrix for each feature of `inputs`, and the type that it was rounded to."""
+    """Yields the module's matrix for each feature of `inputs`, and its coarsest float type."""
     try:
         matrices = layer.answers(_as_module_takes(layer, inputs))
         for (table, name), matrix in zip(layer.features, matrices, strict=True):
@@ -141,7 +141,7 @@ def _answers(layer: Layer, inputs: Inputs) -> Iterator[tuple[Table, str, Array, 
 
 
 def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
-    """With no -1, which PyTorch refuses, and with empty bags to make every input as long."""
+    """Removes the id -1, which PyTorch refuses, and pads every input to the same number of bags."""
     count = max(1, *(len(bags.lengths) for bags in inputs.values()))
     weighted = any(bags.weights is not None for bags in inputs.values())
     nothing = _samples.one_per_bag(np.empty(0, np.int64), weighted)
@@ -157,7 +157,10 @@ def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
 def conversion_error(
     table: Table, precision: str, magnitudes: Array, largest: float
 ) -> Array | float:
-    """How far `precision` may move a value in such rows, of a table with that largest value."""
+    """Returns how much converting to `precision` may change a value in rows of these magnitudes.
+
+    `largest` is the table's largest value.
+    """
     if precision == table.rows.format.precision:
         return 0
     share, amount = CONVERSION_ERRORS[precision]

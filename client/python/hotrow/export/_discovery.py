@@ -1,7 +1,8 @@
 """Finds a state dict's tables, and any tensor that might change their answers, by keys and shapes.
 
-The server has the same rules, in tables/formats/discovery.cc, and tests/tables/discovery_cases.json holds
-both to them. A *prefix* is what the keys of a module's tensors start with: "a.b.", or "".
+The server has the same rules in tables/formats/discovery.cc, and both are tested against
+tests/tables/discovery_cases.json. A *prefix* is what the keys of a module's tensors start with:
+"a.b.", or "" for the model itself.
 """
 
 import re
@@ -16,7 +17,7 @@ from hotrow.export._tensors import TensorLike
 
 State = Mapping[str, TensorLike]
 
-# Under the later ones, PyTorch keeps what it computes a module's weight from.
+# The names of a module's weight. All but the first hold what PyTorch computes the weight from.
 _WEIGHT = re.compile(
     r"(|.*?\.)(weight|weight_orig|weight_v|parametrizations\.weight\.original1?)", re.S
 )
@@ -31,14 +32,14 @@ class FoundTable:
 
     @property
     def module(self) -> str | None:
-        """The prefix of the module whose weight it is; None for a bare matrix."""
+        """The prefix of the module whose weight this tensor is, or None for a bare matrix."""
         return match[1] if (match := _WEIGHT.fullmatch(self.key)) else None
 
     @property
     def holder(self) -> str | None:
-        """For a TorchRec collection's table: "embedding_bags" or "embeddings".
+        """For a table of a TorchRec collection, "embedding_bags" or "embeddings"; otherwise None.
 
-        An nn.ModuleList, whose items are numbered, is no collection whatever it is called.
+        An nn.ModuleList, whose items are numbered, is not a collection whatever its name.
         """
         holder = _attribute(_parent(self.module or ""))
         return holder if holder in _HOLDERS and not self.name.isdecimal() else None
@@ -62,7 +63,7 @@ class FoundTable:
 
 
 class _Evidence(IntEnum):
-    """How sure it is that a tensor is a table. A file's tables are those of the surest kind."""
+    """How strong the evidence is that a tensor is a table. Only a file's strongest kind counts."""
 
     NONE = 0
     PARAMETER = 1
@@ -71,7 +72,7 @@ class _Evidence(IntEnum):
 
 
 def find_tables(state: State) -> dict[str, FoundTable]:
-    """By the names that they will be served under."""
+    """Returns the state dict's tables, by the names that they will be served under."""
     is_state_dict = _is_state_dict(state)
     evidence = {key: _evidence(state, FoundTable(key), is_state_dict) for key in state}
     surest = max([_Evidence.PARAMETER, *evidence.values()])
@@ -86,7 +87,7 @@ def find_unexpected_tensor(
     others: Collection[FoundTable] | None,
     parts: Collection[str],
 ) -> tuple[str, FoundTable] | None:
-    """A key that may be part of how one of `tables` is looked up, and that table.
+    """Returns a key that may affect how one of `tables` is looked up, and that table.
 
     `others` are the tables that were left out by choice, or None if no choice was made. `parts` are
     the keys of the tensors that belong to any of the tables.
@@ -94,7 +95,7 @@ def find_unexpected_tensor(
     for table in tables:
         if table.module is not None and table.key != f"{table.module}weight":
             return table.key, table
-    # A file that is no state dict has no dense layers to explain its other tensors.
+    # A file that is not a state dict has no dense layers to explain its other tensors.
     only_tables = others is None and not _is_state_dict(state)
     for key in state:
         if key in parts:
@@ -128,7 +129,7 @@ def _is_state_dict(state: State) -> bool:
 
 
 def _is_linear(state: State, table: FoundTable) -> bool:
-    """A linear layer has a bias for each row of its weight. No embedding module has any."""
+    """Returns whether the weight has a bias for each row, which no embedding module has."""
     bias = state.get(f"{table.module}bias")
     return bias is not None and bias.shape == state[table.key].shape[:1]
 
@@ -137,7 +138,7 @@ def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence
     tensor = state[table.key]
     if len(tensor.shape) != 2 or (table.module is not None and _is_linear(state, table)):
         return _Evidence.NONE
-    if table.holder:  # Of any dtype, so that one which cannot be read is refused, not left out.
+    if table.holder:  # Any dtype counts, so that an unreadable table is refused and not left out.
         return _Evidence.COLLECTION
     if not tensor.dtype.is_floating_point:
         return _Evidence.NONE
@@ -147,13 +148,13 @@ def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence
 
 
 def _is_in_layer(key: str) -> bool:
-    """Whether this key, less the prefix of some module, is that of a dense layer inside it."""
+    """Returns whether `key`, which is relative to some module, belongs to a dense layer in it."""
     layer, _, name = key.rpartition(".")
     return bool(layer) and name.startswith(_LAYER_TENSORS) and "feature_processor" not in key
 
 
 def _is_beside(state: State, key: str, table: FoundTable) -> bool:
-    """Whether it belongs to a table's module, or to the collection or wrapper around that."""
+    """Returns whether `key` belongs to the table's module, or to its collection or wrapper."""
     if (module := table.module) is None:
         return False
     if key.startswith(module):

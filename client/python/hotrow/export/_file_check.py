@@ -1,4 +1,4 @@
-"""Shows that an exported file gives its modules' answers, before it takes its name."""
+"""Checks that an exported file gives its modules' answers, before it is moved into place."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ def check_file(layers: Sequence[Layer], path: Path) -> None:
         comparison = _comparison.Comparison(layer, file)
         try:
             comparison.check_samples()
-            if is_customised(layer.module):  # A hook may single out an id that no sample meets.
+            if is_customised(layer.module):  # A hook may change an id that is in no sample.
                 for inputs in _samples.every_id(layer, _comparison.needs_weights(layer)):
                     comparison.check(inputs)
         except _comparison.MismatchError as error:

@@ -1,4 +1,4 @@
-"""An embedding module of a live model, and how to get its own answers."""
+"""Runs the embedding modules of a live model, to get the answers that hotrow must reproduce."""
 
 import copy
 from collections import Counter
@@ -14,14 +14,14 @@ from hotrow._arrays import Array
 from hotrow._packed import Table
 from hotrow._packed_lookup import FlatBags
 
-# Of a class that is not imported here, or from one.
+# An object of a class that is not imported here, such as TorchRec's or FBGEMM's.
 Untyped: TypeAlias = Any
 
-# Bags by input. Every input of the module is there, each with as many bags, and all or none of
-# them have weights.
+# The bags of each of a module's inputs. All inputs have the same number of bags, and either all or
+# none of them have weights.
 Inputs: TypeAlias = Mapping[str, FlatBags]
 
-# Calls a module. It gives a matrix for each input of each table, in the tables' order.
+# Calls a module, and returns a matrix for each input of each table, in the tables' order.
 Forward: TypeAlias = Callable[[Untyped, Sequence[Table], Inputs], Sequence[torch.Tensor]]
 
 _SILENT_BOUNDS_CHECKS = {1: 2, 5: 4}  # FBGEMM's BoundsCheckMode: IGNORE for WARNING.
@@ -43,7 +43,7 @@ class Layer:
         return [(table, name) for table in self.tables for name in table.inputs]
 
     def answers(self, inputs: Inputs) -> Sequence[torch.Tensor]:
-        """For each of `features`, in evaluation mode."""
+        """Runs the module in evaluation mode, and returns a matrix for each of `features`."""
         with torch.no_grad():
             return self.forward(self._copy, self.tables, inputs)
 
@@ -53,7 +53,7 @@ class Layer:
 
 
 def is_customised(module: torch.nn.Module) -> bool:
-    """Whether code of the user's runs around its class's `forward`, or those of its parts."""
+    """Returns whether any part of the module has a hook, or a replaced `forward` or call."""
     return any(
         each._forward_hooks
         or each._forward_pre_hooks
@@ -64,7 +64,7 @@ def is_customised(module: torch.nn.Module) -> bool:
 
 
 def _evaluation_copy(module: Untyped) -> Untyped:
-    """It shares the module's tensors and hooks, but calling it leaves the module as it was."""
+    """Returns a copy that shares the module's tensors and hooks, but keeps its own state."""
     clone = object.__new__(type(module))
     for name, value in vars(module).items():
         vars(clone)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
@@ -86,7 +86,7 @@ def _evaluation_copy(module: Untyped) -> Untyped:
 def _joined(
     bags: Sequence[FlatBags], device: torch.device, weight_type: torch.dtype
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-    """Their ids, the offsets of their bags and of the end, and their weights."""
+    """Concatenates features into ids, offsets (including the last one) and weights."""
     offsets: Array = np.cumsum(np.concatenate([[0], *(each.lengths for each in bags)]))
     weights = [each.weights for each in bags if each.weights is not None]
     return (
@@ -151,7 +151,7 @@ def run_tbe(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[to
 
 
 def _tbe_features(table_map: Sequence[int], tables: Sequence[Table]) -> Iterator[tuple[int, str]]:
-    """The table and the input of each of a TBE's features, in its order."""
+    """Yields the table index and the input of each of a TBE's features, in the TBE's order."""
     uses: Counter[int] = Counter()
     for index in table_map:
         yield index, tables[index].inputs[uses[index]]

@@ -1,6 +1,6 @@
 """Finds the tables in a live model, with the settings that reproduce its answers.
 
-Classes are known by their names, so neither TorchRec nor FBGEMM need be installed.
+Classes are recognised by their names, so neither TorchRec nor FBGEMM need be installed.
 """
 
 import warnings
@@ -20,7 +20,7 @@ _TBE_POOLINGS = ("sum", "mean", "none")
 
 
 def find_layers(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[Layer]:
-    """Every embedding module, with its tables under the names that they will be served by."""
+    """Returns every embedding module, with its tables named as they will be served."""
     modules = root if isinstance(root, Mapping) else {"": root}
     if not all(isinstance(module, torch.nn.Module) for module in modules.values()):
         raise TypeError(
@@ -62,7 +62,7 @@ def _tables_in(module: torch.nn.Module, path: str) -> list[Table]:
 
 
 def _check_holds_no_table(module: torch.nn.Module, path: str) -> None:
-    """For a module that is taken for part of the dense half, or for a container."""
+    """Refuses, or warns about, a supposedly dense or container module that may hold a table."""
     if "Embedding" in getattr(module, "original_name", ""):
         raise _refusal(module, path, "it is TorchScript; export the module before it is scripted")
     packages = [
@@ -114,7 +114,7 @@ def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) ->
 
 
 def _collection(module: Untyped, path: str) -> list[Table]:
-    """TorchRec's, pooled or not, float or quantised."""
+    """Returns the tables of a TorchRec collection: pooled or not, and float or quantised."""
     if pooled := hasattr(module, "embedding_bag_configs"):
         holder, configs = "embedding_bags", module.embedding_bag_configs()
     else:
@@ -139,7 +139,10 @@ def _collection(module: Untyped, path: str) -> list[Table]:
 
 
 def _managed_collection(module: Untyped, path: str) -> list[Table]:
-    """A float one holds its collection, and a quantised one is its collection."""
+    """Returns the tables of a managed-collision collection, with their keys.
+
+    The float class wraps a collection, and the quantised class is a collection itself.
+    """
     if hasattr(module, "_embedding_module"):
         tables = _tables_in(module._embedding_module, _join(path, "_embedding_module"))
     else:
@@ -157,7 +160,7 @@ def _with_managed_keys(table: Table, keys: Untyped) -> Table:
 
 
 def _tbe(module: Untyped, path: str) -> list[Table]:
-    """FBGEMM's table-batched embedding for inference."""
+    """Returns the tables of FBGEMM's table-batched embedding (TBE) for inference."""
     if not module.weight_initialized:
         raise _refusal(module, path, "its weights are not initialised")
     if module.scale_bias_size_in_bytes != SCALE_BIAS_BYTES:
@@ -190,7 +193,7 @@ def _tbe_features(module: Untyped, index: int, table: str) -> list[str]:
 
 
 def _tbe_remap(module: Untyped, path: str, index: int) -> Untyped:
-    """The stored row of each of a table's original ids; empty if it is not pruned."""
+    """Returns the stored row of each of a table's original ids, or nothing if it is not pruned."""
     if not len(module.original_rows_per_table):
         return torch.empty(0)
     tables = len(module.embedding_specs)
@@ -199,7 +202,7 @@ def _tbe_remap(module: Untyped, path: str, index: int) -> Untyped:
     if len(bounds := module.index_remappings_array_offsets):
         return module.index_remappings_array[bounds[index] : bounds[index + 1]]
 
-    # A hash table has to be asked for every id: one bag of them, in this table's place.
+    # A hash table can only be queried, so look up all ids as one bag of this table.
     count = int(module.original_rows_per_table[index])
     ids = torch.arange(count, dtype=torch.int32, device=module.current_device)
     offsets = ids.new_tensor([0] * (index + 1) + [count] * (tables - index))
@@ -229,7 +232,8 @@ _READERS: dict[str, tuple[Callable[[Untyped, str], list[Table]], Forward]] = {
     f"{_TBE}_inference.IntNBitTableBatchedEmbeddingBagsCodegen": (_tbe, _layers.run_tbe),
 }
 
-# Any other module from these that has tensors is refused, unless it is from one of the next.
+# Any other module from these libraries is refused if it has tensors, unless it comes from
+# _DENSE_OR_CONTAINERS.
 _EMBEDDING_LIBRARIES = ("torchrec.", "fbgemm_gpu.")
 _DENSE_OR_CONTAINERS = (
     *(f"{_FLOAT}.{name}" for name in ("activation", "crossnet", "deepfm", "mlp", "regroup")),
@@ -242,7 +246,7 @@ _DENSE_OR_CONTAINERS = (
     "fbgemm_gpu.permute_",
 )
 
-# For refusals that have more to say.
+# The modules that are refused with a specific reason.
 _REASONS = {
     f"{_FLOAT}.mc_modules.ManagedCollisionCollection": _reasons.LOOSE_COLLISIONS,
     f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,

@@ -1,4 +1,4 @@
-"""Makes up bags that try an embedding module: known, unknown, padded and weighted ids."""
+"""Generates bags to test an embedding module with: known, unknown, padded and weighted ids."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,7 +17,7 @@ _LENGTHS = np.array([*range(12), *range(12), 40, 200])
 
 
 def sample_inputs(layer: Layer, weighted: bool) -> Inputs:
-    """Each sampled id in a bag of its own, and then bags that mix them with padding."""
+    """Returns each sampled id in a bag of its own, and then bags that mix the ids with padding."""
     random = np.random.default_rng(1)
     lengths = np.concatenate([np.ones(_SAMPLED_IDS, np.int64), _LENGTHS])
     inputs = {}
@@ -27,14 +27,14 @@ def sample_inputs(layer: Layer, weighted: bool) -> Inputs:
         mixed[4::5] = PADDING
         for padding in {table.padding_id for table in tables} - {None}:
             mixed[::3] = padding
-        # Eighths, which every float type holds exactly.
+        # The weights are eighths, which every float type holds exactly.
         weights = random.integers(-16, 17, lengths.sum()) / 8 if weighted else None
         inputs[name] = FlatBags(np.concatenate([sample, mixed]), lengths, weights)
     return inputs
 
 
 def every_id(layer: Layer, weighted: bool) -> Iterator[Inputs]:
-    """Each known id in a bag of its own."""
+    """Yields batches that together have every known id, each in a bag of its own."""
     known = {name: _known_ids(tables) for name, tables in _tables_by_input(layer).items()}
     for first in range(0, max(map(len, known.values())), _IDS_AT_A_TIME):
         runs = {name: ids[first : first + _IDS_AT_A_TIME] for name, ids in known.items()}
@@ -53,7 +53,7 @@ def _tables_by_input(layer: Layer) -> dict[str, list[Table]]:
 
 
 def _known_ids(tables: Sequence[Table]) -> range | Array:
-    """Those that every one of an input's tables has an answer for."""
+    """Returns the ids that all of an input's tables have an answer for."""
     keyed = [table.id_map.ids for table in tables if table.id_map and table.id_count is None]
     if keyed:
         keys: Array = np.concatenate([each[each != NO_KEY] for each in keyed])

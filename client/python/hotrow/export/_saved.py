@@ -1,4 +1,7 @@
-"""Opens what torch.save, torch.distributed.checkpoint and safetensors write, and runs no code."""
+"""Reads the files of torch.save, torch.distributed.checkpoint and safetensors.
+
+It never runs code from a file.
+"""
 
 import importlib
 import io
@@ -27,10 +30,11 @@ if TYPE_CHECKING:
         TensorStorageMetadata,
     )
 
-# A module's state that is no tensor. An empty one stands for it, so that it must be accounted for.
+# The key of a module's non-tensor state. An empty tensor takes its place, so that the check for
+# unexpected tensors sees it.
 _EXTRA_STATE = "_extra_state"
 
-# All that a distributed checkpoint's index is made of, besides torch's dtypes. Each is plain data.
+# The only classes in a distributed checkpoint's index, besides torch's dtypes. Each is plain data.
 _INDEX_CLASSES = {
     "torch.distributed.checkpoint.metadata": {
         "BytesStorageMetadata",
@@ -49,9 +53,9 @@ _INDEX_CLASSES = {
 
 
 def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, TensorLike]:
-    """The tensors, by dotted keys. Their data is read only when it is asked for.
+    """Returns the tensors by their dotted keys. Their data is read only when it is used.
 
-    `ignored` are tensors, modules and metadata keys that are to count as absent.
+    `ignored` names tensors, modules and metadata keys to treat as absent.
     """
 
     def is_kept(key: str) -> bool:
@@ -69,7 +73,7 @@ def open_state(path: Path, ignored: Sequence[str] = ()) -> dict[str, TensorLike]
 
 
 def _open_safetensors(path: Path) -> tuple[dict[str, TensorLike], list[str]]:
-    """The tensors of a file, or of those that an index lists, and the unknown keys of metadata."""
+    """Returns the tensors of a file or of an index's files, and any unknown metadata keys."""
     state: dict[str, TensorLike] = {}
     metadata: dict[str, str] = {}
     try:
@@ -100,7 +104,7 @@ def _open_safetensors(path: Path) -> tuple[dict[str, TensorLike], list[str]]:
 
 
 def _open_pickle(path: Path) -> dict[str, TensorLike]:
-    path.stat()  # So that a missing file is not called a damaged one.
+    path.stat()  # Report a missing file as missing, and not as damaged.
     is_zip = zipfile.is_zipfile(path)  # The format before torch 1.6 cannot be mapped.
     with _narrow_tensors_allowed(path) if is_zip else nullcontext():
         state = _load(path, str(path), mmap=is_zip)
@@ -124,7 +128,7 @@ def _load(file: Path | io.BytesIO, what: str, mmap: bool = False) -> object:
 
 
 def _narrow_tensors_allowed(path: Path) -> AbstractContextManager[None]:
-    """TorchRec saves int4 and int2 tables in classes of its own, which only wrap their bytes."""
+    """Lets torch.load read TorchRec's int4 and int2 tensor classes, which only wrap bytes."""
     classes = []
     with suppress(ImportError, RuntimeError, ValueError, pickle.UnpicklingError):
         for name in torch.serialization.get_unsafe_globals_in_checkpoint(path):
@@ -144,7 +148,7 @@ def _flattened(state: Mapping[object, object], prefix: str) -> Iterator[tuple[st
 
 
 class _IndexUnpickler(pickle.Unpickler):
-    """torch's own reader unpickles the index with no restriction."""
+    """Unpickles only the classes that an index needs. torch's own reader allows any class."""
 
     def find_class(self, module: str, name: str) -> Any:  # noqa: ANN401
         if module.partition(".")[0] == "pathlib":  # Where it was saved, which is not needed.
@@ -178,7 +182,7 @@ def _open_distributed(folder: Path) -> dict[str, TensorLike]:
 
 
 class _ChunkedTensor:
-    """A tensor that was saved in shards. It holds only those that the last read left unfinished."""
+    """A tensor that was saved in shards. It keeps only the shards that are partly read."""
 
     def __init__(
         self, folder: Path, index: "Metadata", key: str, entry: "TensorStorageMetadata"

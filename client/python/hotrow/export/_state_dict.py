@@ -21,7 +21,7 @@ _REMAPS = ("index_remappings_array", "index_remapping_hash_table")
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What the user says of a table, or of all of them."""
+    """The settings that the user gives for one table, or for all of them."""
 
     features: Sequence[str] | None = None
     pooling: str | None = None
@@ -37,7 +37,10 @@ class TableOptions:
 def read_tables(
     state: State, chosen: Sequence[str] | None, stated: Mapping[str, TableOptions]
 ) -> list[Table]:
-    """`chosen` names the tables, or is None for all. `stated[""]` is for those that say nothing."""
+    """Returns the tables that `chosen` names, or all of them if it is None.
+
+    `stated` has the options by table name, and `stated[""]` has the defaults for every table.
+    """
     found = _discovery.find_tables(state)
     names = {table.key: name for name, table in found.items()}
     # A flag may name a table by its key.
@@ -66,7 +69,7 @@ def read_tables(
 
 
 def other_matrices(state: State, tables: Sequence[Table]) -> list[str]:
-    """The keys of those that might be tables, and that `tables` were not made from."""
+    """Returns the keys of the two-dimensional tensors that none of `tables` uses."""
     used = {key for table in tables for key in _parts(state, FoundTable(table.source))}
     return [key for key, tensor in state.items() if len(tensor.shape) == 2 and key not in used]
 
@@ -81,7 +84,7 @@ def _find(state: State, found: Mapping[str, FoundTable], name: str) -> FoundTabl
 def _settings(
     tables: Mapping[str, FoundTable], stated: Mapping[str, TableOptions]
 ) -> dict[str, TableOptions]:
-    """A table's own comes first, then the one for all tables, then what its keys say."""
+    """Merges options: a table's own come first, then the defaults, then what its key implies."""
     shared = stated.get("", TableOptions()).given()
     # A sum or a mean for all tables is meant for the bags, if there are any, and not for sequences.
     is_for_bags = shared.get("pooling") != "none" and any(
@@ -104,7 +107,7 @@ def _settings(
 
 
 def _collisions(state: State, table: FoundTable) -> str | None:
-    """The prefix of its sorted managed-collision module, if it has one."""
+    """Returns the prefix of the table's sorted managed-collision module, if it has one."""
     prefix = f"{table.owner}_managed_collision_collection._managed_collision_modules.{table.name}."
     keys = (f"{prefix}_mch_sorted_raw_ids", f"{prefix}_mch_remapped_ids_mapping")
     return prefix if table.holder and all(key in state for key in keys) else None
@@ -165,7 +168,7 @@ def _read(state: State, name: str, found: FoundTable, stated: TableOptions) -> T
 
 
 def _has_several_ranks(state: State, prefix: str) -> bool:
-    """Each rank has a segment of the rows, and sorts its own ids."""
+    """Detects training on several ranks, each of which sorts its own segment of the rows."""
     segments = state.get(f"{prefix}_output_segments_tensor")
     raw_ids = state[f"{prefix}_mch_sorted_raw_ids"][:].numpy(force=True)
     is_sorted = np.all(raw_ids[:-1] <= raw_ids[1:])
@@ -173,7 +176,7 @@ def _has_several_ranks(state: State, prefix: str) -> bool:
 
 
 def _rows(state: State, name: str, key: str, stored: RowFormat | None) -> Rows:
-    """`stored` says what a quantised table's bytes are, which a state dict does not."""
+    """Returns a table's rows. `stored` gives the quantised format, which a state dict lacks."""
     weight = state[key]
     if weight.dtype != torch.uint8:
         return float_rows(weight, key)

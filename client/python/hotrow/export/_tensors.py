@@ -1,4 +1,4 @@
-"""Rows and id maps from the tensors in which PyTorch, TorchRec and FBGEMM keep them."""
+"""Reads rows and id maps from the tensors in which PyTorch, TorchRec and FBGEMM keep them."""
 
 from dataclasses import replace
 from typing import Protocol
@@ -16,7 +16,7 @@ _ROW_ALIGNMENTS = (1, 2, 4, 8, 16)
 
 
 class TensorLike(Protocol):
-    """A tensor, or something that reads one's rows on demand."""
+    """A tensor, or an object that reads a tensor's rows on demand."""
 
     @property
     def shape(self) -> torch.Size: ...
@@ -40,7 +40,10 @@ def tbe_rows(
     source: str,
     scale_bias: tuple[TensorLike, TensorLike] | None = None,
 ) -> Rows:
-    """From bytes. An integer row starts with its scale and bias, unless they are given apart."""
+    """Reads rows from a TBE's bytes.
+
+    An integer row starts with its scale and bias, unless `scale_bias` gives them separately.
+    """
     weight = getattr(weight, "elem", weight)  # TorchRec's UInt4Tensor and UInt2Tensor wrap theirs.
     _check_present(weight, source)
     if scale_bias and not (
@@ -65,7 +68,7 @@ def tbe_rows(
 
 
 def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Table:
-    """As TorchRec's MCHManagedCollisionModule maps them: `raw_ids[i]` has row `slots[i]`."""
+    """Adds the keys of TorchRec's MCHManagedCollisionModule: `raw_ids[i]` has row `slots[i]`."""
     raw, rows = raw_ids[:].numpy(force=True), slots[:].numpy(force=True)
     if raw.shape != rows.shape or not np.array_equal(np.sort(rows), np.arange(table.rows.count)):
         raise ExportError(
@@ -82,7 +85,7 @@ def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Ta
 
 
 def with_remap(table: Table, remap: torch.Tensor) -> Table:
-    """`remap` has each original id's stored row, or -1 if it was pruned."""
+    """Adds a pruning map. `remap` has each original id's stored row, or -1 if it was pruned."""
     rows = remap.numpy(force=True).astype("<i8")
     if not -1 <= rows.min() <= rows.max() < table.rows.count:
         raise ExportError(f"{table.source}: its remap names rows outside its {table.rows.count}")
@@ -93,7 +96,7 @@ def with_remap(table: Table, remap: torch.Tensor) -> Table:
 
 
 def why_unreadable(weight: TensorLike) -> str | None:
-    """Why its values cannot be read here, if they cannot."""
+    """Returns why the tensor's values cannot be read here, or None if they can."""
     if getattr(weight, "is_meta", False):
         return "it is on the meta device, so it has no values"
     is_sharded = hasattr(weight, "device_mesh") or hasattr(weight, "local_shards")
@@ -110,6 +113,6 @@ def _is_column(tensor: TensorLike, rows: int) -> bool:
 
 
 def _bytes(block: torch.Tensor) -> Array:
-    # Flat, since torch calls a single row or column contiguous whatever its strides are.
+    # Flatten first, because torch calls a single row or column contiguous whatever its strides.
     flat = block.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
     return flat.view(torch.uint8).numpy().reshape(len(block), -1)
