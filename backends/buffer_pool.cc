@@ -14,17 +14,17 @@
 namespace hotrow {
 
 // Idle buffers, a shelf for each power of two. The last in is the first out: it is still in cache.
-class BufferPool::Shelves {
+class BufferPool::FreeLists {
  public:
-  explicit Shelves(size_t size) : size_(size) {}
+  explicit FreeLists(size_t size) : size_(size) {}
 
   // Null if there is none.
   Buffer Take(size_t bytes) {
     const std::lock_guard lock(mutex_);
-    std::vector<Buffer>& shelf = ShelfFor(bytes);
-    if (shelf.empty()) return nullptr;
-    Buffer buffer = std::move(shelf.back());
-    shelf.pop_back();
+    std::vector<Buffer>& list = ListFor(bytes);
+    if (list.empty()) return nullptr;
+    Buffer buffer = std::move(list.back());
+    list.pop_back();
     idle_ -= bytes;
     return buffer;
   }
@@ -38,43 +38,42 @@ class BufferPool::Shelves {
     const std::lock_guard lock(mutex_);
     // Sizes that were wanted once must not crowd out those wanted now, so the largest make room.
     for (size_t size = std::bit_floor(size_); idle_ + bytes > size_; size /= 2) {
-      for (auto& shelf = ShelfFor(size); !shelf.empty() && idle_ + bytes > size_; idle_ -= size) {
-        surplus.push_back(std::move(shelf.back()));
-        shelf.pop_back();
+      for (auto& list = ListFor(size); !list.empty() && idle_ + bytes > size_; idle_ -= size) {
+        surplus.push_back(std::move(list.back()));
+        list.pop_back();
       }
     }
-    ShelfFor(bytes).push_back(std::move(buffer));
+    ListFor(bytes).push_back(std::move(buffer));
     idle_ += bytes;
   }
 
   bool scarce() const { return lent_ > size_; }
 
  private:
-  std::vector<Buffer>& ShelfFor(size_t bytes) { return shelves_[std::countr_zero(bytes)]; }
+  std::vector<Buffer>& ListFor(size_t bytes) { return lists_[std::countr_zero(bytes)]; }
 
   const size_t size_;
   std::atomic<size_t> lent_ = 0;
   std::mutex mutex_;
   size_t idle_ = 0;
-  std::array<std::vector<Buffer>, 64> shelves_;
+  std::array<std::vector<Buffer>, 64> lists_;
 };
 
 BufferPool::BufferPool(size_t size, Allocator allocate)
-    : allocate_(std::move(allocate)), shelves_(std::make_shared<Shelves>(size)) {}
+    : allocate_(std::move(allocate)), free_lists_(std::make_shared<FreeLists>(size)) {}
 
 absl::StatusOr<BufferPool::Buffer> BufferPool::Borrow(size_t bytes) {
   bytes = std::bit_ceil(std::max(bytes, 16 * kKiB));
-  Buffer buffer = shelves_->Take(bytes);
+  Buffer buffer = free_lists_->Take(bytes);
   if (!buffer) {
     HOTROW_ASSIGN_OR_RETURN(buffer, allocate_(bytes));
   }
-  shelves_->Lend(bytes);
+  free_lists_->Lend(bytes);
   std::byte* data = buffer.get();
-  return Buffer(data, [shelves = shelves_, buffer = std::move(buffer), bytes](std::byte*) mutable {
-    shelves->Return(std::move(buffer), bytes);
-  });
+  return Buffer(data, [free_lists = free_lists_, buffer = std::move(buffer), bytes](
+                          std::byte*) mutable { free_lists->Return(std::move(buffer), bytes); });
 }
 
-bool BufferPool::scarce() const { return shelves_->scarce(); }
+bool BufferPool::scarce() const { return free_lists_->scarce(); }
 
 }  // namespace hotrow

@@ -25,10 +25,10 @@ class BufferPool {
   bool scarce() const;
 
  private:
-  class Shelves;
+  class FreeLists;
 
   const Allocator allocate_;
-  const std::shared_ptr<Shelves> shelves_;
+  const std::shared_ptr<FreeLists> free_lists_;
 };
 
 }  // namespace hotrow

@@ -50,14 +50,14 @@ struct TableCache {
   uint64_t* sketch;  // Null if it is not used.
   uintptr_t rows;
   uint32_t stride;
-  uint8_t era;
+  uint8_t window;
 };
 
 inline constexpr uint64_t kNoSlot = UINT64_MAX;
 
 struct Claim {
   enum Kind : uint8_t {
-    kRefused,   // The row must be read from where it is.
+    kRejected,  // The row must be read from where it is.
     kPresent,   // Another claim on the key came first.
     kVacant,    // The claimant must write the row to the slot.
     kEviction,  // Likewise, over another row.
@@ -71,7 +71,7 @@ struct Claim {
 
 // The way of a set that seems to have the tag. Any, if none does.
 template <typename Batch>
-HOTROW_DEVICE uint32_t FindByPeeking(const uint64_t* set, uint32_t tag) {
+HOTROW_DEVICE uint32_t FindTag(const uint64_t* set, uint32_t tag) {
   uint32_t found = 0;
   HOTROW_UNROLL
   for (uint32_t i = 1; i < kWays; ++i) found = Way{Batch::Peek(set + i)}.tag() == tag ? i : found;
@@ -93,103 +93,106 @@ class Directory {
   HOTROW_DEVICE Directory(const TableCache& cache, const Batch& batch)
       : cache_(cache), batch_(batch) {}
 
-  HOTROW_DEVICE Place PlaceOf(uint64_t row) const {
-    return cache_.geometry.PlaceOf(cache_.first_key + row);
+  HOTROW_DEVICE KeyLocation Locate(uint64_t row) const {
+    return cache_.geometry.Locate(cache_.first_key + row);
   }
 
-  HOTROW_DEVICE uint64_t* SketchWordOf(Place place) const {
-    return cache_.sketch + place.first_slot + Tally(place.tag, cache_.era).word();
+  HOTROW_DEVICE uint64_t* SketchWordOf(KeyLocation location) const {
+    return cache_.sketch + location.first_slot + KeyCounters(location.tag, cache_.window).word();
   }
 
   // Counts a lookup. If the row is there, keeps it for the batch and returns its slot.
-  HOTROW_DEVICE uint64_t Probe(Place place) const {
-    if (cache_.sketch != nullptr) Count(place);
-    const uint64_t* set = cache_.ways + place.first_slot;
+  HOTROW_DEVICE uint64_t Probe(KeyLocation location) const {
+    if (cache_.sketch != nullptr) Count(location);
+    const uint64_t* set = cache_.ways + location.first_slot;
     if (cache_.geometry.fits_every_key()) {  // Nothing is ever evicted, so it needs no stamp.
       const Way way{batch_.Load(set)};
-      return way.tag() != 0 && !way.loading() ? place.first_slot : kNoSlot;
+      return way.tag() != 0 && !way.loading() ? location.first_slot : kNoSlot;
     }
-    const uint64_t slot = place.first_slot + batch_.Find(set, place.tag);
+    const uint64_t slot = location.first_slot + batch_.Find(set, location.tag);
     Way way{batch_.Load(cache_.ways + slot)};
-    return Keep(slot, way, place.tag) && !way.loading() ? slot : kNoSlot;
+    return Pin(slot, way, location.tag) && !way.loading() ? slot : kNoSlot;
   }
 
   // Finds a slot for a row that missed, and keeps it for the batch. No running batch began before
   // `oldest`. While nothing is probed, claims on one key try the same victims in the same order, so
   // they all end at one slot. Otherwise a row may, rarely, be cached twice.
-  HOTROW_DEVICE Claim Admit(Place place, uint64_t oldest) const {
+  HOTROW_DEVICE Claim Admit(KeyLocation location, uint64_t oldest_epoch) const {
     while (true) {
-      Choice choice = Choose(place, oldest);
-      if (choice.way.tag() == place.tag) {
-        if (Keep(choice.slot, choice.way, place.tag)) return {Claim::kPresent, choice.slot};
+      Candidate candidate = ChooseVictim(location, oldest_epoch);
+      if (candidate.way.tag() == location.tag) {
+        if (Pin(candidate.slot, candidate.way, location.tag))
+          return {Claim::kPresent, candidate.slot};
         continue;
       }
-      if (choice.slot == kNoSlot || !IsWorthAsMuch(place, choice.way)) {
-        return {Claim::kRefused, kNoSlot};
+      if (candidate.slot == kNoSlot || !PassesAdmission(location, candidate.way)) {
+        return {Claim::kRejected, kNoSlot};
       }
-      uint64_t seen = choice.way.bits;
-      const Way mine = Way{place.tag | Batch::kClaimFlags}.StampedAt(batch_.Now());
-      if (batch_.Swap(cache_.ways + choice.slot, seen, mine.bits)) {
-        return {choice.way.tag() == 0 ? Claim::kVacant : Claim::kEviction, choice.slot};
+      uint64_t seen = candidate.way.bits;
+      const Way claimed = Way{location.tag | Batch::kClaimFlags}.StampedAt(batch_.CurrentEpoch());
+      if (batch_.CompareExchange(cache_.ways + candidate.slot, seen, claimed.bits)) {
+        return {candidate.way.tag() == 0 ? Claim::kVacant : Claim::kEviction, candidate.slot};
       }
     }
   }
 
  private:
-  struct Choice {
+  struct Candidate {
     uint64_t slot = kNoSlot;
     Way way{};
   };
 
   // False if the slot has gone to another key. The time is always read after the way, here and
   // below, so that no stamp is from the future.
-  HOTROW_DEVICE bool Keep(uint64_t slot, Way& way, uint32_t tag) const {
+  HOTROW_DEVICE bool Pin(uint64_t slot, Way& way, uint32_t tag) const {
     while (way.tag() == tag) {
-      const uint64_t now = batch_.Now();
-      if (way.AgeAt(now) <= now - batch_.began) return true;
+      const uint64_t now = batch_.CurrentEpoch();
+      if (way.AgeAt(now) <= now - batch_.epoch) return true;
       uint64_t seen = way.bits;
-      if (batch_.Swap(cache_.ways + slot, seen, way.StampedAt(now).bits)) return true;
+      if (batch_.CompareExchange(cache_.ways + slot, seen, way.StampedAt(now).bits)) return true;
       way.bits = seen;
     }
     return false;
   }
 
   // The way that has the key, or else the one that is worth least of those that may be replaced.
-  HOTROW_DEVICE Choice Choose(Place place, uint64_t oldest) const {
-    Choice victim;
-    uint64_t least = UINT64_MAX;
+  HOTROW_DEVICE Candidate ChooseVictim(KeyLocation location, uint64_t oldest_epoch) const {
+    Candidate victim;
+    uint64_t lowest_score = UINT64_MAX;
     for (uint32_t i = 0; i < cache_.geometry.ways(); ++i) {
-      const uint64_t slot = place.first_slot + i;
+      const uint64_t slot = location.first_slot + i;
       const Way way{batch_.Load(cache_.ways + slot)};
-      if (way.tag() == place.tag) return {slot, way};
-      const uint64_t now = batch_.Now();
-      if (way.AgeAt(now) <= now - oldest) continue;
-      const uint64_t standing = way.tag() == 0 ? 0 : 1 + Frequency({place.first_slot, way.tag()});
-      const uint64_t worth = standing << 32 | (UINT32_MAX - way.AgeAt(now));
-      if (worth < least) {
-        least = worth;
+      if (way.tag() == location.tag) return {slot, way};
+      const uint64_t now = batch_.CurrentEpoch();
+      if (way.AgeAt(now) <= now - oldest_epoch) continue;
+      const uint64_t priority =
+          way.tag() == 0 ? 0 : 1 + Frequency({location.first_slot, way.tag()});
+      const uint64_t score = priority << 32 | (UINT32_MAX - way.AgeAt(now));
+      if (score < lowest_score) {
+        lowest_score = score;
         victim = {slot, way};
       }
     }
     return victim;
   }
 
-  HOTROW_DEVICE bool IsWorthAsMuch(Place place, Way victim) const {
+  HOTROW_DEVICE bool PassesAdmission(KeyLocation location, Way victim) const {
     return cache_.sketch == nullptr || victim.tag() == 0 ||
-           Frequency(place) >= Frequency({place.first_slot, victim.tag()});
+           Frequency(location) >= Frequency({location.first_slot, victim.tag()});
   }
 
-  HOTROW_DEVICE uint32_t Frequency(Place place) const {
+  HOTROW_DEVICE uint32_t Frequency(KeyLocation location) const {
     if (cache_.sketch == nullptr) return 0;
-    return Tally(place.tag, cache_.era).Frequency(batch_.Peek(SketchWordOf(place)));
+    return KeyCounters(location.tag, cache_.window).Frequency(batch_.Peek(SketchWordOf(location)));
   }
 
   // A hot key's counters are soon full, and then this writes nothing.
-  HOTROW_DEVICE void Count(Place place) const {
-    const Tally tally(place.tag, cache_.era);
-    uint64_t* word = SketchWordOf(place);
+  HOTROW_DEVICE void Count(KeyLocation location) const {
+    const KeyCounters counters(location.tag, cache_.window);
+    uint64_t* word = SketchWordOf(location);
     uint64_t seen = batch_.Peek(word);
-    while (tally.Raised(seen) != seen && !batch_.Swap(word, seen, tally.Raised(seen))) {
+    while (counters.Incremented(seen) != seen &&
+           !batch_.CompareExchange(word, seen, counters.Incremented(seen))) {
     }
   }
 

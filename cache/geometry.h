@@ -17,7 +17,7 @@ namespace hotrow::cache {
 inline constexpr uint32_t kWays = 16;
 
 // Each bit of `x` affects all of the result's high bits. Scramble(0) is 0.
-constexpr uint64_t Scramble(uint64_t x) {
+constexpr uint64_t MixBits(uint64_t x) {
   x *= 0x9E3779B97F4A7C15;
   return (x ^ x >> 32) * 0xD6E8FEB86659FD93;
 }
@@ -27,7 +27,7 @@ constexpr uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
 }
 
 // A key's set, and its name there.
-struct Place {
+struct KeyLocation {
   uint64_t first_slot;
   uint32_t tag;  // Never 0.
 };
@@ -50,22 +50,24 @@ class Geometry {
   constexpr uint64_t slots() const { return sets_ * ways_; }
   constexpr bool fits_every_key() const { return ways_ == 1; }
 
-  constexpr Place PlaceOf(uint64_t key) const {
+  constexpr KeyLocation Locate(uint64_t key) const {
     if (fits_every_key()) return {key, 1};
-    uint64_t lap = MultiplyHigh(key, reciprocal_);  // The quotient, or one less.
-    lap += key - lap * sets_ >= sets_ ? 1 : 0;
-    const uint64_t set = key - lap * sets_ + StartOf(lap);
+    uint64_t quotient = MultiplyHigh(key, reciprocal_);  // The quotient, or one less.
+    quotient += key - quotient * sets_ >= sets_ ? 1 : 0;
+    const uint64_t set = key - quotient * sets_ + RotationOf(quotient);
     // The lesser is the one that has not wrapped. A comparison would be a branch, taken at random.
-    return {std::min(set, set - sets_) * kWays, static_cast<uint32_t>(lap + 1)};
+    return {std::min(set, set - sets_) * kWays, static_cast<uint32_t>(quotient + 1)};
   }
 
-  constexpr uint64_t KeyAt(Place place) const {
-    const uint64_t lap = place.tag - 1;
-    return lap * sets_ + (place.first_slot / ways_ + sets_ - StartOf(lap)) % sets_;
+  constexpr uint64_t KeyAt(KeyLocation location) const {
+    const uint64_t quotient = location.tag - 1;
+    return quotient * sets_ + (location.first_slot / ways_ + sets_ - RotationOf(quotient)) % sets_;
   }
 
  private:
-  constexpr uint64_t StartOf(uint64_t lap) const { return MultiplyHigh(Scramble(lap), sets_); }
+  constexpr uint64_t RotationOf(uint64_t quotient) const {
+    return MultiplyHigh(MixBits(quotient), sets_);
+  }
 
   uint64_t sets_ = 0;
   uint64_t reciprocal_ = 0;

@@ -27,7 +27,7 @@ struct HostBatch {
   static uint64_t Load(const uint64_t* word) {
     return Atomic(word).load(std::memory_order_acquire);
   }
-  static bool Swap(uint64_t* word, uint64_t& seen, uint64_t desired) {
+  static bool CompareExchange(uint64_t* word, uint64_t& seen, uint64_t desired) {
     return Atomic(word).compare_exchange_strong(seen, desired, std::memory_order_acq_rel);
   }
 
@@ -43,14 +43,14 @@ struct HostBatch {
         _mm_packs_epi16(_mm_packs_epi32(four(0), four(4)), _mm_packs_epi32(four(8), four(12))));
     return std::countr_zero(matches | 1U << (kWays - 1));
 #else
-    return FindByPeeking<HostBatch>(set, tag);
+    return FindTag<HostBatch>(set, tag);
 #endif
   }
 
-  uint64_t Now() const { return clock->load(std::memory_order_relaxed); }
+  uint64_t CurrentEpoch() const { return cache_epoch->load(std::memory_order_relaxed); }
 
-  const std::atomic<uint64_t>* clock;
-  uint64_t began;
+  const std::atomic<uint64_t>* cache_epoch;
+  uint64_t epoch;
 };
 
 }  // namespace hotrow::cache

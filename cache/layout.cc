@@ -12,9 +12,9 @@ namespace {
 // Each bank gets that share of its own rows.
 std::vector<uint64_t> SlotsByShare(const Layout& layout, double share) {
   std::vector<uint64_t> slots;
-  slots.reserve(layout.banks.size());
-  for (const Layout::Bank& bank : layout.banks) {
-    slots.push_back(RoundUp(std::llround(share * static_cast<double>(bank.keys)), kWays));
+  slots.reserve(layout.size_classes.size());
+  for (const Layout::SizeClass& size_class : layout.size_classes) {
+    slots.push_back(RoundUp(std::llround(share * static_cast<double>(size_class.keys)), kWays));
   }
   return slots;
 }
@@ -24,15 +24,17 @@ std::vector<uint64_t> SlotsByShare(const Layout& layout, double share) {
 std::vector<uint64_t> SlotsByBytes(const Layout& layout, size_t bytes) {
   std::vector<std::pair<size_t, uint32_t>> tables;  // Bytes and bank.
   for (const auto& table : layout.tables) {
-    if (table) tables.emplace_back(table->rows * layout.banks[table->bank].stride, table->bank);
+    if (!table) continue;
+    const size_t stride = layout.size_classes[table->size_class].stride;
+    tables.emplace_back(table->rows * stride, table->size_class);
   }
   std::ranges::sort(tables);
-  std::vector<uint64_t> slots(layout.banks.size());
+  std::vector<uint64_t> slots(layout.size_classes.size());
   size_t left = tables.size();
-  for (const auto& [table_bytes, bank] : tables) {
-    const size_t stride = layout.banks[bank].stride;
+  for (const auto& [table_bytes, size_class] : tables) {
+    const size_t stride = layout.size_classes[size_class].stride;
     const uint64_t part = std::min(table_bytes, bytes / left--) / stride;
-    slots[bank] += part;
+    slots[size_class] += part;
     bytes -= part * stride;
   }
   return slots;
@@ -42,20 +44,25 @@ std::vector<uint64_t> SlotsByBytes(const Layout& layout, size_t bytes) {
 
 Layout Layout::For(std::span<const TableSource> tables, const Options& options) {
   Layout layout;
-  std::vector<Bank>& banks = layout.banks;
+  std::vector<SizeClass>& size_classes = layout.size_classes;
   for (const TableSource& table : tables) {
     std::optional<Table>& entry = layout.tables.emplace_back();
     if (table.placement() != Placement::kCached) continue;
     const auto stride = static_cast<uint32_t>(table.format().stride());
-    auto bank = std::ranges::find(banks, stride, &Bank::stride);
-    if (bank == banks.end()) bank = banks.insert(bank, {.stride = stride});
-    entry = {static_cast<uint32_t>(bank - banks.begin()), bank->keys, table.rows()};
-    bank->keys += table.rows();
+    auto size_class = std::ranges::find(size_classes, stride, &SizeClass::stride);
+    if (size_class == size_classes.end()) {
+      size_class = size_classes.insert(size_class, {.stride = stride});
+    }
+    entry = {static_cast<uint32_t>(size_class - size_classes.begin()), size_class->keys,
+             table.rows()};
+    size_class->keys += table.rows();
   }
   const Size& size = options.size;
   const auto slots =
       size.bytes > 0 ? SlotsByBytes(layout, size.bytes) : SlotsByShare(layout, size.share);
-  for (size_t i = 0; i < banks.size(); ++i) banks[i].geometry = {banks[i].keys, slots[i]};
+  for (size_t i = 0; i < size_classes.size(); ++i) {
+    size_classes[i].geometry = {size_classes[i].keys, slots[i]};
+  }
   layout.Arrange(options.policy);
   return layout;
 }
@@ -65,20 +72,22 @@ void Layout::Arrange(Policy policy) {
   const auto take = [this](size_t more) {
     return std::exchange(bytes, bytes + RoundUp(more, kWays * sizeof(uint64_t)));
   };
-  for (Bank& bank : banks) {
-    bank.ways = take(bank.geometry.slots() * sizeof(uint64_t));
-    if (policy == Policy::kTinyLfu && !bank.geometry.fits_every_key()) {
-      bank.sketch = take(bank.geometry.slots() * sizeof(uint64_t));
+  for (SizeClass& size_class : size_classes) {
+    size_class.ways = take(size_class.geometry.slots() * sizeof(uint64_t));
+    if (policy == Policy::kTinyLfu && !size_class.geometry.fits_every_key()) {
+      size_class.sketch = take(size_class.geometry.slots() * sizeof(uint64_t));
     }
   }
   metadata_bytes = bytes;
-  for (Bank& bank : banks) bank.rows = take(bank.geometry.slots() * bank.stride);
+  for (SizeClass& size_class : size_classes) {
+    size_class.rows = take(size_class.geometry.slots() * size_class.stride);
+  }
   if (!empty()) bytes += kRowOverread;
 }
 
 uint64_t Layout::slots() const {
   uint64_t slots = 0;
-  for (const Bank& bank : banks) slots += bank.geometry.slots();
+  for (const SizeClass& size_class : size_classes) slots += size_class.geometry.slots();
   return slots;
 }
 

@@ -18,7 +18,7 @@
 namespace hotrow::cache {
 
 struct Layout {
-  struct Bank {
+  struct SizeClass {
     uint64_t keys = 0;  // The rows of its tables, end to end.
     uint32_t stride = 0;
     Geometry geometry;
@@ -30,7 +30,7 @@ struct Layout {
   };
 
   struct Table {
-    uint32_t bank;
+    uint32_t size_class;
     uint64_t first_key;
     uint64_t rows;
   };
@@ -41,10 +41,10 @@ struct Layout {
   // Sets every offset, given the banks' strides and geometries.
   void Arrange(Policy policy);
 
-  bool empty() const { return banks.empty(); }
+  bool empty() const { return size_classes.empty(); }
   uint64_t slots() const;
 
-  std::vector<Bank> banks;
+  std::vector<SizeClass> size_classes;
   std::vector<std::optional<Table>> tables;  // Per table of the model; unset unless it is cached.
   size_t metadata_bytes = 0;                 // The ways and sketches: first, and zero at the start.
   size_t bytes = 0;

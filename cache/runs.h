@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 
-#include "cache/banks.h"
+#include "cache/cache_storage.h"
 #include "kernels/work_item.h"
 
 namespace hotrow::cache {
@@ -19,7 +19,7 @@ struct Run {
 };
 
 // Calls `visit` with each run of neighbouring items that look up the same cached table.
-void ForEachRun(const Banks& banks, std::span<const WorkItem> items, const auto& visit) {
+void ForEachRun(const CacheStorage& storage, std::span<const WorkItem> items, const auto& visit) {
   for (size_t next = 0, row = 0; next < items.size();) {
     Run run{.table = items[next].table, .first_item = next, .first_row = row};
     for (; next < items.size() && items[next].table == run.table; ++next) {
@@ -27,7 +27,7 @@ void ForEachRun(const Banks& banks, std::span<const WorkItem> items, const auto&
     }
     run.end_item = next;
     row += run.rows;
-    if (banks.Holds(run.table)) visit(run);
+    if (storage.Holds(run.table)) visit(run);
   }
 }
 

@@ -17,23 +17,23 @@
 namespace hotrow::cache {
 
 // An era lasts for this many lookups per slot.
-inline constexpr uint64_t kEraLength = 16;
+inline constexpr uint64_t kWindowLookupsPerSlot = 16;
 
 inline constexpr uint32_t kMaxFrequency = 15;
 
 // The counters of one key.
-class Tally {
+class KeyCounters {
  public:
-  constexpr Tally(uint32_t tag, uint8_t era) : hash_(Scramble(tag)), era_(era) {}
+  constexpr KeyCounters(uint32_t tag, uint8_t window) : hash_(MixBits(tag)), window_(window) {}
 
   // Which of the set's words holds them.
   constexpr uint32_t word() const { return static_cast<uint32_t>(hash_ >> 60) % kWays; }
 
-  constexpr uint32_t Frequency(uint64_t word) const { return Least(Aged(word)); }
+  constexpr uint32_t Frequency(uint64_t word) const { return Least(Decayed(word)); }
 
   // Raises only the counters that are least, as the others already count too much.
-  constexpr uint64_t Raised(uint64_t word) const {
-    word = Aged(word);
+  constexpr uint64_t Incremented(uint64_t word) const {
+    word = Decayed(word);
     const uint32_t least = Least(word);
     uint64_t ones = 0;
     for (uint32_t i = 0; i < kCountersPerKey; ++i) {
@@ -45,7 +45,7 @@ class Tally {
  private:
   static constexpr uint32_t kCountersPerKey = 3;
   static constexpr uint32_t kCounters = 14;
-  static constexpr uint32_t kEraShift = 4 * kCounters;
+  static constexpr uint32_t kWindowShift = 4 * kCounters;
   static constexpr uint64_t kOnes = 0x11'1111'1111'1111;
 
   constexpr uint32_t Position(uint32_t i) const {
@@ -62,15 +62,16 @@ class Tally {
     return least;
   }
 
-  constexpr uint64_t Aged(uint64_t word) const {
-    const auto elapsed = static_cast<uint8_t>(era_ - (word >> kEraShift));
+  constexpr uint64_t Decayed(uint64_t word) const {
+    const auto elapsed = static_cast<uint8_t>(window_ - (word >> kWindowShift));
     if (elapsed == UINT8_MAX) return word;  // A batch from the next era got here first.
     const uint32_t halvings = std::min<uint32_t>(elapsed, 4);
-    return (word >> halvings & kOnes * (kMaxFrequency >> halvings)) | uint64_t{era_} << kEraShift;
+    return (word >> halvings & kOnes * (kMaxFrequency >> halvings)) | uint64_t{window_}
+                                                                          << kWindowShift;
   }
 
   uint64_t hash_;
-  uint8_t era_;
+  uint8_t window_;
 };
 
 }  // namespace hotrow::cache

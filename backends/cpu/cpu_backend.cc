@@ -22,16 +22,16 @@ using cpu::RunningBatch;
 
 // A batch that several threads work on. Whichever completes the last task finishes it, so none
 // waits for another.
-class SharedWork {
+class ParallelBatch {
  public:
-  SharedWork(std::unique_ptr<RunningBatch> batch, size_t task_cost)
+  ParallelBatch(std::unique_ptr<RunningBatch> batch, size_t task_cost)
       : batch_(std::move(batch)),
         tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), task_cost)),
         unfinished_(tasks_.size()) {}
 
   size_t tasks() const { return tasks_.size(); }
 
-  void Help() {
+  void RunTasks() {
     for (size_t task = next_++; task < tasks_.size(); task = next_++) {
       batch_->Pool(tasks_[task]);
       if (--unfinished_ == 0) batch_->Finish();
@@ -99,10 +99,10 @@ class CpuBackend final : public Backend {
       batch->Pool(batch->items());
       return batch->Finish();
     }
-    const auto work = std::make_shared<SharedWork>(std::move(batch), options_.task_cost);
+    const auto work = std::make_shared<ParallelBatch>(std::move(batch), options_.task_cost);
     const size_t threads = std::min(work->tasks(), options_.threads);
-    for (size_t i = 1; i < threads; ++i) workers_.Post([work] { work->Help(); });
-    work->Help();
+    for (size_t i = 1; i < threads; ++i) workers_.Post([work] { work->RunTasks(); });
+    work->RunTasks();
   }
 
   const CpuBackendOptions options_;

@@ -36,7 +36,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(std::span<const Table
       set->views_.push_back(
           {table.format(), set->tables_[i].mapping->begin(), table.stored_stride()});
     }
-    set->tables_[i].home = set->views_[i];
+    set->tables_[i].storage = set->views_[i];
     set->overlays_.emplace_back(table.format());
   }
 
@@ -77,13 +77,14 @@ absl::Status CpuTables::Update(const RowUpdate& update) {
   const size_t overlay_before = overlay.bytes();
   std::span<const std::byte> rest = update.data;
   for (const int64_t row : update.rows) {
-    const std::span<const std::byte> data = TakeFront(rest, table.home.format.stride());
+    const std::span<const std::byte> data = TakeFront(rest, table.storage.format.stride());
     if (table.placement == Placement::kResident) {
-      std::ranges::copy(data, std::bit_cast<std::byte*>(table.home.base + row * table.home.stride));
+      std::ranges::copy(data,
+                        std::bit_cast<std::byte*>(table.storage.base + row * table.storage.stride));
       continue;
     }
     overlay.Put(row, data.data());
-    views_[update.table] = ByAddress(table.home.format);
+    views_[update.table] = ByAddress(table.storage.format);
     if (table.placement == Placement::kCached) cache_->Refresh(update.table, row, data);
   }
   overlay_bytes_ += overlay.bytes() - overlay_before;

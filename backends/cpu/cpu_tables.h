@@ -23,7 +23,7 @@ class CpuTables final : public TableSet {
     std::string name;
     Placement placement;
     std::optional<Mapping> mapping;  // Unless it is resident.
-    TableView home;                  // Of all of its rows, in RAM or in the mapping.
+    TableView storage;               // Of all of its rows, in RAM or in the mapping.
   };
 
   // A mapping is the page cache's to keep or drop, so it does not count.

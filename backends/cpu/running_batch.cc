@@ -29,7 +29,7 @@ bool RunningBatch::Probe() {
 
 void RunningBatch::Fetch() {
   const bool missed = Probe();
-  FollowOverlays();
+  ResolveOverlays();
   if (!missed) return;
   const TimePoint start = SystemClock().Now();
   const std::vector<absl::Status> statuses = pin_->Fetch();
@@ -44,12 +44,12 @@ void RunningBatch::Pool(std::span<const WorkItem> items) {
 }
 
 void RunningBatch::Finish() {
-  FailChanged();
+  FailItemsOfChangedFiles();
   // What followed a fault was abandoned, so each item is run again, alone.
   for (size_t i = 0; faulted_ && i < items().size(); ++i) {
     if (!TryPool(items().subspan(i, 1))) Fail(i, DataLoss("reading its mapped file failed"));
   }
-  if (faulted_) FailChanged();
+  if (faulted_) FailItemsOfChangedFiles();
   if (pin_) result_.cache_counts = pin_->TakeCounts();
   pin_.reset();  // First, since `done` may start another batch.
   Permute(batch_.copies, output_.get());
@@ -61,7 +61,7 @@ bool RunningBatch::TryPool(std::span<const WorkItem> items) {
   return ReadMappings([&] { cpu::Pool(tables().views(), items, output_.get()); });
 }
 
-void RunningBatch::FollowOverlays() {
+void RunningBatch::ResolveOverlays() {
   for (size_t i = 0; i < items_.size(); ++i) {
     const CpuTables::Table& table = tables().table(items_[i].table);
     const cache::Overlay& overlay = tables().overlay(items_[i].table);
@@ -77,7 +77,7 @@ void RunningBatch::FollowOverlays() {
       const std::byte* changed = overlay.Find(entry);
       entry = changed != nullptr
                   ? reinterpret_cast<int64_t>(changed)
-                  : static_cast<int64_t>(table.home.base + entry * table.home.stride);
+                  : static_cast<int64_t>(table.storage.base + entry * table.storage.stride);
     }
     overlaid_items_[i].rows = addresses;
   }
@@ -85,7 +85,7 @@ void RunningBatch::FollowOverlays() {
 
 // Afterwards, since a write changes a file's time before its bytes. Hits are not spared: another
 // batch may have cached what it read too late.
-void RunningBatch::FailChanged() {
+void RunningBatch::FailItemsOfChangedFiles() {
   const InputFile* checked = nullptr;
   absl::Status status;
   for (size_t i = 0; i < items_.size(); ++i) {

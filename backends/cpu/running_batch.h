@@ -39,8 +39,8 @@ class RunningBatch {
 
  private:
   bool TryPool(std::span<const WorkItem> items);
-  void FollowOverlays();
-  void FailChanged();
+  void ResolveOverlays();
+  void FailItemsOfChangedFiles();
   void Fail(size_t item, const absl::Status& cause);
 
   const Batch batch_;

@@ -5,8 +5,8 @@
 namespace hotrow::cpu {
 namespace {
 
-struct Prices {
-  Prices(RowFormat format, OutputType type)
+struct RowCosts {
+  RowCosts(RowFormat format, OutputType type)
       : per_row(RoundUp(format.size(), kCacheLine)), per_output_row(format.dim * SizeOf(type)) {}
 
   size_t For(size_t rows, size_t output_rows) const {
@@ -22,8 +22,8 @@ struct Prices {
 size_t CostOf(std::span<const TableView> tables, std::span<const WorkItem> items) {
   size_t cost = 0;
   for (const WorkItem& item : items) {
-    const Prices prices(tables[item.table].format, item.output_type);
-    cost += prices.For(item.rows.size(), item.output_rows());
+    const RowCosts costs(tables[item.table].format, item.output_type);
+    cost += costs.For(item.rows.size(), item.output_rows());
   }
   return cost;
 }
@@ -33,7 +33,7 @@ std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<co
   std::vector<Task> tasks(1);
   size_t spent = 0;  // By the last task.
   for (WorkItem rest : items) {
-    const Prices prices(tables[rest.table].format, rest.output_type);
+    const RowCosts costs(tables[rest.table].format, rest.output_type);
     while (rest.output_rows() > 0) {
       if (spent >= task_cost) {
         tasks.emplace_back();
@@ -41,10 +41,10 @@ std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<co
       }
       size_t count = 0;
       size_t rows = 0;
-      while (count < rest.output_rows() && spent + prices.For(rows, count) < task_cost) {
+      while (count < rest.output_rows() && spent + costs.For(rows, count) < task_cost) {
         rows += rest.length(count++);
       }
-      spent += prices.For(rows, count);
+      spent += costs.For(rows, count);
       tasks.back().push_back(rest.TakeFront(count, rows));
     }
   }

@@ -54,12 +54,12 @@ class GpuBackend final : public Backend {
   void Run(const Batch& batch, Done done) override {
     absl::StatusOr<InFlight> started = Start(batch);
     if (!started.ok()) return done(Failure(started.status(), batch.items.size()));
-    const auto caller = Watch({std::move(done), batch.items.size()});
-    waiters_.Post([this, flight = *std::move(started), caller]() mutable {
-      const absl::Status status = Pipeline::Await(*flight.slot);
-      flight.slot.reset();  // First, since `done` may start another batch.
-      if (Caller waiting = Unwatch(caller); waiting.done) {
-        waiting.done(status.ok() ? flight.TakeResult() : Failure(status, waiting.items));
+    const auto pending = Watch({std::move(done), batch.items.size()});
+    waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
+      const absl::Status status = Pipeline::Await(*in_flight.slot);
+      in_flight.slot.reset();  // First, since `done` may start another batch.
+      if (PendingBatch waiting = Unwatch(pending); waiting.done) {
+        waiting.done(status.ok() ? in_flight.TakeResult() : Failure(status, waiting.items));
       }
     });
   }
@@ -79,40 +79,41 @@ class GpuBackend final : public Backend {
     BatchResult result;
   };
 
-  struct Caller {
+  struct PendingBatch {
     Done done;  // Null once the watchdog has answered.
     size_t items;
-    TimePoint give_up;
+    TimePoint deadline;
   };
 
-  std::list<Caller>::iterator Watch(Caller caller) {
+  std::list<PendingBatch>::iterator Watch(PendingBatch pending) {
     const std::lock_guard lock(mutex_);
-    caller.give_up = options_.clock->Now() + options_.batch_timeout;
-    watchdog_->RingBy(caller.give_up);
-    return callers_.insert(callers_.end(), std::move(caller));
+    pending.deadline = options_.clock->Now() + options_.batch_timeout;
+    watchdog_->RingBy(pending.deadline);
+    return pending_.insert(pending_.end(), std::move(pending));
   }
 
-  Caller Unwatch(std::list<Caller>::iterator entry) {
+  PendingBatch Unwatch(std::list<PendingBatch>::iterator entry) {
     const std::lock_guard lock(mutex_);
-    Caller caller = std::move(*entry);
-    callers_.erase(entry);
-    return caller;
+    PendingBatch pending = std::move(*entry);
+    pending_.erase(entry);
+    return pending;
   }
 
   // The batches' buffers stay with their waiters, since the GPU may yet write to them.
   TimePoint FailIfHung() {
     std::unique_lock lock(mutex_);
-    if (callers_.empty()) return kNever;
-    if (options_.clock->Now() < callers_.front().give_up) return callers_.front().give_up;
-    std::vector<Caller> stranded;
-    for (Caller& caller : callers_) {
-      if (caller.done) stranded.push_back({std::exchange(caller.done, nullptr), caller.items});
+    if (pending_.empty()) return;
+    if (options_.clock->Now() < pending_.front().deadline) {
+      return watchdog_->RingBy(pending_.front().deadline);
+    }
+    std::vector<PendingBatch> timed_out;
+    for (PendingBatch& pending : pending_) {
+      if (pending.done) timed_out.push_back({std::exchange(pending.done, nullptr), pending.items});
     }
     lock.unlock();
     const absl::Status hung =
         Internal("a batch did not end in {}", FormatDuration(options_.batch_timeout));
-    for (Caller& caller : stranded) caller.done(Failure(hung, caller.items));
-    return kNever;
+    for (PendingBatch& pending : timed_out) pending.done(Failure(hung, pending.items));
   }
 
   absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {
@@ -125,7 +126,7 @@ class GpuBackend final : public Backend {
     HOTROW_RETURN_IF_ERROR(fault());
     const auto& tables = static_cast<const gpu::GpuTables&>(*batch.tables);
     const gpu::Staging staging{tables.views(),         batch.items,        batch.copies,
-                               runtime_->warp_width(), batch.output_bytes, tables.banks()};
+                               runtime_->warp_width(), batch.output_bytes, tables.cache_storage()};
     const ByteRange counts = staging.CountsRange();
     const size_t output_bytes = counts.offset + counts.bytes;
     HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(output_bytes));
@@ -166,7 +167,7 @@ class GpuBackend final : public Backend {
   BufferPool pinned_;
   std::mutex mutex_;
   absl::Status fault_;
-  std::list<Caller> callers_;  // Of the batches in flight, oldest first.
+  std::list<PendingBatch> pending_;  // Of the batches in flight, oldest first.
   const std::unique_ptr<Alarm> watchdog_;
   ThreadPool waiters_;
 };

@@ -35,7 +35,7 @@ absl::Status GpuTables::Load(std::span<const TableSource> tables, const cache::O
   HOTROW_ASSIGN_OR_RETURN(copies_, runtime_.NewStream());
   if (!cached.empty()) {
     HOTROW_RETURN_IF_ERROR(Clear(device_.device, cached.metadata_bytes));
-    banks_ = std::make_unique<cache::Banks>(cached, device_.device);
+    cache_storage_ = std::make_unique<cache::CacheStorage>(cached, device_.device);
   }
   return LoadInParallel(tables, options, [&](size_t i, RowRange range) {
     const size_t offset = range.first * views_[i].stride;
@@ -48,8 +48,8 @@ absl::Status GpuTables::Load(std::span<const TableSource> tables, const cache::O
 }
 
 absl::StatusOr<cache::HotRows> GpuTables::ListHotRows() const {
-  if (!banks_) return cache::HotRows(views_.size());
-  return banks_->ListHotRows([&](uintptr_t address, std::span<uint64_t> out) {
+  if (!cache_storage_) return cache::HotRows(views_.size());
+  return cache_storage_->ListHotRows([&](uintptr_t address, std::span<uint64_t> out) {
     HOTROW_ASSIGN_OR_RETURN(const BufferPool::Buffer buffer, pinned_.Borrow(out.size_bytes()));
     HOTROW_RETURN_IF_ERROR(copies_->Download(buffer.get(), address, out.size_bytes()));
     HOTROW_RETURN_IF_ERROR(AwaitCopies());
@@ -92,15 +92,16 @@ absl::StatusOr<std::vector<std::pair<size_t, uintptr_t>>> GpuTables::FindCopies(
   size_t ways = 0;
   for (size_t i = 0; i < update.rows.size(); ++i) {
     uintptr_t set = 0;
-    std::tie(set, ways) = banks_->SetOf(update.table, update.rows[i]);
+    std::tie(set, ways) = cache_storage_->SetOf(update.table, update.rows[i]);
     HOTROW_RETURN_IF_ERROR(
         copies_->Download(sets.get() + i * kSetBytes, set, ways * sizeof(uint64_t)));
   }
   HOTROW_RETURN_IF_ERROR(AwaitCopies());
   for (size_t i = 0; i < update.rows.size(); ++i) {
-    banks_->ForEachCopy(update.table, update.rows[i],
-                        {reinterpret_cast<const uint64_t*>(sets.get() + i * kSetBytes), ways},
-                        [&](uintptr_t address) { copies.emplace_back(i, address); });
+    cache_storage_->ForEachCopy(
+        update.table, update.rows[i],
+        {reinterpret_cast<const uint64_t*>(sets.get() + i * kSetBytes), ways},
+        [&](uintptr_t address) { copies.emplace_back(i, address); });
   }
   return copies;
 }

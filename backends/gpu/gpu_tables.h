@@ -12,7 +12,7 @@
 #include "backends/backend.h"
 #include "backends/buffer_pool.h"
 #include "backends/gpu/runtime.h"
-#include "cache/banks.h"
+#include "cache/cache_storage.h"
 
 namespace hotrow::gpu {
 
@@ -33,7 +33,9 @@ class GpuTables final : public TableSet {
 
   // A cached table's view is of its rows in host memory.
   std::span<const TableView> views() const { return views_; }
-  cache::Banks* banks() const { return banks_.get(); }  // Null if no table is cached.
+  cache::CacheStorage* cache_storage() const {
+    return cache_storage_.get();
+  }  // Null if no table is cached.
 
  private:
   absl::StatusOr<Memory> Allocate(MemoryKind kind, size_t bytes) const;
@@ -53,7 +55,7 @@ class GpuTables final : public TableSet {
   Memory host_;
   std::vector<TableView> views_;
   std::vector<Placement> placements_;
-  std::unique_ptr<cache::Banks> banks_;
+  std::unique_ptr<cache::CacheStorage> cache_storage_;
 };
 
 }  // namespace hotrow::gpu

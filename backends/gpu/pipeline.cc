@@ -16,7 +16,7 @@ struct Pipeline::Slot {
   std::unique_ptr<Event> downloaded;
   StagedBatch batch;
   size_t output_bytes = 0;
-  cache::Banks* banks = nullptr;
+  cache::CacheStorage* cache_storage = nullptr;
 };
 
 void Pipeline::ReturnSlot::operator()(Slot* slot) const {
@@ -57,7 +57,7 @@ absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size
   HOTROW_RETURN_IF_ERROR(Reserve(*slot, staging.Bytes(), output_bytes));
   slot->batch = staging.Write(slot->staging.host, slot->input.device, slot->output.device);
   slot->output_bytes = output_bytes;
-  slot->banks = staging.banks;
+  slot->cache_storage = staging.cache_storage;
   return slot;
 }
 
@@ -75,7 +75,7 @@ absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
 
   HOTROW_RETURN_IF_ERROR(kernels_->Wait(*slot.uploaded));
   // Under the lock, so that a cache's time rises along the stream.
-  if (slot.banks != nullptr) batch.cache.now = slot.banks->BeginBatch();
+  if (slot.cache_storage != nullptr) batch.cache.epoch = slot.cache_storage->AdvanceEpoch();
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kProbe, batch.cache.map.blocks(), &batch.cache));
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kFill, batch.cache.map.blocks(), &batch.cache));
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPool, batch.pool.blocks(), &batch.pool));

@@ -14,7 +14,7 @@ namespace hotrow::gpu {
 namespace {
 
 template <typename T>
-size_t RoomFor(size_t count) {
+size_t PaddedSizeOf(size_t count) {
   return RoundUp(count * sizeof(T), kChunkBytes);
 }
 
@@ -35,7 +35,7 @@ class Arena {
 
   template <typename T>
   Array<T> Take(size_t count) {
-    const size_t offset = std::exchange(used_, used_ + RoomFor<T>(count));
+    const size_t offset = std::exchange(used_, used_ + PaddedSizeOf<T>(count));
     return {reinterpret_cast<T*>(host_ + offset), std::bit_cast<T*>(device_ + offset)};
   }
 
@@ -55,9 +55,9 @@ class Arena {
 
 // Fills in a WarpMap, item by item.
 template <typename Item>
-class WarpDealer {
+class WarpMapBuilder {
  public:
-  WarpDealer(Arena& arena, size_t items, size_t max_warps, uint32_t warp_width)
+  WarpMapBuilder(Arena& arena, size_t items, size_t max_warps, uint32_t warp_width)
       : items_(arena.Take<Item>(items)),
         owners_(arena.Take<uint32_t>(max_warps)),
         width_(warp_width) {}
@@ -100,8 +100,8 @@ struct Sizes {
     for (const ColumnCopy& copy : staging.copies) {
       permute_warps += CeilDiv(copy.rows * copy.row_bytes / WordBytes(copy), staging.warp_width);
     }
-    if (staging.banks == nullptr) return;
-    cache::ForEachRun(*staging.banks, staging.items, [&](const cache::Run& run) {
+    if (staging.cache_storage == nullptr) return;
+    cache::ForEachRun(*staging.cache_storage, staging.items, [&](const cache::Run& run) {
       ++cache_runs;
       cache_blocks += CeilDiv(run.rows, kBlockThreads);
     });
@@ -152,31 +152,32 @@ Array<int64_t> StageRows(std::span<const WorkItem> items, Arena& arena) {
 
 CacheLaunch StageCache(const Staging& staging, const Sizes& sizes, Arena& arena, int64_t* rows,
                        uintptr_t output) {
-  WarpDealer<CacheItem> dealer(arena, sizes.cache_runs, sizes.cache_blocks, kBlockThreads);
-  if (staging.banks != nullptr) {
-    cache::ForEachRun(*staging.banks, staging.items, [&](const cache::Run& run) {
-      dealer.Add({.cache = staging.banks->Open(run.table, run.rows),
-                  .home = staging.tables[run.table].base,
-                  .entries = rows + run.first_row,
-                  .count = Narrow(run.rows),
-                  .table = run.table},
-                 run.rows);
+  WarpMapBuilder<CacheItem> builder(arena, sizes.cache_runs, sizes.cache_blocks, kBlockThreads);
+  if (staging.cache_storage != nullptr) {
+    cache::ForEachRun(*staging.cache_storage, staging.items, [&](const cache::Run& run) {
+      builder.Add({.cache = staging.cache_storage->ViewOf(run.table, run.rows),
+                   .host_rows = staging.tables[run.table].base,
+                   .entries = rows + run.first_row,
+                   .count = Narrow(run.rows),
+                   .table = run.table},
+                  run.rows);
     });
   }
-  return {.map = dealer.map(),
+  return {.map = builder.map(),
           .counts = std::bit_cast<cache::Counts*>(output + staging.CountsRange().offset),
           .warp_width = staging.warp_width};
 }
 
 PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, const int64_t* rows,
                      uintptr_t output) {
-  WarpDealer<PoolItem> dealer(arena, staging.items.size(), sizes.pool_warps, staging.warp_width);
+  WarpMapBuilder<PoolItem> builder(arena, staging.items.size(), sizes.pool_warps,
+                                   staging.warp_width);
   const Array<LongBag> long_bags = arena.Take<LongBag>(sizes.long_bags);
   uint32_t long_bag_count = 0;
   for (uint32_t i = 0; i < staging.items.size(); ++i) {
     const WorkItem& item = staging.items[i];
     TableView table = staging.tables[item.table];
-    if (staging.banks != nullptr && staging.banks->Holds(item.table))
+    if (staging.cache_storage != nullptr && staging.cache_storage->Holds(item.table))
       table = ByAddress(table.format);
     const uint32_t chunks = ChunksOf(table.format);
     PoolItem staged{.table = table.base,
@@ -199,45 +200,46 @@ PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, c
         }
       });
     }
-    dealer.Add(staged, size_t{staged.bag_count} * chunks);
+    builder.Add(staged, size_t{staged.bag_count} * chunks);
   }
-  return {dealer.map(), long_bags.device, long_bag_count};
+  return {builder.map(), long_bags.device, long_bag_count};
 }
 
 PermuteLaunch StagePermute(const Staging& staging, const Sizes& sizes, Arena& arena,
                            uintptr_t output) {
-  WarpDealer<PermuteItem> dealer(arena, staging.copies.size(), sizes.permute_warps,
-                                 staging.warp_width);
+  WarpMapBuilder<PermuteItem> builder(arena, staging.copies.size(), sizes.permute_warps,
+                                      staging.warp_width);
   for (const ColumnCopy& copy : staging.copies) {
     const uint32_t word_bytes = WordBytes(copy);
-    dealer.Add({.from = output + copy.from.offset,
-                .to = output + copy.to.offset,
-                .from_stride = Narrow(copy.from.stride),
-                .to_stride = Narrow(copy.to.stride),
-                .rows = Narrow(copy.rows),
-                .row_words = Narrow(copy.row_bytes / word_bytes),
-                .word_bytes = word_bytes},
-               copy.rows * copy.row_bytes / word_bytes);
+    builder.Add({.from = output + copy.from.offset,
+                 .to = output + copy.to.offset,
+                 .from_stride = Narrow(copy.from.stride),
+                 .to_stride = Narrow(copy.to.stride),
+                 .rows = Narrow(copy.rows),
+                 .row_words = Narrow(copy.row_bytes / word_bytes),
+                 .word_bytes = word_bytes},
+                copy.rows * copy.row_bytes / word_bytes);
   }
-  return dealer.map();
+  return builder.map();
 }
 
 }  // namespace
 
 size_t Staging::Bytes() const {
   const Sizes sizes(*this);
-  size_t bytes = RoomFor<PoolItem>(items.size()) + RoomFor<uint32_t>(sizes.pool_warps) +
-                 RoomFor<LongBag>(sizes.long_bags) + RoomFor<PermuteItem>(copies.size()) +
-                 RoomFor<uint32_t>(sizes.permute_warps) + RoomFor<CacheItem>(sizes.cache_runs) +
-                 RoomFor<uint32_t>(sizes.cache_blocks) + RoomFor<int64_t>(RowsOf(items));
+  size_t bytes = PaddedSizeOf<PoolItem>(items.size()) + PaddedSizeOf<uint32_t>(sizes.pool_warps) +
+                 PaddedSizeOf<LongBag>(sizes.long_bags) + PaddedSizeOf<PermuteItem>(copies.size()) +
+                 PaddedSizeOf<uint32_t>(sizes.permute_warps) +
+                 PaddedSizeOf<CacheItem>(sizes.cache_runs) +
+                 PaddedSizeOf<uint32_t>(sizes.cache_blocks) + PaddedSizeOf<int64_t>(RowsOf(items));
   for (const WorkItem& item : items) {
-    bytes += RoomFor<float>(item.weights.size()) + RoomFor<Bag>(item.lengths.size());
+    bytes += PaddedSizeOf<float>(item.weights.size()) + PaddedSizeOf<Bag>(item.lengths.size());
   }
   return bytes;
 }
 
 ByteRange Staging::CountsRange() const {
-  const size_t blocks = banks == nullptr ? 0 : Sizes(*this).cache_blocks;
+  const size_t blocks = cache_storage == nullptr ? 0 : Sizes(*this).cache_blocks;
   return {RoundUp(output_bytes, alignof(cache::Counts)), blocks * sizeof(cache::Counts)};
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "base/system/file.h"
-#include "cache/banks.h"
+#include "cache/cache_storage.h"
 #include "cache/gpu/launch.h"
 #include "kernels/gpu/launch.h"
 #include "kernels/work_item.h"
@@ -36,7 +36,7 @@ struct Staging {
   std::span<const ColumnCopy> copies;
   uint32_t warp_width;
   size_t output_bytes = 0;
-  cache::Banks* banks = nullptr;  // Null if no table is cached.
+  cache::CacheStorage* cache_storage = nullptr;  // Null if no table is cached.
 };
 
 }  // namespace hotrow::gpu

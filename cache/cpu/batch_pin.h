@@ -47,7 +47,7 @@ class BatchPin {
   };
 
   // A distinct miss.
-  struct Wanted {
+  struct UniqueMiss {
     uint32_t run;
     uint64_t row;
 
@@ -57,15 +57,15 @@ class BatchPin {
   };
 
   void Probe(const Run& run, std::span<int64_t> entries);
-  void Read(std::span<Wanted* const> rows);
+  void Read(std::span<UniqueMiss* const> rows);
   std::byte* Spill(size_t bytes);
-  void Publish(std::span<Wanted* const> rows);
-  bool AwaitLoaded(const Wanted& wanted);
+  void Publish(std::span<UniqueMiss* const> rows);
+  bool AwaitLoaded(const UniqueMiss& miss);
 
-  uint64_t* WayOf(const Wanted& wanted) const { return runs_[wanted.run].ways + wanted.claim.slot; }
+  uint64_t* WayOf(const UniqueMiss& miss) const { return runs_[miss.run].ways + miss.claim.slot; }
 
   FileCache& cache_;
-  const FileCache::Ticket ticket_;
+  const FileCache::Registration registration_;
   const HostBatch batch_;
   std::vector<WorkItem> items_;
   std::unique_ptr<int64_t[]> addresses_;
@@ -76,7 +76,7 @@ class BatchPin {
   std::vector<Counts> counts_;
 
   std::vector<std::unique_ptr<std::byte[]>> spills_;
-  std::span<std::byte> spill_room_;
+  std::span<std::byte> spill_free_;
   size_t spilled_ = 0;
 };
 

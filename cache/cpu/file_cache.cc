@@ -13,15 +13,15 @@ namespace hotrow::cache {
 namespace {
 
 // After this many batches with no miss, only one in this many is on record.
-constexpr uint64_t kQuietBatches = 64;
+constexpr uint64_t kTrackingInterval = 64;
 
 }  // namespace
 
 FileCache::FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits)
     : pages_(std::move(pages)),
       spill_bytes_(limits.spill_bytes),
-      banks_(layout, reinterpret_cast<uintptr_t>(pages_.get())),
-      homes_(layout.tables.size()),
+      storage_(layout, reinterpret_cast<uintptr_t>(pages_.get())),
+      backing_files_(layout.tables.size()),
       epoch_slots_(limits.batches) {}
 
 absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const TableSource> tables,
@@ -36,20 +36,20 @@ absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const Tab
 
   std::map<const InputFile*, std::shared_ptr<const InputFile>> reopened;
   for (uint32_t i = 0; i < tables.size(); ++i) {
-    if (!cache->banks_.Holds(i)) continue;
+    if (!cache->storage_.Holds(i)) continue;
     const StoredTensor& tensor = tables[i].tensor();
     std::shared_ptr<const InputFile>& file = reopened[tensor.file.get()];
     if (!file) {
       HOTROW_ASSIGN_OR_RETURN(InputFile again, tensor.file->ForRandomReads(options.direct_io));
       file = std::make_shared<const InputFile>(std::move(again));
     }
-    cache->homes_[i] = {file, tables[i].InFile()->offset, mapped[i], &overlays[i]};
+    cache->backing_files_[i] = {file, tables[i].InFile()->offset, mapped[i], &overlays[i]};
   }
   return cache;
 }
 
 HotRows FileCache::ListHotRows() const {
-  return *banks_.ListHotRows([](uintptr_t address, std::span<uint64_t> out) {
+  return *storage_.ListHotRows([](uintptr_t address, std::span<uint64_t> out) {
     const auto* words = std::bit_cast<const uint64_t*>(address);
     for (uint64_t& word : out) word = HostBatch::Load(words++);
     return absl::OkStatus();
@@ -57,28 +57,28 @@ HotRows FileCache::ListHotRows() const {
 }
 
 void FileCache::Refresh(uint32_t table, int64_t row, std::span<const std::byte> data) {
-  const auto [set, ways] = banks_.SetOf(table, row);
-  banks_.ForEachCopy(table, row, {std::bit_cast<const uint64_t*>(set), ways}, [&](uintptr_t copy) {
-    std::ranges::copy(data, std::bit_cast<std::byte*>(copy));
-  });
+  const auto [set, ways] = storage_.SetOf(table, row);
+  storage_.ForEachCopy(
+      table, row, {std::bit_cast<const uint64_t*>(set), ways},
+      [&](uintptr_t copy) { std::ranges::copy(data, std::bit_cast<std::byte*>(copy)); });
 }
 
 // The seat comes first, so that a batch which does not see it began no later than this one does.
-FileCache::Ticket FileCache::BeginBatch() {
-  const uint64_t calm = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
-  const bool quiet = calm > kQuietBatches && calm % kQuietBatches != 0;
+FileCache::Registration FileCache::BeginBatch() {
+  const uint64_t streak = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
+  const bool untracked = streak > kTrackingInterval && streak % kTrackingInterval != 0;
   EpochSlot& epoch_slot = TakeEpochSlot();
-  const uint64_t began = quiet ? banks_.clock().load() : banks_.BeginBatch();
-  epoch_slot.since = began;
-  return {epoch_slot, began, quiet};
+  const uint64_t epoch = untracked ? storage_.epoch().load() : storage_.AdvanceEpoch();
+  epoch_slot.epoch = epoch;
+  return {epoch_slot, epoch, untracked};
 }
 
 FileCache::EpochSlot& FileCache::TakeEpochSlot() {
   while (true) {
     for (EpochSlot& epoch_slot : epoch_slots_) {
       uint64_t free = EpochSlot::kFree;
-      if (epoch_slot.since == free &&
-          epoch_slot.since.compare_exchange_strong(free, banks_.clock())) {
+      if (epoch_slot.epoch == free &&
+          epoch_slot.epoch.compare_exchange_strong(free, storage_.epoch())) {
         return epoch_slot;
       }
     }
@@ -86,10 +86,10 @@ FileCache::EpochSlot& FileCache::TakeEpochSlot() {
   }
 }
 
-uint64_t FileCache::Oldest() const {
+uint64_t FileCache::OldestEpoch() const {
   uint64_t oldest = EpochSlot::kFree;
   for (const EpochSlot& epoch_slot : epoch_slots_)
-    oldest = std::min(oldest, epoch_slot.since.load());
+    oldest = std::min(oldest, epoch_slot.epoch.load());
   return oldest;
 }
 

@@ -21,7 +21,7 @@
 #include "absl/status/statusor.h"
 #include "base/bits.h"
 #include "base/system/pages.h"
-#include "cache/banks.h"
+#include "cache/cache_storage.h"
 #include "cache/cpu/overlay.h"
 #include "cache/cpu/row_reader.h"
 #include "kernels/work_item.h"
@@ -54,7 +54,7 @@ class FileCache {
   friend class BatchPin;
 
   // Where a cached table's rows are when they are not here.
-  struct Home {
+  struct BackingFile {
     std::shared_ptr<const InputFile> file;
     uint64_t offset = 0;
     TableView mapped;  // Its stride is the file's.
@@ -64,28 +64,28 @@ class FileCache {
   struct alignas(kCacheLine) EpochSlot {
     static constexpr uint64_t kFree = UINT64_MAX;
 
-    std::atomic<uint64_t> since = kFree;  // No later than its batch began.
+    std::atomic<uint64_t> epoch = kFree;  // No later than its batch began.
   };
 
   FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits);
 
-  struct Ticket {
+  struct Registration {
     EpochSlot& epoch_slot;
-    uint64_t began;
-    bool quiet;
+    uint64_t epoch;
+    bool untracked;
   };
 
-  Ticket BeginBatch();
+  Registration BeginBatch();
   EpochSlot& TakeEpochSlot();
-  void EndQuiet() { batches_since_miss_.store(0, std::memory_order_relaxed); }
+  void RecordMiss() { batches_since_miss_.store(0, std::memory_order_relaxed); }
 
   // No running batch began before this, and no later one will. The caller holds a seat.
-  uint64_t Oldest() const;
+  uint64_t OldestEpoch() const;
 
   const Pages pages_;
   const size_t spill_bytes_;
-  Banks banks_;
-  std::vector<Home> homes_;  // Per table.
+  CacheStorage storage_;
+  std::vector<BackingFile> backing_files_;  // Per table.
   std::unique_ptr<RowReader> reader_;
   std::vector<EpochSlot> epoch_slots_;
   std::atomic<uint64_t> batches_since_miss_ = 0;

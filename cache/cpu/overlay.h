@@ -37,15 +37,15 @@ class Overlay {
   }
 
   void Put(int64_t row, const std::byte* data) {
-    std::byte*& home = rows_[row];
-    if (home == nullptr) {
-      if (room_.size() < stride_) {
+    std::byte*& copy = rows_[row];
+    if (copy == nullptr) {
+      if (free_.size() < stride_) {
         chunks_.push_back(std::make_unique<std::byte[]>(kChunkBytes + kRowOverread));
-        room_ = {chunks_.back().get(), kChunkBytes};
+        free_ = {chunks_.back().get(), kChunkBytes};
       }
-      home = TakeFront(room_, stride_).data();
+      copy = TakeFront(free_, stride_).data();
     }
-    std::memcpy(home, data, stride_);
+    std::memcpy(copy, data, stride_);
   }
 
  private:
@@ -55,7 +55,7 @@ class Overlay {
   size_t stride_;
   absl::flat_hash_map<int64_t, std::byte*> rows_;
   std::vector<std::unique_ptr<std::byte[]>> chunks_;
-  std::span<std::byte> room_;
+  std::span<std::byte> free_;
 };
 
 }  // namespace hotrow::cache

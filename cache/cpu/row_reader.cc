@@ -23,11 +23,11 @@ namespace {
 class PreadReader final : public RowReader {
  public:
   void Read(std::span<RowRead> reads) override {
-    const auto work = std::make_shared<Work>(reads);
+    const auto work = std::make_shared<ParallelReads>(reads);
     for (size_t i = std::min(reads.size() / kReadsPerThread, kHelpers); i > 0; --i) {
-      helpers_.Post([work] { work->Help(); });
+      helpers_.Post([work] { work->ReadRemaining(); });
     }
-    work->Help();
+    work->ReadRemaining();
     work->unfinished.wait();
   }
 
@@ -35,10 +35,10 @@ class PreadReader final : public RowReader {
   static constexpr size_t kHelpers = 15;
   static constexpr size_t kReadsPerThread = 8;
 
-  struct Work {
-    explicit Work(std::span<RowRead> all) : reads(all), unfinished(std::ssize(all)) {}
+  struct ParallelReads {
+    explicit ParallelReads(std::span<RowRead> all) : reads(all), unfinished(std::ssize(all)) {}
 
-    void Help() {
+    void ReadRemaining() {
       for (size_t i = next++; i < reads.size(); i = next++) {
         reads[i].status = reads[i].file->Read(reads[i].offset, reads[i].out);
         unfinished.count_down();
@@ -96,7 +96,7 @@ class Ring {
       // The kernel may still write to the rows, so no error is a reason to stop waiting.
       if (io_uring_wait_cqe_nr(&ring_, &completion, static_cast<unsigned>(left)) < 0) continue;
       const uint64_t i = io_uring_cqe_get_data64(completion);
-      if (!Deliver(transfers_[i], completion->res, reads[i])) unread.push_back(&reads[i]);
+      if (!Complete(transfers_[i], completion->res, reads[i])) unread.push_back(&reads[i]);
       io_uring_cqe_seen(&ring_, completion);
       --left;
     }
@@ -127,7 +127,7 @@ class Ring {
     }
   }
 
-  static bool Deliver(const Transfer& transfer, int result, const RowRead& read) {
+  static bool Complete(const Transfer& transfer, int result, const RowRead& read) {
     const size_t skipped = read.offset - transfer.range.offset;
     if (std::cmp_less(result, skipped + read.out.size())) return false;
     if (read.file->direct()) std::memcpy(read.out.data(), transfer.to + skipped, read.out.size());
@@ -147,10 +147,10 @@ class UringReader final : public RowReader {
     std::unique_ptr<Ring> ring = Take();
     std::vector<RowRead*> unread;
     while (!reads.empty() && ring != nullptr) {
-      const std::span wave = reads.first(std::min(reads.size(), Ring::kDepth));
-      ring->Read(wave, unread);
+      const std::span group = reads.first(std::min(reads.size(), Ring::kDepth));
+      ring->Read(group, unread);
       if (ring->broken()) ring.reset();
-      reads = reads.subspan(wave.size());
+      reads = reads.subspan(group.size());
     }
     // pread settles whatever went wrong, and words the error if there is one.
     for (RowRead& read : reads) unread.push_back(&read);

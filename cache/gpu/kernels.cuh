@@ -19,17 +19,17 @@ struct KernelBatch {
 
   static HOTROW_DEVICE uint64_t Peek(const uint64_t* word) { return gpu::Load(word); }
   static HOTROW_DEVICE uint64_t Load(const uint64_t* word) { return LoadFresh(word); }
-  static HOTROW_DEVICE bool Swap(uint64_t* word, uint64_t& seen, uint64_t desired) {
+  static HOTROW_DEVICE bool CompareExchange(uint64_t* word, uint64_t& seen, uint64_t desired) {
     const uint64_t expected = seen;
     seen = CompareAndSwap(word, expected, desired);
     return seen == expected;
   }
   static HOTROW_DEVICE uint32_t Find(const uint64_t* set, uint32_t tag) {
-    return cache::FindByPeeking<KernelBatch>(set, tag);
+    return cache::FindTag<KernelBatch>(set, tag);
   }
-  HOTROW_DEVICE uint64_t Now() const { return began; }
+  HOTROW_DEVICE uint64_t CurrentEpoch() const { return epoch; }
 
-  uint64_t began;
+  uint64_t epoch;
 };
 
 // Between the kernels, a miss is below kPadding, where no address is. This is its own inverse.
@@ -39,21 +39,21 @@ HOTROW_DEVICE void Probe(const CacheLaunch& launch) {
   WithItem(launch.map, BlockIndex(), [&](const CacheItem& item, uint32_t n) {
     const int64_t row = n < item.count ? Load(item.entries + n) : kPadding;
     if (row == kPadding) return;
-    const cache::Directory directory(item.cache, KernelBatch{launch.now});
-    const uint64_t slot = directory.Probe(directory.PlaceOf(row));
+    const cache::Directory directory(item.cache, KernelBatch{launch.epoch});
+    const uint64_t slot = directory.Probe(directory.Locate(row));
     Store(item.entries + n,
           slot == cache::kNoSlot ? FlipMiss(row) : static_cast<int64_t>(item.cache.RowAt(slot)));
   });
 }
 
 // How many of a block's threads voted yes: in all, and before this one.
-struct Poll {
+struct VoteCount {
   uint32_t total;
   uint32_t before;
 };
 
 // Every thread of the block must call it.
-HOTROW_DEVICE Poll PollBlock(bool vote, uint32_t warp_width) {
+HOTROW_DEVICE VoteCount CountVotes(bool vote, uint32_t warp_width) {
   struct PerWarp {
     uint32_t votes[kBlockThreads / 32];
   };
@@ -63,28 +63,28 @@ HOTROW_DEVICE Poll PollBlock(bool vote, uint32_t warp_width) {
   const uint64_t votes = Ballot(vote);
   if (lane == 0) shared.votes[warp] = CountOnes(votes);
   SyncBlock();
-  Poll poll{0, CountOnes(votes & ((uint64_t{1} << lane) - 1))};
+  VoteCount count{0, CountOnes(votes & ((uint64_t{1} << lane) - 1))};
   for (uint32_t other = 0; other < kBlockThreads / warp_width; ++other) {
-    poll.total += shared.votes[other];
-    poll.before += other < warp ? shared.votes[other] : 0;
+    count.total += shared.votes[other];
+    count.before += other < warp ? shared.votes[other] : 0;
   }
   SyncBlock();
-  return poll;
+  return count;
 }
 
 // The rows that a block's threads have claimed slots for.
-struct Moves {
+struct RowCopies {
   uintptr_t from[kBlockThreads];
   uintptr_t to[kBlockThreads];
 };
 
 // The whole block shares the words of all of the rows, so that short rows leave no lane idle.
 template <typename Word>
-HOTROW_DEVICE void CopyRows(const Moves& moves, uint32_t rows, uint32_t stride) {
+HOTROW_DEVICE void CopyRows(const RowCopies& copies, uint32_t rows, uint32_t stride) {
   const auto words = static_cast<uint32_t>(stride / sizeof(Word));
   for (uint32_t i = ThreadIndex(); i < rows * words; i += kBlockThreads) {
-    Store(At<Word>(moves.to[i / words]) + i % words,
-          Load(At<const Word>(moves.from[i / words]) + i % words));
+    Store(At<Word>(copies.to[i / words]) + i % words,
+          Load(At<const Word>(copies.from[i / words]) + i % words));
   }
 }
 
@@ -93,34 +93,36 @@ HOTROW_DEVICE void Fill(const CacheLaunch& launch) {
     const int64_t entry = n < item.count ? Load(item.entries + n) : kPadding;
     const bool missed = entry < kPadding;
     cache::Claim claim{cache::Claim::kPresent};
-    uintptr_t home = 0;
+    uintptr_t host_row = 0;
     if (missed) {
-      const cache::Directory directory(item.cache, KernelBatch{launch.now});
-      claim = directory.Admit(directory.PlaceOf(FlipMiss(entry)), launch.now);
-      home = item.home + static_cast<uintptr_t>(FlipMiss(entry)) * item.cache.stride;
-      const bool refused = claim.kind == cache::Claim::kRefused;
-      Store(item.entries + n, static_cast<int64_t>(refused ? home : item.cache.RowAt(claim.slot)));
+      const cache::Directory directory(item.cache, KernelBatch{launch.epoch});
+      claim = directory.Admit(directory.Locate(FlipMiss(entry)), launch.epoch);
+      host_row = item.host_rows + static_cast<uintptr_t>(FlipMiss(entry)) * item.cache.stride;
+      const bool rejected = claim.kind == cache::Claim::kRejected;
+      Store(item.entries + n,
+            static_cast<int64_t>(rejected ? host_row : item.cache.RowAt(claim.slot)));
     }
 
-    const auto poll = [&](bool vote) { return PollBlock(vote, launch.warp_width); };
-    const Poll writers = poll(claim.must_write());
-    Moves& moves = BlockShared<Moves>();
+    const auto count_votes = [&](bool vote) { return CountVotes(vote, launch.warp_width); };
+    const VoteCount writers = count_votes(claim.must_write());
+    RowCopies& copies = BlockShared<RowCopies>();
     if (claim.must_write()) {
-      moves.from[writers.before] = home;
-      moves.to[writers.before] = item.cache.RowAt(claim.slot);
+      copies.from[writers.before] = host_row;
+      copies.to[writers.before] = item.cache.RowAt(claim.slot);
     }
     SyncBlock();
     if (item.cache.stride % sizeof(Chunk) == 0) {
-      CopyRows<Chunk>(moves, writers.total, item.cache.stride);
+      CopyRows<Chunk>(copies, writers.total, item.cache.stride);
     } else {
-      CopyRows<uint8_t>(moves, writers.total, item.cache.stride);
+      CopyRows<uint8_t>(copies, writers.total, item.cache.stride);
     }
 
-    const cache::Counts counts{.table = item.table,
-                               .hits = poll(entry > kPadding).total,
-                               .misses = poll(missed).total,
-                               .fetched_rows = poll(claim.kind != cache::Claim::kPresent).total,
-                               .evictions = poll(claim.kind == cache::Claim::kEviction).total};
+    const cache::Counts counts{
+        .table = item.table,
+        .hits = count_votes(entry > kPadding).total,
+        .misses = count_votes(missed).total,
+        .fetched_rows = count_votes(claim.kind != cache::Claim::kPresent).total,
+        .evictions = count_votes(claim.kind == cache::Claim::kEviction).total};
     if (ThreadIndex() == 0) Store(launch.counts + BlockIndex(), counts);
   });
 }

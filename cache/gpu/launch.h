@@ -14,8 +14,8 @@ namespace hotrow::gpu {
 // A run of lookups in one cached table.
 struct alignas(16) CacheItem {
   cache::TableCache cache;
-  uintptr_t home;    // Row r is in host memory at `home + r * cache.stride`.
-  int64_t* entries;  // Row numbers or padding, which the kernels turn into addresses.
+  uintptr_t host_rows;  // Row r is in host memory at `home + r * cache.stride`.
+  int64_t* entries;     // Row numbers or padding, which the kernels turn into addresses.
   uint32_t count;
   uint32_t table;
   uint32_t first_warp;
@@ -25,7 +25,7 @@ struct alignas(16) CacheItem {
 struct CacheLaunch {
   WarpMap<CacheItem> map;           // Its "warps" are whole blocks.
   cache::Counts* counts = nullptr;  // Each block writes one, so they need no clearing or atomics.
-  uint64_t now = 0;
+  uint64_t epoch = 0;
   uint32_t warp_width = 0;
 };
 

@@ -37,12 +37,12 @@ void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePo
   const Sample sample = shadow_caches_.SampleOf(batch);
   lock.lock();
 
-  if (now - backlog_.since >= seconds(1)) ReplayBacklog();
-  if (backlog_.sample.batch_ends.empty()) backlog_.since = now;
-  backlog_.sample.Append(sample);
-  backlog_.lookups += lookups;
+  if (now - pending_.since >= seconds(1)) ReplayPending();
+  if (pending_.sample.batch_ends.empty()) pending_.since = now;
+  pending_.sample.Append(sample);
+  pending_.lookups += lookups;
   spent_this_second_ += CostOf(sample);
-  if (CostOf(backlog_.sample) >= kCostPerReplay) ReplayBacklog();
+  if (CostOf(pending_.sample) >= kCostPerReplay) ReplayPending();
 }
 
 void Forecast::Prime(std::span<const WorkItem> batch) {
@@ -52,7 +52,7 @@ void Forecast::Prime(std::span<const WorkItem> batch) {
 Predictions Forecast::HitRatios(TimePoint now) {
   {
     const std::lock_guard lock(mutex_);
-    ReplayBacklog();
+    ReplayPending();
   }
   const auto sums = RunOn(replayer_, [&] { return recent_.At(now); });
   const auto lookups = static_cast<double>(sums.back());
@@ -71,16 +71,16 @@ bool Forecast::HasBudget(TimePoint now) {
   return spent_this_second_ < kCostPerSecond;
 }
 
-void Forecast::ReplayBacklog() {
-  if (backlog_.sample.batch_ends.empty()) return;
-  unreplayed_ += CostOf(backlog_.sample);
-  replayer_.Post([this, backlog = std::exchange(backlog_, {})] {
+void Forecast::ReplayPending() {
+  if (pending_.sample.batch_ends.empty()) return;
+  unreplayed_ += CostOf(pending_.sample);
+  replayer_.Post([this, pending = std::exchange(pending_, {})] {
     decltype(recent_)::Sums counts{};
-    std::ranges::copy(shadow_caches_.Replay(backlog.sample), counts.begin());
-    counts.back() = backlog.lookups;
-    recent_.Add(backlog.since, counts);
+    std::ranges::copy(shadow_caches_.Replay(pending.sample), counts.begin());
+    counts.back() = pending.lookups;
+    recent_.Add(pending.since, counts);
     const std::lock_guard lock(mutex_);
-    unreplayed_ -= CostOf(backlog.sample);
+    unreplayed_ -= CostOf(pending.sample);
   });
 }
 

@@ -31,7 +31,7 @@ class Forecast {
   Predictions HitRatios(TimePoint now);
 
  private:
-  struct Backlog {
+  struct PendingSamples {
     Sample sample;
     uint64_t lookups = 0;
     TimePoint since;
@@ -39,13 +39,13 @@ class Forecast {
 
   // These need `mutex_`.
   bool HasBudget(TimePoint now);
-  void ReplayBacklog();
+  void ReplayPending();
 
   ShadowCaches shadow_caches_;
   RecentSums<1 + kSizeFactors.size()> recent_;  // Misses at each size, then lookups.
 
   std::mutex mutex_;
-  Backlog backlog_;
+  PendingSamples pending_;
   TimePoint second_began_;
   size_t spent_this_second_ = 0;
   size_t unreplayed_ = 0;  // The cost of all that has been posted and is not done.

@@ -15,7 +15,7 @@ namespace {
 constexpr uint64_t kFewestSlots = 2048;
 
 // No row is ever loaded, so a claim is complete at once.
-struct ModelBatch : HostBatch {
+struct ShadowBatch : HostBatch {
   static constexpr uint64_t kClaimFlags = 0;
 };
 
@@ -30,28 +30,30 @@ bool IsSampled(uint64_t key, uint32_t shift) {
 
 void Sample::Append(const Sample& other) {
   for (const size_t end : other.batch_ends) batch_ends.push_back(runs.size() + end);
-  for (const Run& run : other.runs) runs.push_back({run.bank, run.lookups, keys.size() + run.end});
+  for (const Run& run : other.runs)
+    runs.push_back({run.size_class, run.lookups, keys.size() + run.end});
   keys.insert(keys.end(), other.keys.begin(), other.keys.end());
 }
 
 ShadowCaches::ShadowCache::ShadowCache(const Layout& layout)
     : memory(layout.metadata_bytes / sizeof(Line)),
-      banks(layout, reinterpret_cast<uintptr_t>(memory.data())),
-      spare_lookups(layout.banks.size()) {}
+      storage(layout, reinterpret_cast<uintptr_t>(memory.data())),
+      carried_lookups(layout.size_classes.size()) {}
 
 ShadowCaches::ShadowCaches(Layout layout, Policy policy) : layout_(std::move(layout)) {
-  for (const Layout::Bank& bank : layout_.banks) {
+  for (const Layout::SizeClass& size_class : layout_.size_classes) {
     shifts_.push_back(
-        static_cast<uint32_t>(std::bit_width(bank.geometry.slots() / (2 * kFewestSlots))));
+        static_cast<uint32_t>(std::bit_width(size_class.geometry.slots() / (2 * kFewestSlots))));
   }
   for (const double factor : kSizeFactors) {
     Layout small;
-    for (uint32_t i = 0; i < layout_.banks.size(); ++i) {
-      const Layout::Bank& bank = layout_.banks[i];
+    for (uint32_t i = 0; i < layout_.size_classes.size(); ++i) {
+      const Layout::SizeClass& size_class = layout_.size_classes[i];
       const uint64_t scale = uint64_t{1} << shifts_[i];
-      const uint64_t keys = CeilDiv(bank.keys, scale);
-      const uint64_t slots = std::llround(factor * static_cast<double>(bank.geometry.slots()));
-      small.banks.push_back({.keys = keys, .geometry = {keys, CeilDiv(slots, scale)}});
+      const uint64_t keys = CeilDiv(size_class.keys, scale);
+      const uint64_t slots =
+          std::llround(factor * static_cast<double>(size_class.geometry.slots()));
+      small.size_classes.push_back({.keys = keys, .geometry = {keys, CeilDiv(slots, scale)}});
       small.tables.emplace_back(Layout::Table{i, 0, keys});
     }
     small.Arrange(policy);
@@ -63,14 +65,15 @@ Sample ShadowCaches::SampleOf(std::span<const WorkItem> batch) const {
   Sample sample;
   for (const WorkItem& item : batch) {
     if (!layout_.tables[item.table]) continue;
-    const auto [bank, first_key, rows] = *layout_.tables[item.table];
-    const uint32_t shift = shifts_[bank];
+    const auto [size_class, first_key, rows] = *layout_.tables[item.table];
+    const uint32_t shift = shifts_[size_class];
     for (const int64_t row : item.rows) {
       if (const uint64_t key = first_key + row; IsSampled(key, shift) && row != kPadding) {
         sample.keys.push_back(key >> shift);
       }
     }
-    sample.runs.push_back({bank, static_cast<uint32_t>(item.rows.size()), sample.keys.size()});
+    sample.runs.push_back(
+        {size_class, static_cast<uint32_t>(item.rows.size()), sample.keys.size()});
   }
   sample.batch_ends.push_back(sample.runs.size());
   return sample;
@@ -87,28 +90,29 @@ ShadowCaches::Misses ShadowCaches::Replay(const Sample& sample) {
   return misses;
 }
 
-uint64_t ShadowCaches::ReplayBatch(ShadowCache& miniature, const Sample& sample, size_t first_run,
+uint64_t ShadowCaches::ReplayBatch(ShadowCache& shadow, const Sample& sample, size_t first_run,
                                    size_t end_run) {
-  const ModelBatch batch{{&miniature.banks.clock(), miniature.banks.BeginBatch()}};
-  std::vector<std::pair<Directory<ModelBatch>, std::vector<Place>>> missed;
+  const ShadowBatch batch{{&shadow.storage.epoch(), shadow.storage.AdvanceEpoch()}};
+  std::vector<std::pair<Directory<ShadowBatch>, std::vector<KeyLocation>>> missed;
   for (size_t i = first_run; i < end_run; ++i) {
     const Sample::Run& run = sample.runs[i];
-    uint64_t& lookups = miniature.spare_lookups[run.bank] += run.lookups;
-    const uint32_t shift = shifts_[run.bank];
-    auto& [directory, places] = missed.emplace_back(
-        Directory(miniature.banks.Open(run.bank, lookups >> shift), batch), std::vector<Place>());
+    uint64_t& lookups = shadow.carried_lookups[run.size_class] += run.lookups;
+    const uint32_t shift = shifts_[run.size_class];
+    auto& [directory, locations] = missed.emplace_back(
+        Directory(shadow.storage.ViewOf(run.size_class, lookups >> shift), batch),
+        std::vector<KeyLocation>());
     lookups %= uint64_t{1} << shift;
     for (size_t k = i == 0 ? 0 : sample.runs[i - 1].end; k < run.end; ++k) {
-      const Place place = directory.PlaceOf(sample.keys[k]);
-      if (directory.Probe(place) == kNoSlot) places.push_back(place);
+      const KeyLocation location = directory.Locate(sample.keys[k]);
+      if (directory.Probe(location) == kNoSlot) locations.push_back(location);
     }
   }
 
   uint64_t misses = 0;
   for (size_t i = first_run; i < end_run; ++i) {
-    const auto& [directory, places] = missed[i - first_run];
-    for (const Place place : places) directory.Admit(place, batch.began);
-    misses += places.size() << shifts_[sample.runs[i].bank];
+    const auto& [directory, locations] = missed[i - first_run];
+    for (const KeyLocation location : locations) directory.Admit(location, batch.epoch);
+    misses += locations.size() << shifts_[sample.runs[i].size_class];
   }
   return misses;
 }

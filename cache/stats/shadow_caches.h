@@ -13,7 +13,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/banks.h"
+#include "cache/cache_storage.h"
 #include "cache/stats/report.h"
 #include "kernels/work_item.h"
 
@@ -23,7 +23,7 @@ namespace hotrow::cache {
 struct Sample {
   // From one work item.
   struct Run {
-    uint32_t bank;
+    uint32_t size_class;
     uint32_t lookups;  // Sampled or not.
     size_t end;        // In `keys`.
   };
@@ -57,12 +57,11 @@ class ShadowCaches {
     };
 
     std::vector<Line> memory;
-    Banks banks;
-    std::vector<uint64_t> spare_lookups;  // Per bank: those too few to count as one here, so far.
+    CacheStorage storage;
+    std::vector<uint64_t> carried_lookups;  // Per bank: those too few to count as one here, so far.
   };
 
-  uint64_t ReplayBatch(ShadowCache& miniature, const Sample& sample, size_t first_run,
-                       size_t end_run);
+  uint64_t ReplayBatch(ShadowCache& shadow, const Sample& sample, size_t first_run, size_t end_run);
 
   const Layout layout_;
   std::vector<uint32_t> shifts_;  // k, per bank.

@@ -214,16 +214,16 @@ constexpr std::array kPoolAs = {PoolAs<Precision::kFp32>, PoolAs<Precision::kFp1
 class HeadPrefetcher {
  public:
   HeadPrefetcher(std::span<const TableView> tables, std::span<const WorkItem> items)
-      : tables_(tables), coming_(items) {}
+      : tables_(tables), upcoming_(items) {}
 
   // For each item in turn. Tiny items make it look several ahead.
-  void Reach(const WorkItem& item) {
+  void AdvanceTo(const WorkItem& item) {
     const size_t own = HeadOf(item).size();
-    for (; !coming_.empty() && lead_ < own + kRowsAhead / 2; coming_ = coming_.subspan(1)) {
-      const TableView& table = tables_[coming_[0].table];
+    for (; !upcoming_.empty() && lead_ < own + kRowsAhead / 2; upcoming_ = upcoming_.subspan(1)) {
+      const TableView& table = tables_[upcoming_[0].table];
       if (&table != std::exchange(table_, &table)) bytes_ = FirstTileBytes(table.format);
-      for (const int64_t row : HeadOf(coming_[0])) Prefetch(AddressOf(table, row), bytes_);
-      lead_ += HeadOf(coming_[0]).size();
+      for (const int64_t row : HeadOf(upcoming_[0])) Prefetch(AddressOf(table, row), bytes_);
+      lead_ += HeadOf(upcoming_[0]).size();
     }
     lead_ -= own;
   }
@@ -234,7 +234,7 @@ class HeadPrefetcher {
   }
 
   const std::span<const TableView> tables_;
-  std::span<const WorkItem> coming_;
+  std::span<const WorkItem> upcoming_;
   size_t lead_ = 0;  // Rows prefetched, of the items that have not been reached.
   const TableView* table_ = nullptr;
   size_t bytes_ = 0;  // To prefetch of each row of `table_`.
@@ -246,7 +246,7 @@ void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> item
                std::byte* output) {
   HeadPrefetcher prefetcher(tables, items);
   for (const WorkItem& item : items) {
-    prefetcher.Reach(item);
+    prefetcher.AdvanceTo(item);
     const TableView& table = tables[item.table];
     kPoolAs[static_cast<size_t>(table.format.precision)](table, item, output);
   }

@@ -42,9 +42,9 @@ HOTROW_DEVICE float Decode(const Chunk& chunk, uint32_t value) {
   } else {
     // Converting an integer is slow on NVIDIA's GPUs. Instead the code stays where it is, in the
     // mantissa of a float whose exponent makes its lowest bit worth 1.
-    const uint32_t place = bit % 16;
-    const uint32_t anchor = (127 + 23 - place) << 23;
-    const uint32_t code = word >> (bit & 16) & ((1U << Shape::kBits) - 1) << place;
+    const uint32_t shift = bit % 16;
+    const uint32_t anchor = (127 + 23 - shift) << 23;
+    const uint32_t code = word >> (bit & 16) & ((1U << Shape::kBits) - 1) << shift;
     return std::bit_cast<float>(anchor | code) - std::bit_cast<float>(anchor);
   }
 }

@@ -60,7 +60,7 @@ class ChunkPooler {
   // Where a value goes, and how many columns of its plane are left from there on; perhaps none.
   struct Destination {
     uintptr_t address;
-    uint32_t room;
+    uint32_t columns_left;
   };
 
   HOTROW_DEVICE Destination DestinationOf(const Bag& bag, uint32_t value) const {
@@ -80,7 +80,7 @@ class ChunkPooler {
   // All zeros for padding.
   struct Fetched {
     Chunk chunk;
-    uint32_t skew;  // Where in the chunk the row starts, if rows are narrower than chunks.
+    uint32_t byte_offset;  // Where in the chunk the row starts, if rows are narrower than chunks.
     uint32_t scale_bias;
     float weight;
   };
@@ -88,8 +88,8 @@ class ChunkPooler {
   HOTROW_DEVICE Fetched Fetch(int64_t row, uint32_t entry) const {
     const uintptr_t address = item_.table + static_cast<uintptr_t>(row) * item_.row_stride;
     Fetched fetched{};
-    fetched.skew = address % kChunkBytes;
-    fetched.chunk = LoadRow(At<const Chunk>(address - fetched.skew) + chunk_);
+    fetched.byte_offset = address % kChunkBytes;
+    fetched.chunk = LoadRow(At<const Chunk>(address - fetched.byte_offset) + chunk_);
     if constexpr (Shape::kInteger) {
       fetched.scale_bias = Load(At<const uint32_t>(address) + (Units(item_) + 3) / 4);
     }
@@ -99,10 +99,10 @@ class ChunkPooler {
 
   HOTROW_DEVICE void Accumulate(const Fetched& row, Sums& sums) const {
     Chunk chunk = row.chunk;
-    if (row.skew != 0) {  // Such a row is within one half of its chunk.
-      const uint32_t low = row.skew < 8 ? chunk.words[0] : chunk.words[2];
-      const uint32_t high = row.skew < 8 ? chunk.words[1] : chunk.words[3];
-      const uint64_t bytes = (uint64_t{high} << 32 | low) >> row.skew % 8 * 8;
+    if (row.byte_offset != 0) {  // Such a row is within one half of its chunk.
+      const uint32_t low = row.byte_offset < 8 ? chunk.words[0] : chunk.words[2];
+      const uint32_t high = row.byte_offset < 8 ? chunk.words[1] : chunk.words[3];
+      const uint64_t bytes = (uint64_t{high} << 32 | low) >> row.byte_offset % 8 * 8;
       chunk.words[0] = static_cast<uint32_t>(bytes);
       chunk.words[1] = static_cast<uint32_t>(bytes >> 32);
     }
@@ -132,17 +132,17 @@ HOTROW_DEVICE void PoolShortBag(const PoolItem& item, uint32_t thread) {
   pooler.Add(bag.begin, bag.begin + bag.length, sums);
   HOTROW_UNROLL
   for (uint32_t i = 0; i < Pooler::Shape::kValues; i += 4) {
-    const auto [address, room] = pooler.DestinationOf(bag, i);
+    const auto [address, columns_left] = pooler.DestinationOf(bag, i);
     const float f = pooler.FactorOf(bag);
     StoreFour(address, item.output_type,
-              {sums[i] * f, sums[i + 1] * f, sums[i + 2] * f, sums[i + 3] * f}, room);
+              {sums[i] * f, sums[i + 1] * f, sums[i + 2] * f, sums[i + 3] * f}, columns_left);
   }
 }
 
 // Threads pass their sums on a few at a time, so that little shared memory is needed.
-inline constexpr uint32_t kValuesPerExchange = kBlockThreads / kLongBagChunks;
-struct Exchange {
-  float values[kValuesPerExchange][kBlockThreads];
+inline constexpr uint32_t kValuesPerStep = kBlockThreads / kLongBagChunks;
+struct PartialSums {
+  float values[kValuesPerStep][kBlockThreads];
 };
 
 // The block forms *teams* with a thread for each chunk. In a round, each team sums a run of rows;
@@ -151,19 +151,19 @@ template <Precision kPrecision>
 HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   using Pooler = ChunkPooler<kPrecision>;
   constexpr uint32_t kValues = Pooler::Shape::kValues;
-  constexpr uint32_t kAtOnce = std::min(kValues, kValuesPerExchange);
-  const uint32_t team_size = std::min(Pooler::Chunks(item) - work.first_chunk, +kLongBagChunks);
-  const uint32_t teams = kBlockThreads / team_size;
-  const uint32_t team = ThreadIndex() / team_size;  // Threads that are left over get no rows.
-  const uint32_t member = ThreadIndex() % team_size;
+  constexpr uint32_t kAtOnce = std::min(kValues, kValuesPerStep);
+  const uint32_t group_size = std::min(Pooler::Chunks(item) - work.first_chunk, +kLongBagChunks);
+  const uint32_t groups = kBlockThreads / group_size;
+  const uint32_t group = ThreadIndex() / group_size;  // Threads that are left over get no rows.
+  const uint32_t member = ThreadIndex() % group_size;
   const Pooler pooler(item, work.first_chunk + member);
-  Exchange& exchange = BlockShared<Exchange>();
+  PartialSums& partial_sums = BlockShared<PartialSums>();
 
   double totals[kValues / kAtOnce] = {};
   const uint32_t end = work.bag.begin + work.bag.length;
-  for (uint32_t first = work.bag.begin; first < end; first += teams * kMaxShortBag) {
-    const uint32_t run = std::min((end - first + teams - 1) / teams, +kMaxShortBag);
-    const uint32_t begin = team < teams ? first + team * run : end;
+  for (uint32_t first = work.bag.begin; first < end; first += groups * kMaxShortBag) {
+    const uint32_t run = std::min((end - first + groups - 1) / groups, +kMaxShortBag);
+    const uint32_t begin = group < groups ? first + group * run : end;
     typename Pooler::Sums sums = {};
     pooler.Add(begin, std::min(begin + run, end), sums);
 
@@ -171,11 +171,11 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
     for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
       HOTROW_UNROLL
       for (uint32_t i = 0; i < kAtOnce; ++i) {
-        exchange.values[i][ThreadIndex()] = sums[step * kAtOnce + i];
+        partial_sums.values[i][ThreadIndex()] = sums[step * kAtOnce + i];
       }
       SyncBlock();
-      for (uint32_t other = 0; team < kAtOnce && other < teams; ++other) {
-        totals[step] += exchange.values[team][other * team_size + member];
+      for (uint32_t other = 0; group < kAtOnce && other < groups; ++other) {
+        totals[step] += partial_sums.values[group][other * group_size + member];
       }
       SyncBlock();
     }
@@ -183,8 +183,8 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
 
   HOTROW_UNROLL
   for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
-    const auto [address, room] = pooler.DestinationOf(work.bag, step * kAtOnce + team);
-    if (team < kAtOnce && room > 0) {
+    const auto [address, columns_left] = pooler.DestinationOf(work.bag, step * kAtOnce + group);
+    if (group < kAtOnce && columns_left > 0) {
       StoreOne(address, item.output_type,
                static_cast<float>(totals[step] * pooler.FactorOf(work.bag)));
     }

@@ -43,7 +43,7 @@ TEST_F(BufferPoolTest, IsScarceWhileMoreThanItsSizeIsLent) {
   EXPECT_FALSE(pool_->scarce());
 }
 
-TEST_F(BufferPoolTest, ASizeThatWasWantedOnceMakesRoom) {
+TEST_F(BufferPoolTest, ALargeIdleBufferIsFreedToKeepASmallerOne) {
   Borrow(4 * kMiB);
   EXPECT_EQ(live_bytes_, 0);
   Borrow(kMiB);

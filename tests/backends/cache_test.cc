@@ -94,7 +94,7 @@ TEST_P(Cache, PlacementAndTheCachesStateNeverChangeABit) {
   }
 }
 
-TEST_P(Cache, NorDoConcurrentBatches) {
+TEST_P(Cache, ConcurrentBatchesNeverChangeABit) {
   for (uint64_t seed = 100; seed < 108; ++seed) {
     const auto twins = Twins(seed, 12);
     const Lease wanted = twins[0].Run(twins[0].items());

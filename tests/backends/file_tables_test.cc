@@ -62,7 +62,7 @@ TEST_F(FileTables, AShortReadStopsTheTable) {
   }
 }
 
-TEST_F(FileTables, SoDoesOneThroughAMapping) {
+TEST_F(FileTables, AShortReadThroughAMappingStopsTheTable) {
   for (const size_t task_cost : {size_t{1}, kMiB}) {
     for (const size_t more_bytes : {0, 100}) {  // A fault, and then zeros with none.
       ExpectToStopForGood(Open(Placement::kMapped, {}, {.threads = 3, .task_cost = task_cost}),
@@ -71,7 +71,7 @@ TEST_F(FileTables, SoDoesOneThroughAMapping) {
   }
 }
 
-TEST_F(FileTables, SoDoesAWriteThatKeepsTheSizeEvenIfTheTimeIsPutBack) {
+TEST_F(FileTables, AWriteStopsTheTableEvenIfTheSizeAndTimeAreKept) {
   for (const Placement placement : {Placement::kMapped, Placement::kCached}) {
     std::filesystem::remove(path_);
     const Scenario scenario = Open(placement);
@@ -124,7 +124,7 @@ TEST_F(FileTables, ARunningBatchKeepsItsRows) {
   EXPECT_EQ(scenario.Gather(RowsFrom(16, 16)).evictions, 16);
 }
 
-TEST_F(FileTables, AQuietCacheStillLearnsWhatIsUsedAndWakesAtAMiss) {
+TEST_F(FileTables, ACacheThatOnlyHitsStillLearnsWhichRowsAreUsed) {
   for (const cache::Policy policy : {cache::Policy::kLru, cache::Policy::kTinyLfu}) {
     const Scenario scenario = Open(Placement::kCached, {{.share = 0.25}, policy});
     scenario.Gather(RowsFrom(0, 16));

@@ -11,7 +11,7 @@ namespace hotrow::test {
 namespace {
 
 using cache::Claim;
-using cache::Tally;
+using cache::KeyCounters;
 
 // One set, and a batch for each lookup.
 class OneSet {
@@ -24,8 +24,8 @@ class OneSet {
 
   bool Hits(uint64_t row) {
     const auto directory = BeginBatch();
-    if (directory.Probe(directory.PlaceOf(row)) != cache::kNoSlot) return true;
-    FinishLoading(directory.Admit(directory.PlaceOf(row), clock_));
+    if (directory.Probe(directory.Locate(row)) != cache::kNoSlot) return true;
+    FinishLoading(directory.Admit(directory.Locate(row), clock_));
     return false;
   }
 
@@ -54,29 +54,29 @@ TEST(Directory, ARowThatIsStillLoadingIsNotAHitAndIsNotClaimedTwice) {
   OneSet set(0);
   const auto first = set.BeginBatch();
   const auto second = set.BeginBatch();
-  const cache::Place place = first.PlaceOf(7);
-  const Claim claim = first.Admit(place, 1);
+  const cache::KeyLocation location = first.Locate(7);
+  const Claim claim = first.Admit(location, 1);
   EXPECT_EQ(claim.kind, Claim::kVacant);
-  EXPECT_EQ(second.Probe(place), cache::kNoSlot);
-  EXPECT_EQ(second.Admit(place, 1).kind, Claim::kPresent);
+  EXPECT_EQ(second.Probe(location), cache::kNoSlot);
+  EXPECT_EQ(second.Admit(location, 1).kind, Claim::kPresent);
   set.FinishLoading(claim);
-  EXPECT_EQ(second.Probe(place), claim.slot);
+  EXPECT_EQ(second.Probe(location), claim.slot);
 }
 
-TEST(Sketch, CountsUpToItsLimitAndHalvesWithEachEra) {
-  for (const int era : {0, 254}) {
-    const auto in = [&](int eras_later) {
-      return Tally(7, static_cast<uint8_t>(era + eras_later));
+TEST(Sketch, CountsUpToItsLimitAndHalvesWithEachWindow) {
+  for (const int window : {0, 254}) {
+    const auto in = [&](int windows_later) {
+      return KeyCounters(7, static_cast<uint8_t>(window + windows_later));
     };
     uint64_t word = 0;
     for (uint32_t count = 0; count < 20; ++count) {
       EXPECT_EQ(in(0).Frequency(word), std::min(count, cache::kMaxFrequency));
-      word = in(0).Raised(word);
+      word = in(0).Incremented(word);
     }
     for (const auto& [later, frequency] :
          {std::pair(1, 7), {2, 3}, {3, 1}, {4, 0}, {200, 0}, {-1, 15}}) {
       EXPECT_EQ(in(later).Frequency(word), frequency);
-      EXPECT_EQ(in(later).Frequency(in(later).Raised(word)), std::min(frequency + 1, 15));
+      EXPECT_EQ(in(later).Frequency(in(later).Incremented(word)), std::min(frequency + 1, 15));
     }
   }
 }
@@ -87,10 +87,11 @@ TEST(Sketch, KeysThatShareAWordAreNeverUndercounted) {
   uint64_t word = 0;
   for (int i = 0; i < 200; ++i) {
     const auto key = static_cast<uint32_t>(random.Below(counts.size()));
-    word = Tally(key + 1, 9).Raised(word);
+    word = KeyCounters(key + 1, 9).Incremented(word);
     ++counts[key];
     for (uint32_t other = 0; other < counts.size(); ++other) {
-      ASSERT_GE(Tally(other + 1, 9).Frequency(word), std::min(counts[other], cache::kMaxFrequency));
+      ASSERT_GE(KeyCounters(other + 1, 9).Frequency(word),
+                std::min(counts[other], cache::kMaxFrequency));
     }
   }
 }

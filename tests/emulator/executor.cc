@@ -38,7 +38,7 @@ struct Lane {
 
   // The collective that it waits at.
   Collective collective{};
-  Site site;
+  CallSite site;
   bool vote = false;
   uint64_t result = 0;
 };
@@ -64,7 +64,7 @@ class FiberExecutor final : public Executor {
     return region->storage.get() + (address - region->address);
   }
 
-  uint64_t Join(Collective collective, Site site, bool vote) {
+  uint64_t Join(Collective collective, CallSite site, bool vote) {
     Lane& lane = lanes_[thread_];
     lane = {lane.fiber, lane.row_loads, collective, site, vote};
     lane.fiber->Suspend();
@@ -225,7 +225,7 @@ std::byte* Translate(const void* address, size_t bytes, size_t alignment, Access
   return running->Translate(reinterpret_cast<uintptr_t>(address), bytes, alignment, access);
 }
 
-uint64_t Join(Collective collective, Site site, bool vote) {
+uint64_t Join(Collective collective, CallSite site, bool vote) {
   return running->Join(collective, site, vote);
 }
 

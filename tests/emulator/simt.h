@@ -18,14 +18,14 @@ enum class Access : uint8_t { kLoad, kRowLoad, kStore };
 enum class Collective : uint8_t { kSyncBlock, kBallot, kYield };
 
 // Where in the source a collective is. All who take part must be at the same one.
-struct Site {
+struct CallSite {
   const char* file = nullptr;
   int line = 0;
 };
 
 // These act for the lane that is running, and do not return if it has faulted.
 std::byte* Translate(const void* address, size_t bytes, size_t alignment, Access access);
-uint64_t Join(Collective collective, Site site, bool vote);
+uint64_t Join(Collective collective, CallSite site, bool vote);
 void* Shared(const void* key, size_t bytes);
 
 }  // namespace hotrow::emulator
@@ -66,11 +66,11 @@ inline uint64_t CompareAndSwap(uint64_t* word, uint64_t expected, uint64_t desir
   return seen;
 }
 
-inline void SyncBlock(emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
+inline void SyncBlock(emulator::CallSite site = {__builtin_FILE(), __builtin_LINE()}) {
   emulator::Join(emulator::Collective::kSyncBlock, site, false);
 }
 
-inline uint64_t Ballot(bool vote, emulator::Site site = {__builtin_FILE(), __builtin_LINE()}) {
+inline uint64_t Ballot(bool vote, emulator::CallSite site = {__builtin_FILE(), __builtin_LINE()}) {
   return emulator::Join(emulator::Collective::kBallot, site, vote);
 }
 

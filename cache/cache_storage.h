@@ -18,20 +18,20 @@
 
 namespace hotrow::cache {
 
-class Banks {
+class CacheStorage {
  public:
   // `base` is the address of the allocation, whose metadata is zero.
-  Banks(Layout layout, uintptr_t base);
+  CacheStorage(Layout layout, uintptr_t base);
 
   const Layout& layout() const { return layout_; }
   bool Holds(uint32_t table) const { return layout_.tables[table].has_value(); }
 
   // Returns the new time.
-  uint64_t BeginBatch() { return ++clock_; }
-  const std::atomic<uint64_t>& clock() const { return clock_; }
+  uint64_t AdvanceEpoch() { return ++epoch_; }
+  const std::atomic<uint64_t>& epoch() const { return epoch_; }
 
   // For a batch that is about to make this many lookups in a table that is held.
-  TableCache Open(uint32_t table, uint64_t lookups);
+  TableCache ViewOf(uint32_t table, uint64_t lookups);
 
   // The address of the ways that say where a row of a held table is cached, and their number.
   std::pair<uintptr_t, size_t> SetOf(uint32_t table, int64_t row);
@@ -46,12 +46,12 @@ class Banks {
   absl::StatusOr<HotRows> ListHotRows(ReadWords read) const;
 
  private:
-  uint8_t EraOf(uint32_t bank, uint64_t lookups) const;
-  absl::Status ListBank(uint32_t bank, ReadWords read, HotRows& hot) const;
+  uint8_t WindowOf(uint32_t size_class, uint64_t lookups) const;
+  absl::Status ListSizeClass(uint32_t size_class, ReadWords read, HotRows& hot) const;
 
   const Layout layout_;
   const uintptr_t base_;
-  std::atomic<uint64_t> clock_ = 0;
+  std::atomic<uint64_t> epoch_ = 0;
   std::vector<std::atomic<uint64_t>> lookups_;  // Per bank.
 };
 
