@@ -4,11 +4,11 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "base/threads/mutex.h"
 #include "base/units.h"
 
 namespace hotrow {
@@ -20,7 +20,7 @@ class BufferPool::FreeLists {
 
   // Null if there is none.
   Buffer Take(size_t bytes) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<Buffer>& list = ListFor(bytes);
     if (list.empty()) return nullptr;
     Buffer buffer = std::move(list.back());
@@ -35,7 +35,7 @@ class BufferPool::FreeLists {
     lent_ -= bytes;
     if (bytes > size_) return;
     std::vector<Buffer> surplus;  // Freed once the lock is released.
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     // Sizes that were wanted once must not crowd out those wanted now, so the largest make room.
     for (size_t size = std::bit_floor(size_); idle_ + bytes > size_; size /= 2) {
       for (auto& list = ListFor(size); !list.empty() && idle_ + bytes > size_; idle_ -= size) {
@@ -50,13 +50,15 @@ class BufferPool::FreeLists {
   bool scarce() const { return lent_ > size_; }
 
  private:
-  std::vector<Buffer>& ListFor(size_t bytes) { return lists_[std::countr_zero(bytes)]; }
+  std::vector<Buffer>& ListFor(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return lists_[std::countr_zero(bytes)];
+  }
 
   const size_t size_;
   std::atomic<size_t> lent_ = 0;
-  std::mutex mutex_;
-  size_t idle_ = 0;
-  std::array<std::vector<Buffer>, 64> lists_;
+  Mutex mutex_;
+  size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::array<std::vector<Buffer>, 64> lists_ ABSL_GUARDED_BY(mutex_);
 };
 
 BufferPool::BufferPool(size_t size, Allocator allocate)

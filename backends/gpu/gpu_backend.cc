@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -11,6 +10,7 @@
 #include "backends/gpu/pipeline.h"
 #include "base/status.h"
 #include "base/system/resources.h"
+#include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
 
 namespace hotrow {
@@ -86,31 +86,33 @@ class GpuBackend final : public Backend {
   };
 
   std::list<PendingBatch>::iterator Watch(PendingBatch pending) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     pending.deadline = options_.clock->Now() + options_.batch_timeout;
     watchdog_->RingBy(pending.deadline);
     return pending_.insert(pending_.end(), std::move(pending));
   }
 
   PendingBatch Unwatch(std::list<PendingBatch>::iterator entry) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     PendingBatch pending = std::move(*entry);
     pending_.erase(entry);
     return pending;
   }
 
   // The batches' buffers stay with their waiters, since the GPU may yet write to them.
-  TimePoint FailIfHung() {
-    std::unique_lock lock(mutex_);
-    if (pending_.empty()) return;
-    if (options_.clock->Now() < pending_.front().deadline) {
-      return watchdog_->RingBy(pending_.front().deadline);
-    }
+  void FailIfHung() {
     std::vector<PendingBatch> timed_out;
-    for (PendingBatch& pending : pending_) {
-      if (pending.done) timed_out.push_back({std::exchange(pending.done, nullptr), pending.items});
+    {
+      const MutexLock lock(mutex_);
+      if (pending_.empty()) return;
+      if (options_.clock->Now() < pending_.front().deadline) {
+        return watchdog_->RingBy(pending_.front().deadline);
+      }
+      for (PendingBatch& pending : pending_) {
+        if (pending.done)
+          timed_out.push_back({std::exchange(pending.done, nullptr), pending.items});
+      }
     }
-    lock.unlock();
     const absl::Status hung =
         Internal("a batch did not end in {}", FormatDuration(options_.batch_timeout));
     for (PendingBatch& pending : timed_out) pending.done(Failure(hung, pending.items));
@@ -149,14 +151,14 @@ class GpuBackend final : public Backend {
 
   // Returns the first fault. It is UNAVAILABLE, so that callers try another replica.
   absl::Status RecordFault(const absl::Status& error) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
     pipeline_->Abandon(fault_);
     return fault_;
   }
 
   absl::Status fault() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return fault_;
   }
 
@@ -165,9 +167,10 @@ class GpuBackend final : public Backend {
   const std::shared_ptr<gpu::Runtime> runtime_;
   const std::unique_ptr<Pipeline> pipeline_;
   BufferPool pinned_;
-  std::mutex mutex_;
-  absl::Status fault_;
-  std::list<PendingBatch> pending_;  // Of the batches in flight, oldest first.
+  Mutex mutex_;
+  absl::Status fault_ ABSL_GUARDED_BY(mutex_);
+  std::list<PendingBatch> pending_
+      ABSL_GUARDED_BY(mutex_);  // Of the batches in flight, oldest first.
   const std::unique_ptr<Alarm> watchdog_;
   ThreadPool waiters_;
 };

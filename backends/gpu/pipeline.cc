@@ -20,9 +20,9 @@ struct Pipeline::Slot {
 };
 
 void Pipeline::ReturnSlot::operator()(Slot* slot) const {
-  const std::lock_guard lock(pipeline->free_mutex_);
+  const MutexLock lock(pipeline->free_mutex_);
   pipeline->free_.push_back(slot);
-  pipeline->freed_.notify_one();
+  pipeline->freed_.NotifyOne();
 }
 
 Pipeline::Pipeline(Runtime& runtime) : runtime_(runtime), slots_(kDepth) {}
@@ -39,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, siz
       HOTROW_ASSIGN_OR_RETURN(*event, runtime.NewEvent());
     }
     HOTROW_RETURN_IF_ERROR(pipeline->Reserve(slot, input_bytes, output_bytes));
+    const MutexLock lock(pipeline->free_mutex_);
     pipeline->free_.push_back(&slot);
   }
   HOTROW_RETURN_IF_ERROR(
@@ -47,13 +48,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(Runtime& runtime, siz
 }
 
 absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size_t output_bytes) {
-  std::unique_lock lock(free_mutex_);
-  freed_.wait(lock, [this] { return !free_.empty() || !abandoned_.ok(); });
-  HOTROW_RETURN_IF_ERROR(abandoned_);
-  SlotPtr slot(free_.back(), {this});
-  free_.pop_back();
-  lock.unlock();
-
+  HOTROW_ASSIGN_OR_RETURN(SlotPtr slot, AwaitFreeSlot());
   HOTROW_RETURN_IF_ERROR(Reserve(*slot, staging.Bytes(), output_bytes));
   slot->batch = staging.Write(slot->staging.host, slot->input.device, slot->output.device);
   slot->output_bytes = output_bytes;
@@ -62,14 +57,14 @@ absl::StatusOr<Pipeline::SlotPtr> Pipeline::Prepare(const Staging& staging, size
 }
 
 void Pipeline::Abandon(const absl::Status& reason) {
-  const std::lock_guard lock(free_mutex_);
+  const MutexLock lock(free_mutex_);
   abandoned_ = reason;
-  freed_.notify_all();
+  freed_.NotifyAll();
 }
 
 absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
   StagedBatch& batch = slot.batch;
-  const std::lock_guard lock(submit_mutex_);
+  const MutexLock lock(submit_mutex_);
   HOTROW_RETURN_IF_ERROR(uploads_->Upload(slot.input.device, slot.staging.host, batch.bytes));
   HOTROW_RETURN_IF_ERROR(uploads_->Record(*slot.uploaded));
 
@@ -88,6 +83,15 @@ absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
 }
 
 absl::Status Pipeline::Await(Slot& slot) { return slot.downloaded->Await(); }
+
+absl::StatusOr<Pipeline::SlotPtr> Pipeline::AwaitFreeSlot() {
+  const MutexLock lock(free_mutex_);
+  while (free_.empty() && abandoned_.ok()) freed_.Wait(free_mutex_);
+  HOTROW_RETURN_IF_ERROR(abandoned_);
+  Slot* slot = free_.back();
+  free_.pop_back();
+  return SlotPtr(slot, {this});
+}
 
 absl::Status Pipeline::Reserve(Slot& slot, size_t input_bytes, size_t output_bytes) {
   const auto grow = [&](Memory& memory, MemoryKind kind, size_t bytes) -> absl::Status {
@@ -109,6 +113,7 @@ absl::Status Pipeline::TryKernels() {
   const CacheLaunch cache{.map = {.warp_width = kBlockThreads}};
   const PoolLaunch pool{.map = {.warp_width = runtime_.warp_width()}};
   const PermuteLaunch permute{.warp_width = runtime_.warp_width()};
+  const MutexLock lock(submit_mutex_);
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kProbe, 1, &cache));
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kFill, 1, &cache));
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kPool, 1, &pool));

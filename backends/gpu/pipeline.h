@@ -6,15 +6,14 @@
 
 #pragma once
 
-#include <condition_variable>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "backends/gpu/runtime.h"
 #include "backends/gpu/staging.h"
+#include "base/threads/mutex.h"
 
 namespace hotrow::gpu {
 
@@ -50,22 +49,24 @@ class Pipeline {
  private:
   explicit Pipeline(Runtime& runtime);
 
+  absl::StatusOr<SlotPtr> AwaitFreeSlot();
   absl::Status Reserve(Slot& slot, size_t input_bytes, size_t output_bytes);
   absl::Status TryKernels();
-  absl::Status Launch(Kernel kernel, uint32_t blocks, const void* argument);
+  absl::Status Launch(Kernel kernel, uint32_t blocks, const void* argument)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(submit_mutex_);
 
   Runtime& runtime_;
 
-  std::mutex submit_mutex_;  // Keeps the batches in the same order on every stream.
-  std::unique_ptr<Stream> uploads_;
-  std::unique_ptr<Stream> kernels_;
-  std::unique_ptr<Stream> downloads_;
+  Mutex submit_mutex_;  // Keeps the batches in the same order on every stream.
+  std::unique_ptr<Stream> uploads_ ABSL_PT_GUARDED_BY(submit_mutex_);
+  std::unique_ptr<Stream> kernels_ ABSL_PT_GUARDED_BY(submit_mutex_);
+  std::unique_ptr<Stream> downloads_ ABSL_PT_GUARDED_BY(submit_mutex_);
 
   std::vector<Slot> slots_;
-  std::mutex free_mutex_;
-  std::condition_variable freed_;
-  std::vector<Slot*> free_;
-  absl::Status abandoned_;
+  Mutex free_mutex_;
+  CondVar freed_;
+  std::vector<Slot*> free_ ABSL_GUARDED_BY(free_mutex_);
+  absl::Status abandoned_ ABSL_GUARDED_BY(free_mutex_);
 };
 
 }  // namespace hotrow::gpu

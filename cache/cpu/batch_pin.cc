@@ -191,15 +191,15 @@ void BatchPin::Publish(std::span<UniqueMiss* const> rows) {
     const uint64_t cleared = row->status.ok() ? Way::kLoading : Way::kLoading | Way::kTag;
     Atomic(WayOf(*row)).fetch_and(~cleared, std::memory_order_release);
   }
-  const std::lock_guard lock(cache_.loading_mutex_);
-  cache_.loaded_.notify_all();
+  const MutexLock lock(cache_.loading_mutex_);
+  cache_.loaded_.NotifyAll();
 }
 
 // False if the other batch failed to read it.
 bool BatchPin::AwaitLoaded(const UniqueMiss& miss) {
   const auto way = [&] { return Way{HostBatch::Load(WayOf(miss))}; };
-  std::unique_lock lock(cache_.loading_mutex_);
-  cache_.loaded_.wait(lock, [&] { return !way().loading(); });
+  const MutexLock lock(cache_.loading_mutex_);
+  while (way().loading()) cache_.loaded_.Wait(cache_.loading_mutex_);
   return way().tag() != 0;
 }
 

@@ -10,17 +10,16 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/bits.h"
 #include "base/system/pages.h"
+#include "base/threads/mutex.h"
 #include "cache/cache_storage.h"
 #include "cache/cpu/overlay.h"
 #include "cache/cpu/row_reader.h"
@@ -91,8 +90,8 @@ class FileCache {
   std::atomic<uint64_t> batches_since_miss_ = 0;
 
   // For a batch that needs a row which another is reading.
-  std::mutex loading_mutex_;
-  std::condition_variable loaded_;
+  Mutex loading_mutex_;
+  CondVar loaded_;
 };
 
 }  // namespace hotrow::cache

@@ -7,13 +7,13 @@
 #include <cerrno>
 #include <cstring>
 #include <latch>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/bits.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
 
 namespace hotrow::cache {
@@ -156,22 +156,22 @@ class UringReader final : public RowReader {
     for (RowRead& read : reads) unread.push_back(&read);
     for (RowRead* read : unread) read->status = read->file->Read(read->offset, read->out);
 
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (ring != nullptr) idle_.push_back(std::move(ring));
   }
 
  private:
   // Null if there is none, and no more can be made.
   std::unique_ptr<Ring> Take() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (idle_.empty()) return Ring::Create().value_or(nullptr);
     std::unique_ptr<Ring> ring = std::move(idle_.back());
     idle_.pop_back();
     return ring;
   }
 
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Ring>> idle_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Ring>> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

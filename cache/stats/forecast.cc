@@ -31,12 +31,13 @@ auto RunOn(ThreadPool& pool, Work work) {
 Forecast::Forecast(Layout layout, Policy policy) : shadow_caches_(std::move(layout), policy) {}
 
 void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePoint now) {
-  std::unique_lock lock(mutex_);
-  if (!HasBudget(now)) return;
-  lock.unlock();
+  {
+    const MutexLock lock(mutex_);
+    if (!HasBudget(now)) return;
+  }
   const Sample sample = shadow_caches_.SampleOf(batch);
-  lock.lock();
 
+  const MutexLock lock(mutex_);
   if (now - pending_.since >= seconds(1)) ReplayPending();
   if (pending_.sample.batch_ends.empty()) pending_.since = now;
   pending_.sample.Append(sample);
@@ -51,7 +52,7 @@ void Forecast::Prime(std::span<const WorkItem> batch) {
 
 Predictions Forecast::HitRatios(TimePoint now) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ReplayPending();
   }
   const auto sums = RunOn(replayer_, [&] { return recent_.At(now); });
@@ -79,7 +80,7 @@ void Forecast::ReplayPending() {
     std::ranges::copy(shadow_caches_.Replay(pending.sample), counts.begin());
     counts.back() = pending.lookups;
     recent_.Add(pending.since, counts);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     unreplayed_ -= CostOf(pending.sample);
   });
 }

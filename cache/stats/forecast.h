@@ -7,10 +7,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <span>
 
 #include "base/clock.h"
+#include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
 #include "cache/stats/recent_sums.h"
 #include "cache/stats/shadow_caches.h"
@@ -37,18 +37,18 @@ class Forecast {
     TimePoint since;
   };
 
-  // These need `mutex_`.
-  bool HasBudget(TimePoint now);
-  void ReplayPending();
+  bool HasBudget(TimePoint now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ReplayPending() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   ShadowCaches shadow_caches_;
   RecentSums<1 + kSizeFactors.size()> recent_;  // Misses at each size, then lookups.
 
-  std::mutex mutex_;
-  PendingSamples pending_;
-  TimePoint second_began_;
-  size_t spent_this_second_ = 0;
-  size_t unreplayed_ = 0;  // The cost of all that has been posted and is not done.
+  Mutex mutex_;
+  PendingSamples pending_ ABSL_GUARDED_BY(mutex_);
+  TimePoint second_began_ ABSL_GUARDED_BY(mutex_);
+  size_t spent_this_second_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t unreplayed_ ABSL_GUARDED_BY(mutex_) =
+      0;  // The cost of all that has been posted and is not done.
 
   ThreadPool replayer_{1};  // It alone changes `miniatures_`, and uses `recent_`.
 };

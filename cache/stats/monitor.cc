@@ -17,7 +17,7 @@ void Monitor::Record(std::span<const WorkItem> batch, std::span<const Counts> co
   uint64_t hits = 0;
   uint64_t misses = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Counts& each : counts) {
       hits += each.hits;
       misses += each.misses;
@@ -33,7 +33,7 @@ void Monitor::Record(std::span<const WorkItem> batch, std::span<const Counts> co
 
 Report Monitor::Read(TimePoint now) {
   const Predictions predicted = forecast_.HitRatios(now);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Report report = totals_;
   const auto [hits, lookups] = recent_.At(now);
   report.recent_lookups = lookups;

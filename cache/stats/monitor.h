@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <span>
 
 #include "base/clock.h"
+#include "base/threads/mutex.h"
 #include "cache/counts.h"
 #include "cache/stats/forecast.h"
 #include "cache/stats/recent_sums.h"
@@ -25,7 +25,7 @@ class Monitor {
   void Prime(std::span<const WorkItem> batch) { forecast_.Prime(batch); }
 
   bool Holds(size_t table) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return totals_.tables[table].has_value();
   }
 
@@ -34,9 +34,9 @@ class Monitor {
  private:
   Forecast forecast_;
 
-  std::mutex mutex_;
-  Report totals_;
-  RecentSums<2> recent_;  // Hits and lookups.
+  Mutex mutex_;
+  Report totals_ ABSL_GUARDED_BY(mutex_);
+  RecentSums<2> recent_ ABSL_GUARDED_BY(mutex_);  // Hits and lookups.
 };
 
 }  // namespace hotrow::cache
