@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -11,7 +12,10 @@
 #include "backends/cpu/task_split.h"
 #include "base/system/pages.h"
 #include "base/system/resources.h"
+#include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
+#include "cache/cpu/row_reader.h"
+#include "cache/lazy_thread_pool.h"
 #include "fmt/format.h"
 #include "kernels/cpu/pool.h"
 
@@ -68,8 +72,11 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
                                                  const cache::Options& cache,
                                                  const LoadOptions& options) override {
-    return cpu::CpuTables::Load(
-        tables, cache, {.batches = concurrency() + 1, .spill_bytes = options_.spill_size}, options);
+    return cpu::CpuTables::Load(tables, cache,
+                                {.batches = concurrency() + 1,
+                                 .spill_bytes = options_.spill_size,
+                                 .pread_threads = PreadThreads()},
+                                options);
   }
 
   void Run(const Batch& batch, Done done) override {
@@ -93,6 +100,19 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  // All of the backend's caches that read with pread share one pool. Misses are read only on
+  // `workers_`, so a worker starts the pool's threads, and they get its priority. They end when the
+  // last of those caches is destroyed.
+  std::shared_ptr<cache::LazyThreadPool> PreadThreads() {
+    const MutexLock lock(mutex_);
+    std::shared_ptr<cache::LazyThreadPool> threads = pread_threads_.lock();
+    if (!threads) {
+      threads = std::make_shared<cache::LazyThreadPool>(cache::RowReader::kPreadThreads);
+      pread_threads_ = threads;
+    }
+    return threads;
+  }
+
   // On this thread, with help if the batch is worth it.
   void Pool(std::unique_ptr<RunningBatch> batch, size_t cost) {
     if (options_.threads == 1 || cost < 2 * options_.task_cost) {
@@ -107,6 +127,8 @@ class CpuBackend final : public Backend {
 
   const CpuBackendOptions options_;
   BufferPool buffers_;
+  Mutex mutex_;
+  std::weak_ptr<cache::LazyThreadPool> pread_threads_ ABSL_GUARDED_BY(mutex_);
   ThreadPool workers_;
 };
 

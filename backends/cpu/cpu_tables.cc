@@ -14,10 +14,9 @@ MemoryUse CpuTables::Estimate(std::span<const TableSource> tables, const cache::
   return {.host = TableLayout(tables, Tier::kFast).bytes + cache::Layout::For(tables, cache).bytes};
 }
 
-absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(std::span<const TableSource> tables,
-                                                           const cache::Options& cache,
-                                                           const cache::FileCacheLimits& limits,
-                                                           const LoadOptions& options) {
+absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
+    std::span<const TableSource> tables, const cache::Options& cache,
+    const cache::FileCacheResources& resources, const LoadOptions& options) {
   const TableLayout layout(tables, Tier::kFast);
   auto set = std::make_unique<CpuTables>();
   set->memory_ = Estimate(tables, cache);
@@ -42,7 +41,8 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(std::span<const Table
 
   if (!cache::Layout::For(tables, cache).empty()) {
     HOTROW_ASSIGN_OR_RETURN(
-        set->cache_, cache::FileCache::Create(tables, set->views_, set->overlays_, cache, limits));
+        set->cache_,
+        cache::FileCache::Create(tables, set->views_, set->overlays_, cache, resources));
   }
   for (size_t i = 0; i < tables.size(); ++i) {
     if (tables[i].placement() == Placement::kCached) set->views_[i] = ByAddress(tables[i].format());

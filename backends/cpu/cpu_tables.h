@@ -31,7 +31,7 @@ class CpuTables final : public TableSet {
 
   static absl::StatusOr<std::unique_ptr<CpuTables>> Load(std::span<const TableSource> tables,
                                                          const cache::Options& cache,
-                                                         const cache::FileCacheLimits& limits,
+                                                         const cache::FileCacheResources& resources,
                                                          const LoadOptions& options);
 
   MemoryUse memory() const override { return {.host = memory_.host + overlay_bytes_}; }

@@ -17,22 +17,23 @@ constexpr uint64_t kTrackingInterval = 64;
 
 }  // namespace
 
-FileCache::FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits)
+FileCache::FileCache(const Layout& layout, Pages pages, const FileCacheResources& resources)
     : pages_(std::move(pages)),
-      spill_bytes_(limits.spill_bytes),
+      spill_bytes_(resources.spill_bytes),
       storage_(layout, reinterpret_cast<uintptr_t>(pages_.get())),
       backing_files_(layout.tables.size()),
-      epoch_slots_(limits.batches) {}
+      epoch_slots_(resources.batches) {}
 
 absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const TableSource> tables,
                                                              std::span<const TableView> mapped,
                                                              std::span<const Overlay> overlays,
                                                              const Options& options,
-                                                             const FileCacheLimits& limits) {
+                                                             const FileCacheResources& resources) {
   const Layout layout = Layout::For(tables, options);
   HOTROW_ASSIGN_OR_RETURN(Pages pages, AllocatePages(layout.bytes));
-  std::unique_ptr<FileCache> cache(new FileCache(layout, std::move(pages), limits));
-  HOTROW_ASSIGN_OR_RETURN(cache->reader_, RowReader::Create(options.reader));
+  std::unique_ptr<FileCache> cache(new FileCache(layout, std::move(pages), resources));
+  HOTROW_ASSIGN_OR_RETURN(cache->reader_,
+                          RowReader::Create(options.reader, resources.pread_threads));
 
   std::map<const InputFile*, std::shared_ptr<const InputFile>> reopened;
   for (uint32_t i = 0; i < tables.size(); ++i) {

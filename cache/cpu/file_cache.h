@@ -27,11 +27,14 @@
 
 namespace hotrow::cache {
 
-struct FileCacheLimits {
+struct FileCacheResources {
   size_t batches = 1;  // At once. A further one waits.
 
   // For each batch's misses that get no slot. Any more are read through the table's mapping.
   size_t spill_bytes = 0;
+
+  // The threads that help to read misses if the cache uses pread. It must not be null.
+  std::shared_ptr<LazyThreadPool> pread_threads;
 };
 
 class FileCache {
@@ -42,7 +45,7 @@ class FileCache {
                                                            std::span<const TableView> mapped,
                                                            std::span<const Overlay> overlays,
                                                            const Options& options,
-                                                           const FileCacheLimits& limits);
+                                                           const FileCacheResources& resources);
 
   HotRows ListHotRows() const;
 
@@ -66,7 +69,7 @@ class FileCache {
     std::atomic<uint64_t> epoch = kFree;  // No later than its batch began.
   };
 
-  FileCache(const Layout& layout, Pages pages, const FileCacheLimits& limits);
+  FileCache(const Layout& layout, Pages pages, const FileCacheResources& resources);
 
   struct Registration {
     EpochSlot& epoch_slot;

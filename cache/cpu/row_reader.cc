@@ -14,7 +14,6 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/threads/mutex.h"
-#include "base/threads/thread_pool.h"
 
 namespace hotrow::cache {
 namespace {
@@ -22,17 +21,18 @@ namespace {
 // Many threads wait in pread at once, since one keeps a disk barely busy.
 class PreadReader final : public RowReader {
  public:
+  explicit PreadReader(std::shared_ptr<LazyThreadPool> threads) : threads_(std::move(threads)) {}
+
   void Read(std::span<RowRead> reads) override {
     const auto work = std::make_shared<ParallelReads>(reads);
-    for (size_t i = std::min(reads.size() / kReadsPerThread, kHelpers); i > 0; --i) {
-      helpers_.Post([work] { work->ReadRemaining(); });
+    for (size_t i = std::min(reads.size() / kReadsPerThread, kPreadThreads); i > 0; --i) {
+      if (!threads_->Post([work] { work->ReadRemaining(); })) break;
     }
     work->ReadRemaining();
     work->unfinished.wait();
   }
 
  private:
-  static constexpr size_t kHelpers = 15;
   static constexpr size_t kReadsPerThread = 8;
 
   struct ParallelReads {
@@ -50,7 +50,7 @@ class PreadReader final : public RowReader {
     std::latch unfinished;
   };
 
-  ThreadPool helpers_{kHelpers};
+  const std::shared_ptr<LazyThreadPool> threads_;
 };
 
 // One io_uring, for one thread at a time.
@@ -176,7 +176,8 @@ class UringReader final : public RowReader {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Create(Reader kind) {
+absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Create(
+    Reader kind, std::shared_ptr<LazyThreadPool> pread_threads) {
   if (kind != Reader::kPread) {
     auto ring = Ring::Create();
     if (ring.ok()) return std::make_unique<UringReader>(*std::move(ring));
@@ -184,7 +185,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Create(Reader kind) {
     Log(LogLevel::kInfo, "cache misses will be read with pread",
         {{"reason", Message(ring.status())}});
   }
-  return std::make_unique<PreadReader>();
+  return std::make_unique<PreadReader>(std::move(pread_threads));
 }
 
 }  // namespace hotrow::cache

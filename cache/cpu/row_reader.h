@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/system/file.h"
+#include "cache/lazy_thread_pool.h"
 #include "cache/options.h"
 
 namespace hotrow::cache {
@@ -22,8 +23,13 @@ struct RowRead {
 
 class RowReader {
  public:
-  // Fails only if io_uring is demanded, and the system refuses it.
-  static absl::StatusOr<std::unique_ptr<RowReader>> Create(Reader kind);
+  // The most threads that help one Read() with pread.
+  static constexpr size_t kPreadThreads = 15;
+
+  // A reader that uses pread keeps a reference to `pread_threads`; one that uses io_uring does not.
+  // Fails only if `kind` is kIoUring and the system refuses io_uring.
+  static absl::StatusOr<std::unique_ptr<RowReader>> Create(
+      Reader kind, std::shared_ptr<LazyThreadPool> pread_threads);
 
   virtual ~RowReader() = default;
 

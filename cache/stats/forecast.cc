@@ -18,12 +18,11 @@ constexpr size_t kCostPerReplay = 16'000;
 
 size_t CostOf(const Sample& sample) { return sample.keys.size() + sample.runs.size(); }
 
-template <typename Work>
-auto RunOn(ThreadPool& pool, Work work) {
-  std::packaged_task<decltype(work())()> task(std::move(work));
-  auto result = task.get_future();
-  pool.Post(std::move(task));
-  return result.get();
+// Runs `work` on the pool and waits for it. Does nothing if the pool cannot start a thread.
+void RunOn(LazyThreadPool& pool, const auto& work) {
+  std::packaged_task<void()> task(work);
+  std::future<void> done = task.get_future();
+  if (pool.Post(std::move(task))) done.get();
 }
 
 }  // namespace
@@ -47,7 +46,7 @@ void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePo
 }
 
 void Forecast::Prime(std::span<const WorkItem> batch) {
-  RunOn(replayer_, [&] { return shadow_caches_.Replay(shadow_caches_.SampleOf(batch)); });
+  RunOn(replayer_, [&] { shadow_caches_.Replay(shadow_caches_.SampleOf(batch)); });
 }
 
 Predictions Forecast::HitRatios(TimePoint now) {
@@ -55,7 +54,8 @@ Predictions Forecast::HitRatios(TimePoint now) {
     const MutexLock lock(mutex_);
     ReplayPending();
   }
-  const auto sums = RunOn(replayer_, [&] { return recent_.At(now); });
+  decltype(recent_)::Sums sums{};
+  RunOn(replayer_, [&] { sums = recent_.At(now); });
   const auto lookups = static_cast<double>(sums.back());
   Predictions ratios;
   for (size_t i = 0; i < ratios.size(); ++i) {
@@ -74,15 +74,16 @@ bool Forecast::HasBudget(TimePoint now) {
 
 void Forecast::ReplayPending() {
   if (pending_.sample.batch_ends.empty()) return;
-  unreplayed_ += CostOf(pending_.sample);
-  replayer_.Post([this, pending = std::exchange(pending_, {})] {
+  const size_t cost = CostOf(pending_.sample);
+  const bool posted = replayer_.Post([this, cost, pending = std::exchange(pending_, {})] {
     decltype(recent_)::Sums counts{};
     std::ranges::copy(shadow_caches_.Replay(pending.sample), counts.begin());
     counts.back() = pending.lookups;
     recent_.Add(pending.since, counts);
     const MutexLock lock(mutex_);
-    unreplayed_ -= CostOf(pending.sample);
+    unreplayed_ -= cost;
   });
+  if (posted) unreplayed_ += cost;
 }
 
 }  // namespace hotrow::cache

@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/threads/mutex.h"
-#include "base/threads/thread_pool.h"
+#include "cache/lazy_thread_pool.h"
 #include "cache/stats/recent_sums.h"
 #include "cache/stats/shadow_caches.h"
 
@@ -50,7 +50,7 @@ class Forecast {
   size_t unreplayed_ ABSL_GUARDED_BY(mutex_) =
       0;  // The cost of all that has been posted and is not done.
 
-  ThreadPool replayer_{1};  // It alone changes `miniatures_`, and uses `recent_`.
+  LazyThreadPool replayer_{1};  // It alone changes `miniatures_`, and uses `recent_`.
 };
 
 }  // namespace hotrow::cache

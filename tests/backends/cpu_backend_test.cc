@@ -1,9 +1,19 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
 #include <future>
+#include <set>
+#include <string>
 #include <thread>
 
 #include "backends/cpu/task_split.h"
+#include "cache/cpu/row_reader.h"
+#include "cache/stats/monitor.h"
+#include "tests/backends/scenario.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -32,6 +42,90 @@ TEST(CpuBackend, OnlyAShortBatchRunsOnAnIdleCallersThread) {
   EXPECT_TRUE(RunsInline(1024, true));
   EXPECT_FALSE(RunsInline(1025, true));
   EXPECT_FALSE(RunsInline(1, false));
+}
+
+// A CPU backend, and models that are loaded on a thread of low priority, as later versions are.
+class CacheThreads : public testing::Test {
+ protected:
+  static constexpr size_t kPreadThreads = cache::RowReader::kPreadThreads;
+
+  struct Model {
+    // Looks up enough rows that miss for a pread reader to use all of its threads.
+    void Miss() const { EXPECT_GT(scenario.Gather(RowsFrom(0, 1000)).misses, 900); }
+
+    Scenario scenario;
+    std::unique_ptr<cache::Monitor> monitor;
+  };
+
+  Model Load(cache::Reader reader, Placement placement = Placement::kCached) const {
+    const auto load = [&] {
+      EXPECT_EQ(setpriority(PRIO_PROCESS, gettid(), nice_ + 10), 0);
+      const std::vector tables = {SourceOf(CountingMatrix("t", 1000), {}, placement)};
+      const cache::Options options{.size = {.share = 0.02}, .reader = reader};
+      return Model{
+          Scenario(*backend_, tables, options),
+          std::make_unique<cache::Monitor>(cache::Layout::For(tables, options), options.policy)};
+    };
+    return std::async(std::launch::async, load).get();
+  }
+
+  // The ids of the process's threads, except for io_uring's kernel workers.
+  static std::set<int> ThreadIds() {
+    std::set<int> ids;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::string name;
+      if (std::getline(std::ifstream(task.path() / "comm"), name) && !name.starts_with("iou-")) {
+        ids.insert(std::stoi(task.path().filename()));
+      }
+    }
+    return ids;
+  }
+
+  // Expects that the test has added `count` threads, and that no thread has a lower priority.
+  void ExpectNewThreads(size_t count) const {
+    const auto added = [&] {
+      return static_cast<size_t>(std::ranges::count_if(
+          ThreadIds(), [&](int id) { return !threads_at_start_.contains(id); }));
+    };
+    // A thread stays in /proc for a moment after it has been joined.
+    for (int i = 0; i < 5000 && added() > count; ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    EXPECT_EQ(added(), count);
+    for (const int id : ThreadIds()) EXPECT_LE(getpriority(PRIO_PROCESS, id), nice_);
+  }
+
+  const int nice_ = getpriority(PRIO_PROCESS, gettid());
+  const std::unique_ptr<Backend> backend_ = NewCpuBackend({.threads = 2});
+  const std::set<int> threads_at_start_ = ThreadIds();
+};
+
+TEST_F(CacheThreads, DoNotInheritTheLoadersPriority) {
+  const Model model = Load(cache::Reader::kPread);
+  model.Miss();
+  model.monitor->Read(SystemClock().Now());
+  ExpectNewThreads(kPreadThreads + 1);
+}
+
+TEST_F(CacheThreads, AreSharedByModelsAndEndWithTheLastOne) {
+  for (int i = 0; i < 3; ++i) {
+    ExpectNewThreads(0);
+    const std::array models = {Load(cache::Reader::kPread), Load(cache::Reader::kPread)};
+    for (const Model& model : models) model.Miss();
+    ExpectNewThreads(kPreadThreads);
+  }
+}
+
+TEST_F(CacheThreads, AreNotStartedUnlessPreadIsUsed) {
+  const Model resident = Load(cache::Reader::kPread, Placement::kResident);
+  resident.scenario.Gather(RowsFrom(0, 1000));
+  ExpectNewThreads(0);
+
+  if (!cache::RowReader::Create(cache::Reader::kIoUring, nullptr).ok())
+    GTEST_SKIP() << "no io_uring";
+  const Model cached = Load(cache::Reader::kIoUring);
+  cached.Miss();
+  ExpectNewThreads(0);
 }
 
 TEST(TaskSplit, CutsBetweenBagsIntoEvenTasks) {

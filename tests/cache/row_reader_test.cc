@@ -17,6 +17,11 @@ namespace {
 
 using cache::Reader;
 
+absl::StatusOr<std::unique_ptr<cache::RowReader>> NewReader(Reader kind) {
+  return cache::RowReader::Create(
+      kind, std::make_shared<cache::LazyThreadPool>(cache::RowReader::kPreadThreads));
+}
+
 class RowReader : public testing::TestWithParam<std::tuple<Reader, bool>> {};
 
 TEST_P(RowReader, ReadsAnyRangesAndFailsThoseThatPassTheEnd) {
@@ -26,7 +31,7 @@ TEST_P(RowReader, ReadsAnyRangesAndFailsThoseThatPassTheEnd) {
   for (char& byte : bytes) byte = static_cast<char>(random.Below(256));
   const TempDir dir;
   const auto file = Must(InputFile::Open(dir.Write("f", bytes))).ForRandomReads(direct);
-  const auto reader = cache::RowReader::Create(kind);
+  const auto reader = NewReader(kind);
   if (!file.ok() && direct) GTEST_SKIP() << Message(file.status());
   if (!reader.ok() && kind == Reader::kIoUring) GTEST_SKIP() << Message(reader.status());
 
@@ -78,8 +83,8 @@ TEST(RowReaderDeathTest, PreadStandsInWhereIoUringIsForbidden) {
     Forbid(system_call);
     std::byte byte{};
     cache::RowRead read{&file, 1, {&byte, 1}};
-    Must(cache::RowReader::Create(Reader::kAuto))->Read({&read, 1});
-    fmt::print(stderr, "{}\n", Message(cache::RowReader::Create(Reader::kIoUring).status()));
+    Must(NewReader(Reader::kAuto))->Read({&read, 1});
+    fmt::print(stderr, "{}\n", Message(NewReader(Reader::kIoUring).status()));
     _exit(static_cast<int>(byte));
   };
   EXPECT_EXIT(read_without(SYS_io_uring_setup), testing::ExitedWithCode('b'),
