@@ -1,5 +1,6 @@
-// A device that holds tables and runs batches of work items. It knows nothing of requests or names.
-// Thread-safe.
+// The interface to a device (the CPU or one GPU) that holds embedding tables and runs batches of
+// lookups on them. A backend knows tables by position, and knows nothing of requests or feature
+// names. Thread-safe, except where a method says that no batch may be running.
 
 #pragma once
 
@@ -20,7 +21,7 @@
 
 namespace hotrow {
 
-// Bytes in each tier of memory.
+// Bytes of host memory and of GPU memory.
 struct MemoryUse {
   size_t host = 0;
   size_t device = 0;
@@ -36,56 +37,59 @@ struct MemoryUse {
 struct RowUpdate {
   uint32_t table = 0;
   std::span<const int64_t> rows;
-  std::span<const std::byte> data;  // A stride apart.
+  std::span<const std::byte> data;  // The rows in the table's format, one stride apart.
 };
 
-// One model's tables, and its cache. Must not outlive the backend.
+// One model's tables and cache, as loaded on one backend. It must not outlive the backend.
 class TableSet {
  public:
   virtual ~TableSet() = default;
 
   virtual MemoryUse memory() const = 0;
 
-  // What the cache holds. Batches may be running.
+  // Lists the rows that the cache holds. Batches may be running.
   virtual absl::StatusOr<cache::HotRows> ListHotRows() const = 0;
 
-  // The memory that would hold the changed rows of tables that stay in their files, after these.
+  // Updated rows of tables that are served from their files are kept in RAM, in overlays. Returns
+  // the size that the overlays would have after these updates.
   virtual size_t OverlayBytesAfter(std::span<const RowUpdate> /*updates*/) const { return 0; }
 
-  // Changes the rows wherever there is a copy. No batch may be running on these tables.
+  // Overwrites the rows, and any cached copies of them. No batch may be running on these tables.
   virtual absl::Status Update(const RowUpdate& update) = 0;
 };
 
-// Everything that a batch points to stays valid until its `done` is called.
+// The input of Backend::Run(). Everything that it points to must stay valid until `done` is called.
 struct Batch {
-  const TableSet* tables = nullptr;    // From this backend's Load().
-  std::span<const WorkItem> items;     // Their outputs do not overlap.
-  std::span<const ColumnCopy> copies;  // Applied after the items.
+  const TableSet* tables = nullptr;    // From the same backend's Load().
+  std::span<const WorkItem> items;     // Their outputs must not overlap.
+  std::span<const ColumnCopy> copies;  // These run after all of the items.
   size_t output_bytes = 0;
 
-  // The caller has nothing else to hand over, so a short batch may run on its thread.
+  // Set if the caller has no other batch to start, so that a short batch may run on its thread.
   bool may_run_inline = false;
 };
 
-// Keeps a buffer from being reused. It may outlive the backend.
+// A reference to an output buffer, which is not reused while the reference exists. It may outlive
+// the backend.
 using Lease = std::shared_ptr<const std::byte[]>;
 
 struct BatchResult {
   Lease output;
 
-  // Empty if every item succeeded; otherwise one per item.
+  // Empty if every item succeeded. Otherwise it has one status for each item.
   std::vector<absl::Status> statuses;
 
-  // The backend is short of buffers: copy what is needed from `output`, and let go of it.
+  // Set if the backend is short of buffers. The caller should then copy what it needs from `output`
+  // and release it.
   bool output_is_scarce = false;
 
-  // Not OK if the device has failed for good. Every item then fails too.
+  // An error if the device has failed permanently. Every item then fails too.
   absl::Status device_fault;
 
-  // Any number of entries for each cached table.
+  // The cache's statistics. A table may have several entries, which are to be added up.
   std::vector<cache::Counts> cache_counts;
 
-  // Spent reading misses from files.
+  // The time spent reading cache misses from files.
   Duration fetch_time{};
 };
 
@@ -93,37 +97,44 @@ class Backend {
  public:
   using Done = absl::AnyInvocable<void(BatchResult)>;
 
-  // No batch may be running.
+  // No batch may be running when the backend is destroyed.
   virtual ~Backend() = default;
 
-  // Such as "cpu (AVX2)".
+  // Names the device for people, such as "cpu (AVX2)".
   virtual std::string Describe() const = 0;
 
-  // How many batches may run at once. One more is allowed for upkeep, but Run() may then block.
+  // How many batches may run at once. One more is allowed for background work, such as warming up a
+  // cache, but Run() may then block.
   virtual size_t concurrency() const = 0;
 
-  // If so, a table that is not resident must be stored as it is served.
+  // Whether tables that are not resident are read from their files while serving. If so, the files
+  // must hold the rows in the format in which they are served.
   virtual bool slow_tier_is_the_file() const { return false; }
 
-  // The memory that there is for tables, and what Load() would take of it.
+  // Capacity() is the memory that is available for tables, and Estimate() is how much of it Load()
+  // would use.
   virtual MemoryUse Capacity() const = 0;
   virtual MemoryUse Estimate(std::span<const TableSource> tables,
                              const cache::Options& cache) const = 0;
 
-  // Work items name these tables by their position.
+  // Loads one model's tables. Work items refer to them by their position in `tables`. The caller
+  // may have a low priority, which new threads inherit, so Load() must not start any thread that
+  // will serve requests.
   virtual absl::StatusOr<std::unique_ptr<TableSet>> Load(std::span<const TableSource> tables,
                                                          const cache::Options& cache,
                                                          const LoadOptions& options) = 0;
 
-  // Calls `done` once, on any thread, perhaps before returning. `done` may call Run().
+  // Starts a batch. Calls `done` exactly once, on any thread, and possibly before returning. `done`
+  // may call Run().
   virtual void Run(const Batch& batch, Done done) = 0;
 };
 
-// A process's devices.
+// All the devices that a process uses.
 using Backends = std::vector<Backend*>;
 
 std::string Describe(const Backends& backends);
 
+// Runs a batch, and blocks until it has finished.
 BatchResult RunAndWait(Backend& backend, const Batch& batch);
 
 }  // namespace hotrow

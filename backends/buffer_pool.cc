@@ -13,12 +13,13 @@
 
 namespace hotrow {
 
-// Idle buffers, a shelf for each power of two. The last in is the first out: it is still in cache.
+// The idle buffers, in one list for each power of two. The buffer that was returned last is reused
+// first, since it is the most likely to be in the CPU's cache.
 class BufferPool::FreeLists {
  public:
   explicit FreeLists(size_t size) : size_(size) {}
 
-  // Null if there is none.
+  // Returns null if no buffer of this size is idle.
   Buffer Take(size_t bytes) {
     const MutexLock lock(mutex_);
     std::vector<Buffer>& list = ListFor(bytes);
@@ -34,9 +35,10 @@ class BufferPool::FreeLists {
   void Return(Buffer buffer, size_t bytes) {
     lent_ -= bytes;
     if (bytes > size_) return;
-    std::vector<Buffer> surplus;  // Freed once the lock is released.
+    std::vector<Buffer> surplus;  // These are freed after the lock is released.
     const MutexLock lock(mutex_);
-    // Sizes that were wanted once must not crowd out those wanted now, so the largest make room.
+    // The largest buffers are freed first, so that a rare large batch does not fill the pool for
+    // good.
     for (size_t size = std::bit_floor(size_); idle_ + bytes > size_; size /= 2) {
       for (auto& list = ListFor(size); !list.empty() && idle_ + bytes > size_; idle_ -= size) {
         surplus.push_back(std::move(list.back()));

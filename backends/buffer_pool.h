@@ -1,4 +1,5 @@
-// Recycles output buffers, since fresh memory costs a page fault for every 4 KiB. Thread-safe.
+// A pool that reuses output buffers, since newly allocated memory costs a page fault for every 4
+// KiB. Thread-safe.
 
 #pragma once
 
@@ -15,13 +16,14 @@ class BufferPool {
   using Buffer = std::shared_ptr<std::byte[]>;
   using Allocator = std::function<absl::StatusOr<Buffer>(size_t bytes)>;
 
-  // The pool keeps at most `size` bytes idle, and is scarce while more than that is lent.
+  // The pool keeps at most `size` bytes of idle buffers.
   BufferPool(size_t size, Allocator allocate);
 
-  // At least `bytes`, holding whatever was there before. The buffer returns to the pool when its
-  // last owner lets go, and may outlive the pool.
+  // Returns an uninitialised buffer of at least `bytes`. The buffer goes back to the pool when its
+  // last reference is released, and may outlive the pool.
   absl::StatusOr<Buffer> Borrow(size_t bytes);
 
+  // Whether more than the pool's `size` is in use. Borrow() still works then.
   bool scarce() const;
 
  private:

@@ -33,8 +33,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const BackendOptions& options) 
                                                    : gpu::MemoryKind::kRegistered});
 }
 
-// ROCm 5 aborts at its first call if any GPU in the machine is one that the kernels were not built
-// for. That must not end a server that would run on its CPU, so a child process goes first.
+// ROCm 5 aborts at its first call if the machine has any GPU that the kernels were not built for.
+// That must not kill a server that could run on its CPU, so a child process tries the call first.
 absl::Status CheckOpeningSurvives(const BackendOptions& options) {
   const pid_t child = fork();
   if (child == 0) {

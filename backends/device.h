@@ -1,4 +1,6 @@
-// Chooses the backend when the process starts.
+// Parses the `device` setting, and opens the backends that it names. These functions are meant to
+// be called from one thread when the process starts. A backend's threads inherit that thread's
+// priority.
 
 #pragma once
 
@@ -15,13 +17,13 @@
 
 namespace hotrow {
 
-// The emulators are in the build tree only, with the tests.
+// The emulators are built with the tests, and are not installed.
 enum class DeviceKind : uint8_t { kAuto, kCpu, kCuda, kHip, kEmulator32, kEmulator64 };
 constexpr auto NamesOf(DeviceKind) {
   return std::array{"auto", "cpu", "cuda", "hip", "emulator32", "emulator64"};
 }
 
-// The host memory that holds a GPU's mapped tables.
+// The kind of host memory that holds the tables that a GPU reads over the bus.
 enum class Uvm : uint8_t { kRegistered, kManaged };
 constexpr auto NamesOf(Uvm) { return std::array{"registered", "managed"}; }
 
@@ -31,27 +33,28 @@ struct Device {
   size_t count() const { return ordinals.empty() ? 1 : ordinals.size(); }
 
   DeviceKind kind = DeviceKind::kAuto;
-  std::vector<int> ordinals;  // Which GPUs; empty for the first.
+  std::vector<int> ordinals;  // The GPUs to use. If it is empty, GPU 0 is used.
 };
 
-// "auto", "cpu", "cuda", "hip:0,1".
+// Parses text such as "auto", "cpu", "cuda" or "hip:0,1".
 absl::StatusOr<Device> ParseDevice(std::string_view text);
 
 struct BackendOptions {
   Device device;
   Uvm uvm = Uvm::kRegistered;
   size_t threads = 1;
-  std::filesystem::path plugin_folder;  // Empty: the program's own.
+  std::filesystem::path plugin_folder;  // If it is empty, the program's own folder is used.
 };
 
-// Loads the plug-in for `options.device`, which must be one GPU. NOT_FOUND if there is no such GPU.
+// Loads the plug-in for `options.device`, which must name one GPU. Returns NOT_FOUND if there is no
+// such GPU.
 absl::StatusOr<std::unique_ptr<gpu::Runtime>> OpenGpuRuntime(const BackendOptions& options);
 
-// kAuto gives the first GPU that works, or else logs why not and gives the CPU. A device that is
-// named never falls back to another.
+// Opens one device. kAuto tries CUDA, then HIP, then the CPU, and logs why a GPU was not used. A
+// device that is named explicitly never falls back to another.
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const BackendOptions& options);
 
-// The same for each GPU that the options name.
+// Calls OpenBackend() for each device that the options name.
 absl::StatusOr<std::vector<std::unique_ptr<Backend>>> OpenBackends(const BackendOptions& options);
 
 }  // namespace hotrow

@@ -1,5 +1,5 @@
-// Lays a model's tables of one tier end to end in one allocation, so that small ones share huge
-// pages.
+// Places a model's tables of one memory tier one after another in a single allocation, so that
+// small tables share huge pages. A plain value.
 
 #pragma once
 
@@ -13,7 +13,8 @@
 
 namespace hotrow {
 
-// Where all of a table's rows are.
+// Where the complete copy of a table is. The fast tier is the device's own memory. The slow tier is
+// host memory for a GPU, and the table's file for the CPU.
 enum class Tier : uint8_t { kFast, kSlow };
 
 constexpr Tier TierOf(Placement placement) {
@@ -29,7 +30,9 @@ struct TableLayout {
     if (bytes > 0) bytes += kRowOverread;
   }
 
-  std::vector<size_t> offsets;  // Per table; meaningless for those of the other tier.
+  // One for each table. Those of the other tier's tables mean nothing.
+  std::vector<size_t> offsets;
+
   size_t bytes = 0;
 };
 

@@ -10,9 +10,10 @@
 namespace hotrow::cache {
 namespace {
 
-// So that listing a large cache takes no copy of all of its metadata.
+// The metadata is read in parts of this many slots, so that it is never all copied at once.
 constexpr uint64_t kSlotsPerRead = uint64_t{kWays} * 8192;
 
+// Counts the occupied ways of the set that were used more recently than `way`.
 uint64_t RankIn(std::span<const uint64_t> set, Way way, uint64_t now) {
   return std::ranges::count_if(set, [&](uint64_t other) {
     return Way{other}.tag() != 0 && Way{other}.AgeAt(now) < way.AgeAt(now);
@@ -71,7 +72,7 @@ uint8_t CacheStorage::WindowOf(uint32_t size_class, uint64_t lookups) const {
 absl::Status CacheStorage::ListSizeClass(uint32_t size_class, ReadWords read, HotRows& hot) const {
   const auto& [keys, stride, geometry, ways_at, sketch_at, rows_at] =
       layout_.size_classes[size_class];
-  std::map<uint64_t, size_t> table_from;  // By first key.
+  std::map<uint64_t, size_t> table_from;  // Maps a table's first key to its position.
   for (size_t i = 0; i < layout_.tables.size(); ++i) {
     if (const auto& table = layout_.tables[i]; table && table->size_class == size_class) {
       table_from[table->first_key] = i;
@@ -91,7 +92,7 @@ absl::Status CacheStorage::ListSizeClass(uint32_t size_class, ReadWords read, Ho
       const Way way{ways[slot]};
       const size_t set = slot - slot % geometry.ways();
       const uint64_t key = geometry.KeyAt({first + set, way.tag()});
-      // A copy from a GPU that is at work promises nothing of what it sees.
+      // A copy that was made while the GPU ran kernels may be inconsistent, so the key is checked.
       if (way.tag() == 0 || key >= keys) continue;
       const auto& [first_key, table] = *std::prev(table_from.upper_bound(key));
       const KeyCounters counters(way.tag(), window);

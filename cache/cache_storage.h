@@ -1,5 +1,8 @@
-// A layout in some device's memory, and the counts of batches and lookups that are its time.
-// Thread-safe.
+// The state that a model's cache has on every kind of device: the address and layout of its memory,
+// its epoch counter, and its lookup counters. Thread-safe.
+//
+// It computes addresses and never dereferences them, so the memory may belong to a GPU. It does not
+// own the memory.
 
 #pragma once
 
@@ -20,29 +23,37 @@ namespace hotrow::cache {
 
 class CacheStorage {
  public:
-  // `base` is the address of the allocation, whose metadata is zero.
+  // `base` is the address of `layout.bytes` bytes, of which the first `metadata_bytes` must be
+  // zero.
   CacheStorage(Layout layout, uintptr_t base);
 
   const Layout& layout() const { return layout_; }
+
+  // Whether the table at this position in the model is cached.
   bool Holds(uint32_t table) const { return layout_.tables[table].has_value(); }
 
-  // Returns the new time.
+  // Increments the epoch for a batch that is beginning, and returns the new value. directory.h
+  // explains epochs.
   uint64_t AdvanceEpoch() { return ++epoch_; }
   const std::atomic<uint64_t>& epoch() const { return epoch_; }
 
-  // For a batch that is about to make this many lookups in a table that is held.
+  // Returns what a batch needs to look up rows of a cached table. `lookups` is the number of
+  // lookups that it will make, which count towards the sketch's window (sketch.h).
   TableCache ViewOf(uint32_t table, uint64_t lookups);
 
-  // The address of the ways that say where a row of a held table is cached, and their number.
+  // Returns the address of the first way of the set that a cached table's row maps to, and the
+  // number of ways in the set.
   std::pair<uintptr_t, size_t> SetOf(uint32_t table, int64_t row);
 
-  // Given those ways, visits the address of each copy of the row. No batch may be running.
+  // Calls `visit` with the address of each cached copy of the row. `set` holds the ways that
+  // SetOf() points to, in host memory. No batch may be running.
   void ForEachCopy(uint32_t table, int64_t row, std::span<const uint64_t> set,
                    absl::FunctionRef<void(uintptr_t)> visit);
 
-  // Copies the words at an address in the device's memory. Batches may be changing them.
+  // A function that copies words from the device's memory, while batches may be changing them.
   using ReadWords = absl::FunctionRef<absl::Status(uintptr_t address, std::span<uint64_t> out)>;
 
+  // Lists the rows that the cache holds. Batches may be running.
   absl::StatusOr<HotRows> ListHotRows(ReadWords read) const;
 
  private:
@@ -52,7 +63,7 @@ class CacheStorage {
   const Layout layout_;
   const uintptr_t base_;
   std::atomic<uint64_t> epoch_ = 0;
-  std::vector<std::atomic<uint64_t>> lookups_;  // Per bank.
+  std::vector<std::atomic<uint64_t>> lookups_;  // The number of lookups in each size class.
 };
 
 }  // namespace hotrow::cache

@@ -1,4 +1,5 @@
-// What became of some lookups in one cached table.
+// The cache statistics of some of a batch's lookups in one table. A plain value, which GPU kernels
+// also write.
 
 #pragma once
 
@@ -10,7 +11,7 @@ struct Counts {
   uint32_t table = 0;
   uint32_t hits = 0;
   uint32_t misses = 0;
-  uint32_t fetched_rows = 0;  // Read from the slow tier.
+  uint32_t fetched_rows = 0;  // Rows that were read from the table's file or from host memory.
   uint32_t evictions = 0;
 };
 

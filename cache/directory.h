@@ -1,13 +1,18 @@
-// Which rows a cache holds, and which it gives up: the policies, written once for every device.
-// Lock-free.
+// The cache's tag directory, which finds a row's slot and chooses which row to evict. The CPU and
+// the GPU run this same code. Thread-safe and lock-free.
 //
-// All that is known of a slot is in one word, its *way*: the tag of its key, and a stamp of when it
-// was last used. Time is counted in batches. A batch stamps each way that it will read, and no way
-// is replaced that was stamped since the oldest running batch began. Stamping and replacing are
-// each a compare-and-swap of the whole word, so only one of them can win.
+// The cache is set-associative (geometry.h). Each slot holds one row, and has one 64-bit word of
+// metadata, called its way. The way holds the tag of the row's key and a stamp, which is the epoch
+// in which the row was last used. The epoch is a counter that advances as batches begin.
 //
-// `lru` replaces the way with the oldest stamp. `tinylfu` replaces the least frequent (sketch.h),
-// and only with a key that is at least as frequent, so a scan does not flush the hot rows.
+// A batch pins each row that it will read, by making sure that the row's stamp is at least the
+// batch's epoch. A way is replaced only if its stamp is older than the epoch of every running
+// batch. Pinning and replacing are each a compare-and-swap of the whole way, so if they race, only
+// one succeeds. cpu/file_cache.h gives the full invariants for concurrent batches.
+//
+// The `lru` policy evicts the way with the oldest stamp. The `tinylfu` policy evicts the least
+// frequently used way (sketch.h), and admits a key only if it is at least as frequent as the
+// victim, so that a scan does not flush the hot rows.
 
 #pragma once
 
@@ -19,8 +24,8 @@
 
 namespace hotrow::cache {
 
-// The tag in the low half, 0 if the slot is empty; then whether its row is still to be written;
-// then the stamp.
+// The metadata of one slot. Bits 0 to 31 are the tag, which is 0 if the slot is empty. Bit 32 is
+// set while the slot's row is being loaded. Bits 33 to 63 are the stamp.
 struct Way {
   static constexpr uint64_t kLoading = uint64_t{1} << 32;
   static constexpr uint64_t kTag = kLoading - 1;
@@ -29,7 +34,8 @@ struct Way {
   constexpr uint32_t tag() const { return static_cast<uint32_t>(bits); }
   constexpr bool loading() const { return (bits & kLoading) != 0; }
 
-  // Stamps wrap around. A way that is left alone for that long merely seems young again.
+  // Returns the number of epochs since the way was stamped. Stamps wrap around, so a way that is
+  // not used for 2^31 epochs looks recently used. That only delays its eviction.
   constexpr uint64_t AgeAt(uint64_t now) const {
     return (now - (bits >> kStampShift)) & UINT64_MAX >> kStampShift;
   }
@@ -40,14 +46,14 @@ struct Way {
   uint64_t bits;
 };
 
-// A cached table's part of a cache, as one batch sees it.
+// A view of the size class that caches one table. It is trivially copyable, so kernels can take it.
 struct TableCache {
   constexpr uintptr_t RowAt(uint64_t slot) const { return rows + slot * stride; }
 
   Geometry geometry;
-  uint64_t first_key;  // That of row 0.
+  uint64_t first_key;  // The key of the table's row 0.
   uint64_t* ways;
-  uint64_t* sketch;  // Null if it is not used.
+  uint64_t* sketch;  // Null if frequencies are not counted.
   uintptr_t rows;
   uint32_t stride;
   uint8_t window;
@@ -55,12 +61,13 @@ struct TableCache {
 
 inline constexpr uint64_t kNoSlot = UINT64_MAX;
 
+// The result of trying to admit a row that missed.
 struct Claim {
   enum Kind : uint8_t {
-    kRejected,  // The row must be read from where it is.
-    kPresent,   // Another claim on the key came first.
-    kVacant,    // The claimant must write the row to the slot.
-    kEviction,  // Likewise, over another row.
+    kRejected,  // The row gets no slot, and must be read from outside the cache.
+    kPresent,   // The key already has a slot, whose row may still be loading.
+    kVacant,    // The caller got an empty slot, and must write the row to it.
+    kEviction,  // The caller evicted another row, and must write this one to its slot.
   };
 
   constexpr bool must_write() const { return kind >= kVacant; }
@@ -69,7 +76,8 @@ struct Claim {
   uint64_t slot;
 };
 
-// The way of a set that seems to have the tag. Any, if none does.
+// Returns the index of the way in `set` that has the tag, or any index if none has. The answer may
+// be stale, so the caller must load that way and check it.
 template <typename Batch>
 HOTROW_DEVICE uint32_t FindTag(const uint64_t* set, uint32_t tag) {
   uint32_t found = 0;
@@ -78,15 +86,22 @@ HOTROW_DEVICE uint32_t FindTag(const uint64_t* set, uint32_t tag) {
   return found;
 }
 
-// `Batch` is how the running batch reaches memory and the time:
+// `Batch` supplies the device's atomic operations and the running batch's epoch:
 //
-//   uint64_t Peek(const uint64_t*)                  an atomic load, whose value may be stale
-//   uint64_t Load(const uint64_t*)                  one whose value is current, and which acquires
-//   bool Swap(uint64_t*, uint64_t& seen, desired)   a compare-and-swap, which updates `seen`
-//   uint32_t Find(const uint64_t* set, tag)         FindByPeeking(), or something faster
-//   uint64_t Now()                                   when the newest batch began
-//   uint64_t began                                  when this one did
-//   uint64_t kClaimFlags                            Way::kLoading, if others can look meanwhile
+//   uint64_t Peek(const uint64_t*)
+//       An atomic load whose value may be stale.
+//   uint64_t Load(const uint64_t*)
+//       An atomic load of the current value. It must acquire if batches run concurrently.
+//   bool CompareExchange(uint64_t*, uint64_t& seen, uint64_t desired)
+//       A compare-and-swap that updates `seen` when it fails.
+//   uint32_t Find(const uint64_t* set, uint32_t tag)
+//       FindTag(), or a faster equivalent.
+//   uint64_t CurrentEpoch()
+//       The cache's epoch, which is that of the newest batch.
+//   uint64_t epoch
+//       This batch's epoch.
+//   uint64_t kClaimFlags
+//       Way::kLoading if another batch may see a claimed slot before its row is written, or else 0.
 template <typename Batch>
 class Directory {
  public:
@@ -101,11 +116,12 @@ class Directory {
     return cache_.sketch + location.first_slot + KeyCounters(location.tag, cache_.window).word();
   }
 
-  // Counts a lookup. If the row is there, keeps it for the batch and returns its slot.
+  // Counts a lookup in the sketch. On a hit, pins the row and returns its slot. Returns kNoSlot if
+  // the row is absent or still loading.
   HOTROW_DEVICE uint64_t Probe(KeyLocation location) const {
     if (cache_.sketch != nullptr) Count(location);
     const uint64_t* set = cache_.ways + location.first_slot;
-    if (cache_.geometry.fits_every_key()) {  // Nothing is ever evicted, so it needs no stamp.
+    if (cache_.geometry.fits_every_key()) {  // Nothing is ever evicted, so the row needs no pin.
       const Way way{batch_.Load(set)};
       return way.tag() != 0 && !way.loading() ? location.first_slot : kNoSlot;
     }
@@ -114,9 +130,11 @@ class Directory {
     return Pin(slot, way, location.tag) && !way.loading() ? slot : kNoSlot;
   }
 
-  // Finds a slot for a row that missed, and keeps it for the batch. No running batch began before
-  // `oldest`. While nothing is probed, claims on one key try the same victims in the same order, so
-  // they all end at one slot. Otherwise a row may, rarely, be cached twice.
+  // Finds a slot for a row that missed, and pins it. `oldest_epoch` must be no greater than the
+  // epoch of any batch that is running or that begins later.
+  //
+  // If no Probe() runs at the same time, concurrent calls for one key try the same victims in the
+  // same order, so they all get the same slot. Otherwise a row may, rarely, be cached twice.
   HOTROW_DEVICE Claim Admit(KeyLocation location, uint64_t oldest_epoch) const {
     while (true) {
       Candidate candidate = ChooseVictim(location, oldest_epoch);
@@ -142,8 +160,9 @@ class Directory {
     Way way{};
   };
 
-  // False if the slot has gone to another key. The time is always read after the way, here and
-  // below, so that no stamp is from the future.
+  // Makes sure that the way's stamp is at least this batch's epoch. Returns false if the slot does
+  // not hold the tag. Here and in ChooseVictim(), the current epoch is read after the way, so that
+  // the way's stamp is never newer than it.
   HOTROW_DEVICE bool Pin(uint64_t slot, Way& way, uint32_t tag) const {
     while (way.tag() == tag) {
       const uint64_t now = batch_.CurrentEpoch();
@@ -155,7 +174,9 @@ class Directory {
     return false;
   }
 
-  // The way that has the key, or else the one that is worth least of those that may be replaced.
+  // Returns the way that already has the key, if there is one. Otherwise returns the best victim
+  // among the ways that are not pinned: an empty one first, then the least frequent, then the
+  // oldest. The slot is kNoSlot if every way is pinned.
   HOTROW_DEVICE Candidate ChooseVictim(KeyLocation location, uint64_t oldest_epoch) const {
     Candidate victim;
     uint64_t lowest_score = UINT64_MAX;
@@ -186,7 +207,8 @@ class Directory {
     return KeyCounters(location.tag, cache_.window).Frequency(batch_.Peek(SketchWordOf(location)));
   }
 
-  // A hot key's counters are soon full, and then this writes nothing.
+  // Increments the key's frequency. A hot key's counters soon saturate, and then this writes
+  // nothing.
   HOTROW_DEVICE void Count(KeyLocation location) const {
     const KeyCounters counters(location.tag, cache_.window);
     uint64_t* word = SketchWordOf(location);

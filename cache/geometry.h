@@ -1,9 +1,14 @@
-// Where a key may be cached. The same on every device.
+// Maps a key to a set and a tag in a set-associative cache, in the same way on every device. A key
+// is a row's number among all the rows of its size class (layout.h). Immutable, and so thread-safe.
 //
-// Keys are dealt to the sets in *laps*: each run of `sets` consecutive keys gives one to every set,
-// starting from a set that is a hash of the lap's number. So neighbouring keys never compete, no
-// stride of keys piles up in one set, and a set can tell its keys apart by their laps alone, which
-// take half the bits of a key. A cache that fits every key is one lap over sets of one way.
+//   quotient = key / sets
+//   set      = (key + hash(quotient)) % sets
+//   tag      = quotient + 1
+//
+// Keys with the same quotient go to different sets, so they never compete, and the 32-bit tag is
+// enough to identify a key within its set. The hash keeps keys that are a fixed stride apart from
+// all falling in one set. A cache that is large enough for every key is direct-mapped instead: key
+// k has slot k.
 
 #pragma once
 
@@ -14,9 +19,10 @@
 
 namespace hotrow::cache {
 
+// The number of slots in a set.
 inline constexpr uint32_t kWays = 16;
 
-// Each bit of `x` affects all of the result's high bits. Scramble(0) is 0.
+// A hash in which each bit of `x` affects all of the result's high bits. MixBits(0) is 0.
 constexpr uint64_t MixBits(uint64_t x) {
   x *= 0x9E3779B97F4A7C15;
   return (x ^ x >> 32) * 0xD6E8FEB86659FD93;
@@ -26,17 +32,17 @@ constexpr uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
 }
 
-// A key's set, and its name there.
+// A key's set, given by the set's first slot, and the key's tag within that set.
 struct KeyLocation {
   uint64_t first_slot;
-  uint32_t tag;  // Never 0.
+  uint32_t tag;  // Never 0, which marks an empty slot.
 };
 
 class Geometry {
  public:
   Geometry() = default;
 
-  // As many whole sets as `slots` allows, and at least enough for tags to fit their 32 bits.
+  // Uses as many whole sets as fit in `slots`, but at least enough for every tag to fit in 32 bits.
   constexpr Geometry(uint64_t keys, uint64_t slots)
       : sets_(std::max(slots / kWays, CeilDiv(keys, UINT32_MAX))) {
     if (std::max(slots, sets_ * kWays) >= keys) {
@@ -52,13 +58,15 @@ class Geometry {
 
   constexpr KeyLocation Locate(uint64_t key) const {
     if (fits_every_key()) return {key, 1};
-    uint64_t quotient = MultiplyHigh(key, reciprocal_);  // The quotient, or one less.
+    uint64_t quotient = MultiplyHigh(key, reciprocal_);  // This is `key / sets_`, or one less.
     quotient += key - quotient * sets_ >= sets_ ? 1 : 0;
     const uint64_t set = key - quotient * sets_ + RotationOf(quotient);
-    // The lesser is the one that has not wrapped. A comparison would be a branch, taken at random.
+    // The minimum is `set % sets_`, since the subtraction wraps around if `set` is less than
+    // `sets_`. A comparison would be an unpredictable branch.
     return {std::min(set, set - sets_) * kWays, static_cast<uint32_t>(quotient + 1)};
   }
 
+  // The inverse of Locate().
   constexpr uint64_t KeyAt(KeyLocation location) const {
     const uint64_t quotient = location.tag - 1;
     return quotient * sets_ + (location.first_slot / ways_ + sets_ - RotationOf(quotient)) % sets_;

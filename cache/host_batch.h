@@ -1,4 +1,4 @@
-// A batch that runs on a CPU, as a Directory needs it.
+// The `Batch` parameter of Directory (directory.h) for a batch that runs on a CPU. Thread-safe.
 
 #pragma once
 
@@ -31,7 +31,8 @@ struct HostBatch {
     return Atomic(word).compare_exchange_strong(seen, desired, std::memory_order_acq_rel);
   }
 
-  // Vector loads are not atomic, but what they find is only a hint, which is then loaded again.
+  // Compares all 16 tags at once. Vector loads are not atomic, but the result is only a hint, and
+  // the caller loads that way again atomically.
   static uint32_t Find(const uint64_t* set, uint32_t tag) {
 #if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
     const auto four = [&](int first) {

@@ -1,5 +1,5 @@
-// What a cache holds, without the rows' values: enough to fill another cache, of any size or policy
-// and on any device, in the same way.
+// A list of the rows that a cache holds, with their recency and frequency but not their values. It
+// is enough to warm up another cache, of any size or policy and on any device. Plain values.
 
 #pragma once
 
@@ -8,21 +8,26 @@
 
 namespace hotrow::cache {
 
+// One cached row, packed into 64 bits.
 struct HotRow {
   static HotRow Of(uint64_t row, uint64_t rank, uint64_t frequency) {
     return {row << 8 | rank << 4 | frequency};
   }
 
+  // Returns the same rank and frequency with another row number.
   HotRow At(uint64_t other_row) const { return Of(other_row, rank(), frequency()); }
 
   uint64_t row() const { return bits >> 8; }
-  uint64_t rank() const { return bits >> 4 & 0xF; }  // How many rows of its set were used since.
-  uint64_t frequency() const { return bits & 0xF; }  // 0 if the cache keeps none.
+
+  // The number of rows in its set that were used more recently.
+  uint64_t rank() const { return bits >> 4 & 0xF; }
+
+  uint64_t frequency() const { return bits & 0xF; }  // 0 if the cache counts no frequencies.
 
   uint64_t bits;
 };
 
-// A list for each table of the model.
+// One list for each table of the model.
 using HotRows = std::vector<std::vector<HotRow>>;
 
 }  // namespace hotrow::cache

@@ -9,7 +9,7 @@
 namespace hotrow::cache {
 namespace {
 
-// Each bank gets that share of its own rows.
+// Gives each size class slots for that fraction of its rows.
 std::vector<uint64_t> SlotsByShare(const Layout& layout, double share) {
   std::vector<uint64_t> slots;
   slots.reserve(layout.size_classes.size());
@@ -19,10 +19,11 @@ std::vector<uint64_t> SlotsByShare(const Layout& layout, double share) {
   return slots;
 }
 
-// Each table brings its bank an equal part of the bytes, and passes on what it is too small to use.
-// That gets the most hits if the tables are equally busy and their ids follow Zipf's law.
+// Divides the bytes equally among the tables, and adds each table's part to its size class. What a
+// small table cannot use goes to the larger ones. That gives the most hits if the tables are
+// equally busy and their ids follow Zipf's law.
 std::vector<uint64_t> SlotsByBytes(const Layout& layout, size_t bytes) {
-  std::vector<std::pair<size_t, uint32_t>> tables;  // Bytes and bank.
+  std::vector<std::pair<size_t, uint32_t>> tables;  // Each table's bytes and size class.
   for (const auto& table : layout.tables) {
     if (!table) continue;
     const size_t stride = layout.size_classes[table->size_class].stride;

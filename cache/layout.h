@@ -1,7 +1,8 @@
-// How a model's cache is divided, and where its parts are in one allocation.
+// Divides a model's cache among its tables, and gives the offset of each part in one allocation. A
+// plain value.
 //
-// Tables whose rows have the same stride share a *bank*, and compete for its slots. Each stride has
-// a bank of its own, so no slot is wider than its row.
+// Tables whose rows have the same stride form a size class, and compete for its slots. Each stride
+// has its own size class, so no slot is wider than the row that it holds.
 
 #pragma once
 
@@ -19,34 +20,40 @@ namespace hotrow::cache {
 
 struct Layout {
   struct SizeClass {
-    uint64_t keys = 0;  // The rows of its tables, end to end.
+    uint64_t keys = 0;  // The total number of rows in its tables.
     uint32_t stride = 0;
     Geometry geometry;
 
-    // Offsets in the allocation.
+    // Byte offsets in the allocation. `sketch` is unset if no frequencies are counted.
     size_t ways = 0;
     std::optional<size_t> sketch;
     size_t rows = 0;
   };
 
+  // A cached table. Its row r has the key `first_key + r` in its size class.
   struct Table {
     uint32_t size_class;
     uint64_t first_key;
     uint64_t rows;
   };
 
-  // For those of `tables` whose placement is kCached. There may be none.
+  // Lays out a cache for the tables whose placement is kCached. It is empty if there are none.
   static Layout For(std::span<const TableSource> tables, const Options& options);
 
-  // Sets every offset, given the banks' strides and geometries.
+  // Computes the offsets and the byte counts from the size classes' strides and geometries.
   void Arrange(Policy policy);
 
   bool empty() const { return size_classes.empty(); }
   uint64_t slots() const;
 
   std::vector<SizeClass> size_classes;
-  std::vector<std::optional<Table>> tables;  // Per table of the model; unset unless it is cached.
-  size_t metadata_bytes = 0;                 // The ways and sketches: first, and zero at the start.
+
+  // One entry for each table of the model, which is unset unless the table is cached.
+  std::vector<std::optional<Table>> tables;
+
+  // The size of the ways and sketches, which come first in the allocation and must start as zeros.
+  size_t metadata_bytes = 0;
+
   size_t bytes = 0;
 };
 

@@ -1,4 +1,4 @@
-// A model's `cache` settings.
+// A model's `cache` settings. Plain values.
 
 #pragma once
 
@@ -15,16 +15,17 @@ namespace hotrow::cache {
 enum class Policy : uint8_t { kLru, kTinyLfu };
 constexpr auto NamesOf(Policy) { return std::array{"lru", "tinylfu"}; }
 
-// How a CPU reads its misses. kAuto is io_uring where the system allows it.
+// How the CPU backend reads rows that miss. kAuto uses io_uring if the system allows it, and
+// otherwise pread.
 enum class Reader : uint8_t { kAuto, kIoUring, kPread };
 constexpr auto NamesOf(Reader) { return std::array{"auto", "io_uring", "pread"}; }
 
-// The room for rows, not counting what is kept about them.
+// The cache's capacity for rows. Its metadata takes memory in addition to this.
 struct Size {
   bool operator==(const Size&) const = default;
 
   size_t bytes = 0;
-  double share = 0.1;  // Of the cached tables' rows. Used if `bytes` is 0.
+  double share = 0.1;  // A fraction of the cached tables' rows. It is used if `bytes` is 0.
 };
 
 struct Options {
@@ -33,12 +34,14 @@ struct Options {
   Size size;
   Policy policy = Policy::kLru;
 
-  std::filesystem::path state_file;  // Empty: every start is cold.
+  // Where the list of hot rows is saved. If it is empty, the cache always starts cold.
+  std::filesystem::path state_file;
+
   Duration save_interval = std::chrono::minutes(5);
 
-  // For a CPU.
+  // Only the CPU backend uses these.
   Reader reader = Reader::kAuto;
-  bool direct_io = false;  // Reads bypass the page cache.
+  bool direct_io = false;  // Whether reads bypass the page cache.
 };
 
 }  // namespace hotrow::cache

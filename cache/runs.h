@@ -1,4 +1,6 @@
-// A batch's items are in table order, so those of one cached table are probed as one *run*.
+// Groups a batch's work items into runs of consecutive items that look up the same cached table. A
+// batch's items are in table order, so the cache can probe all of a table's lookups together.
+// Thread-safe.
 
 #pragma once
 
@@ -14,11 +16,14 @@ struct Run {
   uint32_t table;
   size_t first_item;
   size_t end_item;
-  size_t first_row;  // Among the rows of all of the batch's items, end to end.
+
+  // The run's offset in the concatenation of the `rows` of all the batch's items.
+  size_t first_row;
+
   size_t rows;
 };
 
-// Calls `visit` with each run of neighbouring items that look up the same cached table.
+// Calls `visit` with each run. Items of tables that are not cached are skipped.
 void ForEachRun(const CacheStorage& storage, std::span<const WorkItem> items, const auto& visit) {
   for (size_t next = 0, row = 0; next < items.size();) {
     Run run{.table = items[next].table, .first_item = next, .first_row = row};

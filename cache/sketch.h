@@ -1,11 +1,14 @@
-// How often each key has been asked for lately, roughly, for the `tinylfu` policy.
+// Estimates how often each key has been looked up recently, for the `tinylfu` policy. These are
+// pure functions of a word's value, so they are thread-safe; Directory loads and stores the words.
 //
-// This is a count-min sketch with a 64-bit word for each slot of the cache. A key has a few of the
-// 4-bit counters in one of its set's words, and its frequency is the least of them. So counting a
-// key is one compare-and-swap, and a set's frequencies are side by side in memory.
+// This is a count-min sketch with one 64-bit word for each slot of the cache. A word holds 14
+// counters of 4 bits. A key hashes to three counters in one of its set's words, and its frequency
+// is the smallest of them. So counting a key takes one compare-and-swap, and the frequencies of a
+// set's keys are adjacent in memory.
 //
-// Every count halves with each *era*. Nothing sweeps the sketch for that: a word holds the era in
-// which it was last written, and is brought up to date by whoever reads it.
+// Lookups are counted in windows, and every counter is halved when a new window begins. No thread
+// sweeps the sketch to do that. A word's top 8 bits hold the window in which it was last written,
+// and whoever reads the word applies the halvings that are due.
 
 #pragma once
 
@@ -16,22 +19,23 @@
 
 namespace hotrow::cache {
 
-// An era lasts for this many lookups per slot.
+// A window lasts for this many lookups per slot of the size class.
 inline constexpr uint64_t kWindowLookupsPerSlot = 16;
 
 inline constexpr uint32_t kMaxFrequency = 15;
 
-// The counters of one key.
+// Reads and increments one key's counters, as of a given window.
 class KeyCounters {
  public:
   constexpr KeyCounters(uint32_t tag, uint8_t window) : hash_(MixBits(tag)), window_(window) {}
 
-  // Which of the set's words holds them.
+  // The index, within the key's set, of the word that holds its counters.
   constexpr uint32_t word() const { return static_cast<uint32_t>(hash_ >> 60) % kWays; }
 
   constexpr uint32_t Frequency(uint64_t word) const { return Least(Decayed(word)); }
 
-  // Raises only the counters that are least, as the others already count too much.
+  // Returns the word with one more lookup counted. Only the key's smallest counters are
+  // incremented, since the others are already overestimates (a conservative update).
   constexpr uint64_t Incremented(uint64_t word) const {
     word = Decayed(word);
     const uint32_t least = Least(word);
@@ -64,7 +68,7 @@ class KeyCounters {
 
   constexpr uint64_t Decayed(uint64_t word) const {
     const auto elapsed = static_cast<uint8_t>(window_ - (word >> kWindowShift));
-    if (elapsed == UINT8_MAX) return word;  // A batch from the next era got here first.
+    if (elapsed == UINT8_MAX) return word;  // A batch in the next window wrote the word.
     const uint32_t halvings = std::min<uint32_t>(elapsed, 4);
     return (word >> halvings & kOnes * (kMaxFrequency >> halvings)) | uint64_t{window_}
                                                                           << kWindowShift;

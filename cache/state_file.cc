@@ -22,7 +22,7 @@ struct Header {
   uint64_t fingerprint;
 };
 
-// Reads a file from its start, and sums what it reads.
+// Reads a file sequentially, and keeps a CRC of the bytes that it has read.
 class CheckedReader {
  public:
   explicit CheckedReader(const InputFile& file) : file_(file) {}

@@ -1,7 +1,8 @@
-// Keeps a cache's hot rows from one run to the next. docs/formats.md gives the layout.
+// The file that saves a cache's list of hot rows, so that the next run can warm up its cache.
+// docs/formats.md gives the format. The object is immutable, and so thread-safe.
 //
-// The file holds row numbers and no values, so it can never cause a wrong answer, and it stays good
-// for a retrained checkpoint with the same tables.
+// The file holds row numbers and no values, so it can never cause a wrong answer, and it remains
+// valid for a retrained checkpoint with the same tables.
 
 #pragma once
 
@@ -19,25 +20,26 @@ namespace hotrow::cache {
 
 class StateFile {
  public:
-  // `tables` are all of the model's.
+  // `tables` lists all of the model's tables, including those that are not cached.
   StateFile(std::filesystem::path path, std::span<const TableSource> tables);
 
   const std::filesystem::path& path() const { return path_; }
 
-  // NOT_FOUND if there is no file. Fails too if it is damaged, or was saved for other tables.
+  // Returns NOT_FOUND if there is no file. Also fails if the file is damaged, or was saved for
+  // other tables.
   absl::StatusOr<HotRows> Read() const;
 
-  // The first step of Write(). Fails if the file holds something other than a cache's state, which
-  // a slip in the config must not destroy.
+  // Opens the file's replacement, which is the first step of Write(). Fails if the path holds
+  // something other than a cache's state, so that a mistake in the config cannot destroy that file.
   absl::StatusOr<OutputFile> Open() const;
 
-  // Replaces the file whole, or leaves it as it was.
+  // Replaces the file atomically. On failure the old file is unchanged.
   absl::Status Write(const HotRows& hot) const;
 
  private:
   std::filesystem::path path_;
-  std::vector<uint64_t> cached_rows_;  // Per table; 0 unless it is cached.
-  uint32_t fingerprint_ = 0;           // Of the cached tables' names and shapes.
+  std::vector<uint64_t> cached_rows_;  // Each table's number of rows, or 0 if it is not cached.
+  uint32_t fingerprint_ = 0;           // A checksum of the cached tables' names and shapes.
 };
 
 }  // namespace hotrow::cache

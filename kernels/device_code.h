@@ -1,4 +1,5 @@
-// Marks functions that run in GPU kernels. To a host compiler they are ordinary ones.
+// Macros that mark functions for use in GPU kernels. A host compiler sees ordinary inline
+// functions.
 
 #pragma once
 

@@ -1,4 +1,5 @@
-// What kernels are asked to do, in terms that know nothing of requests, names or devices.
+// The input of the pooling and permute kernels on every device. These are plain values and views,
+// which own no memory, and know nothing of requests or feature names.
 
 #pragma once
 
@@ -25,10 +26,11 @@ struct TableView {
   size_t stride = 0;
 };
 
-// The row numbers are addresses, so the rows can be anywhere. This is how a cache plugs in.
+// Returns a view in which each row number is the row's address, so that the rows can be anywhere.
+// The caches use this to point the kernels at their slots.
 constexpr TableView ByAddress(RowFormat format) { return {format, 0, 1}; }
 
-// Some columns of a matrix in a batch's output buffer.
+// A range of columns of a matrix in a batch's output buffer.
 struct OutputColumns {
   size_t offset = 0;  // Bytes from the buffer's start to the first row's first column.
   size_t stride = 0;  // Bytes from one row to the next.
@@ -39,16 +41,17 @@ enum class Operation : uint8_t {
   kGather,  // One output row per entry of `rows`.
 };
 
-// Lookups in one table. Kernels check nothing: every entry of `rows` is in the table or kPadding,
-// and for a sum `lengths` add up to `rows.size()`.
+// A group of lookups in one table, and where their output goes. The kernels validate nothing. Every
+// entry of `rows` must be a row of the table or kPadding, and for kSum the `lengths` must add up to
+// `rows.size()`.
 struct WorkItem {
   uint32_t table = 0;
   Operation operation = Operation::kSum;
   OutputType output_type = OutputType::kFloat32;
   std::span<const int64_t> rows;
-  std::span<const uint32_t> lengths;   // Rows per bag. Empty for a gather, like the next two.
-  std::span<const float> weights;      // Empty, or one per row.
-  std::span<const uint32_t> divisors;  // Empty, or one per bag; 0 divides like 1.
+  std::span<const uint32_t> lengths;   // The size of each bag. Empty for kGather.
+  std::span<const float> weights;      // Empty, or one per row. Empty for kGather.
+  std::span<const uint32_t> divisors;  // Empty, or one per bag; 0 counts as 1. Empty for kGather.
   OutputColumns output;
 
   size_t output_rows() const { return operation == Operation::kSum ? lengths.size() : rows.size(); }
@@ -57,17 +60,18 @@ struct WorkItem {
     return rows.size_bytes() + lengths.size_bytes() + weights.size_bytes();
   }
 
-  // How many entries of `rows` go into an output row.
+  // Returns how many entries of `rows` are summed into an output row.
   size_t length(size_t output_row) const {
     return operation == Operation::kSum ? lengths[output_row] : 1;
   }
 
-  // What an output row's sum is multiplied by.
+  // Returns the factor that an output row's sum is multiplied by, which is how a mean is computed.
   float factor(size_t output_row) const {
     return divisors.empty() ? 1 : 1 / static_cast<float>(std::max(divisors[output_row], 1U));
   }
 
-  // Moves the first `count` output rows, whose lengths add up to `total_length`, to a new item.
+  // Removes the first `count` output rows from this item, and returns them as a new item. Their
+  // lengths must add up to `total_length`.
   WorkItem TakeFront(size_t count, size_t total_length) {
     WorkItem front = *this;
     front.rows = hotrow::TakeFront(rows, total_length);
@@ -79,8 +83,8 @@ struct WorkItem {
   }
 };
 
-// Repeats pooled columns elsewhere in the output, so that a feature is pooled once however many
-// groups want it.
+// Copies pooled columns to another place in the output, so that a feature is pooled only once even
+// if several output groups contain it.
 struct ColumnCopy {
   OutputColumns from;
   OutputColumns to;

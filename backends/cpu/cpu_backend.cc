@@ -24,8 +24,8 @@ namespace {
 
 using cpu::RunningBatch;
 
-// A batch that several threads work on. Whichever completes the last task finishes it, so none
-// waits for another.
+// A batch that several threads pool together. The thread that completes the last task finishes the
+// batch, so no thread waits for another.
 class ParallelBatch {
  public:
   ParallelBatch(std::unique_ptr<RunningBatch> batch, size_t task_cost)
@@ -113,7 +113,7 @@ class CpuBackend final : public Backend {
     return threads;
   }
 
-  // On this thread, with help if the batch is worth it.
+  // Pools the batch on this thread, and on the workers too if it is large enough.
   void Pool(std::unique_ptr<RunningBatch> batch, size_t cost) {
     if (options_.threads == 1 || cost < 2 * options_.task_cost) {
       batch->Pool(batch->items());

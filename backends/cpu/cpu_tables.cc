@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
     const size_t stride = tables[i].format().stride();
     if (tables[i].placement() == Placement::kResident)
       return tables[i].Read(range, &set->resident_[layout.offsets[i] + range.first * stride]);
-    // Rows that stay in their file are read once too, since that is what checks their values.
+    // Rows that stay in their file are also read once, because reading validates their values.
     return tables[i].Read(range,
                           std::make_unique_for_overwrite<std::byte[]>(range.count * stride).get());
   }));

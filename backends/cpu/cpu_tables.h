@@ -1,5 +1,6 @@
-// A model's tables where a CPU can read them: resident ones in RAM, and the others in their files,
-// mapped or behind a cache.
+// One model's tables on the CPU backend. Resident tables are in RAM. The others stay in their
+// files, and are read through a memory mapping or through the cache. Thread-safe, except that
+// Update() needs exclusive access.
 
 #pragma once
 
@@ -22,11 +23,11 @@ class CpuTables final : public TableSet {
   struct Table {
     std::string name;
     Placement placement;
-    std::optional<Mapping> mapping;  // Unless it is resident.
-    TableView storage;               // Of all of its rows, in RAM or in the mapping.
+    std::optional<Mapping> mapping;  // Unset if the table is resident.
+    TableView storage;               // All of the table's rows, in RAM or in the mapping.
   };
 
-  // A mapping is the page cache's to keep or drop, so it does not count.
+  // Mapped files are not counted, since the kernel can drop their pages at any time.
   static MemoryUse Estimate(std::span<const TableSource> tables, const cache::Options& cache);
 
   static absl::StatusOr<std::unique_ptr<CpuTables>> Load(std::span<const TableSource> tables,
@@ -39,7 +40,8 @@ class CpuTables final : public TableSet {
   size_t OverlayBytesAfter(std::span<const RowUpdate> updates) const override;
   absl::Status Update(const RowUpdate& update) override;
 
-  // Rows are found by address in a cached table, and in a mapped one that has an overlay.
+  // The views to pass to the pooling kernel. A cached table, or a mapped one with updated rows, has
+  // a ByAddress() view, so its row numbers must first be translated into addresses.
   std::span<const TableView> views() const { return views_; }
 
   const Table& table(uint32_t table) const { return tables_[table]; }
@@ -51,12 +53,12 @@ class CpuTables final : public TableSet {
   std::atomic<size_t> overlay_bytes_ = 0;
   Pages resident_;
 
-  // Per table.
+  // These have one entry for each table.
   std::vector<TableView> views_;
   std::vector<Table> tables_;
   std::vector<cache::Overlay> overlays_;
 
-  std::unique_ptr<cache::FileCache> cache_;  // Last, since it points to those.
+  std::unique_ptr<cache::FileCache> cache_;  // It points to `overlays_`, so it is destroyed first.
 };
 
 }  // namespace hotrow::cpu

@@ -45,13 +45,13 @@ void RunningBatch::Pool(std::span<const WorkItem> items) {
 
 void RunningBatch::Finish() {
   FailItemsOfChangedFiles();
-  // What followed a fault was abandoned, so each item is run again, alone.
+  // A fault abandons the rest of its task, so each item is run again by itself to find which fail.
   for (size_t i = 0; faulted_ && i < items().size(); ++i) {
     if (!TryPool(items().subspan(i, 1))) Fail(i, DataLoss("reading its mapped file failed"));
   }
   if (faulted_) FailItemsOfChangedFiles();
   if (pin_) result_.cache_counts = pin_->TakeCounts();
-  pin_.reset();  // First, since `done` may start another batch.
+  pin_.reset();  // This frees the epoch slot before `done`, which may start another batch.
   Permute(batch_.copies, output_.get());
   result_.output = std::move(output_);
   done_(std::move(result_));
@@ -83,8 +83,9 @@ void RunningBatch::ResolveOverlays() {
   }
 }
 
-// Afterwards, since a write changes a file's time before its bytes. Hits are not spared: another
-// batch may have cached what it read too late.
+// Fails the items whose table's file has been modified. This runs after pooling, since a write
+// changes a file's modification time before its bytes. Cache hits fail too, because another batch
+// may have cached rows that it read after the change.
 void RunningBatch::FailItemsOfChangedFiles() {
   const InputFile* checked = nullptr;
   absl::Status status;
@@ -97,7 +98,7 @@ void RunningBatch::FailItemsOfChangedFiles() {
   }
 }
 
-// It is UNAVAILABLE, so that callers try another replica.
+// The item's status is UNAVAILABLE, so that clients try another replica.
 void RunningBatch::Fail(size_t item, const absl::Status& cause) {
   const absl::Status status =
       Unavailable("table {} cannot be read: {}",

@@ -1,5 +1,6 @@
-// A batch on the CPU, from Run() to `done`. Several threads may Pool() at once; every other step is
-// for one.
+// The state of one batch on the CPU backend, from Backend::Run() until `done` is called. The steps
+// are Probe(), Fetch(), Pool() and Finish(), in that order. Several threads may call Pool() at
+// once, and each other step is for one thread at a time.
 
 #pragma once
 
@@ -22,19 +23,20 @@ class RunningBatch {
 
   const CpuTables& tables() const { return static_cast<const CpuTables&>(*batch_.tables); }
 
-  // Looks in the cache, if there is one, and says whether Fetch() would have to wait for a disk.
+  // Looks up the rows in the cache, if there is one, and returns whether any row missed.
   bool Probe();
 
-  // Probes, unless that is done, reads the misses, and finds the mapped rows that have changed.
+  // Calls Probe() if that has not been done, reads the rows that missed, and finds the updated rows
+  // of mapped tables. It may be skipped if Probe() returned false and no item uses a mapped table.
   void Fetch();
 
-  // What is to be pooled, after Fetch().
+  // The items to pool. Valid after Fetch().
   std::span<const WorkItem> items() const { return items_; }
 
-  // Any part of items().
+  // Pools all or part of items().
   void Pool(std::span<const WorkItem> items);
 
-  // Once all are pooled. Calls `done`.
+  // Applies the batch's column copies and calls `done`. Every item must have been pooled.
   void Finish();
 
  private:
@@ -51,7 +53,7 @@ class RunningBatch {
   std::optional<cache::BatchPin> pin_;
   std::vector<WorkItem> overlaid_items_;
   std::vector<std::vector<int64_t>> overlaid_addresses_;
-  std::atomic<bool> faulted_ = false;  // Some part of a mapped file could not be read.
+  std::atomic<bool> faulted_ = false;  // Set if part of a mapped file could not be read.
 };
 
 }  // namespace hotrow::cpu

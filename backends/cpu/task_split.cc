@@ -31,7 +31,7 @@ size_t CostOf(std::span<const TableView> tables, std::span<const WorkItem> items
 std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<const WorkItem> items,
                                  size_t task_cost) {
   std::vector<Task> tasks(1);
-  size_t spent = 0;  // By the last task.
+  size_t spent = 0;  // The cost of the last task so far.
   for (WorkItem rest : items) {
     const RowCosts costs(tables[rest.table].format, rest.output_type);
     while (rest.output_rows() > 0) {

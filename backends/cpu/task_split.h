@@ -1,4 +1,4 @@
-// Divides a batch among threads.
+// Splits a batch into tasks of similar cost, so that several threads can pool it. Thread-safe.
 
 #pragma once
 
@@ -10,12 +10,12 @@
 
 namespace hotrow::cpu {
 
-// An estimate of running time, in bytes of memory touched.
+// Estimates the items' running time, in bytes of memory touched.
 size_t CostOf(std::span<const TableView> tables, std::span<const WorkItem> items);
 
 using Task = std::vector<WorkItem>;
 
-// Cuts `items` between bags into tasks that each cost about `task_cost`.
+// Splits `items` into tasks that each cost about `task_cost`. A bag is never split.
 std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<const WorkItem> items,
                                  size_t task_cost);
 

@@ -57,7 +57,7 @@ class GpuBackend final : public Backend {
     const auto pending = Watch({std::move(done), batch.items.size()});
     waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
       const absl::Status status = Pipeline::Await(*in_flight.slot);
-      in_flight.slot.reset();  // First, since `done` may start another batch.
+      in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
       if (PendingBatch waiting = Unwatch(pending); waiting.done) {
         waiting.done(status.ok() ? in_flight.TakeResult() : Failure(status, waiting.items));
       }
@@ -66,7 +66,7 @@ class GpuBackend final : public Backend {
 
  private:
   struct InFlight {
-    // Once the output has come down.
+    // Call this only after the output has been downloaded.
     BatchResult TakeResult() {
       result.cache_counts.resize(counts.bytes / sizeof(cache::Counts));
       std::copy_n(result.output.get() + counts.offset, counts.bytes,
@@ -80,7 +80,7 @@ class GpuBackend final : public Backend {
   };
 
   struct PendingBatch {
-    Done done;  // Null once the watchdog has answered.
+    Done done;  // Null once the watchdog has failed the batch.
     size_t items;
     TimePoint deadline;
   };
@@ -99,7 +99,8 @@ class GpuBackend final : public Backend {
     return pending;
   }
 
-  // The batches' buffers stay with their waiters, since the GPU may yet write to them.
+  // Fails every batch in flight if the oldest has passed its deadline. Their buffers are not
+  // released here, since the GPU may still write to them.
   void FailIfHung() {
     std::vector<PendingBatch> timed_out;
     {
@@ -142,14 +143,15 @@ class GpuBackend final : public Backend {
                     {.output = std::move(reply), .output_is_scarce = pinned_.scarce()}};
   }
 
-  // Running out of memory fails one batch. Anything else is a fault.
+  // Running out of memory fails only this batch. Any other error is a permanent device fault.
   BatchResult Failure(const absl::Status& error, size_t items) {
     if (absl::IsResourceExhausted(error)) return {.statuses = std::vector(items, error)};
     const absl::Status status = RecordFault(error);
     return {.statuses = std::vector(items, status), .device_fault = status};
   }
 
-  // Returns the first fault. It is UNAVAILABLE, so that callers try another replica.
+  // Returns the first fault that was recorded. It is UNAVAILABLE, so that clients try another
+  // replica.
   absl::Status RecordFault(const absl::Status& error) {
     const MutexLock lock(mutex_);
     fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
@@ -163,14 +165,13 @@ class GpuBackend final : public Backend {
   }
 
   const GpuBackendOptions options_;
-  const size_t free_memory_;  // Once the pipeline had its buffers.
+  const size_t free_memory_;  // Measured after the pipeline allocated its buffers.
   const std::shared_ptr<gpu::Runtime> runtime_;
   const std::unique_ptr<Pipeline> pipeline_;
   BufferPool pinned_;
   Mutex mutex_;
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
-  std::list<PendingBatch> pending_
-      ABSL_GUARDED_BY(mutex_);  // Of the batches in flight, oldest first.
+  std::list<PendingBatch> pending_ ABSL_GUARDED_BY(mutex_);  // The batches in flight, oldest first.
   const std::unique_ptr<Alarm> watchdog_;
   ThreadPool waiters_;
 };

@@ -1,8 +1,9 @@
-// The backend for any GPU that has a Runtime.
+// The backend for any GPU that has a Runtime. Thread-safe.
 //
-// A batch is staged on its caller's thread, and its end is awaited on one of the backend's. Replies
-// are sent from the pinned buffers that they are downloaded into. If the GPU reports an error or
-// hangs, nothing it holds can be trusted: the batches in flight and all later ones fail.
+// A batch is staged and submitted on the caller's thread. One of the backend's threads waits for it
+// to finish, and calls `done`. The output stays in the pinned buffer that it was downloaded into,
+// so replies can be sent without another copy. If the GPU reports an error or hangs, its memory
+// cannot be trusted, so the batches in flight and all later ones fail.
 
 #pragma once
 
@@ -19,16 +20,18 @@
 namespace hotrow {
 
 struct GpuBackendOptions {
-  std::string label;  // Such as "cuda:0".
+  std::string label;  // The device's name in messages, such as "cuda:0".
   gpu::MemoryKind mapped_kind = gpu::MemoryKind::kRegistered;
 
-  // For each batch in flight: enough for the default caps on a batch. They grow if need be.
+  // The initial buffer sizes for each batch in flight. They are enough for the default limits on a
+  // batch, and grow if a batch needs more.
   size_t input_size = 4 * kMiB;
   size_t output_size = 16 * kMiB;
 
-  size_t buffer_pool_size = 256 * kMiB;  // Of pinned memory for replies.
+  size_t buffer_pool_size = 256 * kMiB;  // The size of the pool of pinned output buffers.
 
-  // A GPU that takes this long over a batch has hung. The largest legal one takes a few seconds.
+  // The GPU is considered hung if a batch takes this long. The largest legal batch takes a few
+  // seconds.
   Duration batch_timeout = std::chrono::seconds(60);
   Clock* clock = &SystemClock();
 };

@@ -1,5 +1,6 @@
-// A model's tables where a GPU can read them: resident ones and the cache in its memory, mapped and
-// cached ones in the host's.
+// One model's tables on a GPU backend. Resident tables and the cache are in GPU memory. Mapped and
+// cached tables are in host memory, which the GPU reads over the bus. Thread-safe, except that
+// Load() and Update() need exclusive access.
 
 #pragma once
 
@@ -20,10 +21,10 @@ class GpuTables final : public TableSet {
  public:
   static MemoryUse Estimate(std::span<const TableSource> tables, const cache::Options& cache);
 
-  // Copies go through buffers from `pinned`. It and `runtime` must outlive the tables.
+  // Copies to and from the GPU use buffers from `pinned`. Both arguments must outlive this object.
   GpuTables(Runtime& runtime, BufferPool& pinned) : runtime_(runtime), pinned_(pinned) {}
 
-  // Once. `mapped_kind` is kRegistered or kManaged.
+  // Loads the tables, and must be called only once. `mapped_kind` is kRegistered or kManaged.
   absl::Status Load(std::span<const TableSource> tables, const cache::Options& cache,
                     MemoryKind mapped_kind, const LoadOptions& options);
 
@@ -31,7 +32,7 @@ class GpuTables final : public TableSet {
   absl::StatusOr<cache::HotRows> ListHotRows() const override;
   absl::Status Update(const RowUpdate& update) override;
 
-  // A cached table's view is of its rows in host memory.
+  // The view of a cached table points to its complete copy in host memory.
   std::span<const TableView> views() const { return views_; }
   cache::CacheStorage* cache_storage() const {
     return cache_storage_.get();
@@ -44,14 +45,15 @@ class GpuTables final : public TableSet {
   absl::Status Clear(uintptr_t address, size_t bytes) const;
   absl::Status AwaitCopies() const;
 
-  // Each copy in the GPU's memory: which of the update's rows it is, and where.
+  // Finds every copy of the update's rows in GPU memory. Returns, for each copy, the row's index in
+  // the update and the copy's address.
   absl::StatusOr<std::vector<std::pair<size_t, uintptr_t>>> FindCopies(
       const RowUpdate& update) const;
 
   Runtime& runtime_;
   BufferPool& pinned_;
   std::unique_ptr<Stream> copies_;
-  Memory device_;  // The cache, then the resident tables.
+  Memory device_;  // Holds the cache, followed by the resident tables.
   Memory host_;
   std::vector<TableView> views_;
   std::vector<Placement> placements_;

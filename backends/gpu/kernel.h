@@ -1,4 +1,4 @@
-// The kernels that a GPU runs, in the order in which a batch needs them.
+// Identifies the GPU kernels, in the order in which a batch launches them.
 
 #pragma once
 
@@ -8,7 +8,7 @@ namespace hotrow::gpu {
 
 enum class Kernel : uint8_t {
   kProbe,    // Takes a CacheLaunch.
-  kFill,     // Takes the same one.
+  kFill,     // Takes the same CacheLaunch.
   kPool,     // Takes a PoolLaunch.
   kPermute,  // Takes a PermuteLaunch.
 };

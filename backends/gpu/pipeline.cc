@@ -8,7 +8,7 @@
 namespace hotrow::gpu {
 
 struct Pipeline::Slot {
-  Memory staging;  // Pinned.
+  Memory staging;  // Pinned host memory.
   Memory input;
   Memory output;
   std::unique_ptr<Event> uploaded;
@@ -69,7 +69,7 @@ absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
   HOTROW_RETURN_IF_ERROR(uploads_->Record(*slot.uploaded));
 
   HOTROW_RETURN_IF_ERROR(kernels_->Wait(*slot.uploaded));
-  // Under the lock, so that a cache's time rises along the stream.
+  // The epoch advances under the lock, so that batches reach the stream in epoch order.
   if (slot.cache_storage != nullptr) batch.cache.epoch = slot.cache_storage->AdvanceEpoch();
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kProbe, batch.cache.map.blocks(), &batch.cache));
   HOTROW_RETURN_IF_ERROR(Launch(Kernel::kFill, batch.cache.map.blocks(), &batch.cache));
@@ -108,7 +108,8 @@ absl::Status Pipeline::Launch(Kernel kernel, uint32_t blocks, const void* argume
   return blocks == 0 ? absl::OkStatus() : kernels_->Launch(kernel, blocks, argument);
 }
 
-// Launches each kernel with no work. That also loads them, which the first request would wait for.
+// Launches each kernel with no work. That also loads the kernels, so the first request does not
+// have to wait for it.
 absl::Status Pipeline::TryKernels() {
   const CacheLaunch cache{.map = {.warp_width = kBlockThreads}};
   const PoolLaunch pool{.map = {.warp_width = runtime_.warp_width()}};

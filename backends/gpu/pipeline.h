@@ -1,8 +1,9 @@
-// Moves batches through a GPU: one upload, one to four launches and one download each. Thread-safe.
+// Runs batches on a GPU, each with one upload, one to four kernel launches and one download.
+// Thread-safe.
 //
-// Every kernel runs on one stream, and the copies on one each way, so that the next batch's upload
-// and the last one's download overlap a batch's kernels. Each batch in flight has a *slot* with its
-// own buffers and events; those are all that orders the three streams.
+// There is one stream for uploads, one for kernels and one for downloads, so a batch's kernels
+// overlap the next batch's upload and the previous batch's download. Each batch in flight has a
+// slot with its own buffers and events. Only those events order the three streams.
 
 #pragma once
 
@@ -19,9 +20,10 @@ namespace hotrow::gpu {
 
 class Pipeline {
  public:
+  // The number of slots, and so the most batches that can be in flight.
   static constexpr size_t kDepth = 3;
 
-  // Owned by a batch from Prepare() until the pointer is destroyed.
+  // A batch owns its slot from Prepare() until the SlotPtr is destroyed.
   struct Slot;
   struct ReturnSlot {
     void operator()(Slot* slot) const;
@@ -30,8 +32,8 @@ class Pipeline {
   };
   using SlotPtr = std::unique_ptr<Slot, ReturnSlot>;
 
-  // Slots start with buffers of these sizes, and grow if a batch needs more. Fails unless the
-  // kernels run on this GPU.
+  // Each slot starts with buffers of these sizes, which grow if a batch needs more. Fails if the
+  // kernels cannot run on this GPU.
   static absl::StatusOr<std::unique_ptr<Pipeline>> Create(Runtime& runtime, size_t input_bytes,
                                                           size_t output_bytes);
   ~Pipeline();
@@ -39,10 +41,12 @@ class Pipeline {
   // Waits for a free slot, and stages a batch in it. `output_bytes` includes the cache's counts.
   absl::StatusOr<SlotPtr> Prepare(const Staging& staging, size_t output_bytes);
 
-  // Fails every Prepare() from now on, and any that waits: the slots in use may never come back.
+  // Makes every waiting and future Prepare() fail. It is called after a device fault, when the
+  // slots that are in use may never be returned.
   void Abandon(const absl::Status& reason);
 
-  // Queues the slot's work. `reply` is pinned memory, and holds the output once Await() returns.
+  // Submit() queues the slot's work, and Await() blocks until it is done. `reply` must be pinned
+  // memory, and holds the output once Await() has returned.
   absl::Status Submit(Slot& slot, std::byte* reply);
   static absl::Status Await(Slot& slot);
 

@@ -8,7 +8,7 @@ namespace hotrow::gpu {
 
 absl::StatusOr<std::unique_ptr<Runtime>> LoadRuntime(const std::filesystem::path& plugin,
                                                      const RuntimeRequest& request) {
-  // Never closed: vendors' runtimes leave threads and exit handlers behind.
+  // The library is never closed, because vendors' runtimes leave threads and exit handlers behind.
   void* library = dlopen(plugin.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return NotFound("cannot load its plug-in ({})", dlerror());
   auto* entry = reinterpret_cast<PluginEntry*>(dlsym(library, kPluginEntryName));

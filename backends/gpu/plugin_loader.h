@@ -1,4 +1,5 @@
-// Loads a GPU's runtime from a plug-in, so that the program itself runs where there is no driver.
+// Loads a GPU's Runtime from a plug-in, so that the program can also run on machines that have no
+// GPU driver. It keeps no state.
 
 #pragma once
 
@@ -10,7 +11,7 @@
 
 namespace hotrow::gpu {
 
-// NOT_FOUND if the plug-in, a library that it needs, the driver or the GPU is absent.
+// Returns NOT_FOUND if the plug-in, a library that it needs, the driver or the GPU is absent.
 absl::StatusOr<std::unique_ptr<Runtime>> LoadRuntime(const std::filesystem::path& plugin,
                                                      const RuntimeRequest& request);
 

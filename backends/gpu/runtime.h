@@ -1,5 +1,6 @@
-// The few calls that hotrow makes of a GPU's runtime. A plug-in implements them over CUDA or HIP,
-// and the tests over an emulator; the backend above them is the same code for all. Thread-safe.
+// The interface to a GPU's runtime: memory, streams, events and kernel launches. The plug-ins
+// implement it with CUDA or HIP, and the tests implement it with an emulator, so the backend is the
+// same code for all three. Thread-safe.
 
 #pragma once
 
@@ -22,37 +23,38 @@ class Event {
   virtual absl::Status Await() = 0;
 };
 
-// A queue of work that the GPU does in order, some time after each call has returned. Different
-// streams are ordered only by Wait(). An error may be that of any earlier work.
+// A queue of work that the GPU runs in order, asynchronously. Only Wait() orders one stream after
+// another. An error that a call returns may come from any earlier work.
 class Stream {
  public:
   virtual ~Stream() = default;
 
-  // The host's side must be pinned, and be left alone until the copy is done.
+  // The host buffer must be pinned, and must not be touched until the copy is done.
   virtual absl::Status Upload(uintptr_t to, const std::byte* from, size_t bytes) = 0;
   virtual absl::Status Download(std::byte* to, uintptr_t from, size_t bytes) = 0;
 
-  // `argument` points to the kernel's one argument, which is copied at once.
+  // `argument` points to the kernel's only argument, which is copied before the call returns.
   virtual absl::Status Launch(Kernel kernel, uint32_t blocks, const void* argument) = 0;
 
   virtual absl::Status Record(Event& event) = 0;
 
-  // Later work waits for the event's last Record() before this call.
+  // Makes later work on this stream wait for the event's most recent Record().
   virtual absl::Status Wait(Event& event) = 0;
 };
 
 enum class MemoryKind : uint8_t {
-  kDevice,      // For the GPU alone.
-  kPinned,      // Host memory for copies.
+  kDevice,      // GPU memory, which the host cannot access.
+  kPinned,      // Page-locked host memory, for uploads and downloads.
   kRegistered,  // Host memory on huge pages, which kernels read over the bus.
   kManaged,     // Managed memory that is advised to stay on the host.
 };
 
-// Freed with the last copy of `owner`, which may outlive the runtime. No work may still use it.
+// An allocation. It is freed with the last copy of `owner`, which may outlive the runtime. No
+// queued work may still use it by then.
 struct Memory {
   std::shared_ptr<void> owner;
   std::byte* host = nullptr;  // Null for kDevice.
-  uintptr_t device = 0;       // For kernels; 0 for kPinned.
+  uintptr_t device = 0;       // The address that kernels use, or 0 for kPinned.
   size_t bytes = 0;
 };
 
@@ -65,7 +67,7 @@ class Runtime {
   virtual uint32_t warp_width() const = 0;
   virtual absl::StatusOr<size_t> FreeMemory() = 0;
 
-  // RESOURCE_EXHAUSTED if there is not enough, which leaves the GPU usable.
+  // Returns RESOURCE_EXHAUSTED if there is not enough memory. The GPU remains usable after that.
   virtual absl::StatusOr<Memory> Allocate(MemoryKind kind, size_t bytes) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream() = 0;
@@ -77,11 +79,11 @@ struct RuntimeRequest {
   uint32_t emulated_warp_width = 0;
 };
 
-// Defined by each plug-in, and reached through plugin/entry.cc.
+// Each plug-in defines this function. The program calls it through plugin/entry.cc.
 absl::StatusOr<std::unique_ptr<Runtime>> OpenRuntime(const RuntimeRequest& request);
 
-// A plug-in's only exported symbol. If `build_id` is not its own, it returns false and touches
-// nothing, since even the layout of the other arguments may differ.
+// The type of a plug-in's only exported symbol. If `build_id` differs from the plug-in's, it
+// returns false without touching the other arguments, since even their layout may differ.
 using PluginEntry = bool(const char* build_id, const RuntimeRequest* request,
                          absl::StatusOr<std::unique_ptr<Runtime>>* runtime);
 inline constexpr const char* kPluginEntryName = "HotrowOpenRuntime";

@@ -20,7 +20,7 @@ size_t PaddedSizeOf(size_t count) {
 
 uint32_t Narrow(size_t value) { return static_cast<uint32_t>(value); }
 
-// An array in the buffer, as the host writes it and as the GPU will find it.
+// An array in the staging buffer, with its address on the host and its address after the upload.
 template <typename T>
 struct Array {
   T* host = nullptr;
@@ -39,7 +39,7 @@ class Arena {
     return {reinterpret_cast<T*>(host_ + offset), std::bit_cast<T*>(device_ + offset)};
   }
 
-  // Null for no values.
+  // Copies the values, and returns their GPU address, or null if there are none.
   template <typename T>
   const T* Copy(std::span<const T> values) {
     const Array<T> array = Take<T>(values.size());
@@ -80,7 +80,7 @@ class WarpMapBuilder {
   uint32_t warps_ = 0;
 };
 
-// The widest word that a copy's every row start and length is a multiple of.
+// Returns the widest word size that divides the copy's offsets, strides and row length.
 uint32_t WordBytes(const ColumnCopy& copy) {
   const size_t all =
       copy.from.offset | copy.from.stride | copy.to.offset | copy.to.stride | copy.row_bytes;
@@ -88,7 +88,7 @@ uint32_t WordBytes(const ColumnCopy& copy) {
   return all % 4 == 0 ? 4 : 2;
 }
 
-// Upper bounds on the lists that all items share.
+// Upper bounds on the lengths of the arrays that all of a batch's items share.
 struct Sizes {
   explicit Sizes(const Staging& staging) {
     for (const WorkItem& item : staging.items) {
@@ -115,9 +115,9 @@ struct Sizes {
 };
 
 // Writes an item's short bags to `out`, longest first, and returns how many there are. A warp takes
-// as long as its longest bag, so bags of like length must be neighbours or their lanes would idle.
+// as long as its longest bag, so bags of similar length must be adjacent, or lanes would be idle.
 uint32_t SortBags(const WorkItem& item, Bag* out, const auto& on_long_bag) {
-  std::array<uint32_t, kMaxShortBag + 1> next{};  // Per length, where its next bag goes.
+  std::array<uint32_t, kMaxShortBag + 1> next{};  // For each length, the index of its next bag.
   for (const uint32_t length : item.lengths) {
     if (length <= kMaxShortBag) ++next[length];
   }
@@ -142,7 +142,7 @@ size_t RowsOf(std::span<const WorkItem> items) {
   return rows;
 }
 
-// Every item's rows, end to end.
+// Concatenates the `rows` of all the items.
 Array<int64_t> StageRows(std::span<const WorkItem> items, Arena& arena) {
   const Array<int64_t> rows = arena.Take<int64_t>(RowsOf(items));
   int64_t* next = rows.host;

@@ -1,4 +1,5 @@
-// Lays out all that the kernels need for a batch in one buffer, which goes up in one copy.
+// Packs everything that the kernels need for a batch into one buffer, so that it is uploaded in one
+// copy. Not thread-safe; each batch has its own Staging.
 
 #pragma once
 
@@ -14,21 +15,24 @@
 
 namespace hotrow::gpu {
 
+// The kernels' arguments for one batch.
 struct StagedBatch {
-  CacheLaunch cache;  // Its time is not set.
+  CacheLaunch cache;  // Pipeline::Submit() sets its epoch.
   PoolLaunch pool;
   PermuteLaunch permute;
-  size_t bytes = 0;  // To upload.
+  size_t bytes = 0;  // The number of bytes to upload.
 };
 
 struct Staging {
-  // What Write() fills.
+  // The number of bytes that Write() fills.
   size_t Bytes() const;
 
-  // Where the cache's counts are in the output. They follow the sums, and come down with them.
+  // Where the cache's counts are in the output buffer. They follow the pooled output, and are
+  // downloaded with it.
   ByteRange CountsRange() const;
 
-  // Writes to `host`, for kernels that will find those bytes at `input` and write to `output`.
+  // Writes the batch to `host`. `input` is the GPU address that it will be uploaded to, and
+  // `output` is the GPU address of the output buffer.
   StagedBatch Write(std::byte* host, uintptr_t input, uintptr_t output) const;
 
   std::span<const TableView> tables;

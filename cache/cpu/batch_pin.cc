@@ -12,10 +12,10 @@
 namespace hotrow::cache {
 namespace {
 
-// How many rows ahead a set is prefetched.
+// A row's set is prefetched this many lookups before it is probed.
 constexpr size_t kPrefetchDistance = 24;
 
-// Places are worked out this many at a time, in a loop that waits for nothing.
+// Locations are computed this many at a time, in a loop that never waits for a set to be loaded.
 constexpr size_t kBlock = 256;
 
 constexpr size_t kSpillChunkBytes = 64 * kKiB;
@@ -94,7 +94,9 @@ void BatchPin::Probe(const Run& run, std::span<int64_t> entries) {
 std::vector<absl::Status> BatchPin::Fetch() {
   cache_.RecordMiss();
   std::vector<UniqueMiss> unique_misses;
-  absl::flat_hash_map<std::pair<uint32_t, int64_t>, size_t> positions;  // By table and row.
+
+  // Maps a table and a row to their position in `unique_misses`.
+  absl::flat_hash_map<std::pair<uint32_t, int64_t>, size_t> positions;
   positions.reserve(misses_.size());
   for (const Miss& miss : misses_) {
     const auto [position, is_new] =
@@ -114,7 +116,8 @@ std::vector<absl::Status> BatchPin::Fetch() {
     (row.claim.kind == Claim::kPresent ? read_by_others : to_read).push_back(&row);
   }
 
-  // A batch waits for others only once none waits for it, so there is no cycle.
+  // This batch publishes its own rows before it waits for other batches, so there is no deadlock.
+  // If another batch failed to read a row, this one reads it again without caching it.
   Read(to_read);
   Publish(to_read);
   std::erase_if(read_by_others, [&](const UniqueMiss* row) { return AwaitLoaded(*row); });
@@ -171,7 +174,7 @@ void BatchPin::Read(std::span<UniqueMiss* const> rows) {
   }
 }
 
-// Null once the batch has had its share.
+// Allocates memory for a row that got no slot. Returns null once the batch has reached its limit.
 std::byte* BatchPin::Spill(size_t bytes) {
   if (spilled_ + bytes > cache_.spill_bytes_) return nullptr;
   if (spill_free_.size() < bytes) {
@@ -183,8 +186,9 @@ std::byte* BatchPin::Spill(size_t bytes) {
   return std::exchange(spill_free_, spill_free_.subspan(bytes)).data();
 }
 
-// A way whose row could not be read is emptied. It keeps its stamp, so that it stays empty for as
-// long as anyone is waiting to hear of it.
+// Marks the rows as loaded, and wakes the batches that wait for them. A way whose row could not be
+// read is emptied. It keeps its stamp, so that it is not reused before the waiting batches have
+// seen the failure.
 void BatchPin::Publish(std::span<UniqueMiss* const> rows) {
   for (const UniqueMiss* row : rows) {
     if (!row->claim.must_write()) continue;
@@ -195,7 +199,7 @@ void BatchPin::Publish(std::span<UniqueMiss* const> rows) {
   cache_.loaded_.NotifyAll();
 }
 
-// False if the other batch failed to read it.
+// Waits for another batch to load the row. Returns false if that batch failed to read it.
 bool BatchPin::AwaitLoaded(const UniqueMiss& miss) {
   const auto way = [&] { return Way{HostBatch::Load(WayOf(miss))}; };
   const MutexLock lock(cache_.loading_mutex_);

@@ -1,5 +1,6 @@
-// One batch's use of a FileCache: it turns row numbers into addresses, which stay good until it is
-// destroyed. For one thread at a time.
+// One batch's use of a FileCache. It translates the batch's row numbers into addresses, and keeps
+// those rows from being evicted until it is destroyed. file_cache.h gives the invariants. Not
+// thread-safe, but it may be passed from one thread to another.
 
 #pragma once
 
@@ -21,32 +22,35 @@ namespace hotrow::cache {
 
 class BatchPin {
  public:
-  // Probes, which never blocks. What `items` point to must outlive the visit.
+  // Looks up the items' rows in the cache and pins the hits, without reading any file. The arrays
+  // that `items` point to must outlive this object.
   BatchPin(FileCache& cache, std::span<const WorkItem> items);
   BatchPin(const BatchPin&) = delete;
   ~BatchPin();
 
-  // If so, Fetch() must be called.
+  // Whether any row missed. If so, Fetch() must be called before items() are pooled.
   bool missed() const { return !misses_.empty(); }
 
-  // Reads each distinct miss once, all together, or waits for the batch that is reading it. If a
-  // row cannot be read it is not cached, and there is a status per item; otherwise there are none.
+  // Reads each distinct missed row once, or waits for another batch that is already reading it.
+  // Returns an empty vector on success. If a row cannot be read, it is not cached, and the result
+  // has one status for each item.
   std::vector<absl::Status> Fetch();
 
-  // The batch's items. Those of cached tables have addresses for rows.
+  // The batch's items. In those of cached tables, `rows` holds addresses instead of row numbers.
   std::span<const WorkItem> items() const { return items_; }
 
+  // Returns the batch's statistics. Call it once, after any Fetch().
   std::vector<Counts> TakeCounts() { return std::move(counts_); }
 
  private:
-  // An entry of `addresses_` that is not yet an address.
+  // A lookup that missed. `entry` points into `addresses_`, and holds the row number until Fetch().
   struct Miss {
     int64_t* entry;
     uint32_t item;
     uint32_t run;
   };
 
-  // A distinct miss.
+  // A row that one or more of the batch's lookups missed.
   struct UniqueMiss {
     uint32_t run;
     uint64_t row;
@@ -71,10 +75,11 @@ class BatchPin {
   std::unique_ptr<int64_t[]> addresses_;
   std::vector<Miss> misses_;
 
-  // For each run of items in one cached table.
+  // These have one entry for each run of items (runs.h).
   std::vector<TableCache> runs_;
   std::vector<Counts> counts_;
 
+  // Memory for the missed rows that got no slot in the cache.
   std::vector<std::unique_ptr<std::byte[]>> spills_;
   std::span<std::byte> spill_free_;
   size_t spilled_ = 0;

@@ -12,7 +12,7 @@
 namespace hotrow::cache {
 namespace {
 
-// After this many batches with no miss, only one in this many is on record.
+// After this many batches with no miss, only one batch in this many is tracked.
 constexpr uint64_t kTrackingInterval = 64;
 
 }  // namespace
@@ -64,7 +64,8 @@ void FileCache::Refresh(uint32_t table, int64_t row, std::span<const std::byte> 
       [&](uintptr_t copy) { std::ranges::copy(data, std::bit_cast<std::byte*>(copy)); });
 }
 
-// The seat comes first, so that a batch which does not see it began no later than this one does.
+// The slot is taken before the epoch is read. So if another batch's OldestEpoch() does not see the
+// slot, this batch's epoch is at least that batch's.
 FileCache::Registration FileCache::BeginBatch() {
   const uint64_t streak = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
   const bool untracked = streak > kTrackingInterval && streak % kTrackingInterval != 0;

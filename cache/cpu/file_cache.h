@@ -1,11 +1,44 @@
-// The cache on a CPU: rows stay in their files, and the hot ones are also in RAM. Thread-safe.
+// The CPU backend's row cache. A cached table stays in its file, and its hot rows are also held in
+// RAM. Thread-safe, except for Refresh().
 //
-// Several batches use it at once, each through a Visit (visit.h). Hits take no lock. A batch
-// holds a *seat* that says when it began, which is what keeps its rows from being evicted.
+// Several batches use the cache at once, each through a BatchPin (batch_pin.h). A hit takes no lock
+// and no reference count. Instead, epochs keep a row from being evicted while a batch uses it.
 //
-// While everything hits, the cache is *quiet*: stamps and frequencies decide nothing, and keeping
-// them would cost as much as the lookups. Most batches then share the time of the one before, so
-// that they find their ways stamped already, and leave the sketch alone.
+// Epochs
+//
+// The cache has an epoch counter, which never decreases. A batch begins by incrementing it, and the
+// new value is the batch's epoch. Each cached row has a stamp in its way (directory.h).
+//
+// 1. A running batch holds one EpochSlot, whose value is no greater than the batch's epoch. The
+//    batch takes the slot before it gets its epoch, and frees it when its BatchPin is destroyed.
+// 2. So OldestEpoch(), the smallest value in the slots, is no greater than the epoch of any batch
+//    that is running or that begins later.
+// 3. Before a batch uses a cached row, it makes sure that the row's stamp is at least its own
+//    epoch. (A size class that fits every key never evicts, so its hits skip this step.)
+// 4. A way is replaced only if its stamp is less than OldestEpoch(). Stamping and replacing are
+//    each a compare-and-swap of the whole way. So a row stays in its slot until every batch that
+//    has used it has ended.
+// 5. A batch that claims a slot marks the way as loading, and only that batch fills the slot. It
+//    then clears the mark with release ordering, and also clears the tag if the read failed. A way
+//    that is loading is not a hit.
+// 6. A batch clears all of its own loading marks before it waits for another batch's, so batches
+//    cannot deadlock.
+//
+// While every lookup hits, nothing is evicted, and updating stamps and frequencies would cost as
+// much as the lookups. So after 64 batches with no miss, only one batch in 64 is tracked, until the
+// next miss. An untracked batch takes the counter's value as its epoch without incrementing it, so
+// it finds most of its rows stamped already, and it does not count its lookups in the sketch. The
+// invariants hold for it too.
+//
+// Threads
+//
+// The cache starts no thread when it is created.
+// - A BatchPin is constructed on the thread that called Backend::Run(), or on a backend worker.
+// - BatchPin::Fetch() runs on a backend worker. Only it claims slots, reads files and waits for
+//   other batches. With pread, the `pread_threads` help it to read rows, and touch no metadata.
+// - A BatchPin is destroyed on whichever thread finishes pooling its batch.
+// - ListHotRows() only reads the metadata, and may run on any thread at any time.
+// - Refresh() may run on any thread, but only while no batch is running.
 
 #pragma once
 
@@ -27,10 +60,12 @@
 
 namespace hotrow::cache {
 
+// What the backend allows a cache to use.
 struct FileCacheResources {
-  size_t batches = 1;  // At once. A further one waits.
+  size_t batches = 1;  // The most batches that may run at once. A further one spins until one ends.
 
-  // For each batch's misses that get no slot. Any more are read through the table's mapping.
+  // The most memory that one batch may allocate for missed rows that get no slot. Further such rows
+  // are read through the table's memory mapping.
   size_t spill_bytes = 0;
 
   // The threads that help to read misses if the cache uses pread. It must not be null.
@@ -39,8 +74,9 @@ struct FileCacheResources {
 
 class FileCache {
  public:
-  // The cached ones among `tables` must be stored as they are served. For each of those, `mapped`
-  // says where its file is mapped, and `overlays`, which must outlive the cache, what has changed.
+  // Creates an empty cache for the tables whose placement is kCached. Their files must hold the
+  // rows in the format in which they are served. `mapped` and `overlays` have an entry for each
+  // table, and give its memory mapping and its updated rows. The overlays must outlive the cache.
   static absl::StatusOr<std::unique_ptr<FileCache>> Create(std::span<const TableSource> tables,
                                                            std::span<const TableView> mapped,
                                                            std::span<const Overlay> overlays,
@@ -49,28 +85,30 @@ class FileCache {
 
   HotRows ListHotRows() const;
 
-  // Overwrites the row, if it is cached. No batch may be running.
+  // Overwrites the cached copies of a row, if there are any. No batch may be running.
   void Refresh(uint32_t table, int64_t row, std::span<const std::byte> data);
 
  private:
   friend class BatchPin;
 
-  // Where a cached table's rows are when they are not here.
+  // Where a cached table's rows are read from on a miss.
   struct BackingFile {
     std::shared_ptr<const InputFile> file;
     uint64_t offset = 0;
-    TableView mapped;  // Its stride is the file's.
+    TableView mapped;  // The table's memory mapping, whose stride is that of the file.
     const Overlay* overlay = nullptr;
   };
 
+  // Announces a running batch's epoch to the other batches.
   struct alignas(kCacheLine) EpochSlot {
     static constexpr uint64_t kFree = UINT64_MAX;
 
-    std::atomic<uint64_t> epoch = kFree;  // No later than its batch began.
+    std::atomic<uint64_t> epoch = kFree;
   };
 
   FileCache(const Layout& layout, Pages pages, const FileCacheResources& resources);
 
+  // A running batch's slot and epoch.
   struct Registration {
     EpochSlot& epoch_slot;
     uint64_t epoch;
@@ -81,18 +119,20 @@ class FileCache {
   EpochSlot& TakeEpochSlot();
   void RecordMiss() { batches_since_miss_.store(0, std::memory_order_relaxed); }
 
-  // No running batch began before this, and no later one will. The caller holds a seat.
+  // Returns a lower bound on the epochs of all running and future batches. The caller must hold an
+  // EpochSlot.
   uint64_t OldestEpoch() const;
 
   const Pages pages_;
   const size_t spill_bytes_;
   CacheStorage storage_;
-  std::vector<BackingFile> backing_files_;  // Per table.
+  std::vector<BackingFile> backing_files_;  // One for each table of the model.
   std::unique_ptr<RowReader> reader_;
   std::vector<EpochSlot> epoch_slots_;
   std::atomic<uint64_t> batches_since_miss_ = 0;
 
-  // For a batch that needs a row which another is reading.
+  // A batch waits on `loaded_` for a row that another batch is loading. The ways are atomic, so the
+  // mutex guards no field; it only keeps a notification from being lost.
   Mutex loading_mutex_;
   CondVar loaded_;
 };

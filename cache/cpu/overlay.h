@@ -1,5 +1,5 @@
-// The rows of a table that have changed since its file was written. Any number of threads may
-// read it while none writes.
+// Holds in RAM the rows of a table that have been updated since its file was written. Any number of
+// threads may read it at once, but Put() needs exclusive access.
 
 #pragma once
 
@@ -24,13 +24,13 @@ class Overlay {
 
   size_t bytes() const { return rows_.size() * (stride_ + kBytesPerEntry); }
 
-  // What putting these distinct rows would add to that.
+  // Returns how much bytes() would grow if these distinct rows were put.
   size_t GrowthFor(std::span<const int64_t> rows) const {
     return std::ranges::count_if(rows, [&](int64_t row) { return !rows_.contains(row); }) *
            (stride_ + kBytesPerEntry);
   }
 
-  // Null if the file has the row.
+  // Returns the row's updated value, or null if the row has not been updated.
   const std::byte* Find(int64_t row) const {
     const auto entry = rows_.find(row);
     return entry == rows_.end() ? nullptr : entry->second;
@@ -50,7 +50,7 @@ class Overlay {
 
  private:
   static constexpr size_t kChunkBytes = 256 * kKiB;
-  static constexpr size_t kBytesPerEntry = 32;  // In the hash map, about half full.
+  static constexpr size_t kBytesPerEntry = 32;  // The cost of an entry in a half-full hash map.
 
   size_t stride_;
   absl::flat_hash_map<int64_t, std::byte*> rows_;

@@ -18,7 +18,7 @@
 namespace hotrow::cache {
 namespace {
 
-// Many threads wait in pread at once, since one keeps a disk barely busy.
+// Calls pread from the caller and from a pool's threads, since one thread cannot keep a disk busy.
 class PreadReader final : public RowReader {
  public:
   explicit PreadReader(std::shared_ptr<LazyThreadPool> threads) : threads_(std::move(threads)) {}
@@ -53,7 +53,7 @@ class PreadReader final : public RowReader {
   const std::shared_ptr<LazyThreadPool> threads_;
 };
 
-// One io_uring, for one thread at a time.
+// One io_uring instance. Not thread-safe.
 class Ring {
  public:
   static constexpr size_t kDepth = 256;
@@ -65,7 +65,7 @@ class Ring {
       return ErrnoStatus("io_uring");
     }
     std::unique_ptr<Ring> owned(new Ring(ring));
-    // This came in Linux 5.6, with plain reads.
+    // This feature arrived in Linux 5.6 together with IORING_OP_READ, which the reader needs.
     if ((ring.features & IORING_FEAT_RW_CUR_POS) == 0) {
       return FailedPrecondition("io_uring: it needs Linux 5.6 or later");
     }
@@ -75,10 +75,10 @@ class Ring {
   Ring(const Ring&) = delete;
   ~Ring() { io_uring_queue_exit(&ring_); }
 
-  // It holds reads that the kernel would not take, so it cannot be used again.
+  // Whether the ring holds reads that the kernel did not accept. If so, it must not be used again.
   bool broken() const { return io_uring_sq_ready(&ring_) > 0; }
 
-  // At most kDepth. Adds those that did not succeed, for whatever reason, to `unread`.
+  // Performs at most kDepth reads, and appends those that did not succeed to `unread`.
   void Read(std::span<RowRead> reads, std::vector<RowRead*>& unread) {
     PlanTransfers(reads);
     for (size_t i = 0; i < reads.size(); ++i) {
@@ -103,7 +103,7 @@ class Ring {
   }
 
  private:
-  // What the kernel is asked for: the row itself, or for direct I/O the whole blocks around it.
+  // The range that the kernel reads. It is the row, or with direct I/O the blocks that contain it.
   struct Transfer {
     ByteRange range;
     std::byte* to;
@@ -152,7 +152,7 @@ class UringReader final : public RowReader {
       if (ring->broken()) ring.reset();
       reads = reads.subspan(group.size());
     }
-    // pread settles whatever went wrong, and words the error if there is one.
+    // Reads that io_uring did not complete are tried with pread, which reports any error.
     for (RowRead& read : reads) unread.push_back(&read);
     for (RowRead* read : unread) read->status = read->file->Read(read->offset, read->out);
 
@@ -161,7 +161,7 @@ class UringReader final : public RowReader {
   }
 
  private:
-  // Null if there is none, and no more can be made.
+  // Returns an idle ring or a new one, or null if a new one cannot be created.
   std::unique_ptr<Ring> Take() {
     const MutexLock lock(mutex_);
     if (idle_.empty()) return Ring::Create().value_or(nullptr);

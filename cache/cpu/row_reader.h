@@ -1,4 +1,5 @@
-// Reads many small pieces of files at once, so that a disk works on them together. Thread-safe.
+// Reads many rows from files concurrently, with io_uring or pread, so that the disk has many
+// requests to work on. Thread-safe.
 
 #pragma once
 
@@ -15,7 +16,7 @@
 namespace hotrow::cache {
 
 struct RowRead {
-  const InputFile* file;  // From ForRandomReads().
+  const InputFile* file;  // It must come from InputFile::ForRandomReads().
   uint64_t offset;
   std::span<std::byte> out;
   absl::Status status;
@@ -33,7 +34,8 @@ class RowReader {
 
   virtual ~RowReader() = default;
 
-  // Returns once each read has filled its `out`, or has set its status.
+  // Blocks until each read has filled its `out` or has set its status to an error. It may start the
+  // pread threads, which inherit the caller's priority.
   virtual void Read(std::span<RowRead> reads) = 0;
 };
 

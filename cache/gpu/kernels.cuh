@@ -1,9 +1,11 @@
-// The cache on a GPU: two launches before the pooling kernel, with no sort, lock or host sync.
+// The GPU cache's two kernels, which run before the pooling kernel. They need no sort, no lock and
+// no synchronisation with the host.
 //
-// Probe() turns the hits into addresses, and stamps them. Fill() finds slots for the misses, and
-// copies each distinct one over the bus once. A miss that gets no slot is given its address in host
-// memory, which is slower and never wrong. All of a cache's kernels run on one stream, so a batch
-// has been pooled before the next can evict anything.
+// Probe() replaces the row number of each hit with the address of its slot, and pins the row.
+// Fill() claims slots for the misses, and copies each distinct row from host memory once. A miss
+// that gets no slot is given the row's address in host memory, which is slower to read but still
+// correct. All of a cache's kernels must run on one stream, so that a batch has been pooled before
+// the next batch can evict anything.
 
 #pragma once
 
@@ -14,8 +16,9 @@
 
 namespace hotrow::gpu {
 
+// The `Batch` parameter of cache::Directory for a GPU, which runs one batch's kernels at a time.
 struct KernelBatch {
-  static constexpr uint64_t kClaimFlags = 0;  // No one reads a slot before the next launch.
+  static constexpr uint64_t kClaimFlags = 0;  // No thread reads a slot before the next launch.
 
   static HOTROW_DEVICE uint64_t Peek(const uint64_t* word) { return gpu::Load(word); }
   static HOTROW_DEVICE uint64_t Load(const uint64_t* word) { return LoadFresh(word); }
@@ -32,7 +35,8 @@ struct KernelBatch {
   uint64_t epoch;
 };
 
-// Between the kernels, a miss is below kPadding, where no address is. This is its own inverse.
+// Between the two kernels, a missed row number is encoded as a value below kPadding, which cannot
+// be an address. This function both encodes and decodes.
 constexpr int64_t FlipMiss(int64_t entry) { return kPadding - 1 - entry; }
 
 HOTROW_DEVICE void Probe(const CacheLaunch& launch) {
@@ -46,7 +50,7 @@ HOTROW_DEVICE void Probe(const CacheLaunch& launch) {
   });
 }
 
-// How many of a block's threads voted yes: in all, and before this one.
+// The number of a block's threads that voted true, in total and among those before this thread.
 struct VoteCount {
   uint32_t total;
   uint32_t before;
@@ -72,13 +76,14 @@ HOTROW_DEVICE VoteCount CountVotes(bool vote, uint32_t warp_width) {
   return count;
 }
 
-// The rows that a block's threads have claimed slots for.
+// The source and destination of each row that a block's threads have claimed a slot for.
 struct RowCopies {
   uintptr_t from[kBlockThreads];
   uintptr_t to[kBlockThreads];
 };
 
-// The whole block shares the words of all of the rows, so that short rows leave no lane idle.
+// The words of all the rows are divided among the block's threads, so short rows leave no lane
+// idle.
 template <typename Word>
 HOTROW_DEVICE void CopyRows(const RowCopies& copies, uint32_t rows, uint32_t stride) {
   const auto words = static_cast<uint32_t>(stride / sizeof(Word));

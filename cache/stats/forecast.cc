@@ -10,10 +10,11 @@ namespace {
 
 using std::chrono::seconds;
 
-// Far more than the largest miniature has slots, so that the gaps in what it sees matter little.
+// The budget for replaying, in keys and runs. It is far more than the largest shadow cache has
+// slots, so the batches that are skipped change the prediction little.
 constexpr size_t kCostPerSecond = 256'000;
 
-// Less is not worth waking a thread for.
+// Samples are collected up to this cost, since less is not worth waking the background thread for.
 constexpr size_t kCostPerReplay = 16'000;
 
 size_t CostOf(const Sample& sample) { return sample.keys.size() + sample.runs.size(); }

@@ -1,5 +1,5 @@
-// The figures of one model's cache, on any device, from the counts that come back with each batch.
-// Thread-safe.
+// Collects the statistics of one model's cache on one device, from the counts that the backend
+// returns with each batch. Thread-safe.
 
 #pragma once
 
@@ -19,16 +19,20 @@ class Monitor {
  public:
   Monitor(const Layout& layout, Policy policy);
 
+  // Adds the counts of a finished batch.
   void Record(std::span<const WorkItem> batch, std::span<const Counts> counts, TimePoint now);
 
-  // For a batch that only warms the cache.
+  // Takes the place of Record() for a warm-up batch, which is left out of the statistics.
   void Prime(std::span<const WorkItem> batch) { forecast_.Prime(batch); }
 
+  // Whether the table at this position is cached.
   bool Holds(size_t table) {
     const MutexLock lock(mutex_);
     return totals_.tables[table].has_value();
   }
 
+  // Returns the current statistics. It waits for the hit ratio predictions to be brought up to
+  // date.
   Report Read(TimePoint now);
 
  private:
@@ -36,7 +40,7 @@ class Monitor {
 
   Mutex mutex_;
   Report totals_ ABSL_GUARDED_BY(mutex_);
-  RecentSums<2> recent_ ABSL_GUARDED_BY(mutex_);  // Hits and lookups.
+  RecentSums<2> recent_ ABSL_GUARDED_BY(mutex_);  // The hits, then the lookups.
 };
 
 }  // namespace hotrow::cache

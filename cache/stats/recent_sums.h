@@ -1,4 +1,5 @@
-// Sums of counts over the last minute, to the second. Not thread-safe.
+// Sums several counters over a sliding window of one minute, in buckets of one second. Not
+// thread-safe.
 
 #pragma once
 

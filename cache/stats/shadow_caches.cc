@@ -11,7 +11,8 @@
 namespace hotrow::cache {
 namespace {
 
-// At factor 1, a bank's miniature has from this many slots to twice as many, if the bank has.
+// At size factor 1, a size class is scaled down to between this many slots and twice as many. One
+// that is already smaller is not scaled.
 constexpr uint64_t kFewestSlots = 2048;
 
 // No row is ever loaded, so a claim is complete at once.
@@ -19,8 +20,9 @@ struct ShadowBatch : HostBatch {
   static constexpr uint64_t kClaimFlags = 0;
 };
 
-// One key is chosen from each run of 2^shift, and the run's number is its key in the miniatures. So
-// sorted ids are sampled evenly, and a miniature fits every key when the real cache would.
+// One key is sampled from each group of 2^shift consecutive keys, and the group's number is its key
+// in the shadow caches. So ids that are sorted by popularity are sampled evenly, and a shadow cache
+// fits every key whenever the real cache would.
 bool IsSampled(uint64_t key, uint32_t shift) {
   const uint64_t choice = ((key >> shift) + 1) * 0xD1342543DE82EF95 >> 32;
   return ((key ^ choice) & ((uint64_t{1} << shift) - 1)) == 0;

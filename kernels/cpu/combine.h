@@ -1,4 +1,5 @@
-// Finishes a bag that was summed in parts. Thread-safe, and allocates nothing.
+// Adds up the partial sums of a bag whose rows are on several shards or devices. Thread-safe, and
+// allocates nothing.
 
 #pragma once
 
@@ -10,8 +11,9 @@
 
 namespace hotrow::cpu {
 
-// Adds the rows of `dim` floats in order, multiplies by `factor`, and rounds once to `type`. No
-// parts give zeros. They need no alignment.
+// Adds the `parts`, each of `dim` floats, in order. Then multiplies the sum by `factor`, rounds it
+// once to `type` and writes it to `out`. The result is zeros if there are no parts. The parts need
+// not be aligned.
 void Combine(std::span<const std::byte* const> parts, uint32_t dim, float factor, OutputType type,
              std::byte* out);
 

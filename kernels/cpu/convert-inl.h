@@ -1,4 +1,6 @@
-// Vectors of stored units to fp32, and fp32 to the output types. Compiled once per instruction set.
+// SIMD conversions from stored rows to fp32, and from fp32 to the output types. tables/row_format.h
+// defines units and planes. Highway compiles this header once for each instruction set. The
+// functions are thread-safe.
 
 #if defined(HOTROW_KERNELS_CPU_CONVERT_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef HOTROW_KERNELS_CPU_CONVERT_INL_H_
@@ -56,7 +58,7 @@ HWY_INLINE Floats WidenHalves(hn::Vec<TagOf<uint16_t>> halves) {
 // Decode() leaves FP8 values this many times too small.
 inline constexpr float kFp8Scale = 256;
 
-// One plane of the kLanes units at `units`, before any scale and bias.
+// Converts one plane of the kLanes units at `units` to fp32, without applying any scale or bias.
 template <Precision kPrecision>
 HWY_INLINE Floats Decode(const std::byte* units, size_t plane) {
   if constexpr (kPrecision == Precision::kFp32) {
@@ -67,8 +69,8 @@ HWY_INLINE Floats Decode(const std::byte* units, size_t plane) {
     const auto bits = hn::PromoteTo(TagOf<uint32_t>(), LoadAs<uint16_t>(units));
     return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(bits));
   } else if constexpr (kPrecision == Precision::kFp8) {
-    // FP8 is fp16 with one exponent bit less. That way its subnormals never become fp32
-    // subnormals, which many CPUs multiply slowly.
+    // FP8 is decoded as an fp16 whose top exponent bit is zero. That way its subnormals never
+    // become fp32 subnormals, which many CPUs multiply slowly.
     const TagOf<uint16_t> halves;
     const auto bits = hn::BitCast(halves, hn::PromoteTo(TagOf<int16_t>(), LoadAs<int8_t>(units)));
     return WidenHalves(hn::And(hn::ShiftLeft<7>(bits), hn::Set(halves, 0xBF80)));

@@ -1,4 +1,5 @@
-// The pooled permute on a CPU.
+// Copies pooled columns within a batch's output on a CPU, like FBGEMM's permute_pooled_embs.
+// Thread-safe.
 
 #pragma once
 
@@ -9,7 +10,7 @@
 
 namespace hotrow::cpu {
 
-// No copy may write what another reads.
+// No copy may write bytes that another copy reads.
 void Permute(std::span<const ColumnCopy> copies, std::byte* output);
 
 }  // namespace hotrow::cpu

@@ -1,9 +1,9 @@
-// A bag is summed in registers, one *tile* of columns at a time; most rows fit one tile. Only the
-// loop over a tile is a template, on precision and tile width. Mean, output type and long bags are
-// run-time steps around it.
+// A bag is summed in registers, one tile of columns at a time, and most rows fit in one tile. Only
+// the loop over a tile is a template, on the precision and the tile's width. Means, output types
+// and long bags are handled at run time around that loop.
 //
-// The time goes on waiting for memory, so each row that is added prefetches one some way ahead,
-// across bags, and the first rows of the next items are fetched before they are reached.
+// Most of the time is spent waiting for memory. So adding a row also prefetches a later row of the
+// same item, and the first rows of the next items are prefetched before they are reached.
 
 #include "kernels/cpu/pool.h"
 
@@ -24,22 +24,24 @@ HWY_BEFORE_NAMESPACE();
 namespace hotrow::cpu::HWY_NAMESPACE {
 namespace {
 
-// Vectors of sums in the widest tile.
+// The number of vector accumulators in the widest tile.
 constexpr size_t kMaxSums = 16;
 
-// Rows summed in fp32 before the sum moves to fp64. The sums of codes and of biases together can be
-// three times a bag's magnitude, so the error is at most 3 * 48 * 2^-24 of it, which is below 1e-5.
+// The number of rows that are summed in fp32 before the sum is added to an fp64 total. The sums of
+// codes and of biases together can be three times a bag's magnitude, so the error is at most 3 * 48
+// * 2^-24 of that magnitude, which is below 1e-5.
 constexpr size_t kBlockRows = 48;
 
 // How far ahead to prefetch: enough to cover the latency of memory with the narrowest rows.
 constexpr size_t kRowsAhead = 32;
 
-// Room for a row's sums, with the lanes that overhang its end.
+// The size of a buffer for a row's sums, including the lanes that extend past its end.
 constexpr size_t kScratchFloats = kMaxDim + kLanes;
 
 static_assert(kLanes * sizeof(float) <= kRowOverread);
 
-// An integer, because prefetching works on the address of kPadding too, which may wrap around.
+// The address is an integer, not a pointer, because kPadding is prefetched too, and its address may
+// wrap around.
 HWY_INLINE uintptr_t AddressOf(const TableView& table, int64_t row) {
   return table.base + static_cast<size_t>(row) * table.stride;
 }
@@ -51,8 +53,8 @@ HWY_INLINE const std::byte* At(uintptr_t address) {
 HWY_INLINE void Prefetch(uintptr_t first, size_t size) {
   HWY_UNROLL(16)
   for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(At(first + i));
-  // Rows in RAM start at multiples of 16, so a shorter tail, like a scale and bias, is in no other
-  // line.
+  // Rows in RAM start at multiples of 16, so a tail of up to 16 bytes, such as a scale and bias,
+  // never reaches another cache line.
   if ((size - 1) % kCacheLine >= 16) __builtin_prefetch(At(first + size - 1));
 }
 
@@ -106,7 +108,7 @@ class TileSummer {
     Floats sums[kPlanes * kLoads];
     HWY_UNROLL(16)
     for (Floats& sum : sums) sum = hn::Zero(d);
-    float bias = 0;  // The same for every column, so it is summed apart and added once.
+    float bias = 0;  // The bias is the same for every column, so it is summed separately.
 
     for (size_t i = block.begin; i < block.end; ++i) {
       PrefetchTile(AddressOf(tile, rows_[std::min(i + kRowsAhead, rows_.size() - 1)]),
@@ -133,7 +135,8 @@ class TileSummer {
       }
     }
 
-    // In plane order: where a plane is narrower than a vector, the next overwrites the overhang.
+    // The planes are stored in order. If a plane is narrower than a vector, the next plane
+    // overwrites the extra lanes.
     HWY_UNROLL(16)
     for (size_t i = 0; i < kPlanes * kLoads; ++i) {
       const Floats sum = kInteger ? hn::Add(sums[i], hn::Set(d, bias)) : sums[i];
@@ -210,13 +213,13 @@ constexpr std::array kPoolAs = {PoolAs<Precision::kFp32>, PoolAs<Precision::kFp1
                                 PoolAs<Precision::kInt8>, PoolAs<Precision::kInt4>,
                                 PoolAs<Precision::kInt2>};
 
-// Prefetches the rows at the start of each item, which its own loop is too late for.
+// Prefetches the first rows of each item, which the item's own loop would prefetch too late.
 class HeadPrefetcher {
  public:
   HeadPrefetcher(std::span<const TableView> tables, std::span<const WorkItem> items)
       : tables_(tables), upcoming_(items) {}
 
-  // For each item in turn. Tiny items make it look several ahead.
+  // Call this before pooling each item, in order. If the items are tiny, it prefetches several.
   void AdvanceTo(const WorkItem& item) {
     const size_t own = HeadOf(item).size();
     for (; !upcoming_.empty() && lead_ < own + kRowsAhead / 2; upcoming_ = upcoming_.subspan(1)) {
@@ -235,9 +238,9 @@ class HeadPrefetcher {
 
   const std::span<const TableView> tables_;
   std::span<const WorkItem> upcoming_;
-  size_t lead_ = 0;  // Rows prefetched, of the items that have not been reached.
+  size_t lead_ = 0;  // The number of rows prefetched for items that have not been reached.
   const TableView* table_ = nullptr;
-  size_t bytes_ = 0;  // To prefetch of each row of `table_`.
+  size_t bytes_ = 0;  // How much of each row of `table_` to prefetch.
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
-// The table-batched embedding (TBE) lookup on a CPU, built for several instruction sets, of which
-// the best that the machine has is used. Thread-safe, and allocates nothing.
+// The table-batched embedding (TBE) lookup on a CPU. It is compiled for several instruction sets,
+// and the best one that the machine supports is used. Thread-safe, and allocates nothing.
 //
-// The order of summation depends on the bag alone, so however items are split or batched, their
-// answers are the same to the bit.
+// The order of summation depends only on the bag, so the results are bit-identical however the
+// items are split or batched.
 
 #pragma once
 
@@ -14,7 +14,7 @@
 
 namespace hotrow::cpu {
 
-// `output` must be aligned for every item's output type.
+// Pools each item into its columns of `output`, which must be aligned for every item's output type.
 void Pool(std::span<const TableView> tables, std::span<const WorkItem> items, std::byte* output);
 
 // The instruction set in use, such as "AVX2".

@@ -1,4 +1,5 @@
-// Addressing that the kernels share.
+// Helpers that all GPU kernels use to form pointers and to find each thread's work item. They keep
+// no state.
 
 #pragma once
 
@@ -14,7 +15,8 @@ HOTROW_DEVICE T* At(uintptr_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Calls `work(item, n)` if this thread is the n-th of an item. `block` counts from the map's first.
+// Calls `work(item, n)`, where this thread is the n-th of the threads assigned to `item`. Does
+// nothing if the thread has no item. `block` is relative to the map's first block.
 template <typename Item, typename Work>
 HOTROW_DEVICE void WithItem(const WarpMap<Item>& map, uint32_t block, Work work) {
   const uint32_t thread = block * kBlockThreads + ThreadIndex();

@@ -1,5 +1,6 @@
-// A chunk of a stored row to fp32, and fp32 to the output types. Every index into an array is a
-// constant once the callers' loops are unrolled, which keeps the arrays in registers.
+// GPU conversions from a 16-byte chunk of a stored row to fp32, and from fp32 to the output types.
+// They keep no state. Every array index is a constant once the callers' loops are unrolled, which
+// keeps the arrays in registers.
 
 #pragma once
 
@@ -22,7 +23,7 @@ struct ChunkShape {
   static constexpr bool kInteger = IsInteger(kPrecision);
 };
 
-// Before any scale and bias.
+// Converts one value of the chunk to fp32, without applying any scale or bias.
 template <Precision kPrecision>
 HOTROW_DEVICE float Decode(const Chunk& chunk, uint32_t value) {
   using Shape = ChunkShape<kPrecision>;
@@ -36,7 +37,7 @@ HOTROW_DEVICE float Decode(const Chunk& chunk, uint32_t value) {
   } else if constexpr (kPrecision == Precision::kBf16) {
     return BfloatToFloat(static_cast<uint16_t>(word >> bit % 32));
   } else if constexpr (kPrecision == Precision::kFp8) {
-    // FP8 is fp16 with one exponent bit less.
+    // FP8 is decoded as an fp16 whose top exponent bit is zero, which makes it 256 times too small.
     const uint32_t code = word >> bit % 32;
     return 256 * WidenHalf(static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7F) << 7));
   } else {
@@ -61,7 +62,8 @@ HOTROW_DEVICE void StoreOne(uintptr_t address, OutputType type, float value) {
   }
 }
 
-// Stores the first `count` of four values, as one word if that is all of them and they are aligned.
+// Stores the first `count` of four values. It uses one store if all four are wanted and the address
+// is aligned.
 HOTROW_DEVICE void StoreFour(uintptr_t address, OutputType type, const float (&values)[4],
                              uint32_t count) {
   const auto size = static_cast<uint32_t>(SizeOf(type));

@@ -1,8 +1,9 @@
-// What the host tells the GPU kernels. Every pointer and address here is one that the GPU can use.
+// The arguments of the GPU's pooling and permute kernels. They are plain values, and every pointer
+// and address in them must be valid on the GPU.
 //
-// A thread works on one *chunk*, 16 bytes, of the rows of one bag. An item's (bag, chunk) pairs are
-// numbered and dealt to consecutive threads, so a warp holds as many bags as fit: sixteen for int4
-// at dim 64 on a 32-lane warp. Each item starts at a new warp, so no warp mixes precisions.
+// A thread sums one 16-byte chunk of each row of one bag. An item's (bag, chunk) pairs are assigned
+// to consecutive threads, so a warp handles as many bags as fit: for example, sixteen int4 bags of
+// dim 64 on a 32-lane warp. Each item starts at a new warp, so no warp mixes precisions.
 
 #pragma once
 
@@ -17,18 +18,18 @@ namespace hotrow::gpu {
 inline constexpr uint32_t kBlockThreads = 256;
 inline constexpr uint32_t kChunkBytes = 16;
 
-// The most rows that one thread adds up, which is as many as fp32 can take within the promised
-// error. A longer bag is shared by a block.
+// The most rows that one thread sums, which is as many as fp32 can sum within the documented error
+// bound. A longer bag is divided among the threads of a block.
 inline constexpr uint32_t kMaxShortBag = 128;
 
-// The chunks of a long bag that one block covers.
+// The number of chunks of a long bag's rows that one block handles.
 inline constexpr uint32_t kLongBagChunks = 32;
 
 constexpr uint32_t ChunksOf(RowFormat format) {
   return static_cast<uint32_t>(CeilDiv(format.units() * UnitBytes(format.precision), kChunkBytes));
 }
 
-// Which item each warp works on.
+// Maps each warp of a launch to the item that it works on.
 template <typename Item>
 struct WarpMap {
   const Item* items = nullptr;
@@ -42,17 +43,18 @@ struct WarpMap {
 };
 
 struct alignas(16) Bag {
-  uint32_t begin;  // In the item's rows.
+  uint32_t begin;  // The bag's first index in the item's `rows`.
   uint32_t length;
   uint32_t output_row;
-  float factor;  // Multiplies the sum.
+  float factor;  // The sum is multiplied by this.
 };
 
+// A WorkItem in the form that the pooling kernel reads.
 struct alignas(16) PoolItem {
   uintptr_t table;  // Row r is at `table + r * row_stride`.
   const int64_t* rows;
-  const float* weights;  // Or null.
-  const Bag* bags;       // The short ones. Null for a gather, where every row is a bag.
+  const float* weights;  // Null if the item is not weighted.
+  const Bag* bags;       // The short bags. Null for a gather, where every row is a bag.
   uintptr_t output;
   uint32_t output_stride;
   uint32_t row_stride;
@@ -61,17 +63,18 @@ struct alignas(16) PoolItem {
   uint32_t dim;
   Precision precision;
   OutputType output_type;
-  int8_t exponent;  // Of the table's RowFormat.
+  int8_t exponent;  // The table's RowFormat::exponent.
 };
 
-// The work of one block.
+// The part of a long bag that one block sums.
 struct alignas(16) LongBag {
   Bag bag;
   uint32_t item;
   uint32_t first_chunk;
 };
 
-// Blocks take the long bags first, as those finish last, and then the warps' short ones.
+// The first blocks take the long bags, which take longest, and the remaining blocks take the short
+// bags.
 struct PoolLaunch {
   WarpMap<PoolItem> map;
   const LongBag* long_bags = nullptr;
@@ -80,7 +83,7 @@ struct PoolLaunch {
   constexpr uint32_t blocks() const { return long_bag_count + map.blocks(); }
 };
 
-// A thread copies one word.
+// A ColumnCopy in the form that the permute kernel reads. Each thread copies one word.
 struct alignas(16) PermuteItem {
   uintptr_t from;
   uintptr_t to;

@@ -1,4 +1,5 @@
-// The pooled permute on a GPU: repeats columns that the pooling kernel has written.
+// The GPU's permute kernel, which copies columns that the pooling kernel has written to other
+// places in the output. Its threads are independent of each other.
 
 #pragma once
 

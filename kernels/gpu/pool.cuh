@@ -1,9 +1,10 @@
-// The table-batched embedding (TBE) lookup on a GPU: one launch for a batch, whatever its tables.
-// launch.h says how work is dealt to threads.
+// The table-batched embedding (TBE) lookup on a GPU. One launch pools a whole batch, whatever its
+// tables are. launch.h explains how the work is assigned to threads.
 //
-// A thread adds the rows of a short bag in order, with no help from other lanes. A long bag is cut
-// into runs, one for each group of threads in a block, and the runs' sums are added in a fixed
-// order in fp64. Neither depends on the warp width or on the rest of the batch, so no answer does.
+// One thread sums a chunk of a short bag's rows in order, independently of other lanes. A long bag
+// is split into runs of rows, one for each group of threads in a block, and the runs' sums are
+// added in a fixed order in fp64. Neither order depends on the warp width or on the rest of the
+// batch, so the results do not either.
 
 #pragma once
 
@@ -15,7 +16,7 @@
 
 namespace hotrow::gpu {
 
-// One chunk of the rows of an item's table.
+// Sums one chunk of the rows of an item's table.
 template <Precision kPrecision>
 class ChunkPooler {
  public:
@@ -52,12 +53,12 @@ class ChunkPooler {
     }
   }
 
-  // What a bag's sum is multiplied by.
+  // Returns the factor that a bag's sum is multiplied by.
   HOTROW_DEVICE float FactorOf(const Bag& bag) const {
     return bag.factor * PowerOfTwo(item_.exponent);
   }
 
-  // Where a value goes, and how many columns of its plane are left from there on; perhaps none.
+  // A value's output address, and how many columns of its plane remain from there, which may be 0.
   struct Destination {
     uintptr_t address;
     uint32_t columns_left;
@@ -73,14 +74,14 @@ class ChunkPooler {
   }
 
  private:
-  // Fewer where the sums take more registers.
+  // The number of rows that are loaded together. It is smaller if the sums need more registers.
   static constexpr uint32_t kRowsInFlight =
       Shape::kValues <= 8 ? 8 : 128 / std::max(Shape::kValues, 32U);
 
-  // All zeros for padding.
+  // What has been loaded for one row. It is all zeros for padding.
   struct Fetched {
     Chunk chunk;
-    uint32_t byte_offset;  // Where in the chunk the row starts, if rows are narrower than chunks.
+    uint32_t byte_offset;  // The row's start in the chunk, if rows are narrower than chunks.
     uint32_t scale_bias;
     float weight;
   };
@@ -99,7 +100,7 @@ class ChunkPooler {
 
   HOTROW_DEVICE void Accumulate(const Fetched& row, Sums& sums) const {
     Chunk chunk = row.chunk;
-    if (row.byte_offset != 0) {  // Such a row is within one half of its chunk.
+    if (row.byte_offset != 0) {  // A row this narrow lies within one half of its chunk.
       const uint32_t low = row.byte_offset < 8 ? chunk.words[0] : chunk.words[2];
       const uint32_t high = row.byte_offset < 8 ? chunk.words[1] : chunk.words[3];
       const uint64_t bytes = (uint64_t{high} << 32 | low) >> row.byte_offset % 8 * 8;
@@ -119,7 +120,7 @@ class ChunkPooler {
   const uint32_t chunk_;
 };
 
-// The work of an item's `thread`-th thread.
+// Does the work of the item's `thread`-th thread.
 template <Precision kPrecision>
 HOTROW_DEVICE void PoolShortBag(const PoolItem& item, uint32_t thread) {
   using Pooler = ChunkPooler<kPrecision>;
@@ -139,14 +140,14 @@ HOTROW_DEVICE void PoolShortBag(const PoolItem& item, uint32_t thread) {
   }
 }
 
-// Threads pass their sums on a few at a time, so that little shared memory is needed.
+// Threads exchange their sums a few values at a time, so that little shared memory is needed.
 inline constexpr uint32_t kValuesPerStep = kBlockThreads / kLongBagChunks;
 struct PartialSums {
   float values[kValuesPerStep][kBlockThreads];
 };
 
-// The block forms *teams* with a thread for each chunk. In a round, each team sums a run of rows;
-// then, a few values at a time, team v adds up everyone's value v.
+// The block is divided into groups, each with one thread for each chunk. In each round, every group
+// sums a run of rows. Then, a few values at a time, group v adds up value v from all the groups.
 template <Precision kPrecision>
 HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   using Pooler = ChunkPooler<kPrecision>;
@@ -154,7 +155,7 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   constexpr uint32_t kAtOnce = std::min(kValues, kValuesPerStep);
   const uint32_t group_size = std::min(Pooler::Chunks(item) - work.first_chunk, +kLongBagChunks);
   const uint32_t groups = kBlockThreads / group_size;
-  const uint32_t group = ThreadIndex() / group_size;  // Threads that are left over get no rows.
+  const uint32_t group = ThreadIndex() / group_size;  // Leftover threads get no rows.
   const uint32_t member = ThreadIndex() % group_size;
   const Pooler pooler(item, work.first_chunk + member);
   PartialSums& partial_sums = BlockShared<PartialSums>();

@@ -1,5 +1,6 @@
-// All that differs between NVIDIA and AMD in a kernel. For a host compiler the emulator supplies
-// the same names, so this is the only device code that the tests cannot run.
+// The intrinsics that kernels use, which hide the differences between NVIDIA and AMD. For a host
+// compiler, the emulator defines the same names (tests/emulator/simt.h), so this is the only device
+// code that cannot be tested without a GPU.
 
 #pragma once
 
@@ -10,7 +11,7 @@
 
 namespace hotrow::gpu {
 
-// What one 16-byte load or store moves.
+// The data of one 16-byte load or store.
 struct alignas(16) Chunk {
   uint32_t words[4];
 };
@@ -31,7 +32,7 @@ namespace hotrow::gpu {
 HOTROW_DEVICE uint32_t BlockIndex() { return blockIdx.x; }
 HOTROW_DEVICE uint32_t ThreadIndex() { return threadIdx.x; }
 
-// One object of each type per block, uninitialised.
+// Returns the block's object of type T in shared memory, which starts uninitialised.
 template <typename T>
 HOTROW_DEVICE T& BlockShared() {
   __shared__ T shared;
@@ -52,7 +53,8 @@ HOTROW_DEVICE void Store(T* to, T value) {
   *to = value;
 }
 
-// For words that other threads of the launch may be changing. Neither orders any other access.
+// These two are for words that other threads of the launch may be changing. Neither is a memory
+// fence.
 HOTROW_DEVICE uint64_t LoadFresh(const uint64_t* from) {
   return *static_cast<const volatile uint64_t*>(from);
 }
@@ -65,8 +67,9 @@ HOTROW_DEVICE float WidenHalf(uint16_t bits) { return __half2float(__ushort_as_h
 HOTROW_DEVICE uint16_t NarrowToHalf(float x) { return __half_as_ushort(__float2half_rn(x)); }
 HOTROW_DEVICE float Fma(float a, float b, float c) { return fmaf(a, b, c); }
 
-// LoadRow is for rows, which nothing writes during the launch that reads them. A chunk has a Store
-// of its own because compilers split the plain one into four. Ballot needs every lane of the warp.
+// LoadRow() is only for table rows, which nothing writes during the launch that reads them. Chunk
+// has its own Store() because compilers split the generic one into four stores. Every lane of the
+// warp must call Ballot() together.
 #ifdef __HIP__
 using Words = uint32_t __attribute__((ext_vector_type(4)));
 using GlobalWords = Words __attribute__((address_space(1)));

@@ -19,7 +19,7 @@ auto Did(uint32_t hits, uint32_t misses, uint32_t fetched_rows, uint32_t evictio
 
 class Cache : public DeviceTest {
  protected:
-  // One table, behind one set unless `share` says more.
+  // Returns one cached table. Its cache has a single set, unless `share` asks for more.
   Scenario Cached(size_t rows, Policy policy = Policy::kLru, double share = 1e-9) {
     return {backend(),
             {SourceOf(CountingMatrix("t", rows), {}, Placement::kCached)},
@@ -82,7 +82,7 @@ class Cache : public DeviceTest {
   }
 
  private:
-  std::vector<bool> is_cached_;  // Per table of the last twins.
+  std::vector<bool> is_cached_;  // Whether each table of the last Twins() is cached.
 };
 
 TEST_P(Cache, PlacementAndTheCachesStateNeverChangeABit) {
@@ -153,7 +153,7 @@ TEST_P(Cache, EveryBackendMakesTheSameChoices) {
     const Scenario ours(backend(), table, {{.share = 0.09}, policy});
     const Scenario theirs(*cpu, table, {{.share = 0.09}, policy});
     Random random(1);
-    for (int i = 0; i < 900; ++i) {  // More than an era.
+    for (int i = 0; i < 900; ++i) {  // This is longer than one window of the sketch.
       const auto row =
           static_cast<int64_t>(random.Below(random.Between(1, random.Between(1, 500))));
       const cache::Counts wanted = theirs.Gather({row});

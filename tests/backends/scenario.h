@@ -1,4 +1,5 @@
-// Builds batches for a backend, and checks their answers against the float64 reference.
+// Builds batches for a backend, and checks their answers against the float64 reference. Several
+// threads may call a Scenario's const methods at once.
 
 #pragma once
 
@@ -34,7 +35,7 @@ inline std::vector<int64_t> RowsFrom(int64_t first, size_t count) {
   return rows;
 }
 
-// Over all tables.
+// Adds up the cache's counts over all tables.
 inline cache::Counts Total(const BatchResult& result) {
   cache::Counts total;
   for (const cache::Counts& counts : result.cache_counts) {
@@ -46,7 +47,7 @@ inline cache::Counts Total(const BatchResult& result) {
   return total;
 }
 
-// Tables on a backend, and a batch that grows item by item.
+// Tables that are loaded on a backend, and a batch that a test builds item by item.
 class Scenario {
  public:
   Scenario(Backend& backend, std::vector<TableSource> sources, const cache::Options& cache = {})
@@ -61,7 +62,8 @@ class Scenario {
   const TableSet& tables() const { return *set_; }
   std::span<const WorkItem> items() const { return items_; }
 
-  // The item's columns have `margin` others on each side, so that they start at any alignment.
+  // Adds an item. Its output has `margin` unused columns on each side, so that tests can vary its
+  // alignment.
   const WorkItem& Add(uint32_t table, Operation operation, OutputType type, Bags bags,
                       size_t margin = 0) {
     const Bags& kept = bags_.emplace_back(std::move(bags));
@@ -104,7 +106,8 @@ class Scenario {
     return std::move(result.output);
   }
 
-  // Zeroes the buffers that the next batch will get, lest it pass on the strength of the last.
+  // Zeroes the buffers that the next batch will get, so that the last batch's output cannot make a
+  // test pass.
   void Wipe() const {
     std::vector<WorkItem> items = items_;
     std::deque<std::vector<int64_t>> padding;
@@ -166,7 +169,7 @@ inline std::vector<TableSource> AtEveryPrecision(const TestTensor& tensor) {
   return sources;
 }
 
-// Random tables and items.
+// Returns a scenario with random tables and items.
 inline Scenario MixedScenario(Backend& backend, Random& random) {
   std::vector<TableSource> sources;
   for (size_t t = random.Between(1, 5); t > 0; --t) {

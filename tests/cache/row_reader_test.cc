@@ -64,7 +64,7 @@ INSTANTIATE_TEST_SUITE_P(, RowReader,
                                               std::get<1>(test.param) ? "direct" : "buffered");
                          });
 
-// For this process, as a container runtime does it.
+// Forbids a system call in this process with seccomp, as a container runtime does.
 void Forbid(uint32_t system_call) {
   std::array<sock_filter, 4> filter = {
       {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),

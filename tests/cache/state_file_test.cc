@@ -49,7 +49,7 @@ TEST_F(StateFile, AnyDamageIsNoticed) {
   EXPECT_THAT(file_.Read().status(), IsError(Code::kDataLoss, "state: it is damaged"));
 }
 
-// A row can be cached twice.
+// The list can be longer than the table, because a row can be cached twice.
 TEST_F(StateFile, MayListMoreRowsThanATableHas) {
   Must(file_.Write({std::vector<HotRow>(11), {}, {}}));
   EXPECT_EQ(Must(file_.Read())[0].size(), 11);

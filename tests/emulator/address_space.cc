@@ -28,7 +28,8 @@ absl::StatusOr<gpu::Memory> AddressSpace::Allocate(MemoryKind kind, size_t bytes
   HOTROW_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte[]> storage, AllocatePages(bytes));
   std::memset(storage.get(), 0xFF, bytes);
 
-  // Registered memory may have another address on a GPU than on the host, so here it has.
+  // On hardware, registered memory may have different host and GPU addresses, so here it always
+  // does.
   std::shared_ptr<std::byte[]> names = storage;
   if (kind == MemoryKind::kDevice || kind == MemoryKind::kRegistered) {
     HOTROW_ASSIGN_OR_RETURN(names, AllocatePages(bytes));

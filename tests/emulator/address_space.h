@@ -1,7 +1,8 @@
-// The memory that an emulated GPU knows of. Thread-safe.
+// The memory allocations of an emulated GPU. Thread-safe.
 //
-// A device address is in a mapping that allows no access, so a host that touches it crashes. The
-// bytes are elsewhere, and only kernels and copies are led to them. Fresh memory holds NaNs.
+// A device address points into a mapping that allows no access, so host code that touches it
+// crashes. The bytes are stored elsewhere, and only kernels and copies have their addresses
+// translated. New memory is filled with NaNs.
 
 #pragma once
 
@@ -22,12 +23,12 @@ struct Region {
   }
 
   gpu::MemoryKind kind;
-  uintptr_t address;  // As kernels and copies name it.
+  uintptr_t address;  // The address that kernels and copies use.
   size_t bytes;
   std::shared_ptr<std::byte[]> storage;
 };
 
-// The region that holds all of a range, or null.
+// Returns the region that contains the whole range, or null.
 const Region* FindRegion(const std::vector<Region>& regions, uintptr_t start, size_t bytes);
 
 class AddressSpace {
@@ -37,7 +38,7 @@ class AddressSpace {
   absl::StatusOr<gpu::Memory> Allocate(gpu::MemoryKind kind, size_t bytes);
   size_t FreeDeviceBytes() const;
 
-  // Those that are allocated now.
+  // Returns the regions that are currently allocated.
   std::vector<Region> Regions() const;
 
  private:

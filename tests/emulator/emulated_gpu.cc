@@ -23,10 +23,12 @@ class EmulatedGpu::EmulatedEvent final : public gpu::Event {
 
  private:
   EmulatedGpu& gpu_;
-  Mark mark_ = std::make_shared<bool>(true);  // An event that was never recorded holds nothing up.
+
+  // Waiting for an event that was never recorded returns at once.
+  Mark mark_ = std::make_shared<bool>(true);
 };
 
-// Its queue stays with the GPU, as work outlives the stream that it was given to.
+// The GPU owns the stream's queue, because queued work may outlive the stream.
 class EmulatedGpu::EmulatedStream final : public gpu::Stream {
  public:
   EmulatedStream(EmulatedGpu& gpu, Queue& queue) : gpu_(gpu), queue_(queue) {}

@@ -1,9 +1,9 @@
-// A GPU runtime on the CPU, which is strict where hardware is and unhelpful where it may be.
-// Thread-safe.
+// A GPU runtime that runs on the CPU. It enforces the hardware's rules, and where the hardware may
+// choose an order, it chooses one that exposes bugs. Thread-safe.
 //
-// Nothing that is queued runs until a host thread awaits an event. The GPU's own thread then takes
+// Queued work does not run until a host thread awaits an event. The emulator's thread then runs
 // steps from the streams in a seeded random order, and stops as soon as that event is reached. So
-// code that lacks a Wait() or an Await() gets a wrong answer. A fault is sticky, as on hardware.
+// code that lacks a Wait() or an Await() gets a wrong answer. As on hardware, a fault is permanent.
 
 #pragma once
 
@@ -34,12 +34,15 @@ struct GpuOptions {
 struct Counts {
   size_t allocations = 0;
   size_t launches = 0;
-  size_t syncs = 0;  // Awaits by the host.
+  size_t syncs = 0;  // The number of times that the host awaited an event.
   size_t uploads = 0;
   size_t uploaded_bytes = 0;
   size_t downloads = 0;
   size_t downloaded_bytes = 0;
-  size_t overlapped_launches = 0;  // Those that began while a copy on another stream could run too.
+
+  // Launches that began while a copy on another stream was ready to run.
+  size_t overlapped_launches = 0;
+
   KernelCounts kernels;
 };
 
@@ -58,13 +61,13 @@ class EmulatedGpu final : public gpu::Runtime {
   // Queues any function as a kernel.
   absl::Status Launch(gpu::Stream& stream, Grid grid, std::function<void()> kernel);
 
-  // What has happened since the last call.
+  // Returns the counts since the last call, and resets them.
   Counts TakeCounts();
 
   // While paused, the GPU runs nothing.
   void SetPaused(bool paused);
 
-  // As if a kernel had just failed with `error`.
+  // Puts the GPU in the state that it would have if a kernel had just failed with `error`.
   void InjectFault(const absl::Status& error);
 
   std::vector<Region> Regions() const { return memory_.Regions(); }
@@ -73,13 +76,13 @@ class EmulatedGpu final : public gpu::Runtime {
   class EmulatedEvent;
   class EmulatedStream;
 
-  // Set when a stream reaches a Record().
+  // A flag that is set when a stream reaches a Record().
   using Mark = std::shared_ptr<bool>;
 
   struct Step {
     enum Kind : uint8_t { kCopy, kKernel, kRecord, kWait } kind;
     Mark mark;
-    std::function<absl::Status(Executor&, KernelCounts&)> run;  // Without the lock.
+    std::function<absl::Status(Executor&, KernelCounts&)> run;  // Called without the lock.
   };
   using Queue = std::deque<Step>;
 

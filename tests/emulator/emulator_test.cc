@@ -1,4 +1,4 @@
-// Each of the emulator's checks, shown the fault that it is there to catch.
+// Gives each of the emulator's checks the bug that it is meant to catch.
 
 #include <array>
 #include <bit>
@@ -63,7 +63,7 @@ class Emulator : public testing::TestWithParam<uint32_t> {
     return rig.Run({1, 128}, [&] { kernel(rig.words()); });
   }
 
-  // In how many of 20 seeded orders `is_right` returns false.
+  // Counts how many of 20 seeded orders make `is_right` return false.
   static int WrongAnswers(const std::function<bool(Rig&)>& is_right) {
     int wrong = 0;
     for (uint64_t seed = 0; seed < 20; ++seed) {

@@ -33,10 +33,10 @@ struct Lane {
     return fiber == nullptr ? "has exited" : fmt::format("is at {}:{}", site.file, site.line);
   }
 
-  Fiber* fiber = nullptr;  // Null before it starts, and after it ends.
+  Fiber* fiber = nullptr;  // Null before the lane starts, and after it ends.
   size_t row_loads = 0;
 
-  // The collective that it waits at.
+  // The collective that the lane is waiting at.
   Collective collective{};
   CallSite site;
   bool vote = false;
@@ -171,13 +171,13 @@ class FiberExecutor final : public Executor {
   std::deque<Fiber> fibers_;
   std::vector<Fiber*> idle_;
 
-  // Of the launch.
+  // The state of the current launch.
   const std::function<void()>* kernel_ = nullptr;
   const std::vector<Region>* memory_ = nullptr;
   KernelCounts* counts_ = nullptr;
   absl::Status fault_;
 
-  // Of the block.
+  // The state of the current block.
   uint32_t block_ = 0;
   uint32_t thread_ = 0;
   std::vector<Lane> lanes_;

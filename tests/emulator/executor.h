@@ -1,8 +1,8 @@
-// Runs a kernel's threads on the CPU, one at a time. For one thread only.
+// Runs a kernel's threads (lanes) on the CPU, one at a time. Not thread-safe.
 //
-// Blocks, and the lanes of a block, run in a seeded random order, and a lane runs until it ends or
-// reaches a collective or a compare-and-swap. So a lane that reads what another writes, with no
-// barrier between, gets a wrong answer.
+// Blocks, and the lanes of a block, run in a seeded random order. A lane runs until it ends, or
+// until it reaches a barrier, a ballot or a compare-and-swap. So a lane that reads what another
+// lane writes, with no barrier between them, gets a wrong answer.
 
 #pragma once
 
@@ -19,14 +19,15 @@ namespace hotrow::emulator {
 
 struct Grid {
   uint64_t blocks;
-  uint32_t threads;  // In a block.
+  uint32_t threads;  // The number of threads in each block.
 };
 
 struct KernelCounts {
-  size_t device_bytes = 0;  // Loaded and stored.
+  size_t device_bytes = 0;  // The bytes of device memory that were loaded or stored.
   size_t host_bytes = 0;
 
-  // A warp issues as many row loads as its busiest lane, and each has a slot for every lane.
+  // These measure lane utilisation. A warp issues as many row loads as its busiest lane does, and
+  // each of those loads has one slot for every lane.
   size_t row_loads = 0;
   size_t row_load_slots = 0;
 
@@ -38,14 +39,15 @@ struct KernelCounts {
   }
 };
 
-// The tighter of NVIDIA's and AMD's limits.
+// Checks the grid against the tighter of NVIDIA's and AMD's limits.
 absl::Status CheckLaunchLimits(Grid grid);
 
 class Executor {
  public:
   virtual ~Executor() = default;
 
-  // Adds to `counts`. After an error the executor must not be used again.
+  // Runs the kernel, and adds its work to `counts`. After an error the executor must not be used
+  // again.
   virtual absl::Status Run(Grid grid, const std::function<void()>& kernel,
                            const std::vector<Region>& memory, KernelCounts& counts) = 0;
 };

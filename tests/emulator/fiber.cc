@@ -16,8 +16,8 @@ namespace {
 constexpr size_t kStackBytes = 256 * kKiB;
 constexpr size_t kGuardBytes = 64 * kKiB;
 
-// AddressSanitizer has to be told of every change of stack. To ThreadSanitizer the fibers are
-// simply their thread, which is what they are.
+// AddressSanitizer must be told of every stack switch. ThreadSanitizer need not be, since all the
+// fibers run on one thread.
 #ifdef __SANITIZE_ADDRESS__
 constexpr auto StartSwitch = __sanitizer_start_switch_fiber;
 constexpr auto FinishSwitch = __sanitizer_finish_switch_fiber;

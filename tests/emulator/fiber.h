@@ -1,4 +1,5 @@
-// A stack of its own for a lane, so that it can stop at a collective. For one thread only.
+// A coroutine with its own stack, which lets an emulated GPU thread suspend at a barrier. It must
+// be used from only one thread.
 
 #pragma once
 
@@ -19,10 +20,10 @@ class Fiber {
   // A task that is suspended is dropped as it is, without running destructors.
   ~Fiber();
 
-  // From outside: runs until the task ends, which gives true, or suspends.
+  // Runs the task until it ends or suspends, and returns true if it ended.
   bool Resume();
 
-  // From inside.
+  // The task calls this to return control to the caller of Resume().
   void Suspend();
 
  private:

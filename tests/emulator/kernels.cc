@@ -2,7 +2,7 @@
 
 #include "tests/emulator/simt.h"
 
-// After simt.h.
+// The kernels must be included after simt.h.
 #include "cache/gpu/kernels.cuh"
 #include "kernels/gpu/permute.cuh"
 #include "kernels/gpu/pool.cuh"

@@ -1,4 +1,4 @@
-// The product's kernels, built by the host compiler.
+// The real GPU kernels, compiled for the host so that the emulator can run them. Thread-safe.
 
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace hotrow::emulator {
 
-// What each thread of the kernel runs, with a copy of its argument.
+// Returns the function that each thread of the kernel runs. It holds a copy of the argument.
 std::function<void()> Bind(gpu::Kernel kernel, const void* argument);
 
 }  // namespace hotrow::emulator

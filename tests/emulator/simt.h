@@ -1,5 +1,5 @@
-// What a kernel sees of the emulator: the names that kernels/gpu/vendor.h gives it on a real GPU.
-// Include this before any kernel.
+// The emulator's versions of the intrinsics that kernels/gpu/vendor.h defines on a real GPU.
+// Include this header before any kernel. Only a kernel that an Executor is running may call them.
 
 #pragma once
 
@@ -17,7 +17,8 @@ namespace hotrow::emulator {
 enum class Access : uint8_t { kLoad, kRowLoad, kStore };
 enum class Collective : uint8_t { kSyncBlock, kBallot, kYield };
 
-// Where in the source a collective is. All who take part must be at the same one.
+// The source location of a collective operation. All the lanes that take part must be at the same
+// one.
 struct CallSite {
   const char* file = nullptr;
   int line = 0;
@@ -58,7 +59,7 @@ void Store(T* to, T value) {
 
 inline uint64_t LoadFresh(const uint64_t* from) { return Load(from); }
 
-// Other lanes run first, so that what this one saw may be out of date.
+// Lets other lanes run first, so that the value which this lane expects may be out of date.
 inline uint64_t CompareAndSwap(uint64_t* word, uint64_t expected, uint64_t desired) {
   emulator::Join(emulator::Collective::kYield, {}, false);
   const uint64_t seen = Load(word);

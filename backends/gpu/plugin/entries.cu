@@ -1,4 +1,4 @@
-// The one file that nvcc and hipcc compile.
+// The kernels' entry points. This is the only file that nvcc and hipcc compile.
 
 #include "backends/gpu/plugin/entries.h"
 #include "cache/gpu/kernels.cuh"
@@ -7,7 +7,8 @@
 
 namespace hotrow::gpu {
 
-// Unless told that two blocks will do, ptxas spills the cache kernels' registers to fit more.
+// The launch bounds ask for two blocks per multiprocessor. Without that, ptxas spills the cache
+// kernels' registers in order to fit more blocks.
 __global__ void __launch_bounds__(kBlockThreads, 2) ProbeKernel(const CacheLaunch launch) {
   Probe(launch);
 }

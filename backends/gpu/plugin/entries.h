@@ -1,5 +1,4 @@
-// The kernels as a vendor's runtime names them, for launching from code that no vendor compiler
-// sees.
+// Gives the kernels' entry points to code that nvcc and hipcc do not compile. Thread-safe.
 
 #pragma once
 
@@ -7,6 +6,7 @@
 
 namespace hotrow::gpu {
 
+// Returns the pointer that cudaLaunchKernel or hipLaunchKernel takes for the kernel.
 const void* EntryOf(Kernel kernel);
 
 }  // namespace hotrow::gpu

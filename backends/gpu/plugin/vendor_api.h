@@ -1,4 +1,5 @@
-// Where the CUDA and HIP runtime APIs differ by more than their prefix.
+// Wraps the parts of the CUDA and HIP runtime APIs that differ by more than their prefix. The
+// wrappers keep no state.
 
 #pragma once
 
@@ -33,10 +34,11 @@ inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
   return hipMemAdvise(data, bytes, advice, location);
 }
 
-// ROCm 5 disregards an event's flag, and goes by the device's.
+// ROCm 5 ignores an event's blocking flag, and uses the device's flag instead.
 inline Error SleepWhenWaiting() { return hipSetDeviceFlags(hipDeviceScheduleBlockingSync); }
 
-// Given that devices could not be counted: whether there are none, rather than unusable ones.
+// Given the error from counting the devices, returns whether the machine has no GPU, as opposed to
+// an unusable one.
 inline bool MeansAbsent(Error error) {
   return error == hipErrorNoDevice || error == hipErrorInvalidDevice;
 }
@@ -64,7 +66,7 @@ inline Error Advise(void* data, size_t bytes, Advice advice, int location) {
 
 inline Error SleepWhenWaiting() { return cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync); }
 
-// No driver and one that is too old give the same error, but only no driver has version 0.
+// A missing driver and an outdated one give the same error, but only a missing one has version 0.
 inline bool MeansAbsent(Error error) {
   int driver = 0;
   return error == cudaErrorNoDevice || error == cudaErrorStubLibrary ||

@@ -1,6 +1,8 @@
-// The runtime over CUDA or HIP. No test runs this without a GPU, so it only forwards and checks.
+// Implements Runtime with CUDA or HIP. It cannot be tested without a GPU, so it only forwards calls
+// and checks their results.
 //
-// The current device belongs to the thread, and any thread may call, so each method selects it.
+// The current device is a per-thread setting, and any thread may call, so each method selects the
+// device first.
 
 #include <bit>
 #include <memory>
@@ -29,7 +31,7 @@ absl::Status Check(vendor::Error error, const char* call) {
 
 absl::Status Select(int ordinal) { return HOTROW_CALL(SetDevice, ordinal); }
 
-// A destructor has no caller to tell.
+// Releases a resource from a destructor, which cannot return an error, and so logs it.
 void Release(int ordinal, const auto& release) {
   absl::Status status = Select(ordinal);
   status.Update(release());
