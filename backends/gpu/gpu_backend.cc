@@ -100,15 +100,13 @@ class GpuBackend final : public Backend {
   }
 
   // Fails every batch in flight if the oldest has passed its deadline. Their buffers are not
-  // released here, since the GPU may still write to them.
-  void FailIfHung() {
+  // released here, since the GPU may still write to them. Returns when to look again.
+  TimePoint FailIfHung() {
     std::vector<PendingBatch> timed_out;
     {
       const MutexLock lock(mutex_);
-      if (pending_.empty()) return;
-      if (options_.clock->Now() < pending_.front().deadline) {
-        return watchdog_->RingBy(pending_.front().deadline);
-      }
+      if (pending_.empty()) return kNever;
+      if (options_.clock->Now() < pending_.front().deadline) return pending_.front().deadline;
       for (PendingBatch& pending : pending_) {
         if (pending.done)
           timed_out.push_back({std::exchange(pending.done, nullptr), pending.items});
@@ -117,6 +115,7 @@ class GpuBackend final : public Backend {
     const absl::Status hung =
         Internal("a batch did not end in {}", FormatDuration(options_.batch_timeout));
     for (PendingBatch& pending : timed_out) pending.done(Failure(hung, pending.items));
+    return kNever;
   }
 
   absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {
