@@ -1,5 +1,5 @@
 hotrow_library(cache
-  SOURCES cache_storage.cc layout.cc lazy_thread_pool.cc state_file.cc
+  SOURCES cache_storage.cc layout.cc state_file.cc
           cpu/batch_pin.cc cpu/file_cache.cc cpu/row_reader.cc
           stats/forecast.cc stats/monitor.cc stats/report.cc stats/shadow_caches.cc
   PUBLIC hotrow::kernels

@@ -15,7 +15,6 @@
 #include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
 #include "cache/cpu/row_reader.h"
-#include "cache/lazy_thread_pool.h"
 #include "fmt/format.h"
 #include "kernels/cpu/pool.h"
 
@@ -103,11 +102,12 @@ class CpuBackend final : public Backend {
   // All of the backend's caches that read with pread share one pool. Misses are read only on
   // `workers_`, so a worker starts the pool's threads, and they get its priority. They end when the
   // last of those caches is destroyed.
-  std::shared_ptr<cache::LazyThreadPool> PreadThreads() {
+  std::shared_ptr<ThreadPool> PreadThreads() {
     const MutexLock lock(mutex_);
-    std::shared_ptr<cache::LazyThreadPool> threads = pread_threads_.lock();
+    std::shared_ptr<ThreadPool> threads = pread_threads_.lock();
     if (!threads) {
-      threads = std::make_shared<cache::LazyThreadPool>(cache::RowReader::kPreadThreads);
+      threads = std::make_shared<ThreadPool>(cache::RowReader::kPreadThreads,
+                                             ThreadPool::Start::kOnFirstTask);
       pread_threads_ = threads;
     }
     return threads;
@@ -128,7 +128,7 @@ class CpuBackend final : public Backend {
   const CpuBackendOptions options_;
   BufferPool buffers_;
   Mutex mutex_;
-  std::weak_ptr<cache::LazyThreadPool> pread_threads_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<ThreadPool> pread_threads_ ABSL_GUARDED_BY(mutex_);
   ThreadPool workers_;
 };
 

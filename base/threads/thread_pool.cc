@@ -1,15 +1,17 @@
 #include "base/threads/thread_pool.h"
 
+#include <cerrno>
+#include <system_error>
 #include <utility>
 
 namespace hotrow {
 
-ThreadPool::ThreadPool(size_t threads) {
-  for (size_t i = 0; i < threads; ++i) {
-    threads_.emplace_back([this] {
-      while (Task task = AwaitTask()) task();
-    });
-  }
+ThreadPool::ThreadPool(size_t threads, Start start) : size_(threads) {
+  if (start == Start::kOnFirstTask) return;
+  const MutexLock lock(mutex_);
+  StartThreads();
+  if (threads_.empty())
+    throw std::system_error(EAGAIN, std::generic_category(), "starting a thread");
 }
 
 ThreadPool::~ThreadPool() {
@@ -18,12 +20,27 @@ ThreadPool::~ThreadPool() {
   changed_.NotifyAll();
 }
 
-void ThreadPool::Post(Task task) {
+bool ThreadPool::Post(Task task) {
   {
     const MutexLock lock(mutex_);
+    if (!stopping_) StartThreads();
+    if (threads_.empty()) return false;
     tasks_.push_back(std::move(task));
   }
   changed_.NotifyOne();
+  return true;
+}
+
+void ThreadPool::StartThreads() {
+  while (threads_.size() < size_) {
+    try {
+      threads_.emplace_back([this] {
+        while (Task task = AwaitTask()) task();
+      });
+    } catch (const std::system_error&) {
+      return;
+    }
+  }
 }
 
 ThreadPool::Task ThreadPool::AwaitTask() {

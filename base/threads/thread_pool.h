@@ -1,7 +1,9 @@
-// A fixed set of threads that run tasks in the order posted. Thread-safe.
+// A fixed number of threads that run tasks in the order in which they were posted. Thread-safe.
 
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <thread>
 #include <vector>
@@ -15,24 +17,32 @@ class ThreadPool {
  public:
   using Task = absl::AnyInvocable<void()>;
 
-  explicit ThreadPool(size_t threads);
+  // A thread inherits the priority of the thread that starts it, and cannot raise it. Models may be
+  // loaded at low priority, so a pool that is made during a load must start on its first task.
+  enum class Start : uint8_t { kAtOnce, kOnFirstTask };
+
+  // With kAtOnce, it throws std::system_error if the system gives it no thread at all.
+  explicit ThreadPool(size_t threads, Start start = Start::kAtOnce);
 
   // Runs the tasks that are still queued.
   ~ThreadPool();
 
-  size_t size() const { return threads_.size(); }
-
-  void Post(Task task);
+  // Queues a task. If the system has refused some of the threads, the pool works with those that it
+  // has, and asks again at each call. If it has none, it drops the task and returns false.
+  bool Post(Task task);
 
  private:
+  void StartThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   // Returns an empty task once the pool is being destroyed and no task is left.
   Task AwaitTask();
 
+  const size_t size_;
   Mutex mutex_;
   CondVar changed_;
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::vector<std::jthread> threads_;
+  std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow

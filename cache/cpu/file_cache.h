@@ -69,7 +69,7 @@ struct FileCacheResources {
   size_t spill_bytes = 0;
 
   // The threads that help to read misses if the cache uses pread. It must not be null.
-  std::shared_ptr<LazyThreadPool> pread_threads;
+  std::shared_ptr<ThreadPool> pread_threads;
 };
 
 class FileCache {

@@ -21,7 +21,7 @@ namespace {
 // Calls pread from the caller and from a pool's threads, since one thread cannot keep a disk busy.
 class PreadReader final : public RowReader {
  public:
-  explicit PreadReader(std::shared_ptr<LazyThreadPool> threads) : threads_(std::move(threads)) {}
+  explicit PreadReader(std::shared_ptr<ThreadPool> threads) : threads_(std::move(threads)) {}
 
   void Read(std::span<RowRead> reads) override {
     const auto work = std::make_shared<ParallelReads>(reads);
@@ -50,7 +50,7 @@ class PreadReader final : public RowReader {
     std::latch unfinished;
   };
 
-  const std::shared_ptr<LazyThreadPool> threads_;
+  const std::shared_ptr<ThreadPool> threads_;
 };
 
 // One io_uring instance. Not thread-safe.
@@ -177,7 +177,7 @@ class UringReader final : public RowReader {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowReader>> RowReader::Create(
-    Reader kind, std::shared_ptr<LazyThreadPool> pread_threads) {
+    Reader kind, std::shared_ptr<ThreadPool> pread_threads) {
   if (kind != Reader::kPread) {
     auto ring = Ring::Create();
     if (ring.ok()) return std::make_unique<UringReader>(*std::move(ring));

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/system/file.h"
-#include "cache/lazy_thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "cache/options.h"
 
 namespace hotrow::cache {
@@ -30,7 +30,7 @@ class RowReader {
   // A reader that uses pread keeps a reference to `pread_threads`; one that uses io_uring does not.
   // Fails only if `kind` is kIoUring and the system refuses io_uring.
   static absl::StatusOr<std::unique_ptr<RowReader>> Create(
-      Reader kind, std::shared_ptr<LazyThreadPool> pread_threads);
+      Reader kind, std::shared_ptr<ThreadPool> pread_threads);
 
   virtual ~RowReader() = default;
 

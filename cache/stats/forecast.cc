@@ -20,7 +20,7 @@ constexpr size_t kCostPerReplay = 16'000;
 size_t CostOf(const Sample& sample) { return sample.keys.size() + sample.runs.size(); }
 
 // Runs `work` on the pool and waits for it. Does nothing if the pool cannot start a thread.
-void RunOn(LazyThreadPool& pool, const auto& work) {
+void RunOn(ThreadPool& pool, const auto& work) {
   std::packaged_task<void()> task(work);
   std::future<void> done = task.get_future();
   if (pool.Post(std::move(task))) done.get();

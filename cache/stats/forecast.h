@@ -13,7 +13,7 @@
 
 #include "base/clock.h"
 #include "base/threads/mutex.h"
-#include "cache/lazy_thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "cache/stats/recent_sums.h"
 #include "cache/stats/shadow_caches.h"
 
@@ -58,7 +58,7 @@ class Forecast {
   // The cost of the samples that have been posted but not yet replayed.
   size_t unreplayed_ ABSL_GUARDED_BY(mutex_) = 0;
 
-  LazyThreadPool replayer_{1};
+  ThreadPool replayer_{1, ThreadPool::Start::kOnFirstTask};
 };
 
 }  // namespace hotrow::cache

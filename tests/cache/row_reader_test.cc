@@ -18,8 +18,9 @@ namespace {
 using cache::Reader;
 
 absl::StatusOr<std::unique_ptr<cache::RowReader>> NewReader(Reader kind) {
-  return cache::RowReader::Create(
-      kind, std::make_shared<cache::LazyThreadPool>(cache::RowReader::kPreadThreads));
+  return cache::RowReader::Create(kind,
+                                  std::make_shared<ThreadPool>(cache::RowReader::kPreadThreads,
+                                                               ThreadPool::Start::kOnFirstTask));
 }
 
 class RowReader : public testing::TestWithParam<std::tuple<Reader, bool>> {};
