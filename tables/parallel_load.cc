@@ -1,6 +1,7 @@
 #include "tables/parallel_load.h"
 
 #include <algorithm>
+#include <new>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -72,7 +73,13 @@ absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptio
                             absl::FunctionRef<absl::Status(size_t table, RowRange range)> load) {
   RangeQueue queue(tables, options);
   const auto work = [&] {
-    while (const auto task = queue.Next()) queue.Report(*task, load(task->table, task->range));
+    while (const auto task = queue.Next()) {
+      try {
+        queue.Report(*task, load(task->table, task->range));
+      } catch (const std::bad_alloc&) {  // On a helper thread, it would end the process.
+        queue.Report(*task, ResourceExhausted("memory ran out"));
+      }
+    }
   };
   {
     std::vector<std::jthread> helpers;
