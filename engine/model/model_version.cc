@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cache/stats/monitor.h"
@@ -24,6 +25,10 @@ absl::StatusOr<DeviceTables> LoadDevice(const ShardAssignment::Device& assigned,
 }
 
 }  // namespace
+
+uint64_t ModelVersion::FingerprintForClients() const {
+  return uint64_t{Crc(fingerprint.plan, name)} << 32 | fingerprint.checkpoint;
+}
 
 MemoryUse ModelVersion::memory() const {
   MemoryUse memory;
@@ -48,11 +53,9 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
     HOTROW_ASSIGN_OR_RETURN(
         devices[i], WithContext(model, LoadDevice(assignment.devices[i], *backends[i], options)));
   }
-  Fingerprint fingerprint;
-  if (shard.count > 1) {
-    HOTROW_ASSIGN_OR_RETURN(
-        fingerprint, WithContext(model, Fingerprint::Of(plan, id_maps, assignment.over_shards)));
-  }
+  HOTROW_ASSIGN_OR_RETURN(
+      const Fingerprint fingerprint,
+      WithContext(model, Fingerprint::Of(plan, id_maps, assignment.over_shards)));
   return std::make_shared<const ModelVersion>(
       ModelVersion{.name = std::move(plan.name),
                    .number = plan.folder.number,

@@ -57,6 +57,9 @@ struct DeltaProgress {
 struct ModelVersion {
   MemoryUse memory() const;
 
+  // Model.fingerprint in proto/hotrow/v1/embeddings.proto.
+  uint64_t FingerprintForClients() const;
+
   std::string name;
   uint64_t number = 1;
   Schema schema;
@@ -64,7 +67,7 @@ struct ModelVersion {
   std::vector<IdMap> id_maps;      // One for each table. Every shard has them whole.
 
   ShardId shard;
-  Fingerprint fingerprint;  // Zero unless there are several shards.
+  Fingerprint fingerprint;
   ShardPlan over_shards;
   ShardPlan over_devices;
   std::vector<DeviceTables> devices;

@@ -70,6 +70,8 @@ class EmbeddingsCodec final : public Codec {
     ReplyWriter writer;
     AppendNumberField(writer.framing(), v1::LookupResponse::kModelVersionFieldNumber,
                       reply.version->number);
+    AppendFixed64Field(writer.framing(), v1::LookupResponse::kFingerprintFieldNumber,
+                       reply.version->FingerprintForClients());
     if (reply.deltas.highest > 0) {
       AppendNumberField(writer.framing(), v1::LookupResponse::kDeltaFieldNumber,
                         reply.deltas.lowest);

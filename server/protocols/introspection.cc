@@ -17,6 +17,7 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
   const Schema& schema = version.schema;
   model.set_name(version.name);
   model.set_version(version.number);
+  model.set_fingerprint(version.FingerprintForClients());
   for (const Feature& feature : schema.features()) {
     const TableSpec& table = schema.TableOf(feature);
     v1::Feature& out = *model.add_features();

@@ -28,6 +28,11 @@ inline void AppendNumberField(std::string& out, int field, uint64_t value) {
   AppendVarint(out, value);
 }
 
+inline void AppendFixed64Field(std::string& out, int field, uint64_t value) {
+  AppendVarint(out, field << 3 | kFixed64);
+  out.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
 // Starts a length-delimited field. The caller appends its `bytes` next.
 inline void AppendFieldHeader(std::string& out, int field, size_t bytes) {
   AppendVarint(out, field << 3 | kDelimited);

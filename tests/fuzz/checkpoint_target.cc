@@ -164,9 +164,9 @@ absl::Status CheckModel(const ModelOptions& options) {
 
 // The table "t" has 4 rows of 3 columns, and "u" is not served.
 absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::path& path,
-                        const TableOptions& settings) {
+                        const TableOptions& table) {
   FoundTable found{
-      "t", folder.Tensor("t"), {.id_map = settings.id_map.value_or(IdMapping::kNone)}};
+      "t", folder.Tensor("t"), {.id_map = table.settings.id_map.value_or(IdMapping::kNone)}};
   if (NeedsTensor(found.settings.id_map)) found.ids = folder.Tensor("ids");
   const IdMap map = Must(IdMap::Load(found));
   const RowFormat format{settings.precision.value_or(Precision::kFp32), 3};
