@@ -1,3 +1,5 @@
+// Checksums, for state files and fingerprints.
+
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,5 @@
+// Helpers for std::span.
+
 #pragma once
 
 #include <cstddef>
@@ -5,8 +7,8 @@
 
 namespace hotrow {
 
-// Moves the first `count` elements to the result. An empty span, which stands for an optional list
-// that is absent, gives another.
+// Removes the first `count` elements from `span`, and returns them. If `span` is empty, as an
+// optional list is when it is absent, so is the result.
 template <typename T>
 std::span<T> TakeFront(std::span<T>& span, size_t count) {
   const std::span<T> front = span.first(span.empty() ? 0 : count);

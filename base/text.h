@@ -12,10 +12,10 @@ namespace hotrow {
 // Escapes control characters and invalid UTF-8, so that `text` stays one line of plain text.
 std::string Printable(std::string_view text);
 
-// 'text', printable and cut to a length that fits a message.
+// Puts `text` in single quotes, made printable and cut to a length that fits a message.
 std::string Quote(std::string_view text);
 
-// "'a', 'b', 'c' and 5 more".
+// Quotes the first few texts, as in "'a', 'b', 'c' and 5 more".
 std::string QuoteSome(std::span<const std::string> texts);
 
 // `text` as one word of a command that a user can paste into a shell.
@@ -25,7 +25,7 @@ std::string ShellWord(std::string_view text);
 // nearest one, and the choices themselves if they are few.
 std::string Suggest(std::string_view word, std::span<const std::string_view> choices);
 
-// "1 row", "2 rows".
+// Counts a noun, as in "1 row" and "2 rows".
 std::string Plural(size_t count, std::string_view noun);
 
 // The parts between separators, empty ones included.

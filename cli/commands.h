@@ -55,12 +55,12 @@ struct LookupFlags {
 absl::Status Lookup(const LookupFlags& flags);
 
 struct LoadTestFlags {
-  loadtest::GeneratorOptions generator;  // Less its timeout and TLS.
+  loadtest::GeneratorOptions generator;  // Its timeout and TLS come from the flags below.
   TlsFlags tls;
   std::string timeout = "5s";
   std::string model;
 
-  loadtest::WorkloadOptions workload;  // Less its enums.
+  loadtest::WorkloadOptions workload;  // Its enums come from the two flags below.
   std::string kind;
   std::string dtype = "float32";
 
@@ -79,7 +79,7 @@ struct LoadTestFlags {
   std::string json;
   std::string html;
 };
-// ABORTED if the test ran, but did not pass.
+// Fails with ABORTED if the test ran, but did not pass.
 absl::Status LoadTest(const LoadTestFlags& flags);
 
 struct InspectFlags {

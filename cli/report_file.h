@@ -13,7 +13,8 @@ namespace hotrow::cli {
 
 class ReportFile {
  public:
-  // An empty path is nowhere, and "-" is standard output. A file is replaced only by Write().
+  // An empty path discards the report, and "-" is standard output. A file is replaced only by
+  // Write().
   static absl::StatusOr<ReportFile> Open(const std::string& path);
 
   bool is_standard_output() const { return path_ == "-" || path_ == "/dev/stdout"; }

@@ -41,7 +41,9 @@ hotrow_test(engine answers_test.cc batching_test.cc discovery_test.cc hit_ratio_
             id_map_test.cc meaning_test.cc model_plan_test.cc overload_test.cc property_test.cc
             refusals_test.cc shard_plan_test.cc sharding_test.cc values_test.cc)
 target_link_libraries(engine_test PRIVATE hotrow::id_stream nlohmann_json::nlohmann_json)
-hotrow_test(lifecycle deltas_test.cc versions_test.cc)
+hotrow_test(lifecycle config_watcher_test.cc deltas_test.cc models_test.cc version_policy_test.cc
+            versions_test.cc)
+hotrow_test(layers layers_test.cc)
 
 if(HOTROW_SERVER)
   hotrow_library(test_client SOURCES support/client.cc
@@ -58,8 +60,8 @@ if(HOTROW_SERVER)
   target_link_libraries(loadtest_test PRIVATE hotrow::loadtest)
 
   hotrow_test(cli bad_clients_test.cc cache_commands_test.cc client_test.cc cluster_test.cc
-              commands_test.cc loadtest_commands_test.cc process.cc settings_test.cc tls_test.cc
-              updates_test.cc verify_test.cc)
+              commands_test.cc loadtest_commands_test.cc process.cc reload_test.cc settings_test.cc
+              tls_test.cc updates_test.cc verify_test.cc)
   target_link_libraries(cli_test PRIVATE hotrow::client hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

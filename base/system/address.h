@@ -16,13 +16,13 @@ struct Address {
   std::string ToString() const;
 
   std::string host;   // A name or a number; IPv6 without brackets.
-  uint16_t port = 0;  // 0: any that is free.
+  uint16_t port = 0;  // 0 means any port that is free.
 };
 
-// "127.0.0.1:50051", "localhost:0", "[::]:50051".
+// Reads an address such as "127.0.0.1:50051", "localhost:0" or "[::]:50051".
 absl::StatusOr<Address> ParseAddress(std::string_view text);
 
-// Refuses what cannot be the gRPC target of a shard.
+// Returns `text` if it can be the gRPC target of a shard.
 absl::StatusOr<std::string> ParseTarget(std::string_view text);
 
 // Says why `address` cannot be listened on, which gRPC and the metrics library do not. It also

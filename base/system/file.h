@@ -31,7 +31,7 @@ class Descriptor {
   int fd_;
 };
 
-// The failure that errno holds now: "<what>: No such file or directory".
+// Makes a status from errno, such as "<what>: No such file or directory".
 absl::Status ErrnoStatus(std::string_view what);
 
 struct ByteRange {
@@ -48,9 +48,10 @@ struct alignas(4096) Block {
 
 using WallTime = std::chrono::system_clock::time_point;
 
-// Differs whenever the file at a path is written to or replaced.
+// Identifies the state of the file at a path. It changes whenever the file is written to or
+// replaced.
 struct FileStamp {
-  // Zeros if there is no such file.
+  // Returns a stamp of zeros if there is no such file.
   static FileStamp Of(const std::filesystem::path& path);
 
   auto operator<=>(const FileStamp&) const = default;
@@ -65,7 +66,7 @@ class InputFile {
  public:
   static absl::StatusOr<InputFile> Open(const std::filesystem::path& path);
 
-  // The same file, even if its name has since gone to another, with no read-ahead. If `direct`,
+  // Opens the same file again, even if it has been renamed, with read-ahead off. If `direct`,
   // reads bypass the page cache.
   absl::StatusOr<InputFile> ForRandomReads(bool direct) const;
 
@@ -74,7 +75,7 @@ class InputFile {
   int descriptor() const { return fd_.get(); }
   bool direct() const { return block_bytes_ > 1; }
 
-  // What must be asked of the kernel to get `range`: for direct I/O, the whole blocks around it.
+  // The range to read in order to get `range`. For direct I/O, that is the whole blocks around it.
   ByteRange BlocksOf(ByteRange range) const;
 
   // Fails, now and from then on, if the file has been written to since it was opened. Renaming or
@@ -99,7 +100,7 @@ class InputFile {
   std::unique_ptr<std::atomic<bool>> changed_ = std::make_unique<std::atomic<bool>>();
 };
 
-// The whole of a small file, which may be a pipe or in /proc.
+// Reads all of a small file, which may be a pipe or in /proc.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes);
 
 // Writes a file that appears whole or not at all: the bytes go to a temporary file beside it, which
@@ -114,7 +115,7 @@ class OutputFile {
   // Thread-safe.
   absl::Status WriteAt(uint64_t offset, std::span<const std::byte> bytes) const;
 
-  // After all that has been appended.
+  // Writes after the last bytes that were appended.
   absl::Status Append(std::span<const std::byte> bytes);
   absl::Status Append(std::string_view text) { return Append(std::as_bytes(std::span(text))); }
 
@@ -131,7 +132,7 @@ class OutputFile {
   uint64_t appended_ = 0;
 };
 
-// Fails, with the numbers, if the disk that would hold `path` is known to have no room for it.
+// Fails, giving the sizes, if the disk that would hold `path` is known to have no room for it.
 absl::Status CheckDiskSpace(const std::filesystem::path& path, uint64_t bytes);
 
 }  // namespace hotrow

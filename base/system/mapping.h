@@ -1,4 +1,4 @@
-// Files mapped into memory, and a way to read them that outlives a failing disk.
+// Files that are mapped into memory, and a way to read them that survives a disk error.
 
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace hotrow {
 
-// Part of a file, read-only and with no read-ahead. A page's worth past its end is readable too.
+// Part of a file, read-only and with no read-ahead. Reading up to a page past its end is safe.
 class Mapping {
  public:
   static absl::StatusOr<Mapping> Create(std::shared_ptr<const InputFile> file, ByteRange range);

@@ -25,7 +25,7 @@ size_t UsableCpus(const CgroupLimits& limits = ReadCgroupLimits());
 // Physical memory, or the cgroup's limit if that is less.
 size_t UsableMemory(const CgroupLimits& limits = ReadCgroupLimits());
 
-// In user and kernel mode together.
+// These count user and kernel time together.
 Duration ProcessCpuTime();
 Duration ThreadCpuTime();
 

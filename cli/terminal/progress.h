@@ -1,4 +1,4 @@
-// Shows how far a job has come with its bytes.
+// Shows the progress of a job that works through a known number of bytes. Not thread-safe.
 
 #pragma once
 
@@ -12,7 +12,7 @@ namespace hotrow::cli {
 
 class Progress {
  public:
-  // Such as "loading", and the model's name.
+  // `action` is a word such as "loading", and `subject` is the model's name.
   Progress(std::string action, std::string subject, uint64_t total_bytes)
       : action_(std::move(action)), subject_(std::move(subject)), total_(total_bytes) {}
 

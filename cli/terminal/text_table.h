@@ -1,3 +1,5 @@
+// Tables of text for a terminal.
+
 #pragma once
 
 #include <cstdio>

@@ -23,7 +23,7 @@ struct IdCounters {
 bool AllKnown(std::span<const int64_t> ids, uint64_t rows);
 
 // Applies each table's id map, padding and `unknown_ids`. Ids that need no change are not copied.
-// `counters` has one entry per table, or none if these ids have been counted before.
+// `counters` has one entry per table, or is empty if these ids have been counted before.
 absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
                         std::span<IdCounters* const> counters);
 

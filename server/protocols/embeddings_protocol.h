@@ -1,4 +1,4 @@
-// The messages of hotrow.v1.Embeddings.Lookup, to and from the engine's types.
+// Converts the messages of hotrow.v1.Embeddings.Lookup to and from the engine's types.
 
 #pragma once
 
@@ -13,7 +13,7 @@ namespace hotrow {
 
 std::unique_ptr<Codec> NewEmbeddingsCodec();
 
-// A size that fits any request within `limits` that has no more bags than it may have ids.
+// The size of the largest request that `limits` allow, with a weight and a bag for each id.
 size_t MaxRequestBytes(const Limits& limits);
 
 }  // namespace hotrow

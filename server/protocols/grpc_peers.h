@@ -29,8 +29,9 @@ class GrpcPeers final : public Peers {
   // `metrics` must outlive this.
   explicit GrpcPeers(Metrics& metrics);
 
-  // Once, before any call. It begins to connect, and waits for nothing. There is a target for each
-  // shard, and that of `own` is not used. The queues must be polled until every call has ended.
+  // Call this once, before Ask(). It starts connecting, and does not wait. `targets` has an entry
+  // for each shard, including this one, which is `own`. The queues must be polled until every call
+  // has ended.
   absl::Status Connect(std::span<const std::string> targets, uint32_t own,
                        const std::optional<client::TlsOptions>& tls,
                        std::vector<grpc::CompletionQueue*> queues);
@@ -44,7 +45,8 @@ class GrpcPeers final : public Peers {
   Metrics& metrics_;
   BufferPool buffers_;
   std::vector<std::string> targets_;
-  std::vector<std::shared_ptr<grpc::Channel>> channels_;  // Per shard; null for this one.
+  std::vector<std::shared_ptr<grpc::Channel>>
+      channels_;  // One for each shard. This shard's is null.
   std::vector<grpc::CompletionQueue*> queues_;
   std::atomic<size_t> turn_ = 0;
 };

@@ -14,8 +14,8 @@ namespace hotrow {
 
 class InferenceInputs {
  public:
-  // Once. The lists that it sets in `view` point into `request`, or here if they had to be
-  // converted.
+  // Call this once. The lists that it sets in `view` point into `request`, or into this object if
+  // they had to be converted.
   absl::Status Read(const inference::ModelInferRequest& request, RequestView& view);
 
  private:

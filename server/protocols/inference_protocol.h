@@ -1,5 +1,5 @@
-// The Open Inference Protocol's ModelInfer, to and from the engine's types. docs/clients.md has the
-// mapping.
+// Converts the Open Inference Protocol's ModelInfer to and from the engine's types. docs/clients.md
+// has the mapping.
 
 #pragma once
 
@@ -15,7 +15,7 @@ namespace hotrow {
 // The output that holds all of a request's pooled features.
 inline constexpr const char* kPooledOutput = "pooled";
 
-// 0 for the default version.
+// Returns 0, which means the default version, for an empty text.
 absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text);
 
 std::unique_ptr<Codec> NewInferenceCodec();

@@ -13,7 +13,7 @@ namespace hotrow {
 
 class InferenceService {
  public:
-  // Its lookups go where those of `lookup` do. All that is given must outlive it.
+  // It uses the same engine and metrics as `lookup`. Both arguments must outlive it.
   InferenceService(const LookupMethod& lookup, Health& health);
   ~InferenceService();
 

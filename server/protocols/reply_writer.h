@@ -1,5 +1,5 @@
-// Builds a Protobuf message as gRPC slices, lending tensors' bytes rather than copying them. For a
-// large reply that copy would cost more than the lookup.
+// Builds a Protobuf message as gRPC slices that point to the tensors' bytes, without copying them.
+// For a large reply that copy would cost more than the lookup.
 
 #pragma once
 
@@ -15,18 +15,19 @@ namespace hotrow {
 
 class ReplyWriter {
  public:
-  // The message's own bytes: append to this whatever comes before the next Lend().
+  // The bytes of the message that are not tensor data. Append to this whatever comes before the
+  // next AppendBorrowed().
   std::string& framing() { return framing_; }
 
   // Continues the message with bytes that belong to the reply given to Finish().
   void AppendBorrowed(const Chunks& chunks);
 
-  // The reply's buffers live until gRPC has let go of every slice.
+  // The reply's buffers live until gRPC has released every slice.
   grpc::ByteBuffer Finish(Reply reply) &&;
 
  private:
   struct Borrowed {
-    size_t position;  // In `framing_`.
+    size_t position;  // Where in `framing_` these bytes belong.
     std::span<const std::byte> bytes;
   };
 

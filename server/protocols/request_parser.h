@@ -1,4 +1,5 @@
-// Parses requests whose bulk is lists of numbers, in memory that their size bounds.
+// Parses a request so that the memory it takes is bounded by its size on the wire. A request's bulk
+// fields are its lists of ids, lengths and weights.
 
 #pragma once
 
@@ -13,8 +14,8 @@
 
 namespace hotrow {
 
-// The most bytes of a request that are not its bulk. Parsing can turn two bytes of names, groups or
-// unknown fields into an object of fifty, so they are measured first.
+// The most bytes of a request outside its bulk fields. Parsing can turn two bytes of names, groups
+// or unknown fields into an object of fifty, so they are measured first.
 inline constexpr size_t kMaxNameBytes = kMiB;
 
 // A repeated field of bytes, or of fixed-width numbers, packed or one by one. With any other wire
@@ -24,7 +25,7 @@ struct BulkField {
   uint32_t unpacked_wire_type;
 };
 
-// Consumes `bytes`.
+// Parses `bytes` into `request`, and releases them.
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, std::span<const BulkField> bulk,
                           google::protobuf::Message& request);
 

@@ -1,4 +1,5 @@
-// The messages of hotrow.v1.Shard.LookupPart, to and from the engine's types, at both of its ends.
+// Converts the messages of hotrow.v1.Shard.LookupPart to and from the engine's types, both for the
+// shard that calls and for the one that answers.
 
 #pragma once
 

@@ -1,8 +1,8 @@
-// The life of an RPC on a completion queue.
+// Runs RPCs on gRPC's completion queues. Any thread that polls a queue may handle a call's events.
 //
-// An Acceptor keeps a Call waiting for one method. When a client arrives, a successor takes the
-// call's place and Handle() runs. A call deletes itself once its last operation has completed and
-// gRPC has reported the RPC done.
+// An Acceptor keeps a Call waiting for one method. When an RPC arrives, a new Call starts
+// waiting in its place, and its Handle() runs. A call deletes itself once its last operation has
+// completed and gRPC has reported the RPC done.
 
 #pragma once
 
@@ -43,11 +43,12 @@ class Acceptors {
   void Add(grpc::ServerCompletionQueue& queue, size_t count,
            std::function<std::unique_ptr<Call>()> make_call);
 
-  // Once the server has been shut down. A call may use its queue until it is gone.
+  // Waits until every call has been deleted. Call it after shutting the server down, and before
+  // shutting the queues down, since a call may use its queue to the end.
   void AwaitNoCalls() const;
 
  private:
-  std::deque<Acceptor> acceptors_;  // Calls point to them.
+  std::deque<Acceptor> acceptors_;  // A deque, because calls point to its elements.
   std::atomic<size_t> live_calls_ = 0;
 };
 
@@ -62,7 +63,7 @@ class Call {
   // Asks the service for the method's next RPC.
   virtual void Request(grpc::ServerCompletionQueue* queue, Event* accepted) = 0;
 
-  // Must lead, now or later, to one operation that is tagged finished().
+  // Serves the RPC. Now or later, it must start exactly one gRPC operation with the tag finished().
   virtual void Handle() = 0;
 
   virtual void OnFinished(bool /*sent*/) {}

@@ -13,7 +13,7 @@ namespace hotrow {
 
 using AnyRequest = std::variant<RequestView, PartView>;
 
-// One RPC's use of a protocol.
+// Each RPC has a codec of its own, which one thread uses at a time.
 class Codec {
  public:
   virtual ~Codec() = default;
@@ -24,7 +24,8 @@ class Codec {
   virtual grpc::ByteBuffer Encode(Reply reply) const = 0;
 };
 
-// How long a client with a retry policy should wait after being refused for overload.
+// The metadata key that says how long a client with a retry policy should wait after being refused
+// for overload.
 inline constexpr const char* kPushbackKey = "grpc-retry-pushback-ms";
 
 using CodecFactory = std::unique_ptr<Codec> (*)();

@@ -22,8 +22,8 @@ struct LookupMethod {
   UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
   CodecFactory new_codec;
   Origin origin;
-  size_t
-      max_request_bytes;  // gRPC's own limit is higher on a shard, to let its peers' requests in.
+  // gRPC's own limit is higher on a shard, to let its peers' requests in.
+  size_t max_request_bytes;
   Engine* engine;
   Metrics* metrics;
   SlowLog* slow_log;

@@ -20,7 +20,7 @@ class ProbeServer {
 
   Health& health() { return health_; }
 
-  // With the port that was chosen, if 0 was asked for.
+  // It has the port that was chosen, if port 0 was asked for.
   const Address& address() const { return address_; }
 
  private:

@@ -59,12 +59,17 @@ class ClusterCommands : public Commands {
   // Writes a config of `yaml` and the shards. Nothing is started.
   void Configure(size_t shards, size_t replicas, const std::string& yaml) {
     replicas_ = std::vector<Replica>(shards * replicas);
-    std::string text = yaml + "\ndevice: cpu\nthreads: 1\nslow_request_log: off\nshards:";
+    cluster_keys_ = "\ndevice: cpu\nthreads: 1\nslow_request_log: off\nshards:";
     for (size_t i = 0; i < replicas_.size(); ++i) {
       replicas_[i].shard = i / replicas;
-      text += (i % replicas == 0 ? "\n  - ipv4:" : ",") + replicas_[i].target();
+      cluster_keys_ += (i % replicas == 0 ? "\n  - ipv4:" : ",") + replicas_[i].target();
     }
-    dir_.Write("cluster.yaml", text);
+    Reconfigure(yaml);
+  }
+
+  // Writes the config again, with the same shards.
+  void Reconfigure(const std::string& yaml) const {
+    dir_.Write("cluster.yaml", yaml + cluster_keys_);
   }
 
   void Start(Replica& replica) const {
@@ -105,6 +110,7 @@ class ClusterCommands : public Commands {
   }
 
   std::vector<Replica> replicas_;
+  std::string cluster_keys_;
 };
 
 }  // namespace hotrow::test

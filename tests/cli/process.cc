@@ -66,10 +66,9 @@ uint16_t Process::Port(const std::string& key) const {
   return static_cast<uint16_t>(std::stoi(log.substr(log.find(':', log.find(" " + key + "=")) + 1)));
 }
 
-size_t Process::PeakMemory() const {
+size_t Process::Status(const std::string& key) const {
   const std::string status = Must(ReadFile(fmt::format("/proc/{}/status", pid_), kMiB));
-  const std::string key = "VmHWM:";
-  return std::stoul(status.substr(status.find(key) + key.size())) * kKiB;
+  return std::stoul(status.substr(status.find(key + ":") + key.size() + 1));
 }
 
 Finished Hotrow(std::vector<std::string> arguments) {

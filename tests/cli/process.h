@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/units.h"
 #include "tests/support/files.h"
 
 namespace hotrow::test {
@@ -31,9 +32,14 @@ class Process {
   // Waits for a server's log to say that it is ready, and returns the port after `key`=.
   uint16_t Port(const std::string& key = "address") const;
 
-  size_t PeakMemory() const;
+  size_t PeakMemory() const { return Status("VmHWM") * kKiB; }
+  size_t Memory() const { return Status("VmRSS") * kKiB; }
+  size_t Threads() const { return Status("Threads"); }
 
  private:
+  // A number from /proc/PID/status.
+  size_t Status(const std::string& key) const;
+
   TempDir dir_;
   pid_t pid_ = 0;
 };

@@ -1,5 +1,10 @@
 #include "config/config.h"
 
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "config/restart_keys.h"
 #include "tests/support/matchers.h"
 
 namespace hotrow::test {
@@ -71,6 +76,51 @@ models:
                            .precision = Precision::kInt2,
                            .origin = "/etc/hotrow/c.yaml:17"};
   EXPECT_EQ(config.models[0].tables.at(0), table);
+}
+
+TEST(Config, EveryKeyIsEitherReloadedOrNamedAsNeedingARestart) {
+  const std::map<std::string, std::string> changes = {{"listen", "'[::]:1'"},
+                                                      {"metrics_listen", "'[::]:1'"},
+                                                      {"health_listen", "'[::]:1'"},
+                                                      {"device", "cpu"},
+                                                      {"uvm", "managed"},
+                                                      {"threads", "3"},
+                                                      {"batching.max_ids", "1"},
+                                                      {"batching.max_delay", "1s"},
+                                                      {"batching.max_output_size", "1"},
+                                                      {"batching.max_queued_requests", "1"},
+                                                      {"limits.max_request_ids", "1"},
+                                                      {"limits.max_response_size", "1"},
+                                                      {"limits.max_in_flight_size", "1"},
+                                                      {"slow_request_log", "off"},
+                                                      {"drain_delay", "1s"},
+                                                      {"drain_timeout", "1s"},
+                                                      {"send_timeout", "1s"},
+                                                      {"poll_interval", "1s"},
+                                                      {"max_connection_age", "1s"},
+                                                      {"tls", "{certificate: c, key: k}"},
+                                                      {"shards", "['a:1']"},
+                                                      {"peer_timeout", "1s"}};
+  const Config defaults;
+  std::set<std::string> covered = {"models", "default_model", "log_level"};
+  for (const auto& [key, value] : changes) {
+    const std::vector<std::string_view> path = Split(key, '.');
+    const std::string yaml = path.size() == 1
+                                 ? key + ": " + value
+                                 : fmt::format("{}: {{{}: {}}}", path[0], path[1], value);
+    EXPECT_THAT(KeysNeedingRestart(defaults, Must(ParseConfig(yaml, "c.yaml"))), ElementsAre(key));
+    covered.emplace(path[0]);
+  }
+  EXPECT_THAT(KeysNeedingRestart(defaults, Must(ReadConfig("config/example.yaml"))),
+              testing::IsEmpty());
+
+  // A key that is added to the example must be added above too.
+  const std::string example = Must(ReadConfigText("config/example.yaml"));
+  for (std::string_view line : Split(example, '\n')) {
+    if (line.starts_with("# ")) line.remove_prefix(2);
+    const std::string key(line.substr(0, line.find_first_of(": ")));
+    EXPECT_TRUE(!line.starts_with(key + ":") || covered.contains(key)) << key;
+  }
 }
 
 TEST(Config, TheExampleShowsTheDefaults) {

@@ -107,6 +107,22 @@ TEST_F(Overload, AModelHasATurnBetweenTwoChangesOfItsRows) {
   tickets_.clear();
 }
 
+TEST_F(Overload, TheThreadThatChangesRowsRunsNoBatch) {
+  TestEngine engine = TwoModels({});
+  const auto quiet = engine.Snapshot(1).version;
+  const std::array<std::string_view, 1> features = {"a"};
+  const std::array<uint32_t, 1> lengths = {1};
+  const std::array<int64_t, 1> ids = {0};
+  std::promise<std::thread::id> answered_on;
+  engine.engine().BetweenBatches(quiet->devices[0], [&] {
+    engine.engine().Lookup(
+        {.model = "quiet", .features = features, .lengths = lengths, .ids = ids}, kNever, {},
+        [&](const Outcome&) { answered_on.set_value(std::this_thread::get_id()); });
+  });
+  EXPECT_NE(answered_on.get_future().get(), std::this_thread::get_id());
+  engine.engine().Drain();
+}
+
 TEST(ThroughputEstimator, OneSmallBatchThatStallsChangesItLittle) {
   ThroughputEstimator pace;
   for (int i = 0; i < 5000; ++i) pace.Record(1000, 200us);

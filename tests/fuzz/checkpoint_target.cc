@@ -169,7 +169,7 @@ absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::p
       "t", folder.Tensor("t"), {.id_map = table.settings.id_map.value_or(IdMapping::kNone)}};
   if (NeedsTensor(found.settings.id_map)) found.ids = folder.Tensor("ids");
   const IdMap map = Must(IdMap::Load(found));
-  const RowFormat format{settings.precision.value_or(Precision::kFp32), 3};
+  const RowFormat format{table.precision.value_or(Precision::kFp32), 3};
   const std::vector<DeltaTarget> targets = {{"t", format, &map}, {"u", format}};
   HOTROW_ASSIGN_OR_RETURN(std::vector<TableDelta> deltas, ReadDelta(path, targets));
   for (auto& [target, rows, data] : deltas) {
