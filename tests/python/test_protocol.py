@@ -64,12 +64,14 @@ def test_a_reply_is_read_in_place(name, dtype):
         model_version=2**40,
         delta=300,
         highest_delta=301,
+        fingerprint=2**64 - 2,
     )
     assert_complete(reply, reply.tensors[0])
     encoded = reply.SerializeToString()
     answer = _protocol.decode_lookup(encoded)
 
     assert (answer.model_version, answer.delta, answer.highest_delta) == (2**40, 300, 301)
+    assert answer.fingerprint == 2**64 - 2
     assert [each.unpooled for each in answer.tensors] == [True, False]
     assert list(answer) == ["a", "é"]
     assert [each.values.shape for each in answer.tensors] == [(3, 201), (0, 201)]
@@ -82,7 +84,7 @@ def test_a_reply_is_read_in_place(name, dtype):
 def test_a_description_has_every_field(pooling):
     feature = {name: f"its {name}" for name in names_of(hotrow.Feature)}
     feature |= {"table_rows": 2**33, "id_count": 2**34, "dim": 8192, "pooling": pooling}
-    model = {"name": "ranker", "version": 7, "is_default": True}
+    model = {"name": "ranker", "version": 7, "is_default": True, "fingerprint": 2**63 + 1}
     on_wire = feature | {"pooling": f"POOLING_{pooling.upper()}"}
     reply = messages.DescribeResponse(
         models=[{**model, "features": [on_wire]}], device="cpu", default_model="ranker"

@@ -1,12 +1,13 @@
-"""Stand-ins and `verify` follow the default model, and notice what a config reload changes.
-
-A mock server passes each call to one of several real ones. Switching between them is a reload that
-keeps the version number.
-"""
+"""Stand-ins and `verify` follow the default model, and notice what a config reload changes."""
 
 import contextlib
-import functools
+import copy
+import itertools
 import json
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import models
@@ -14,7 +15,7 @@ import pytest
 import torch
 from mock_server import messages, mock_server, services
 from peers import assert_agree
-from serving import serve
+from serving import BUILD
 
 import hotrow
 from hotrow import RemoteEmbeddingBagCollection, _torchrec
@@ -22,122 +23,203 @@ from hotrow import RemoteEmbeddingBagCollection, _torchrec
 BATCH = models.batch()
 
 
-@pytest.fixture(scope="module")
-def trained():
-    torch.manual_seed(1)
-    return {
-        "first": models.bags(),
-        "second": models.bags(),
-        "weighted": models.bags(weighted=True),
-    }
-
-
-@pytest.fixture(scope="module")
-def real(trained, tmp_path_factory):
-    """Gives a stub of a real server that has one model, and starts each server only once."""
-    with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def start(checkpoint, settings):
-            path = hotrow.export(trained[checkpoint], tmp_path_factory.mktemp(checkpoint))
-            model = {"name": "m", "checkpoint": str(path), **json.loads(settings)}
-            (config := path.with_name("config.yaml")).write_text(json.dumps({"models": [model]}))
-            client = stack.enter_context(serve("--config", config, "--device=cpu"))
-            return services.EmbeddingsStub(
-                stack.enter_context(grpc.insecure_channel(client.target))
-            )
-
-        yield lambda checkpoint, **settings: start(checkpoint, json.dumps(settings))
-
-
-class Reloadable:
-    """Serves `models`, which maps names to stubs. A test reloads by changing it."""
-
-    def __init__(self, mock):
-        self.models, self.default_model, self.describes = {}, "ranker", 0
-        self.requests = mock.requests
-        mock.answer, mock.describe = self._answer, self._describe
-
-    def _answer(self, request, context):
-        if not (stub := self.models.get(request.model or self.default_model)):
-            context.abort(grpc.StatusCode.NOT_FOUND, "unknown model")
-        request.model = "m"
-        try:
-            return stub.Lookup(request)
-        except grpc.RpcError as error:
-            context.abort(error.code(), error.details())
-
-    def _describe(self):
-        self.describes += 1
-        reply = messages.DescribeResponse(default_model=self.default_model)
-        for name, stub in self.models.items():
-            reply.models.extend(stub.Describe(messages.DescribeRequest()).models)
-            reply.models[-1].name = name
-        return reply
-
-
-@pytest.fixture
-def server(real, monkeypatch):
-    """Has the default model "ranker" and another. Only a change makes a stand-in call Describe."""
-    monkeypatch.setattr(_torchrec, "_DESCRIBE_SECONDS", 1e9)
-    with mock_server() as mock, hotrow.Client(mock.target, timeout=60) as client:
-        server = Reloadable(mock)
-        server.models = {"other": real("second"), "ranker": real("first")}
-        server.client = client
-        yield server
-
-
-def assert_answers_as(remote, module):
-    assert_agree(remote(BATCH).values(), module(BATCH).values().detach())
-
-
 def tables(**changes):
     return [{"name": name, **changes.get(name, {})} for name in ("narrow", "odd", "wide")]
 
 
-def test_the_default_model_is_used_when_none_is_named(server, trained):
-    assert hotrow.verify(trained["first"], server.client) == 1
-    like = RemoteEmbeddingBagCollection.like(trained["first"], server.client)
-    for remote in (like, RemoteEmbeddingBagCollection(server.client)):
+# "c" feeds two tables here, so the server calls the stand-in's feature "c@wide".
+RENAMED = {"tables": tables(narrow={"features": ["a", "shared", "c"]})}
+
+# This changes the fingerprint, and no answer to known ids.
+HARMLESS = {"tables": tables(wide={"unknown_ids": "zero"})}
+
+
+@pytest.fixture(scope="module")
+def trained():
+    torch.manual_seed(1)
+    first = models.bags()
+    sparse = copy.deepcopy(first)
+    sparse.embedding_bags["wide"].weight.data[:] = 0
+    one_row = copy.deepcopy(sparse)
+    one_row.embedding_bags["wide"].weight.data[7] = 1
+    return {
+        "first": first,
+        "second": models.bags(),
+        "weighted": models.bags(weighted=True),
+        "sparse": sparse,
+        "one_row": one_row,
+        "keyed": models.with_keys(),
+        "other_keyed": models.with_keys(),
+    }
+
+
+@pytest.fixture(scope="module")
+def entry(trained, tmp_path_factory):
+    """Gives a function that returns a model's entry in a config."""
+    paths = {name: hotrow.export(trained[name], tmp_path_factory.mktemp(name)) for name in trained}
+
+    def make(checkpoint="first", **settings):
+        return {"name": "ranker", "checkpoint": str(paths.get(checkpoint, checkpoint)), **settings}
+
+    return make
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+class Server:
+    """A real server, which keeps its address across restarts."""
+
+    def __init__(self, config):
+        self.address, self.flags, self.keys = free_address(), [], {}
+        self._config, self._process = config, None
+
+    def start(self, *entries, wait=True, **keys):
+        self._write(entries, keys)
+        command = [BUILD / "hotrow", "serve", "--config", self._config, "--device=cpu"]
+        command += [f"--listen={self.address}", "--metrics-listen=127.0.0.1:0", *self.flags]
+        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        if wait:
+            self.wait_for("msg=ready")
+
+    def reload(self, *entries, **keys):
+        self._write(entries, keys)
+        self._process.send_signal(signal.SIGHUP)
+        self.wait_for('msg="config applied"')
+
+    def stop(self):
+        if self._process:
+            with self._process as process:
+                process.kill()
+
+    def wait_for(self, text):
+        while text not in (line := self._process.stderr.readline()):
+            assert line
+            assert "config refused" not in line
+
+    def _write(self, entries, keys):
+        self._config.write_text(json.dumps({"models": entries, **self.keys, **keys}))
+
+
+class CountingClient(hotrow.Client):
+    lookups = describes = 0
+
+    def lookup(self, *arguments, **options):
+        self.lookups += 1
+        return super().lookup(*arguments, **options)
+
+    def describe(self):
+        self.describes += 1
+        return super().describe()
+
+
+@pytest.fixture
+def new_server(tmp_path):
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def make():
+            server = Server(tmp_path / f"{next(numbers)}.yaml")
+            stack.callback(server.stop)
+            return server
+
+        yield make
+
+
+@pytest.fixture
+def server(new_server, entry):
+    server = new_server()
+    server.start(entry())
+    return server
+
+
+@pytest.fixture
+def client(server):
+    with CountingClient(server.address, timeout=60) as client:
+        yield client
+
+
+def client_of(servers):
+    """Returns a client that calls the servers in turn."""
+    return CountingClient("ipv4:" + ",".join(server.address for server in servers), timeout=60)
+
+
+def assert_answers_as(remote, module, batch=BATCH):
+    theirs = module(batch)
+    theirs = theirs[0] if isinstance(theirs, tuple) else theirs
+    assert_agree(remote(batch).values(), theirs.values().detach())
+
+
+def test_the_default_model_is_used_when_none_is_named(server, client, entry, trained):
+    server.reload(entry("second", name="other"), entry(), default_model="ranker")
+    assert hotrow.verify(trained["first"], client) == 1
+    like = RemoteEmbeddingBagCollection.like(trained["first"], client)
+    for remote in (like, RemoteEmbeddingBagCollection(client)):
         assert_answers_as(remote, trained["first"])
 
 
-def test_no_model_is_taken_for_a_default_that_has_no_version(server, trained):
-    del server.models["ranker"]
+def test_no_model_is_taken_for_a_default_that_has_no_version(
+    server, client, entry, trained, tmp_path
+):
+    (empty := tmp_path / "empty").mkdir()
+    server.reload(entry(), entry(empty, name="new"), default_model="new")
     for use in (hotrow.verify, RemoteEmbeddingBagCollection.like):
-        with pytest.raises(LookupError, match="'ranker' has no version yet"):
-            use(trained["second"], server.client)
+        with pytest.raises(LookupError, match="'new' has no version yet"):
+            use(trained["first"], client)
 
 
-def test_an_unchanged_model_costs_no_further_call(server):
-    remote = RemoteEmbeddingBagCollection(server.client)
-    lookups, describes = len(server.requests), server.describes
+def test_an_unchanged_model_costs_no_further_call(client):
+    remote = RemoteEmbeddingBagCollection(client)
+    client.lookups = client.describes = 0
     for _ in range(3):
-        remote(BATCH).values().zero_()
-    assert (len(server.requests), server.describes) == (lookups + 3, describes)
+        remote(BATCH)
+    assert (client.lookups, client.describes) == (3, 0)
+
+
+def test_a_bad_batch_is_not_sent_again(client):
+    remote = RemoteEmbeddingBagCollection(client)
+    client.lookups = 0
+    with pytest.raises(hotrow.RpcError, match="INVALID_ARGUMENT"):
+        remote(models.batch(ids=1000))
+    assert client.lookups == 1
+
+
+def test_only_the_latest_fingerprints_are_remembered(server, client, entry, monkeypatch):
+    monkeypatch.setattr(_torchrec, "_REMEMBERED", 2)
+    remote = RemoteEmbeddingBagCollection(client)
+    for precision, describes in [("fp16", 1), ("fp32", 0), ("int8", 1), ("fp16", 0), ("fp32", 1)]:
+        server.reload(entry(precision=precision))
+        client.describes = 0
+        remote(BATCH)
+        assert client.describes == describes
 
 
 @pytest.mark.parametrize("follow_latest", [False, True])
-def test_a_stand_in_keeps_its_model_when_the_default_changes(server, trained, follow_latest):
-    remote = RemoteEmbeddingBagCollection(server.client, follow_latest=follow_latest)
-    server.default_model = "other"
+def test_a_stand_in_keeps_its_model_when_the_default_changes(
+    server, client, entry, trained, follow_latest
+):
+    remote = RemoteEmbeddingBagCollection(client, follow_latest=follow_latest)
+    server.reload(entry(), entry("second", name="other"), default_model="other")
     remote.load_state_dict(trained["first"].state_dict())
     assert_answers_as(remote, trained["first"])
 
 
-def test_a_removed_model_gives_way_to_a_default_that_suits(server, trained, real):
-    pinned = RemoteEmbeddingBagCollection(server.client)
-    following = RemoteEmbeddingBagCollection(server.client, follow_latest=True)
-    del server.models["ranker"]
+def test_a_removed_model_gives_way_to_a_default_that_suits(server, client, entry, trained):
+    pinned = RemoteEmbeddingBagCollection(client)
+    following = RemoteEmbeddingBagCollection(client, follow_latest=True)
+    others = entry("second", name="other"), entry(name="renamed")
+    server.reload(*others)
     with pytest.raises(hotrow.RpcError, match="NOT_FOUND"):
         pinned(BATCH)
 
-    server.default_model = "other"
+    server.reload(*others, default_model="other")
     assert_answers_as(following, trained["second"])
     with pytest.raises(ValueError, match="no longer has the rows"):
         pinned(BATCH)
 
-    server.models["renamed"], server.default_model = real("first"), "renamed"
+    server.reload(*others, default_model="renamed")
     assert_answers_as(pinned, trained["first"])
 
 
@@ -147,55 +229,220 @@ def test_a_removed_model_gives_way_to_a_default_that_suits(server, trained, real
     [
         ("first", {"odd": {"pooling": "sum"}}, "the server's has pooling sum"),
         ("first", {"wide": {"features": ["z"]}}, "feature 'c' must look up one table"),
+        ("first", {"wide": {"padding_id": 1}}, "leaves out id 1 as padding"),
+        ("first", {"wide": {"weights": "required"}}, "has weights: required"),
         ("weighted", {"wide": {"weights": "ignored"}}, "has weights: ignored"),
     ],
 )
 def test_settings_that_do_not_suit_are_refused_until_they_are_put_back(
-    server, trained, real, checkpoint, change, message, follow_latest
+    new_server, entry, trained, checkpoint, change, message, follow_latest
 ):
-    batch = models.batch(weighted=True)
-    server.models["ranker"] = real(checkpoint)
-    remote = RemoteEmbeddingBagCollection(server.client, follow_latest=follow_latest)
-    server.models["ranker"] = real(checkpoint, tables=tables(**change))
-    for _ in range(2):
-        with pytest.raises(ValueError, match=message):
-            remote(batch)
-    server.models["ranker"] = real(checkpoint)
-    assert_agree(remote(batch).values(), trained[checkpoint](batch).values().detach())
+    batch, server = models.batch(weighted=True), new_server()
+    server.start(entry(checkpoint))
+    with client_of([server]) as client:
+        remote = RemoteEmbeddingBagCollection(client, follow_latest=follow_latest)
+        server.reload(entry(checkpoint, tables=tables(**change)))
+        for _ in range(2):
+            with pytest.raises(ValueError, match=message):
+                remote(batch)
+        server.reload(entry(checkpoint))
+        assert_answers_as(remote, trained[checkpoint], batch)
 
 
-def test_a_setting_that_the_probe_does_not_show_is_found_by_describe(server, real, monkeypatch):
-    remote = RemoteEmbeddingBagCollection(server.client)
-    server.models["ranker"] = real("first", tables=tables(wide={"padding_id": 1}))
-    monkeypatch.setattr(_torchrec, "_DESCRIBE_SECONDS", 0)
-    with pytest.raises(ValueError, match="as padding"):
-        remote(BATCH)
-
-
-def test_features_that_a_reload_renames_are_found_again(server, trained, real):
-    remote = RemoteEmbeddingBagCollection(server.client)
-    # "c" now feeds two tables, so the server calls the stand-in's feature "c@wide".
-    changed = tables(narrow={"features": ["a", "shared", "c"]})
-    for stub in (real("first", tables=changed), real("first")):
-        server.models["ranker"] = stub
+def test_features_that_a_reload_renames_are_found_again(server, client, entry, trained):
+    remote = RemoteEmbeddingBagCollection(client)
+    for settings in (RENAMED, {}):
+        server.reload(entry(**settings))
         assert_answers_as(remote, trained["first"])
 
 
 @pytest.mark.parametrize("output", [torch.float32, torch.bfloat16])
-def test_another_precision_is_accepted(server, real, output):
-    remote = RemoteEmbeddingBagCollection(server.client, output_dtype=output)
-    for precision in ("int2", "fp8", "int8", "fp32"):
-        server.models["ranker"] = real("first", precision=precision)
-        fresh = RemoteEmbeddingBagCollection(server.client, output_dtype=output)
-        assert torch.equal(remote(BATCH).values(), fresh(BATCH).values())
+def test_another_precision_is_accepted(server, client, entry, output):
+    remotes = [RemoteEmbeddingBagCollection(client, output_dtype=output)]
+    for precision in ("int2", "fp8", "int8", "bf16", "int4", "fp16", "fp32"):
+        server.reload(entry(precision=precision))
+        remotes.append(fresh := RemoteEmbeddingBagCollection(client, output_dtype=output))
+        for remote in remotes:
+            assert torch.equal(remote(BATCH).values(), fresh(BATCH).values())
 
 
-def test_another_checkpoint_is_refused_until_its_state_is_loaded(server, trained, real):
-    pinned = RemoteEmbeddingBagCollection(server.client)
-    following = RemoteEmbeddingBagCollection(server.client, follow_latest=True)
-    server.models["ranker"] = real("second")
-    assert_answers_as(following, trained["second"])
-    with pytest.raises(ValueError, match="no longer has the rows"):
-        pinned(BATCH)
-    pinned.load_state_dict(trained["second"].state_dict())
-    assert_answers_as(pinned, trained["second"])
+@pytest.mark.parametrize("restart", [False, True], ids=["reload", "restart"])
+def test_another_checkpoint_is_refused_until_its_state_is_loaded(
+    new_server, entry, trained, tmp_path, restart
+):
+    server, path = new_server(), hotrow.export(trained["first"], tmp_path / "model")
+    server.start(entry(path))
+    with client_of([server]) as client:
+        pinned = RemoteEmbeddingBagCollection(client)
+        following = RemoteEmbeddingBagCollection(client, follow_latest=True)
+        if restart:
+            server.stop()
+            server.start(entry(hotrow.export(trained["second"], path)))
+            client.wait_until_ready()
+        else:
+            server.reload(entry("second"))
+        assert_answers_as(following, trained["second"])
+        with pytest.raises(ValueError, match="no longer has the rows"):
+            pinned(BATCH)
+        pinned.load_state_dict(trained["second"].state_dict())
+        assert_answers_as(pinned, trained["second"])
+
+        server.reload(entry("first"))
+        with pytest.raises(ValueError, match="no longer has the rows"):
+            pinned(BATCH)
+
+
+def test_a_change_to_a_table_of_zeros_is_noticed(server, client, entry, trained):
+    server.reload(entry("sparse"))
+    remote = RemoteEmbeddingBagCollection(client)
+    server.reload(entry("sparse", **HARMLESS))
+    assert_answers_as(remote, trained["sparse"])
+    server.reload(entry("one_row"))
+    with pytest.raises(ValueError, match="table 'wide' no longer has the rows"):
+        remote(BATCH)
+
+
+@pytest.mark.parametrize("unknown_ids", ["last_row", "error"])
+def test_a_keyed_table_is_recognised_by_its_keys_or_its_spare_row(
+    server, client, entry, trained, unknown_ids
+):
+    def keyed(checkpoint, **settings):
+        return entry(checkpoint, tables=[{"name": "item", "unknown_ids": unknown_ids}], **settings)
+
+    server.reload(keyed("keyed"))
+    batch = models.raw_batch(25)
+    with_keys, without = RemoteEmbeddingBagCollection(client), RemoteEmbeddingBagCollection(client)
+    with_keys.load_state_dict(trained["keyed"].state_dict())
+
+    server.reload(keyed("keyed", precision="fp16"))
+    if unknown_ids == "error":
+        with pytest.raises(ValueError, match="cannot be shown to have the rows"):
+            without(batch)
+        without.load_state_dict(trained["keyed"].state_dict())
+    assert torch.equal(with_keys(batch).values(), without(batch).values())
+
+    server.reload(keyed("other_keyed"))
+    for remote in (with_keys, without):
+        with pytest.raises(ValueError, match="no longer has the rows"):
+            remote(batch)
+
+
+def test_a_model_is_recognised_after_deltas(server, client, entry, trained, tmp_path):
+    module, folder = copy.deepcopy(trained["first"]), tmp_path / "versions"
+    hotrow.publish_version(module, folder)
+    server.reload(entry(folder))
+    remote = RemoteEmbeddingBagCollection.like(module, client)
+    rows = module.embedding_bags["wide"].weight.data[:10].normal_()
+    hotrow.publish_delta({"wide": (range(10), rows)}, folder, 1)
+    server.reload(entry(folder, **HARMLESS))
+    assert_answers_as(remote, module)
+
+
+@pytest.mark.parametrize("change", [HARMLESS, RENAMED], ids=["settings", "names"])
+@pytest.mark.parametrize("count", [2, 3, 10])
+def test_no_call_fails_while_replicas_differ(new_server, entry, trained, count, change):
+    replicas, module = [new_server() for _ in range(count)], trained["first"]
+    for replica in replicas:
+        replica.start(entry())
+    with client_of(replicas) as client, ThreadPoolExecutor(3) as threads:
+        shared, *idle = (RemoteEmbeddingBagCollection(client) for _ in range(count + 1))
+        for replica, remote in zip(replicas, idle, strict=True):
+            replica.reload(entry(**change))
+            for _ in range(2 * count):
+                assert_answers_as(remote, module)
+            list(threads.map(assert_answers_as, [shared] * count, [module] * count))
+            assert_answers_as(RemoteEmbeddingBagCollection.like(module, client), module)
+            assert hotrow.verify(module, client) == 1
+
+
+def test_a_replica_with_other_rows_is_never_used(new_server, entry, trained):
+    old, new = new_server(), new_server()
+    for replica in (old, new):
+        replica.start(entry())
+    with client_of([old, new]) as client:
+        remote = RemoteEmbeddingBagCollection(client)
+        new.reload(entry("second"))
+        for _ in range(8):
+            with contextlib.suppress(ValueError):
+                assert_answers_as(remote, trained["first"])
+
+
+def by_row(change):
+    """Splits every table, so that each lookup needs both shards."""
+    return [table | {"sharding": "row"} for table in change.get("tables", tables())]
+
+
+@pytest.fixture
+def shards(new_server, entry):
+    shards = [new_server(), new_server()]
+    for rank, shard in enumerate(shards):
+        shard.flags = [f"--shard={rank}"]
+        shard.keys = {"shards": [each.address for each in shards]}
+        shard.start(entry(tables=by_row({})), wait=False)
+    for shard in shards:
+        shard.wait_for("msg=ready")
+    return shards
+
+
+@pytest.mark.parametrize(("change", "called"), [(HARMLESS, 1), (HARMLESS, 2), (RENAMED, 2)])
+def test_no_call_fails_while_shards_differ(shards, entry, trained, change, called):
+    with client_of(shards[:called]) as client:
+        remote = RemoteEmbeddingBagCollection(client)
+        for shard in shards:
+            shard.reload(entry(tables=by_row(change)))
+            for _ in range(6):
+                assert_answers_as(remote, trained["first"])
+
+
+def test_replies_that_no_description_matches_are_not_used(shards, entry, trained):
+    shards[0].reload(entry(tables=by_row(HARMLESS)))
+    with client_of(shards[:1]) as client:
+        following = RemoteEmbeddingBagCollection(client, follow_latest=True)
+        for use in (lambda: following(BATCH), lambda: hotrow.verify(trained["first"], client)):
+            with pytest.raises(hotrow.RpcError, match=r"UNAVAILABLE.*a reload may be in progress"):
+                use()
+        shards[1].reload(entry(tables=by_row(HARMLESS)))
+        assert_answers_as(following, trained["first"])
+
+
+def test_verify_starts_again_if_the_model_changes(server, client, entry, trained, monkeypatch):
+    def describe_and_then_reload():
+        monkeypatch.undo()
+        description = client.describe()
+        server.reload(entry(precision="int4"))
+        return description
+
+    monkeypatch.setattr(client, "describe", describe_and_then_reload)
+    assert hotrow.verify(trained["first"], client) == 1
+    assert client.describes == 2
+
+
+def test_a_reply_has_its_models_fingerprint(client):
+    batch = hotrow.Batch(["a"], [1], [1], inverse_indices={"a": [0, 0]})
+    assert client.lookup(batch).fingerprint == client.describe().model().fingerprint != 0
+
+
+def test_a_server_without_fingerprints_works_and_can_be_upgraded(server, trained):
+    def describe():
+        reply = real.Describe(messages.DescribeRequest())
+        reply.models[0].fingerprint *= is_upgraded
+        return reply
+
+    def answer(request, _):
+        reply = real.Lookup(request)
+        reply.fingerprint *= is_upgraded
+        return reply
+
+    with (
+        grpc.insecure_channel(server.address) as channel,
+        mock_server() as mock,
+        CountingClient(mock.target, timeout=60) as client,
+    ):
+        real, is_upgraded = services.EmbeddingsStub(channel), False
+        mock.describe, mock.answer = describe, answer
+        assert hotrow.verify(trained["first"], client) == 1
+        remote = RemoteEmbeddingBagCollection.like(trained["first"], client)
+        for is_upgraded in (False, True):
+            client.describes = 0
+            assert_answers_as(remote, trained["first"])
+            assert client.describes == is_upgraded

@@ -31,7 +31,9 @@ def expand_to_samples(
         unpooled = [[name] for name, tensor in tensors.items() if tensor.unpooled]
         outputs = [pooled, *unpooled] if pooled else unpooled
     joined = [_join([tensors[name] for name in group], inverse) for group in outputs]
-    return Embeddings(joined, answer.model_version, answer.delta, answer.highest_delta)
+    return Embeddings(
+        joined, answer.model_version, answer.delta, answer.highest_delta, answer.fingerprint
+    )
 
 
 def _join(tensors: Sequence[Tensor], inverse: Mapping[str, Array]) -> Tensor:

@@ -34,16 +34,22 @@ class Embeddings(Mapping[str, Array]):
 
     A matrix has a row for each bag or, if its feature is unpooled, for each id. Every row comes
     from `model_version`. It reflects all deltas up to `delta`, and perhaps later ones up to
-    `highest_delta`.
+    `highest_delta`. `fingerprint` is that of the `Model` that answered.
     """
 
     def __init__(
-        self, tensors: Iterable[Tensor], model_version: int, delta: int, highest_delta: int
+        self,
+        tensors: Iterable[Tensor],
+        model_version: int,
+        delta: int,
+        highest_delta: int,
+        fingerprint: int = 0,
     ) -> None:
         self.tensors = tuple(tensors)
         self.model_version = model_version
         self.delta = delta
         self.highest_delta = highest_delta
+        self.fingerprint = fingerprint
         self._columns: dict[str, tuple[Array, slice]] = {}
         for tensor in self.tensors:
             first = 0
@@ -94,12 +100,17 @@ class Feature:
 
 @dataclass(frozen=True)
 class Model:
-    """One loaded version of a model."""
+    """One loaded version of a model.
+
+    `fingerprint` is a checksum of its name, settings, id maps and sampled rows, which a config
+    reload can change under one version number. It is 0 if the server is too old to send one.
+    """
 
     name: str
     version: int
     features: tuple[Feature, ...]
     is_default: bool
+    fingerprint: int = 0
 
 
 @dataclass(frozen=True)
@@ -172,6 +183,7 @@ def decode_lookup(reply: bytes) -> Embeddings:
         model_version=message.number(2),
         delta=message.number(3),
         highest_delta=message.number(4),
+        fingerprint=message.number(6),
     )
 
 
@@ -194,6 +206,7 @@ def _decode_model(message: Message) -> Model:
         version=message.number(2),
         features=tuple(map(_decode_feature, message.messages(3))),
         is_default=bool(message.number(4)),
+        fingerprint=message.number(9),
     )
 
 

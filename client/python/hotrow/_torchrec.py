@@ -1,21 +1,19 @@
 """A stand-in for TorchRec's EmbeddingBagCollection, whose tables are on a server."""
 
-import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import grpc
-import numpy as np
 import torch
 from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, PoolingType
 from torchrec.modules.embedding_modules import EmbeddingBagCollectionInterface
 from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingCollection
 
-from hotrow import _probe, _version_match
-from hotrow._arrays import Array
+from hotrow import _reloads, _served_rows, _version_match
 from hotrow._batch import Batch, from_keyed_jagged
+from hotrow._channel import MAX_ATTEMPTS, backoff_after
 from hotrow._client import Client, RpcError
 from hotrow._collection_checks import (
     REPLACE_THE_WRAPPER,
@@ -23,9 +21,9 @@ from hotrow._collection_checks import (
     check_weights,
     find_features,
 )
-from hotrow._probe import ProbeIds, ProbeResult
+from hotrow._packed import Table
 from hotrow._protocol import DataType, Embeddings, Feature, Model
-from hotrow.export._comparison import CONVERSION_ERRORS
+from hotrow._reloads import Identity, ModelChangedError, identity_of, restart_if_model_changes
 
 _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.float32: "float32",
@@ -33,39 +31,44 @@ _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.bfloat16: "bfloat16",
 }
 
-# How often the server is asked for settings that the probe bags do not show, such as padding_id.
-_DESCRIBE_SECONDS = 1.0
+# How many checked fingerprints a stand-in remembers.
+_REMEMBERED = 16
 
-# How often a batch is sent before a model that keeps changing counts as an error.
-_MAX_LOOKUPS = 3
-
-# A server gives these for a request whose model or feature names are out of date.
-_OUTDATED_REQUEST = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT)
+# A server may give these for a request that was made for another config.
+_REFUSALS = (
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.INVALID_ARGUMENT,
+)
 
 
 @dataclass(frozen=True)
 class _Binding:
-    """A served version whose settings suit the collection, and how to ask it for the features."""
+    """A served model whose settings suit the collection, and how to ask it for the features."""
 
     model: Model
     features: Mapping[str, Feature]  # By TorchRec's names, in the order of the output's columns.
-    probe_ids: ProbeIds
+    # The rows that suit the dense layers. It is empty if the stand-in follows the latest rows.
+    samples: Mapping[str, _served_rows.Sample] = field(default_factory=dict)
 
-    def makes_same_request(self, other: "_Binding") -> bool:
-        def request(binding: _Binding) -> object:
-            names = [feature.name for feature in binding.features.values()]
-            return binding.model.name, names, binding.probe_ids
-
-        return request(self) == request(other)
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features.values()]
 
 
-@dataclass(frozen=True)
 class _Checked:
-    """What a stand-in last checked. It is replaced whole, so threads may share the stand-in."""
+    """The served models whose replies may be used. Threads may share it.
 
-    binding: _Binding
-    probe: ProbeResult
-    described_at: float
+    `bindings` is replaced, never changed. If two threads race, a model is only checked again.
+    """
+
+    def __init__(self, first: _Binding) -> None:
+        self.latest = first
+        self.bindings = {identity_of(first.model): first}
+
+    def add(self, binding: _Binding) -> None:
+        kept = list(self.bindings.items())[1 - _REMEMBERED :]
+        self.bindings = dict([*kept, (identity_of(binding.model), binding)])
 
 
 class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ignore[misc]
@@ -80,7 +83,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
 
     It also keeps to its model if the server's default model changes. If a config reload changes
     that model, it carries on as long as the settings and rows still suit it, and otherwise raises a
-    ValueError until they do again. To notice, it adds two bags to each feature of every request.
+    ValueError until they do again. It notices a change by the fingerprint in each reply.
 
     Args:
         client: The client to call with. It names the model, and may pin the version.
@@ -91,6 +94,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         model_version: The version to check and use, in place of the server's default.
     """
 
+    @restart_if_model_changes
     def __init__(
         self,
         client: Client,
@@ -115,9 +119,10 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         features = find_features(model, self._tables)
         required = any(feature.weights == "required" for feature in features.values())
         self._is_weighted = required if is_weighted is None else is_weighted
-        self._adopt(self._bind(model, features))
+        self._adopt(self._bind(model, features), [])
 
     @classmethod
+    @restart_if_model_changes
     def like(
         cls, module: EmbeddingBagCollectionInterface, client: Client, *, follow_latest: bool = False
     ) -> Self:
@@ -145,24 +150,26 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         remote._chooses_version = chooses_version
         # A quantised collection groups its columns by pooling.
         features = {key: remote._features[key] for key in module._embedding_names}
-        binding = remote._bind(origin or remote._checked.binding.model, features)
+        binding = remote._bind(origin or remote._checked.latest.model, features)
         check_is_plain(module, binding.features.values())
         if tables and not origin and _version_match.is_trained(tables, remote._tables):
             raise _version_match.not_found("collection")
-        remote._adopt(binding)
+        remote._adopt(binding, tables if origin else [])
         return remote
 
     @property
     def model_version(self) -> int:
-        """The version that this module last checked."""
-        return self._checked.binding.model.version
+        """The version that this module last used."""
+        return self._checked.latest.model.version
 
     @property
     def _features(self) -> Mapping[str, Feature]:
-        return self._checked.binding.features
+        return self._checked.latest.features
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
-        values = self._checked_lookup(self._batch(features))[_probe.BAGS :]
+        answer = self._checked_lookup(self._batch(features))
+        # This copies, because torch has neither read-only nor unaligned tensors.
+        values = torch.from_numpy(answer.tensors[0].values.copy()).view(self._output_dtype)
         dims = [feature.dim for feature in self._features.values()]
         return KeyedTensor(list(self._features), dims, values.to(features.device()))
 
@@ -201,73 +208,79 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
                     f"table {feature.table!r} had id_map {previous[key].id_map}, but version "
                     f"{model.version} has {feature.id_map}"
                 )
-        inputs = dict.fromkeys(feature.input for feature in features.values())
-        return _Binding(model, features, _probe.choose_ids(model, inputs))
+        return _Binding(model, features)
 
-    def _adopt(self, binding: _Binding) -> None:
-        """Moves to a version, and records its rows as the ones that suit the dense layers."""
-        empty = Batch(binding.probe_ids, lengths=[], ids=[])
-        answer, values = self._lookup(binding, empty, binding.model.version)
-        probe = self._probe_result(binding, answer, _probe_rows(values))
-        self._checked = _Checked(binding, probe, time.monotonic())
+    def _adopt(self, binding: _Binding, own: Sequence[Table]) -> None:
+        """Moves to a model, and forgets the others. `own` has the collection's tables, if known."""
+        self._checked = _Checked(self._with_samples(binding, own))
+
+    def _with_samples(self, binding: _Binding, own: Sequence[Table]) -> _Binding:
+        """Records the model's rows as the ones that suit the dense layers."""
+        if self._follows_latest:
+            return binding
+        samples = _served_rows.take(self._client, binding.model, binding.features, own)
+        return replace(binding, samples=samples)
+
+    def _check(self, identity: Identity, previous: _Binding) -> _Binding:
+        """Raises a ValueError unless the model that gave a reply can take `previous`'s place."""
+        binding = self._bind(_reloads.describe(self._client, identity), previous.features)
+        if binding.model.version != previous.model.version:  # The caller asked for another one.
+            return self._with_samples(binding, [])
+        _served_rows.check(self._client, binding.model, binding.features, previous.samples)
+        return replace(binding, samples=previous.samples)
+
+    def _checked_lookup(self, batch: Batch) -> Embeddings:
+        """Looks up a batch, and returns only a reply from a model that has been checked."""
+        checked = self._checked
+        asked = checked.latest
+        version = self._client.model_version or (0 if self._follows_latest else asked.model.version)
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            try:
+                # Calls go to the replicas in turn, so attempts that all made the same number of
+                # calls could all start at the same replica.
+                identity, answer = self._lookup(asked, batch, version, tries=attempt)
+                if not (binding := checked.bindings.get(identity)):
+                    checked.add(binding := self._check(identity, checked.latest))
+            except ModelChangedError:
+                if attempt < MAX_ATTEMPTS:
+                    time.sleep(backoff_after(attempt))
+            except RpcError as error:
+                rebound = self._rebind_after(error, asked, version)
+                if rebound is None or attempt == MAX_ATTEMPTS:
+                    raise
+                asked = rebound
+            else:
+                if binding is asked or binding.names == asked.names:
+                    checked.latest = binding
+                    return answer
+                asked = binding
+        raise ModelChangedError.of(self._client, asked.model.name)
 
     def _lookup(
-        self, binding: _Binding, batch: Batch, version: int
-    ) -> tuple[Embeddings, torch.Tensor]:
-        """Returns the reply, and its values. Their first rows are those of the probe bags."""
-        answer = self._client.lookup(
-            _probe.prepend(batch, binding.probe_ids, self._is_weighted),
-            outputs=[[feature.name for feature in binding.features.values()]],
-            dtype=_DATA_TYPES[self._output_dtype],
-            model=binding.model.name,
-            model_version=version,
-        )
-        # This copies, because torch has neither read-only nor unaligned tensors.
-        return answer, torch.from_numpy(answer.tensors[0].values.copy()).view(self._output_dtype)
-
-    def _checked_lookup(self, batch: Batch) -> torch.Tensor:
-        """Looks up a batch, and returns the values only if the model that gave them still suits."""
-        checked = self._checked
-        binding = checked.binding
-        version = self._client.model_version or (
-            0 if self._follows_latest else binding.model.version
-        )
-        for lookups in range(1, _MAX_LOOKUPS + 1):
+        self, binding: _Binding, batch: Batch, version: int, tries: int
+    ) -> tuple[Identity, Embeddings]:
+        """Sends a batch until a checked model answers. The last try's outcome always counts."""
+        while True:
+            tries -= 1
             try:
-                answer, values = self._lookup(binding, batch, version)
+                answer = self._client.lookup(
+                    batch,
+                    outputs=[binding.names],
+                    dtype=_DATA_TYPES[self._output_dtype],
+                    model=binding.model.name,
+                    model_version=version,
+                )
             except RpcError as error:
-                changed = self._rebind_after(error, binding, version)
-                if changed is None or lookups == _MAX_LOOKUPS:
+                if not tries or error.code not in _REFUSALS:
                     raise
-                binding = changed
-                continue
-
-            rows = _probe_rows(values)
-            if (
-                binding is checked.binding
-                and answer.model_version == binding.model.version
-                and np.array_equal(rows, checked.probe.rows)
-            ):
-                self._record_unchanged(checked, answer)
-                return values
-
-            asked = binding
-            model = self._client.describe().model(asked.model.name, answer.model_version)
-            binding = self._bind(model, asked.features)
-            if binding.makes_same_request(asked):
-                probe = self._probe_result(binding, answer, rows)
-                if self._rows_suit(checked, binding, probe):
-                    self._checked = _Checked(binding, probe, time.monotonic())
-                    return values
-        raise ValueError(
-            f"version {binding.model.version} of model {binding.model.name!r} no longer has the "
-            "rows that were checked, so it may not suit the model's other layers; restore the "
-            "server's checkpoint, or load the state dict that the new one was made from"
-        )
+            else:
+                identity = binding.model.name, answer.model_version, answer.fingerprint
+                if not tries or identity in self._checked.bindings:
+                    return identity, answer
 
     def _rebind_after(self, error: RpcError, binding: _Binding, version: int) -> _Binding | None:
-        """Returns a binding to try next, if a changed config explains the server's refusal."""
-        if error.code not in _OUTDATED_REQUEST:
+        """Returns a binding to try next, if a changed config may explain the server's refusal."""
+        if error.code not in _REFUSALS:
             return None
         try:
             description = self._client.describe()
@@ -277,62 +290,21 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             model = description.model(name, version)
         except (RpcError, LookupError):
             return None
-        changed = self._bind(model, binding.features)
-        return None if changed.makes_same_request(binding) else changed
+        rebound = self._bind(model, binding.features)
+        # The settings suit, so an invalid request is the fault of the batch.
+        return None if error.code == grpc.StatusCode.INVALID_ARGUMENT else rebound
 
-    def _record_unchanged(self, checked: _Checked, answer: Embeddings) -> None:
-        """Records a reply whose probe is as before, and checks the settings again if it is time."""
-        binding, described_at = checked.binding, checked.described_at
-        if (now := time.monotonic()) - described_at >= _DESCRIBE_SECONDS:
-            # The reply is not lost if Describe fails, or reaches a replica without its version.
-            with contextlib.suppress(RpcError, LookupError):
-                model = self._client.describe().model(binding.model.name, binding.model.version)
-                self._bind(model, binding.features)
-            described_at = now
-        probe = replace(checked.probe, deltas=(answer.delta, answer.highest_delta))
-        if self._checked is checked:
-            self._checked = _Checked(binding, probe, described_at)
-
-    def _rows_suit(self, checked: _Checked, binding: _Binding, probe: ProbeResult) -> bool:
-        """Returns whether the rows are the ones that were checked, or have a reason to differ."""
-        before, after = checked.binding.model, binding.model
-        if self._follows_latest or before.version != after.version:
-            return True
-        if before.name != after.name:  # A probe of zeros would agree with unrelated tables.
-            return bool(probe.rows.any()) and probe.agrees_with(checked.probe)
-        return (
-            probe.agrees_with(checked.probe)
-            or probe.may_differ_by_deltas(checked.probe)
-            or binding.probe_ids != checked.binding.probe_ids
-        )
-
-    def _probe_result(self, binding: _Binding, answer: Embeddings, rows: Array) -> ProbeResult:
-        output = torch.finfo(self._output_dtype)
-        error, first = np.empty_like(rows), 0
-        for feature in binding.features.values():
-            columns = slice(first, first := first + feature.dim)
-            magnitudes = np.abs(rows[:, columns]).max(axis=1, keepdims=True)
-            share, amount = CONVERSION_ERRORS[feature.precision]
-            # The magnitudes are rounded too, and a bag may hold its row twice.
-            error[:, columns] = 2 * ((share + output.eps) * magnitudes + amount)
-        error += output.tiny * output.eps
-        return ProbeResult(rows, (answer.delta, answer.highest_delta), error)
-
+    @restart_if_model_changes
     def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *_: object) -> None:
         """Moves to the version that was made from the tables in `state`, which are not kept."""
         if not self._chooses_version:
             return
         own = {key[len(prefix) :]: value for key, value in state.items() if key.startswith(prefix)}
         if tables := _version_match.tables_of_state(own, self._tables, self._features.values()):
-            name = self._checked.binding.model.name
+            name = self._checked.latest.model.name
             if not (origin := _version_match.find(tables, self._client, name)):
                 raise _version_match.not_found("state dict")
-            self._adopt(self._bind(origin, self._features))
-
-
-def _probe_rows(values: torch.Tensor) -> Array:
-    """Returns a copy, because the caller may change `values` in place."""
-    return values[: _probe.BAGS].to(torch.float64).numpy()
+            self._adopt(self._bind(origin, self._features), tables)
 
 
 def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:

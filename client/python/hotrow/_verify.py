@@ -12,6 +12,7 @@ from hotrow._client import Client, RpcError
 from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
+from hotrow._reloads import ModelChangedError, replica_tries, restart_if_model_changes
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
@@ -27,7 +28,8 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
 
     It tries sample ids (known, unknown, padded and weighted), and allows for the rounding of the
     precision that each table is served at. It returns the version that it checked, which is the
-    client's, or else the server's default.
+    client's, or else the server's default. If a config reload changes the model meanwhile, it
+    starts again.
 
     Args:
         model: A module or a dict of modules, as for `export`. It is not changed.
@@ -38,6 +40,11 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
         VerificationError: An answer differs, or the server lacks a table or refuses its ids.
         RpcError: The server did not answer.
     """
+    return _verify(model, client, list(batches))
+
+
+@restart_if_model_changes
+def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
     from hotrow.export import _comparison, _modules  # They import torch.
 
     served = client.describe().model(client.model, client.model_version)
@@ -90,18 +97,28 @@ def find_feature(model: Model, table: str, name: str | None, source: str = "") -
 
 
 def lookup_feature(client: Client, model: Model, feature: Feature, bags: FlatBags) -> Embeddings:
-    """Looks up one feature in that version. Raises a LookupError if the server refuses the bags."""
-    try:
-        return client.lookup(
-            Batch([feature.input], bags.lengths, bags.ids, bags.weights),
-            outputs=[[feature.name]],
-            model=model.name,
-            model_version=model.version,
-        )
-    except RpcError as error:
-        if error.code != grpc.StatusCode.INVALID_ARGUMENT:
-            raise
-        raise LookupError(f"the server refuses what the model answers: {error.message}") from None
+    """Looks up one feature in that model, and accepts only a reply that has its fingerprint.
+
+    Raises:
+        LookupError: The server refuses the bags.
+        ModelChangedError: The server no longer answers with that model.
+    """
+    batch = Batch([feature.input], bags.lengths, bags.ids, bags.weights)
+    for _ in replica_tries():
+        try:
+            answer = client.lookup(
+                batch, outputs=[[feature.name]], model=model.name, model_version=model.version
+            )
+        except RpcError as error:
+            if error.code == grpc.StatusCode.INVALID_ARGUMENT:
+                message = f"the server refuses what the model answers: {error.message}"
+                raise LookupError(message) from None
+            if error.code != grpc.StatusCode.NOT_FOUND:
+                raise
+        else:
+            if answer.fingerprint == model.fingerprint:
+                return answer
+    raise ModelChangedError.of(client, model.name)
 
 
 class _Server:

@@ -102,15 +102,32 @@ def not_found(source: str) -> ValueError:
     )
 
 
+def spread_ids(count: int) -> Array:
+    """Returns the numbers of the rows to sample from a table of `count` rows."""
+    return np.concatenate([np.arange(run.start, run.stop) for run in _runs(count)])
+
+
+def sample_keys(table: Table) -> Array:
+    """Returns the ids to sample from a table that maps raw ids to rows."""
+    return _sample(table).ids
+
+
 def _sample(table: Table) -> _Sample:
     count = table.rows.count
-    starts = range(0, count, max(_ROWS_IN_RUN, count // _RUNS))
-    runs = [slice(start, min(start + _ROWS_IN_RUN, count)) for start in starts]
-    rows = np.vstack([table.rows.format.decode(table.rows.read(run)) for run in runs])
-    ids = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-    if table.id_map:
-        ids = table.id_map.ids[ids]
+    rows = np.vstack([table.rows.format.decode(table.rows.read(run)) for run in _runs(count)])
+    ids = table.id_map.ids[spread_ids(count)] if table.id_map else spread_ids(count)
     return _Sample(table, ids[ids != NO_KEY], rows[ids != NO_KEY])
+
+
+def few_enough(changed: Array, magnitudes: Array, after_deltas: bool) -> bool:
+    """Returns whether a table still matches its sample, given which of the rows have changed."""
+    # Rows of zeros do not count, because they match in unrelated tables too.
+    return bool(changed.sum() <= ((magnitudes > 0).sum() / 2 if after_deltas else 0))
+
+
+def _runs(count: int) -> list[slice]:
+    starts = range(0, count, max(_ROWS_IN_RUN, count // _RUNS))
+    return [slice(start, min(start + _ROWS_IN_RUN, count)) for start in starts]
 
 
 def _distance(sample: _Sample, client: Client, model: Model) -> float:
@@ -127,6 +144,5 @@ def _distance(sample: _Sample, client: Client, model: Model) -> float:
     magnitudes = np.abs(sample.rows).max(axis=1)
     allowed = conversion_error(table, feature.precision, magnitudes, magnitudes.max())
     changed = errors > allowed + 1e-6 * magnitudes
-    # Rows of zeros do not count, because they match in unrelated tables too.
-    fits = changed.sum() <= ((magnitudes > 0).sum() / 2 if answer.highest_delta else 0)
+    fits = few_enough(changed, magnitudes, after_deltas=answer.highest_delta > 0)
     return float(errors.sum()) if fits else math.inf

@@ -61,8 +61,10 @@ class Message:
                 size, at = _read_varint(data, at)
                 self._views[field].append(data[at : at + size])
                 at += size
-            elif kind in (_FIXED32, _FIXED64):  # Only a newer server's fields could be these.
-                at += 4 if kind == _FIXED32 else 8
+            elif kind in (_FIXED32, _FIXED64):
+                size = 4 if kind == _FIXED32 else 8
+                self._numbers[field].append(int.from_bytes(data[at : at + size], "little"))
+                at += size
             else:
                 raise ValueError(f"field {field} has the unknown wire type {kind}")
         if at > len(data):

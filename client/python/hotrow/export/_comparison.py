@@ -19,7 +19,7 @@ _FP32_ROUNDING = 2**-24
 
 # For each precision, the most that converting to it changes a value: a fraction of the row's
 # magnitude, plus an absolute amount that covers very small rows.
-CONVERSION_ERRORS = {
+_CONVERSION_ERRORS = {
     "fp32": (0, 0),
     "fp16": (2**-11, 2**-24),
     "bf16": (2**-8, 0),
@@ -163,7 +163,12 @@ def conversion_error(
     """
     if precision == table.rows.format.precision:
         return 0
-    share, amount = CONVERSION_ERRORS[precision]
+    return rounding_error(precision, magnitudes, largest)
+
+
+def rounding_error(precision: str, magnitudes: Array, largest: float) -> Array:
+    """Returns `conversion_error` for a table that had some other precision."""
+    share, amount = _CONVERSION_ERRORS[precision]
     error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
     return error
 
