@@ -71,7 +71,12 @@ absl::Status Batcher::Enqueue(ModelQueue& queue, const std::shared_ptr<QueuedReq
         fmt::format("overloaded: it would wait about {}, over half of the time to its deadline",
                     FormatDuration(wait)));
   }
-  if (queue.requests_.empty()) queues_.push_back(&queue);
+  if (queue.requests_.empty()) {
+    // The model that had the last batch stays at the back, so that this one waits for one batch
+    // less.
+    const bool overtakes = !queues_.empty() && queues_.back() == last_served_;
+    queues_.insert(queues_.end() - (overtakes ? 1 : 0), &queue);
+  }
   queue.requests_.push_back(request);
   ++queued;
   queue.cost_ += CostOf(*request);
@@ -186,6 +191,7 @@ Batcher::Slot* Batcher::FormBatch(TimePoint now, Requests& dropped) {
     ModelQueue& queue = *queues_.front();
     FillBatch(slot, queue, now, dropped);
     slot.observer = &queue.observer_;
+    last_served_ = &queue;
     queues_.erase(queues_.begin());
     if (!queue.requests_.empty()) queues_.push_back(&queue);
   }

@@ -11,7 +11,8 @@
 // Dispatch() (in the server, one that has just read requests from gRPC), by the backend's thread on
 // which a batch has just completed, and by the thread of the batcher's alarm, which rings for
 // deadlines, for max_delay, and after BetweenBatches(). Such a thread goes on starting batches for
-// as long as it can, may run short ones itself, and calls the `done` of requests.
+// as long as it can, and calls the `done` of requests. If nothing else is queued, the CPU backend
+// runs a short batch on that same thread.
 //
 // Invariants.
 //  - All sub-requests in a batch are for one version of one model.
@@ -20,8 +21,7 @@
 //  - A request that has expired or been cancelled enters no further batch. The alarm fails expired
 //    requests on time, even while the backend is stuck.
 //  - A batch takes one sub-request of a request, which then goes to the back of its queue, so a
-//  large
-//    request cannot starve small ones.
+//    large request cannot starve small ones.
 //  - No batch runs on tables that BetweenBatches() has paused.
 
 #pragma once
@@ -66,8 +66,8 @@ class Batcher {
   ~Batcher();
 
   // Queues a request. The caller must call Dispatch() soon. It is refused at once, as overload, if
-  // the queue is full or if it would wait for over half of the time to its deadline. `queue` and
-  // `device` must stay alive until `done` is called.
+  // the queue is full or if several are queued and it would wait for over half of the time to its
+  // deadline. `queue` and `device` must stay alive until `done` is called.
   void Add(ModelQueue& queue, const DeviceTables& device, const LookupPlan& lookup_plan,
            const RequestContext& context, LookupExecutor::Done done) ABSL_LOCKS_EXCLUDED(mutex_);
 
@@ -109,8 +109,9 @@ class Batcher {
   // Makes a slot idle again.
   void Release(Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // The next four may drop requests that have failed. They add those that no batch holds to
-  // `dropped`, for the caller to finish once it has released the mutex.
+  // FormBatch(), FillBatch(), DropExpired() and Dequeue() may drop requests that have failed. They
+  // add those that no batch holds to `dropped`, for the caller to finish once it has released the
+  // mutex.
 
   // Fills an idle slot for the next model in turn. Returns null if no request can run.
   Slot* FormBatch(TimePoint now, Requests& dropped) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -139,6 +140,7 @@ class Batcher {
   Mutex mutex_;
   // The queues that are not empty, in the order of their turns.
   std::vector<ModelQueue*> queues_ ABSL_GUARDED_BY(mutex_);
+  const ModelQueue* last_served_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Only compared, never used.
   std::vector<Slot*> idle_slots_ ABSL_GUARDED_BY(mutex_);
   size_t running_cost_ ABSL_GUARDED_BY(mutex_) = 0;
   ThroughputEstimator throughput_ ABSL_GUARDED_BY(mutex_);

@@ -181,6 +181,7 @@ TEST_F(ServerTest, DescribeListsFeaturesAndTheDevice) {
   Serve();
   const auto description = Must(client_->Describe());
   EXPECT_THAT(description.device(), testing::StartsWith("cpu ("));
+  EXPECT_EQ(description.default_model(), "m");
   ASSERT_EQ(description.models_size(), 1);
   const std::string shape = "table_rows: 10 dim: 4 pooling: POOLING_";
   const std::string rest =
@@ -191,8 +192,8 @@ TEST_F(ServerTest, DescribeListsFeaturesAndTheDevice) {
                         R"(features {{ name: "x@s" table: "s" {0}SUM input: "x" {1} }} )"
                         R"(features {{ name: "y" table: "s" {0}SUM input: "y" {1} }} )"
                         R"(features {{ name: "x@u" table: "u" {0}NONE input: "x" {1} }} )"
-                        R"(is_default: true)",
-                        shape, rest));
+                        R"(is_default: true fingerprint: {2})",
+                        shape, rest, description.models(0).fingerprint()));
 }
 
 TEST_F(ServerTest, IsLiveButNotReadyWhileLoading) {
