@@ -63,18 +63,17 @@ def print_summary(groups: list[list[Cell]]) -> None:
         return f"{min(ratios):.2f}x to {max(ratios):.2f}x" if ratios else "not run"
 
     rows = [
-        ("Speed against FBGEMM as shipped, geometric mean", "2x", mean("fbgemm")),
-        ("Against FBGEMM on huge pages, geometric mean", "1.4x", mean("fbgemm_huge")),
-        ("The worst such cell that is not at the limit", "1.0x", worst_lead),
-        ("Time over the touch-only loop: dim 128, bags of 20 and 100", "1.5x", over_touch),
+        ("Speed against FBGEMM as shipped, geometric mean", mean("fbgemm")),
+        ("Against FBGEMM on huge pages, geometric mean", mean("fbgemm_huge")),
+        ("The worst such cell that is not at the limit", worst_lead),
+        ("Time over the touch-only loop: dim 128, bags of 20 and 100", over_touch),
     ]
     print_table(
         [
             "",
-            "Target",
             *(f"Threads {cells[0].threads}, max_ids {cells[0].max_ids:,}" for cells in groups),
         ],
-        ([name, target, *map(figure, groups)] for name, target, figure in rows),
+        ([name, *map(figure, groups)] for name, figure in rows),
     )
 
 

@@ -106,9 +106,9 @@ def synthesise(folder: Path, precision: str, *shape: object) -> None:
     subprocess.run([HOTROW, "synth", folder, *flags], check=True, capture_output=True)
 
 
-def serving(config: Path) -> AbstractContextManager[Server]:
+def serving(config: Path, program: Path = HOTROW) -> AbstractContextManager[Server]:
     listen = ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    return started([HOTROW, "serve", "--device=cpu", "--config", config, *listen])
+    return started([program, "serve", "--device=cpu", "--config", config, *listen])
 
 
 def hotrow_serving(

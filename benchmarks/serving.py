@@ -20,7 +20,7 @@ import native
 import torch
 import triton_peer
 from safetensors import safe_open
-from servers import BUILD, GENERATOR_CORE, Figures, Server, hotrow_serving, started
+from servers import BUILD, GENERATOR_CORE, Figures, Server, hotrow_serving, serving, started
 from turns import Ratio, print_table, take_turns
 
 PRECISION = "int8"
@@ -29,6 +29,7 @@ SKEW = 1.05
 DLRM = ["--shape=dlrm", "--scale=0.04"]  # 1.1 GiB.
 DLRM_IDS = 214  # In a sample.
 CONCURRENCY = 16
+OTHER = "other build"
 # Requests are made beforehand, so that the generator keeps up. Their rows are far more than a
 # CPU's caches hold.
 REUSED_IDS = 6_000_000
@@ -83,7 +84,7 @@ def print_peers(results: Mapping[int, Rounds]) -> None:
             n: statistics.median(f.per_second * f.cpu_us / 1e6 for f in rounds[n]) for n in rounds
         }
         idlest = min(busy, key=lambda name: busy[name])
-        peers = [name for name in ("Python", "Triton") if name in rounds]
+        peers = [name for name in (OTHER, "Python", "Triton") if name in rounds]
         return {
             **{
                 f"Requests a second: {n}": round(statistics.median(rate[n]))
@@ -133,6 +134,8 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
             ],
         }
         servers = {"hotrow": hotrow}
+        if flags.beside:
+            servers[OTHER] = stack.enter_context(serving(folder / "hotrow.yaml", flags.beside))
         for name, command in commands.items():
             servers[name] = stack.enter_context(started([*command, hotrow.target]))
         for name in ("hotrow", "Python"):
@@ -213,6 +216,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7, help="turns for each side")
     parser.add_argument("--seconds", type=float, default=1.5, help="in a turn")
     parser.add_argument("--triton", type=Path, help="where nvidia-pytriton is installed")
+    parser.add_argument("--beside", type=Path, help="another hotrow program to compare with")
     flags = parser.parse_args()
     os.sched_setaffinity(0, {GENERATOR_CORE})
     torch.set_num_threads(1)
