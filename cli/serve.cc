@@ -57,7 +57,6 @@ absl::StatusOr<Config> ConfigFor(const ServeFlags& flags, const std::string& tex
       Override("--metrics-listen", flags.metrics_listen, server.metrics_listen, ParseAddress));
   status.Update(
       Override("--health-listen", flags.health_listen, server.health_listen, ParseAddress));
-  status.Update(ChooseShard(flags.shard, server));
   status.Update(Override("--device", flags.device, config.device, ParseDevice));
   status.Update(Override("--threads", flags.threads, config.threads, ParseThreads));
   status.Update(Override("--log-level", flags.log_level, config.log_level, ParseEnum<LogLevel>));
@@ -101,7 +100,11 @@ ConfigSource SourceForReloads(const ServeFlags& flags, const Config& running,
     return ConfigUpdate{
         {config.models, config.default_model}, config.log_level, std::move(restart_keys)};
   };
-  return {[path = flags.source.ConfigPath()] { return ReadConfigText(path); }, parse};
+  const auto read = [path = flags.source.ConfigPath()]() -> absl::StatusOr<std::string> {
+    HOTROW_RETURN_IF_ERROR(InputFile::Open(path).status());  // Reading a pipe could block for ever.
+    return ReadConfigText(path);
+  };
+  return {read, parse};
 }
 
 // Loads the models, and then keeps them up to date until a stop is requested.
@@ -129,15 +132,15 @@ absl::Status KeepServing(const ServeFlags& flags, const Config& config, const st
   return absl::OkStatus();
 }
 
-void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
+// Ends the process if stopping takes too long. gRPC cannot abandon a write to a client that has
+// frozen, and a background thread cannot abandon a read from a disk that has.
+TimePoint ExitAtDrainTimeout() {
+  Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent or hot rows unsaved");
+  std::_Exit(0);
+}
+
+void Drain(std::unique_ptr<Server> server) {
   Log(LogLevel::kInfo, "draining");
-  // gRPC cannot abandon a write to a client that has frozen, so the limit is kept from outside.
-  const auto watchdog = SystemClock().NewAlarm([]() -> TimePoint {
-    Log(LogLevel::kWarning, "stopped at drain_timeout, with replies unsent or hot rows unsaved");
-    std::_Exit(0);
-  });
-  watchdog->RingBy(SystemClock().Now() + options.drain_delay + options.drain_timeout +
-                   std::chrono::seconds(3));
   {
     // Saving runs beside the drain, so that a client which holds that up does not cost the next
     // start its warm cache.
@@ -156,7 +159,8 @@ void Drain(std::unique_ptr<Server> server, const ServerOptions& options) {
 absl::Status Serve(const ServeFlags& flags) {
   std::signal(SIGPIPE, SIG_IGN);  // A closed log pipe must not end the server.
   HOTROW_ASSIGN_OR_RETURN(const std::string text, flags.source.ReadText());
-  HOTROW_ASSIGN_OR_RETURN(const Config config, ConfigFor(flags, text));
+  HOTROW_ASSIGN_OR_RETURN(Config config, ConfigFor(flags, text));
+  HOTROW_RETURN_IF_ERROR(ChooseShard(flags.shard, config.server));
   SetLogLevel(config.log_level);
   const size_t threads = config.server.threads;
 
@@ -186,9 +190,14 @@ absl::Status Serve(const ServeFlags& flags) {
     Log(LogLevel::kWarning, "transparent huge pages are off, which slows lookups in large tables");
   }
 
+  const auto watchdog = SystemClock().NewAlarm(ExitAtDrainTimeout);
+  const std::stop_callback start_watchdog(
+      stop.token(), [&, limit = config.server.drain_delay + config.server.drain_timeout] {
+        watchdog->RingBy(SystemClock().Now() + limit + std::chrono::seconds(3));
+      });
   VersionManager manager(server->engine(), shard);
   HOTROW_RETURN_IF_ERROR(KeepServing(flags, config, text, manager, *server, stop));
-  Drain(std::move(server), config.server);
+  Drain(std::move(server));
   return absl::OkStatus();
 }
 

@@ -107,8 +107,10 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModelsToLoad(
   std::vector<ModelPlan> plans;
   for (const ModelOptions& model : config.models) {
     if (!needs_loading(model) || AwaitsFirstVersion(model.checkpoint)) continue;
-    HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(model));
-    plans.push_back(std::move(plan));
+    absl::StatusOr<ModelPlan> plan = PlanModel(model);
+    if (!plan.ok() && config.models.size() == 1) return plan.status();
+    if (!plan.ok()) return WithContext("model " + Quote(model.name), plan.status());
+    plans.push_back(*std::move(plan));
   }
   return plans;
 }

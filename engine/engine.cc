@@ -76,7 +76,8 @@ struct Engine::PendingRequest {
   LookupDone done;
   std::optional<RequestView> request;  // Unset for a peer's part of a request.
   std::shared_ptr<ModelState> model;
-  std::shared_ptr<ServedVersion> served;  // Null until the request has been accepted.
+  std::shared_ptr<ServedVersion> served;    // Null until the request has been accepted.
+  std::optional<ServedVersions> fallbacks;  // Those not tried yet. Unset until a peer refuses.
   Outcome outcome;
   std::vector<ResolvedBags> resolved;  // Some of the plan's items point into these.
 };
@@ -127,8 +128,9 @@ void Engine::BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()
   batchers_[position].BetweenBatches(device, change);
 }
 
-bool Engine::PeersServe(const ModelVersion& version, const std::stop_token& stop) const {
-  return version.shard.count == 1 || AllPeersServe(*peers_, version, clock_.Now(), stop);
+bool Engine::PeersServe(const ModelVersion& version, uint64_t number,
+                        const std::stop_token& stop) const {
+  return AllPeersServe(*peers_, version, number, clock_.Now(), stop);
 }
 
 Executors Engine::ExecutorsFor(ModelState& model, const ModelVersion& version) {
@@ -180,8 +182,8 @@ absl::Status Engine::FindModel(std::string_view name, PendingRequest& pending) c
   return absl::OkStatus();
 }
 
-absl::Status Engine::Accept(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
-                            PendingRequest& pending) {
+absl::Status Engine::HoldVersion(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
+                                 PendingRequest& pending) {
   HOTROW_RETURN_IF_ERROR(served.status());
   {
     const MutexLock lock(mutex_);
@@ -200,7 +202,7 @@ absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request, PendingReq
     HOTROW_RETURN_IF_ERROR(FindModel(request.model, pending));
     served = pending.model->Choose(request.model_version);
   } while (absl::IsNotFound(served.status()));
-  HOTROW_RETURN_IF_ERROR(Accept(std::move(served), pending));
+  HOTROW_RETURN_IF_ERROR(HoldVersion(std::move(served), pending));
   pending.request = request;
   return Plan(pending.served->counters, pending);
 }
@@ -219,8 +221,8 @@ absl::StatusOr<RequestPlan> Engine::Plan(std::span<IdCounters* const> counters,
 absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, PendingRequest& pending) {
   if (const absl::Status found = FindModel(part.model, pending); !found.ok())
     return FailedPrecondition("the shards disagree: {}", Message(found));
-  // A part with no items asks what this shard has moved on to, so superseded versions do not count.
-  HOTROW_RETURN_IF_ERROR(Accept(
+  // A part with no items asks what this shard has moved on to, so previous configs do not count.
+  HOTROW_RETURN_IF_ERROR(HoldVersion(
       part.items.empty() ? pending.model->Choose(part.model_version)
                          : pending.model->ChooseForPeer(part.model_version, part.fingerprint),
       pending));
@@ -247,9 +249,14 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
             });
 }
 
-bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending) {
-  while (auto next = pending->model->Fallback(pending->request->model_version, *pending->served)) {
-    pending->served = std::move(next);
+bool Engine::RetryOnFallback(const absl::Status& refusal,
+                             std::unique_ptr<PendingRequest>& pending) {
+  if (!pending->fallbacks)
+    pending->fallbacks =
+        pending->model->FallbacksFor(pending->request->model_version, *pending->served);
+  for (ServedVersions& untried = *pending->fallbacks; !untried.empty();) {
+    pending->served = untried.front();
+    untried.erase(untried.begin());
     pending->outcome.reply = {};
     absl::StatusOr<RequestPlan> plan = Plan({}, *pending);
     // This version may lack a feature, say. If none fits, the peer's refusal explains the most.
@@ -269,7 +276,7 @@ bool Engine::FallBack(const absl::Status& refusal, std::unique_ptr<PendingReques
 
 void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending) {
   if (absl::IsFailedPrecondition(result.status) && pending->request &&
-      FallBack(result.status, pending))
+      RetryOnFallback(result.status, pending))
     return;
   Outcome& outcome = pending->outcome;
   outcome.status = std::move(result.status);

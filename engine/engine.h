@@ -9,6 +9,9 @@
 //  5. Queue it for a device, batch it (batching/batcher.h), and run it (backends/backend.h).
 //  6. If it was split, merge the partial results (sharding/scatter.h).
 //
+// If another shard lacks the request's version, as during a rollout, the request starts again from
+// step 2 on the next version that may answer it (ModelState::FallbacksFor()).
+//
 // The engine serves what it is given. lifecycle/version_manager.h decides what that is.
 
 #pragma once
@@ -81,9 +84,9 @@ class Engine {
   // Makes a model, which requests cannot reach until it is passed to SetModels().
   std::shared_ptr<ModelState> NewModel(const std::string& name) const;
 
-  // SetModels() and Serve() are for one thread at a time. Requests that have begun keep the model
-  // and the version that they have. So that none of them has to free a version, which is slow, the
-  // caller should keep its own reference to each until that is the last.
+  // SetModels() and Serve() are for one thread at a time. Requests that have begun go on holding
+  // the old model and version. Freeing a version is slow, so the caller should keep a reference to
+  // each one until no request has one.
 
   // Replaces the list of models in one step. Those that are left out stop serving their versions.
   void SetModels(const Models& models, const std::string& default_model);
@@ -95,9 +98,10 @@ class Engine {
   // lookups in that version wait meanwhile.
   void BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()> change);
 
-  // Asks every other shard whether it serves the same version with the same settings, and blocks
-  // until they have answered. A shard that cannot be reached counts as one that does not.
-  bool PeersServe(const ModelVersion& version, const std::stop_token& stop) const;
+  // Asks every other shard whether its current config answers a request for `number` (0 for the
+  // default version) with the same rows and settings as `version`. It blocks until they have all
+  // answered. A shard that cannot be reached counts as one that does not.
+  bool PeersServe(const ModelVersion& version, uint64_t number, const std::stop_token& stop) const;
 
   const ModelRegistry& registry() const { return registry_; }
   const Limits& limits() const { return options_.limits; }
@@ -113,12 +117,17 @@ class Engine {
   std::unique_ptr<PendingRequest> Begin(Origin origin, TimePoint deadline,
                                         std::stop_token cancelled, LookupDone done);
 
-  // The steps before a request is queued. Each fills in more of `pending`.
-  absl::Status FindModel(std::string_view name, PendingRequest& pending) const;
-  absl::Status Accept(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
-                      PendingRequest& pending);
+  // Takes a request through the steps that come before queueing, and fills in `pending`.
   absl::StatusOr<RequestPlan> Admit(const RequestView& request, PendingRequest& pending);
   absl::StatusOr<RequestPlan> Admit(const PartView& part, PendingRequest& pending);
+
+  absl::Status FindModel(std::string_view name, PendingRequest& pending) const;
+
+  // Gives the request its version. From then on, Drain() waits for the request.
+  absl::Status HoldVersion(absl::StatusOr<std::shared_ptr<ServedVersion>> served,
+                           PendingRequest& pending);
+
+  // Validates a client's request against its version, reserves its memory and resolves its ids.
   absl::StatusOr<RequestPlan> Plan(std::span<IdCounters* const> counters,
                                    PendingRequest& pending) const;
 
@@ -126,7 +135,7 @@ class Engine {
 
   // Called when a peer lacks the request's version. If another version will do, this takes
   // `pending`, runs it again and returns true.
-  bool FallBack(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
+  bool RetryOnFallback(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
 
   void Finish(LookupResult result, std::unique_ptr<PendingRequest> pending);
 

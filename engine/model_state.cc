@@ -25,8 +25,20 @@ std::optional<cache::Report> CacheReportOf(const ModelVersion& version, TimePoin
 
 Versions VersionSet::All() const {
   Versions all = versions;
-  all.insert(all.end(), superseded.begin(), superseded.end());
+  for (const VersionSet& set : previous) {
+    for (const auto& version : set.versions) {
+      if (std::ranges::count(all, version) == 0) all.push_back(version);
+    }
+  }
   return all;
+}
+
+Versions VersionSet::Candidates(uint64_t number) const {
+  if (number == 0) number = options.preferred;
+  Versions candidates = versions;
+  std::erase_if(candidates,
+                [&](const auto& version) { return number != 0 && version->number != number; });
+  return candidates;
 }
 
 ModelState::ModelState(std::string name, std::unique_ptr<ModelObserver> observer,
@@ -83,9 +95,9 @@ absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseLocked(uint64_t
   }
   std::vector<uint64_t> loaded;
   for (const auto& version : versions) loaded.push_back(version->number);
-  return FailedPrecondition("version {} of model {} is not loaded; {} {} {}", number, Quote(name_),
-                            loaded.size() == 1 ? "version" : "versions", fmt::join(loaded, ", "),
-                            loaded.size() == 1 ? "is" : "are");
+  return FailedPrecondition("version {} of model {} is not loaded; {} {} {} loaded", number,
+                            Quote(name_), loaded.size() == 1 ? "version" : "versions",
+                            fmt::join(loaded, ", "), loaded.size() == 1 ? "is" : "are");
 }
 
 absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseForPeer(
@@ -94,29 +106,31 @@ absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseForPeer(
   for (size_t i = 0; i < served_.size(); ++i) {
     const ModelVersion& version = *served_[i]->version;
     if (version.number != number || version.fingerprint != fingerprint) continue;
-    superseded_used_ |= i >= version_set_.versions.size();
+    previous_used_ |= i >= version_set_.versions.size();
     return served_[i];
   }
   return ChooseLocked(number);
 }
 
-std::shared_ptr<ServedVersion> ModelState::Fallback(uint64_t number, const ServedVersion& refused) {
+ServedVersions ModelState::FallbacksFor(uint64_t number, const ServedVersion& refused) {
   const MutexLock lock(mutex_);
-  if (number == 0) number = version_set_.options.preferred;
-  // If `refused` has been retired since the request began, the search starts again from the top.
-  const auto found = std::ranges::find(served_, refused.version, &ServedVersion::version);
-  for (size_t i = found == served_.end() ? 0 : found - served_.begin() + 1; i < served_.size();
-       ++i) {
-    if (number != 0 && number != served_[i]->version->number) continue;
-    superseded_used_ |= i >= version_set_.versions.size();
-    return served_[i];
+  previous_used_ = true;
+  std::vector<Versions> by_config = {version_set_.Candidates(number)};
+  for (const VersionSet& set : version_set_.previous) by_config.push_back(set.Candidates(number));
+  ServedVersions fallbacks;
+  for (size_t rank = 0; rank < served_.size(); ++rank) {
+    for (const Versions& candidates : by_config) {
+      if (rank >= candidates.size() || candidates[rank] == refused.version) continue;
+      const auto& served = *std::ranges::find(served_, candidates[rank], &ServedVersion::version);
+      if (std::ranges::count(fallbacks, served) == 0) fallbacks.push_back(served);
+    }
   }
-  return nullptr;
+  return fallbacks;
 }
 
-bool ModelState::TakeSupersededUse() {
+bool ModelState::TakePreviousUse() {
   const MutexLock lock(mutex_);
-  return std::exchange(superseded_used_, false);
+  return std::exchange(previous_used_, false);
 }
 
 bool ModelState::is_loading() const {

@@ -29,16 +29,21 @@ using Versions = std::vector<std::shared_ptr<const ModelVersion>>;
 
 // The versions of a model that are to be served.
 struct VersionSet {
-  Versions All() const;  // `versions`, and then `superseded`.
+  // Every version, including those of `previous`, once each. Those of `versions` come first.
+  Versions All() const;
 
-  Versions versions;  // The newest first. They include the preferred one, unless there is none.
+  // Those of `versions` that may answer a request for version `number`, the best first. A `number`
+  // of 0 asks for the default version.
+  Versions Candidates(uint64_t number) const;
+
+  Versions versions;       // The newest first. If there are any, they include the default one.
   VersionOptions options;  // Those that chose the versions.
 
-  // Versions that were loaded with the model's earlier settings. A shard uses them only for
-  // requests that involve a peer which does not have the new settings yet.
-  Versions superseded;
+  // What the model's earlier configs serve, the latest first. A shard uses these only for requests
+  // that involve a peer which does not have the current config yet.
+  std::vector<VersionSet> previous;
 
-  size_t refused = 0;      // How many more would be served, had they not failed to load.
+  size_t refused = 0;      // How many wanted versions failed to load.
   absl::Status why_empty;  // What requests fail with if there is no version.
 };
 
@@ -52,6 +57,8 @@ struct ServedVersion {
   std::vector<IdCounters*> counters;  // One for each table.
   Executors executors;
 };
+
+using ServedVersions = std::vector<std::shared_ptr<ServedVersion>>;
 
 // A model at one moment, for metrics. The counts add up every version that has been served, and the
 // tables are those of the default version.
@@ -85,18 +92,18 @@ class ModelState {
   // The version for a client's request. A `number` of 0 asks for the default version.
   absl::StatusOr<std::shared_ptr<ServedVersion>> Choose(uint64_t number) const;
 
-  // The same for a peer's request, except that a superseded version is chosen if it is the one that
-  // has the peer's fingerprint.
+  // The same for a peer's request, except that a version of a previous config is chosen if it is
+  // the one that has the peer's fingerprint.
   absl::StatusOr<std::shared_ptr<ServedVersion>> ChooseForPeer(uint64_t number,
                                                                const Fingerprint& fingerprint);
 
-  // The next version to try for a request that asked for `number`, after a peer has refused
-  // `refused`. Older versions come first, if the request allows them, and then superseded ones.
-  // Returns null if none is left.
-  std::shared_ptr<ServedVersion> Fallback(uint64_t number, const ServedVersion& refused);
+  // The versions to try, in order, for a client's request that a peer has refused on `refused`.
+  // Each config's best comes before any config's second best, so a reload never leads to an older
+  // version.
+  ServedVersions FallbacksFor(uint64_t number, const ServedVersion& refused);
 
-  // Whether a request has used a superseded version since the last call.
-  bool TakeSupersededUse();
+  // Whether any request has needed a previous config since the last call.
+  bool TakePreviousUse();
 
   bool is_loading() const;
   VersionSet version_set() const;
@@ -111,8 +118,6 @@ class ModelState {
     uint64_t fetched_rows = 0;
     uint64_t evictions = 0;
   };
-
-  using ServedVersions = std::vector<std::shared_ptr<ServedVersion>>;
 
   absl::StatusOr<std::shared_ptr<ServedVersion>> ChooseLocked(uint64_t number) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -133,7 +138,7 @@ class ModelState {
   bool loading_ ABSL_GUARDED_BY(mutex_) = true;
   VersionSet version_set_ ABSL_GUARDED_BY(mutex_);
   ServedVersions served_ ABSL_GUARDED_BY(mutex_);  // In the order of VersionSet::All().
-  bool superseded_used_ ABSL_GUARDED_BY(mutex_) = false;
+  bool previous_used_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace hotrow

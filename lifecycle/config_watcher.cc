@@ -1,9 +1,27 @@
 #include "lifecycle/config_watcher.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "fmt/ranges.h"
 
 namespace hotrow {
+namespace {
+
+// Adds the stamps of a model's checkpoint, or of each of its versions and their deltas.
+void AddStamps(const ModelOptions& model, std::vector<FileStamp>& stamps) {
+  stamps.push_back(FileStamp::Of(model.checkpoint));
+  for (const VersionFolder& version : VersionsOf(model).value_or(std::vector<VersionFolder>())) {
+    std::ranges::copy(version.Signature(), std::back_inserter(stamps));
+    const auto deltas = version.ListDeltas();
+    if (!deltas.ok()) continue;
+    for (const auto& [number, path] : *deltas) stamps.push_back(FileStamp::Of(path));
+  }
+}
+
+}  // namespace
 
 void ConfigWatcher::Poll(const LoadContext& context) {
   const Text text = source_.read();
@@ -21,13 +39,14 @@ void ConfigWatcher::Reload(const LoadContext& context) {
 
 void ConfigWatcher::Try(const Text& text, const LoadContext& context) {
   const TimePoint began = clock_.Now();
+  if (!refusal_ || refusal_->text != text) refusal_ = {text};
   absl::Status status = text.status();
-  if (text.ok() && *text != applied_) status = Apply(*text, context);
-  if (context.stop.stop_requested()) return;
+  if (text.ok() && *text != applied_)
+    status = CatchExhaustion([&] { return Apply(*text, context); });
+  if (absl::IsCancelled(status)) return;
   status_.is_refused = !status.ok();
   if (status.ok()) return refusal_.reset();
 
-  if (!refusal_ || refusal_->text != text) refusal_ = {text};
   refusal_->backoff.RecordFailure(began, clock_.Now());
   if (std::exchange(refusal_->reason, status) == status) return;
   ++status_.refused;
@@ -36,7 +55,7 @@ void ConfigWatcher::Try(const Text& text, const LoadContext& context) {
 
 absl::Status ConfigWatcher::Apply(const std::string& text, const LoadContext& context) {
   HOTROW_ASSIGN_OR_RETURN(const ConfigUpdate update, source_.parse(text));
-  HOTROW_RETURN_IF_ERROR(manager_.Apply(update.models, context));
+  HOTROW_RETURN_IF_ERROR(ApplyModels(text, update.models, context));
   applied_ = text;
   SetLogLevel(update.log_level);
   status_.is_refused = false;
@@ -50,6 +69,19 @@ absl::Status ConfigWatcher::Apply(const std::string& text, const LoadContext& co
   for (const ModelOptions& model : update.models.models) names.emplace_back(model.name);
   Log(LogLevel::kInfo, "config applied", {{"models", fmt::join(names, ",")}});
   return absl::OkStatus();
+}
+
+absl::Status ConfigWatcher::ApplyModels(const std::string& text, const ModelList& models,
+                                        const LoadContext& context) {
+  std::vector<FileStamp> files;
+  for (const ModelOptions& model : models.models) {
+    if (manager_.HasChanged(model)) AddStamps(model, files);
+  }
+  if (refusal_->faulty_files == files) return refusal_->reason;
+  const absl::Status status =
+      manager_.Apply(models, context, [&] { return source_.read() != Text(text); });
+  refusal_->faulty_files = IsPermanent(status) ? std::optional(files) : std::nullopt;
+  return status;
 }
 
 }  // namespace hotrow

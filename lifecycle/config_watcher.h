@@ -21,8 +21,7 @@ namespace hotrow {
 struct ConfigUpdate {
   ModelList models;
   LogLevel log_level = LogLevel::kInfo;
-  std::vector<std::string>
-      restart_keys;  // Those that differ from what the server was started with.
+  std::vector<std::string> restart_keys;  // Changed since the start, but not applied.
 };
 
 struct ConfigSource {
@@ -42,10 +41,10 @@ class ConfigWatcher {
         status_(status),
         applied_(std::move(text)) {}
 
-  // Applies the config if it has changed, and has read the same at two polls in a row. Otherwise a
-  // file that is half written might be applied, and remove models. A config that is refused is
-  // logged once, and is tried again with back-off, since the cause may lie in the files that it
-  // names.
+  // Applies a change once two polls in a row have read the same text, so that a half-written file
+  // is not applied. A config that is refused is logged once. It is tried again with back-off, since
+  // the cause may lie in the files that it names, but models are not loaded again to meet the same
+  // fault in those.
   void Poll(const LoadContext& context);
 
   // For SIGHUP. It waits neither for a second reading nor for the back-off, and always logs.
@@ -58,10 +57,15 @@ class ConfigWatcher {
     Text text;
     absl::Status reason;
     Backoff backoff;
+
+    // Set if loading met a permanent fault: the state of the files that were to be loaded.
+    std::optional<std::vector<FileStamp>> faulty_files;
   };
 
   void Try(const Text& text, const LoadContext& context);
   absl::Status Apply(const std::string& text, const LoadContext& context);
+  absl::Status ApplyModels(const std::string& text, const ModelList& models,
+                           const LoadContext& context);
 
   const ConfigSource source_;
   VersionManager& manager_;
@@ -69,7 +73,7 @@ class ConfigWatcher {
   ConfigStatus& status_;
   std::string applied_;
   Text last_read_ = applied_;
-  std::optional<Refusal> refusal_;
+  std::optional<Refusal> refusal_;  // Of the text that was last tried.
 };
 
 }  // namespace hotrow

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/spans.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "base/text.h"
 #include "tables/formats/delta.h"
 
@@ -102,7 +103,9 @@ absl::Status WriteSome(const DeviceTables& device, RowUpdate& rest) {
 absl::Status Write(const DeviceTables& device, RowUpdate rest, Engine* engine,
                    const std::stop_token& stop) {
   absl::Status status;
-  const auto write_some = [&] { status = WriteSome(device, rest); };
+  const auto write_some = [&] {
+    status = CatchExhaustion([&] { return WriteSome(device, rest); });
+  };
   while (status.ok() && !rest.rows.empty()) {
     if (stop.stop_requested()) return Cancelled("it was stopped");
     engine != nullptr ? engine->BetweenBatches(device, write_some) : write_some();
@@ -161,8 +164,8 @@ void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engin
         absl::IsResourceExhausted(progress.refusal) && overlay_size <= progress.overlay_size;
     if (progress.refused == stamp && (IsPermanent(progress.refusal) || still_too_large))
       return Refuse(version, stamp, progress.refusal);
-    const absl::Status status =
-        ApplyDelta(version, file->first, file->second, overlay_size, engine, stop);
+    const absl::Status status = CatchExhaustion(
+        [&] { return ApplyDelta(version, file->first, file->second, overlay_size, engine, stop); });
     if (absl::IsCancelled(status)) return;
     progress.overlay_size = overlay_size;
     if (!status.ok()) return Refuse(version, stamp, status);

@@ -15,8 +15,8 @@ namespace hotrow {
 
 // Applies every delta that is new. `engine` must be given if the version is being served, and may
 // be null otherwise. It stops at a delta that is missing or refused, and logs that once. It tries
-// that delta again when its file changes, or at each call if it was the system that failed. One
-// thread at a time may call this for a version.
+// that delta again when its file changes, or at each call after a transient error, such as a lack
+// of memory. One thread at a time may call this for a version.
 void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engine,
                  const std::stop_token& stop);
 

@@ -2,12 +2,11 @@
 
 #include <malloc.h>
 
-#include <new>
-#include <system_error>
 #include <utility>
 
 #include "base/log.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "lifecycle/deltas.h"
 #include "lifecycle/warm_start.h"
 
@@ -16,14 +15,9 @@ namespace hotrow {
 absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::Load(
     const ModelOptions& options, const VersionFolder& folder, const ModelState& model,
     const LoadContext& context) {
-  try {
-    HOTROW_ASSIGN_OR_RETURN(auto version, Prepare(options, folder, model, context));
-    return versions_.emplace_back(std::move(version));
-  } catch (const std::bad_alloc&) {
-    return ResourceExhausted("memory ran out");
-  } catch (const std::system_error& error) {  // Such as a thread that could not be started.
-    return ResourceExhausted("{}", error.what());
-  }
+  HOTROW_ASSIGN_OR_RETURN(
+      auto version, CatchExhaustion([&] { return Prepare(options, folder, model, context); }));
+  return versions_.emplace_back(std::move(version));
 }
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::Prepare(

@@ -12,11 +12,24 @@
 namespace hotrow {
 namespace {
 
-// Superseded versions stay this long after the last sign that a peer needs them.
-constexpr Duration kSupersededGrace = std::chrono::seconds(1);
+// A model's previous configs stay this long after the last sign that a peer needs them.
+constexpr Duration kPreviousConfigGrace = std::chrono::seconds(1);
 
-absl::Status CheckNotStopped(const std::stop_token& stop) {
-  return stop.stop_requested() ? Cancelled("it was stopped") : absl::OkStatus();
+// Peers tell versions apart by their number and fingerprint.
+bool HasEquivalent(const Versions& versions, const ModelVersion& other) {
+  return std::ranges::any_of(versions, [&](const auto& version) {
+    return version->number == other.number && version->fingerprint == other.fingerprint;
+  });
+}
+
+// Whether `a` answers every request of a peer, and makes every request to one, as `b` would.
+bool Subsumes(const VersionTracker& a, const VersionTracker& b) {
+  const VersionSet of_a = a.ToServe();
+  const VersionSet of_b = b.ToServe();
+  return (of_b.versions.empty() || of_a.options.preferred == of_b.options.preferred) &&
+         std::ranges::all_of(of_b.versions, [&](const auto& version) {
+           return HasEquivalent(of_a.versions, *version);
+         });
 }
 
 std::string NumbersOf(const Versions& versions) {
@@ -27,7 +40,8 @@ std::string NumbersOf(const Versions& versions) {
 
 }  // namespace
 
-absl::Status VersionManager::Apply(const ModelList& list, const LoadContext& context) {
+absl::Status VersionManager::Apply(const ModelList& list, const LoadContext& context,
+                                   const std::function<bool()>& is_outdated) {
   std::vector<Model> models;
   std::vector<Model*> changed;
   models.reserve(list.models.size());
@@ -39,17 +53,27 @@ absl::Status VersionManager::Apply(const ModelList& list, const LoadContext& con
       models.push_back({state ? state : engine_.NewModel(options.name), VersionTracker(options)});
     } else {
       models.push_back(*before);
-      if (!NeedsLoading(options) && before->tracker.options().versions == options.versions)
-        continue;
+      if (!HasChanged(options)) continue;
       models.back().tracker = before->tracker.WithOptions(options);
     }
     changed.push_back(&models.back());
   }
-  absl::Status status = Stage(changed, context);
+  // A model that goes is saved first, since one that comes may take over its state file.
+  for (const Model& model : models_) {
+    const auto served = model.state->Choose(0);
+    if (served.ok() && std::ranges::count(models, model.state, &Model::state) == 0)
+      SaveHotRows(*(*served)->version);
+  }
+  absl::Status status = Stage(changed, context, is_outdated);
   if (status.ok()) status = Commit(models, changed, list.default_model, context.stop);
   models.clear();
   FreeUnused();
   return status;
+}
+
+bool VersionManager::HasChanged(const ModelOptions& options) const {
+  return NeedsLoading(options) ||
+         Find(options.name)->tracker.options().versions != options.versions;
 }
 
 bool VersionManager::NeedsLoading(const ModelOptions& options) const {
@@ -63,72 +87,79 @@ const VersionManager::Model* VersionManager::Find(std::string_view name) const {
   return found == models_.end() ? nullptr : &*found;
 }
 
-absl::Status VersionManager::Stage(const std::vector<Model*>& changed, const LoadContext& context) {
+absl::Status VersionManager::Stage(const std::vector<Model*>& changed, const LoadContext& context,
+                                   const std::function<bool()>& is_outdated) {
+  bool abandoned = false;
+  const auto step = [&](Model& model) {
+    const bool stepped = !abandoned && Step(model.tracker, *model.state, context);
+    abandoned = abandoned || context.stop.stop_requested() || (stepped && is_outdated());
+    return stepped && !abandoned;
+  };
   for (Model* model : changed) HOTROW_RETURN_IF_ERROR(model->tracker.Open());
   // Every model's default version comes first, so that no spare version can take its memory.
   for (Model* model : changed) {
-    while (!model->tracker.has_default() && model->tracker.may_get_default() &&
-           Step(*model, context)) {
+    while (model->tracker.default_may_yet_load() && step(*model)) {
     }
-    HOTROW_RETURN_IF_ERROR(CheckNotStopped(context.stop));
-    HOTROW_RETURN_IF_ERROR(model->tracker.CheckHasDefault());
+    if (!abandoned) HOTROW_RETURN_IF_ERROR(model->tracker.CheckHasDefault());
   }
+  // A change of `versions` alone may be an urgent rollback, so its spare versions are left to
+  // Refresh().
   for (Model* model : changed) {
-    while (Step(*model, context)) {
+    while (NeedsLoading(model->tracker.options()) && step(*model)) {
     }
   }
-  return CheckNotStopped(context.stop);
+  return abandoned ? Cancelled("it was stopped") : absl::OkStatus();
 }
 
 absl::Status VersionManager::Commit(std::vector<Model>& models, const std::vector<Model*>& changed,
                                     const std::string& default_model, const std::stop_token& stop) {
-  Versions removed;  // The default version of each model that goes.
-  {
-    const MutexLock lock(deltas_mutex_);
-    for (Model* model : changed) {
+  const MutexLock lock(deltas_mutex_);
+  for (Model* model : changed) {
+    const Model* before = Find(model->state->name());
+    if (NeedsLoading(model->tracker.options())) {
       const VersionSet set = model->tracker.ToServe();
       for (const auto& version : set.versions)
-        ApplyDeltas(*version, set.options.overlay_size, &engine_, stop);
-      HOTROW_RETURN_IF_ERROR(CheckNotStopped(stop));
-      if (const Model* before = Find(model->state->name())) {
+        ApplyDeltas(*version, set.options.overlay_size, nullptr, stop);
+      if (stop.stop_requested()) return Cancelled("it was stopped");
+      if (before != nullptr)
         HOTROW_RETURN_IF_ERROR(model->tracker.CheckCanReplace(before->tracker));
-        KeepForPeers(*model, *before);
-      }
     }
-
-    Models states;
-    for (const Model& model : models) states.push_back(model.state);
-    for (const Model& model : models_) {
-      const auto served = model.state->Choose(0);
-      if (served.ok() && std::ranges::count(states, model.state) == 0)
-        removed.push_back((*served)->version);
-    }
-    for (const Model* model : changed) Publish(*model);
-    engine_.SetModels(states, default_model);
+    if (before == nullptr || !sharded_) continue;
+    model->previous.insert(model->previous.begin(), before->tracker);
+    std::erase_if(model->previous,
+                  [&](const VersionTracker& old) { return Subsumes(model->tracker, old); });
+    model->previous_until = engine_.clock().Now() + kPreviousConfigGrace;
   }
+
+  Models states;
+  for (const Model& model : models) states.push_back(model.state);
   for (const Model* model : changed) {
+    Serve(*model);
     if (model->tracker.has_default()) continue;
     Log(LogLevel::kWarning, "waiting for a first version: a numbered subfolder with a file READY",
         {{"model", model->state->name()},
          {"folder", model->tracker.options().checkpoint.native()}});
   }
-  for (const auto& version : removed) SaveHotRows(*version);
+  engine_.SetModels(states, default_model);
   models_.swap(models);
   return absl::OkStatus();
 }
 
 void VersionManager::Refresh(const LoadContext& context) {
-  // Withdrawn versions go first, so that a rollback waits for no load.
   for (Model& model : models_) {
     model.tracker.Poll();
-    model.tracker.UnloadUnwanted();
-    Publish(model);
+    for (VersionTracker& tracker : model.previous) tracker.Poll();
+    Serve(model);
   }
   for (Model& model : models_) {
-    FreeUnused();
-    model.tracker.BeginRound(engine_.clock().Now());
-    while (Step(model, context)) Publish(model);
-    DropSupersededIfUnneeded(model, context.stop);
+    const auto catch_up = [&](VersionTracker& tracker) {
+      FreeUnused();
+      tracker.BeginRound(engine_.clock().Now());
+      while (Step(tracker, *model.state, context)) Serve(model);
+    };
+    catch_up(model.tracker);
+    DropPreviousIfUnneeded(model, context.stop);
+    std::ranges::for_each(model.previous, catch_up);
   }
   FreeUnused();
 }
@@ -142,8 +173,8 @@ void VersionManager::FollowDeltas(const std::stop_token& stop) {
   }
 }
 
-bool VersionManager::Step(Model& model, const LoadContext& context) {
-  VersionTracker& tracker = model.tracker;
+bool VersionManager::Step(VersionTracker& tracker, const ModelState& state,
+                          const LoadContext& context) {
   const std::optional<VersionAction> action = tracker.NextAction();
   if (!action || context.stop.stop_requested()) return false;
   if (action->kind == VersionAction::kLoad) {
@@ -151,7 +182,7 @@ bool VersionManager::Step(Model& model, const LoadContext& context) {
     const VersionFolder& folder = tracker.FolderOf(action->number);
     std::vector<FileStamp> signature = folder.Signature();
     const TimePoint began = engine_.clock().Now();
-    auto version = loader_.Load(tracker.options(), folder, *model.state, context);
+    auto version = loader_.Load(tracker.options(), folder, state, context);
     if (context.stop.stop_requested()) return false;
     if (version.ok()) {
       tracker.OnLoaded(*std::move(version));
@@ -164,9 +195,9 @@ bool VersionManager::Step(Model& model, const LoadContext& context) {
   return true;
 }
 
-void VersionManager::Publish(const Model& model) {
+void VersionManager::Serve(const Model& model) {
   VersionSet set = model.tracker.ToServe();
-  set.superseded = model.superseded;
+  for (const VersionTracker& tracker : model.previous) set.previous.push_back(tracker.ToServe());
   const bool is_news =
       model.tracker.has_folder() && set.versions != model.state->version_set().versions;
   const std::string numbers = NumbersOf(set.versions);
@@ -175,31 +206,25 @@ void VersionManager::Publish(const Model& model) {
     Log(LogLevel::kInfo, "serving", {{"model", model.state->name()}, {"versions", numbers}});
 }
 
-void VersionManager::KeepForPeers(Model& model, const Model& before) const {
-  if (!NeedsLoading(model.tracker.options())) return;
-  Versions kept = model.tracker.ToServe().versions;
-  model.superseded.clear();
-  for (const auto& old : before.state->version_set().All()) {
-    // Peers tell versions apart by number and fingerprint, so one of each such pair is enough.
-    const auto same_to_peers = [&](const auto& version) {
-      return version->number == old->number && version->fingerprint == old->fingerprint;
-    };
-    if (old->shard.count == 1 || std::ranges::any_of(kept, same_to_peers)) continue;
-    kept.push_back(old);
-    model.superseded.push_back(old);
-  }
-  model.superseded_until = engine_.clock().Now() + kSupersededGrace;
+bool VersionManager::PeersHaveMovedOn(const Model& model, const std::stop_token& stop) const {
+  const VersionSet set = model.state->version_set();
+  if (set.versions.empty() || !engine_.PeersServe(*set.Candidates(0)[0], 0, stop)) return false;
+  const Versions all = set.All();
+  return std::ranges::all_of(set.versions, [&](const auto& version) {
+    const bool differs = std::ranges::any_of(all, [&](const auto& other) {
+      return other->number == version->number && other->fingerprint != version->fingerprint;
+    });
+    return !differs || engine_.PeersServe(*version, version->number, stop);
+  });
 }
 
-void VersionManager::DropSupersededIfUnneeded(Model& model, const std::stop_token& stop) {
-  if (model.superseded.empty()) return;
-  const auto peers_serve = [&](const auto& version) { return engine_.PeersServe(*version, stop); };
-  if (model.state->TakeSupersededUse() ||
-      std::ranges::none_of(model.tracker.ToServe().versions, peers_serve)) {
-    model.superseded_until = engine_.clock().Now() + kSupersededGrace;
-  } else if (engine_.clock().Now() >= model.superseded_until) {
-    model.superseded.clear();
-    Publish(model);
+void VersionManager::DropPreviousIfUnneeded(Model& model, const std::stop_token& stop) {
+  if (model.previous.empty()) return;
+  if (model.state->TakePreviousUse() || !PeersHaveMovedOn(model, stop)) {
+    model.previous_until = engine_.clock().Now() + kPreviousConfigGrace;
+  } else if (engine_.clock().Now() >= model.previous_until) {
+    model.previous.clear();
+    Serve(model);
     Log(LogLevel::kInfo, "every shard has the new settings", {{"model", model.state->name()}});
   }
 }

@@ -7,8 +7,14 @@
 // it arrives, so requests that have begun finish on the old one, which a later Refresh() frees.
 //
 // How a config is swapped. Apply() loads every added or changed model in the same way, but where no
-// request can see it. If all of them load, it swaps them in and removes the models that have gone.
-// If any fails, it changes nothing.
+// request can see it. It fails, and changes nothing, if any of them gets no default version, or
+// would lose a version or a delta that is being served. Otherwise it swaps them in, one straight
+// after another, and then removes the models that have gone.
+//
+// Shards reload at different times, so each goes on following a changed model under its previous
+// config too. A request tries the current config first. A peer that does not have it yet refuses,
+// and the request runs again under the previous one. That is dropped once no request has needed it
+// for a second, and every peer says that it has moved on.
 //
 // Threads. One thread at a time calls Apply() and Refresh(): the main thread at the start, and then
 // the models thread of background_tasks.h. That thread does all loading and freeing of versions.
@@ -18,13 +24,13 @@
 // Invariants.
 //  - No request sees a version that is partly loaded, or rows from two versions.
 //  - A model that has a version to serve keeps one until the config removes the model, whatever
-//  goes
-//    wrong with its folder or with a load.
+//    goes wrong with its folder or with a load.
 //  - A change of settings takes away no version and no delta that is being served and still wanted.
-//  - A shard keeps a changed model under its old settings too, until its peers have the new ones.
+//  - Withdrawn versions of all models are unloaded before any load, so a rollback is not held up.
 
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -48,18 +54,25 @@ struct ModelList {
 class VersionManager {
  public:
   // The engine must outlive every call.
-  VersionManager(Engine& engine, ShardId shard) : engine_(engine), loader_(engine, shard) {}
+  VersionManager(Engine& engine, ShardId shard)
+      : engine_(engine), sharded_(shard.count > 1), loader_(engine, shard) {}
 
   // Makes the engine serve exactly these models, or fails and changes nothing. A model whose folder
-  // has no version yet is accepted, and Refresh() looks for one.
-  absl::Status Apply(const ModelList& list, const LoadContext& context)
+  // has no version yet is accepted, and Refresh() looks for one. If `is_outdated` returns true
+  // between two loads or after the last, this gives up with CANCELLED.
+  absl::Status Apply(
+      const ModelList& list, const LoadContext& context,
+      const std::function<bool()>& is_outdated = [] { return false; })
       ABSL_LOCKS_EXCLUDED(deltas_mutex_);
+
+  // Whether a model is new, or has other options than it is being served with.
+  bool HasChanged(const ModelOptions& options) const;
 
   // Whether Apply() would have to load this model afresh.
   bool NeedsLoading(const ModelOptions& options) const;
 
   // Follows the models' folders. A version that fails to load is logged once. It is tried again
-  // when its files change, or after a back-off if it was the system that failed.
+  // when its files change, or with back-off after a transient error, such as a lack of memory.
   void Refresh(const LoadContext& context);
 
   // Applies any new deltas to the versions that are being served.
@@ -69,33 +82,35 @@ class VersionManager {
   struct Model {
     std::shared_ptr<ModelState> state;
     VersionTracker tracker;
-    Versions superseded;         // As in VersionSet.
-    TimePoint superseded_until;  // They are dropped at this time, unless they are needed before it.
+    std::vector<VersionTracker> previous;  // For VersionSet::previous.
+    TimePoint previous_until;              // The earliest time to drop them.
   };
 
   const Model* Find(std::string_view name) const;
 
   // The two halves of Apply(). `changed` points to those of `models` that are new or have new
   // options.
-  absl::Status Stage(const std::vector<Model*>& changed, const LoadContext& context);
+  absl::Status Stage(const std::vector<Model*>& changed, const LoadContext& context,
+                     const std::function<bool()>& is_outdated);
   absl::Status Commit(std::vector<Model>& models, const std::vector<Model*>& changed,
                       const std::string& default_model, const std::stop_token& stop)
       ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
   // Takes the policy's next action. Returns false if there is none, or if a stop has been
   // requested.
-  bool Step(Model& model, const LoadContext& context);
+  bool Step(VersionTracker& tracker, const ModelState& state, const LoadContext& context);
 
   // Gives the engine the model's loaded versions.
-  void Publish(const Model& model);
+  void Serve(const Model& model);
 
-  // Sets `model.superseded` to the versions of `before` that a peer might still ask for.
-  void KeepForPeers(Model& model, const Model& before) const;
-  void DropSupersededIfUnneeded(Model& model, const std::stop_token& stop);
+  // Whether every other shard serves what this one does wherever the model's configs differ.
+  bool PeersHaveMovedOn(const Model& model, const std::stop_token& stop) const;
+  void DropPreviousIfUnneeded(Model& model, const std::stop_token& stop);
 
   void FreeUnused();
 
   Engine& engine_;
+  const bool sharded_;
   VersionLoader loader_;
   std::vector<Model> models_;
 

@@ -1,9 +1,9 @@
 // Decides which version of a model to load or unload next. It is a pure function of what is
 // published and what is loaded.
 //
-// The wanted versions are the default one, and the `keep` newest that are published and can be
-// loaded. A version is unloaded only once those that replace it are loaded, so a model never goes
-// without.
+// A version is published once its folder has a file READY, and withdrawn when that is removed. The
+// wanted versions are the default one, and the `keep` newest that are published and can be loaded.
+// A version is unloaded only once those that replace it are loaded, so a model never goes without.
 
 #pragma once
 

@@ -1,6 +1,7 @@
 #include "lifecycle/version_tracker.h"
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "base/log.h"
@@ -12,7 +13,11 @@ namespace hotrow {
 
 VersionTracker VersionTracker::WithOptions(ModelOptions options) const {
   VersionTracker changed(std::move(options));
-  if (LoadSameTables(options_, changed.options_)) changed.loaded_ = loaded_;
+  if (LoadSameTables(options_, changed.options_)) {
+    changed.loaded_ = loaded_;
+    changed.failures_ = failures_;
+    changed.failures_.erase(changed.options_.versions.preferred);
+  }
   return changed;
 }
 
@@ -21,9 +26,10 @@ bool VersionTracker::has_default() const {
   return preferred == 0 ? !loaded_.empty() : loaded_.contains(preferred);
 }
 
-bool VersionTracker::may_get_default() const {
+bool VersionTracker::default_may_yet_load() const {
   const uint64_t preferred = options_.versions.preferred;
-  return preferred == 0 || (published_.contains(preferred) && !failures_.contains(preferred));
+  return !has_default() &&
+         (preferred == 0 || (published_.contains(preferred) && !failures_.contains(preferred)));
 }
 
 absl::Status VersionTracker::Open() {
@@ -41,7 +47,9 @@ void VersionTracker::Poll() {
   if (!has_folder_) return;
   const auto folders = ListVersions(options_.checkpoint);
   if (folders.ok()) SetPublished(*folders);
-  if (std::exchange(listing_, folders.status()) == folders.status() || folders.ok()) return;
+  const bool is_news = std::exchange(listing_, folders.status()) != folders.status();
+  UnloadUnwanted();
+  if (folders.ok() || !is_news) return;
   if (loaded_.empty() && AwaitsFirstVersion(options_.checkpoint)) return;
   Log(LogLevel::kError, "no version is published; the loaded ones stay",
       {{"model", options_.name}, {"error", Message(listing_)}});
@@ -126,7 +134,9 @@ absl::Status VersionTracker::CheckCanReplace(const VersionTracker& before) const
     return FailedPrecondition("model {} is being served, and {} has no version to replace it with",
                               Quote(options_.name), options_.checkpoint.native());
   }
-  if (before.options_.checkpoint != options_.checkpoint) return absl::OkStatus();
+  if (std::error_code ignored;
+      !equivalent(before.options_.checkpoint, options_.checkpoint, ignored))
+    return absl::OkStatus();
   for (const auto& [number, old] : before.loaded_) {
     if (const auto failure = failures_.find(number); failure != failures_.end())
       return failure->second.reason;

@@ -23,21 +23,22 @@ class VersionTracker {
  public:
   explicit VersionTracker(ModelOptions options) : options_(std::move(options)) {}
 
-  // A tracker for changed options. It keeps the loaded versions if those options would load the
-  // same.
+  // A tracker for changed options. If they load the same tables, it keeps what is loaded and what
+  // has failed.
   VersionTracker WithOptions(ModelOptions options) const;
 
   const ModelOptions& options() const { return options_; }
-  bool has_folder() const { return has_folder_; }  // Otherwise its checkpoint is its only version.
-  bool has_default() const;  // Whether a version can be served as the default.
+  bool has_folder() const { return has_folder_; }  // False if the checkpoint is one fixed version.
+  bool has_default() const;                        // Whether the default version is loaded.
 
-  // Returns false if the preferred version is not published, or has failed to load.
-  bool may_get_default() const;
+  // Whether the default version is not loaded, but is published and has not failed to load.
+  bool default_may_yet_load() const;
 
   // The first look at the checkpoint. A folder that has no version yet is not an error.
   absl::Status Open();
 
-  // Looks at the folder again. If that fails, which is logged, nothing is loaded until it succeeds.
+  // Looks at the folder again, and unloads the versions that have been withdrawn. If the look
+  // fails, which is logged, nothing is loaded until it succeeds.
   void Poll();
 
   // Begins a round of actions, in which each version is tried at most once.
@@ -60,8 +61,8 @@ class VersionTracker {
   // Fails if there is no default version, unless the folder is still waiting for its first.
   absl::Status CheckHasDefault() const;
 
-  // Fails if serving this in place of `before` would take a version away, or any of its deltas,
-  // that the new options do not ask to take away.
+  // Fails if serving this in place of `before` would lose a served version or delta that is still
+  // wanted.
   absl::Status CheckCanReplace(const VersionTracker& before) const;
 
   VersionSet ToServe() const;

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "cache/stats/monitor.h"
 
 namespace hotrow {
@@ -75,14 +76,11 @@ absl::Status Restore(std::string_view model, const DeviceTables& device, Traffic
   return absl::OkStatus();
 }
 
-void SaveDevice(std::string_view model, const DeviceTables& device) {
-  const absl::StatusOr<cache::HotRows> hot = device.tables->ListHotRows();
-  const absl::Status status = hot.ok() ? device.state_file->Write(*hot) : hot.status();
-  if (status.ok()) {
-    Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(*hot)}});
-  } else {
-    Log(LogLevel::kWarning, "hot rows not saved", {{"model", model}, {"error", Message(status)}});
-  }
+absl::Status SaveDevice(std::string_view model, const DeviceTables& device) {
+  HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, device.tables->ListHotRows());
+  HOTROW_RETURN_IF_ERROR(device.state_file->Write(hot));
+  Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(hot)}});
+  return absl::OkStatus();
 }
 
 // The hot rows of each table that has any, numbered as in the whole table.
@@ -142,7 +140,11 @@ absl::Status RestoreHotRows(const ModelVersion& version, const std::stop_token& 
 
 void SaveHotRows(const ModelVersion& version) {
   for (const DeviceTables& device : version.devices) {
-    if (device.state_file) SaveDevice(version.name, device);
+    if (!device.state_file) continue;
+    const absl::Status status = CatchExhaustion([&] { return SaveDevice(version.name, device); });
+    if (status.ok()) continue;
+    Log(LogLevel::kWarning, "hot rows not saved",
+        {{"model", version.name}, {"error", Message(status)}});
   }
 }
 

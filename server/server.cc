@@ -163,7 +163,7 @@ class GrpcServer final : public Server, private Observer {
   void OnReadiness(bool ready) override {
     if (std::exchange(ready_, ready) == ready) return;
     for (Health* health : healths_) health->SetReady(ready);
-    if (ready) Log(LogLevel::kInfo, "ready");
+    Log(LogLevel::kInfo, ready ? "ready" : "not ready");
   }
 
   void OnDeviceFault(const absl::Status& fault) override {

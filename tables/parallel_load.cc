@@ -1,13 +1,13 @@
 #include "tables/parallel_load.h"
 
 #include <algorithm>
-#include <new>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "base/threads/mutex.h"
 #include "base/units.h"
 
@@ -74,11 +74,7 @@ absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptio
   RangeQueue queue(tables, options);
   const auto work = [&] {
     while (const auto task = queue.Next()) {
-      try {
-        queue.Report(*task, load(task->table, task->range));
-      } catch (const std::bad_alloc&) {  // On a helper thread, it would end the process.
-        queue.Report(*task, ResourceExhausted("memory ran out"));
-      }
+      queue.Report(*task, CatchExhaustion([&] { return load(task->table, task->range); }));
     }
   };
   {

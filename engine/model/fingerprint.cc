@@ -1,10 +1,13 @@
 #include "engine/model/fingerprint.h"
 
+#include <algorithm>
 #include <vector>
 
+#include "base/bits.h"
 #include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "fmt/ranges.h"
 
 namespace hotrow {
@@ -20,6 +23,19 @@ absl::StatusOr<uint32_t> AddRows(uint32_t crc, const TableSource& table) {
     crc = Crc(crc, rows);
   }
   return crc;
+}
+
+absl::StatusOr<uint32_t> AddStoredBytes(uint32_t crc, const StoredTensor& tensor) {
+  constexpr uint64_t kRuns = 64;
+  constexpr uint64_t kRunBytes = 16 * kKiB;
+  std::vector<std::byte> run;
+  for (uint64_t at = 0; at < tensor.bytes;
+       at += std::max(kRunBytes, CeilDiv(tensor.bytes, kRuns))) {
+    run.resize(std::min(kRunBytes, tensor.bytes - at));
+    HOTROW_RETURN_IF_ERROR(tensor.file->Read(tensor.offset + at, run));
+    crc = Crc(crc, run);
+  }
+  return Crc(crc, fmt::format("{} {}:", tensor.dtype, fmt::join(tensor.shape, "x")));
 }
 
 uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& split) {
@@ -45,6 +61,23 @@ absl::StatusOr<Fingerprint> Fingerprint::Of(const ModelPlan& model, std::span<co
     HOTROW_ASSIGN_OR_RETURN(print.checkpoint, AddRows(print.checkpoint, model.sources[i]));
   }
   return print;
+}
+
+absl::StatusOr<uint32_t> ChecksumOfStoredTables(const ModelPlan& model,
+                                                std::span<const IdMap> id_maps) {
+  uint32_t crc = Crc(0, model.name);
+  for (size_t i = 0; i < model.sources.size(); ++i) {
+    const FoundTable& table = model.sources[i].found();
+    crc = Crc(crc, fmt::format("{} {}:", table.name, id_maps[i].checksum()));
+    if (const auto& stored = table.foreign)
+      crc = Crc(crc, fmt::format("{} {} {}:", Name(stored->layout), Name(stored->precision),
+                                 stored->dim));
+    HOTROW_ASSIGN_OR_RETURN(crc, AddStoredBytes(crc, table.tensor));
+    for (const StoredTensor& tensor : table.scales_and_biases) {
+      HOTROW_ASSIGN_OR_RETURN(crc, AddStoredBytes(crc, tensor));
+    }
+  }
+  return crc;
 }
 
 }  // namespace hotrow

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/checksum.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cache/stats/monitor.h"
@@ -25,10 +24,6 @@ absl::StatusOr<DeviceTables> LoadDevice(const ShardAssignment::Device& assigned,
 }
 
 }  // namespace
-
-uint64_t ModelVersion::FingerprintForClients() const {
-  return uint64_t{Crc(fingerprint.plan, name)} << 32 | fingerprint.checkpoint;
-}
 
 MemoryUse ModelVersion::memory() const {
   MemoryUse memory;
@@ -56,20 +51,23 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
   HOTROW_ASSIGN_OR_RETURN(
       const Fingerprint fingerprint,
       WithContext(model, Fingerprint::Of(plan, id_maps, assignment.over_shards)));
-  return std::make_shared<const ModelVersion>(
-      ModelVersion{.name = std::move(plan.name),
-                   .number = plan.folder.number,
-                   .schema = std::move(plan.schema),
-                   .formats = plan.Formats(),
-                   .id_maps = std::move(id_maps),
-                   .shard = shard,
-                   .fingerprint = fingerprint,
-                   .over_shards = std::move(assignment.over_shards),
-                   .over_devices = std::move(assignment.over_devices),
-                   .devices = std::move(devices),
-                   .save_interval = plan.cache.save_interval,
-                   .folder = std::move(plan.folder),
-                   .unserved = std::move(plan.unserved)});
+  HOTROW_ASSIGN_OR_RETURN(const uint32_t stored,
+                          WithContext(model, ChecksumOfStoredTables(plan, id_maps)));
+  return std::make_shared<const ModelVersion>(ModelVersion{
+      .name = std::move(plan.name),
+      .number = plan.folder.number,
+      .schema = std::move(plan.schema),
+      .formats = plan.Formats(),
+      .id_maps = std::move(id_maps),
+      .shard = shard,
+      .fingerprint = fingerprint,
+      .client_fingerprint = uint64_t{fingerprint.plan ^ fingerprint.checkpoint} << 32 | stored,
+      .over_shards = std::move(assignment.over_shards),
+      .over_devices = std::move(assignment.over_devices),
+      .devices = std::move(devices),
+      .save_interval = plan.cache.save_interval,
+      .folder = std::move(plan.folder),
+      .unserved = std::move(plan.unserved)});
 }
 
 }  // namespace hotrow

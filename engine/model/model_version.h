@@ -57,9 +57,6 @@ struct DeltaProgress {
 struct ModelVersion {
   MemoryUse memory() const;
 
-  // Model.fingerprint in proto/hotrow/v1/embeddings.proto.
-  uint64_t FingerprintForClients() const;
-
   std::string name;
   uint64_t number = 1;
   Schema schema;
@@ -68,6 +65,7 @@ struct ModelVersion {
 
   ShardId shard;
   Fingerprint fingerprint;
+  uint64_t client_fingerprint = 0;  // Model.fingerprint in proto/hotrow/v1/embeddings.proto.
   ShardPlan over_shards;
   ShardPlan over_devices;
   std::vector<DeviceTables> devices;

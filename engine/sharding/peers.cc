@@ -79,15 +79,14 @@ std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion
   return std::make_unique<PeerExecutor>(peers, version, shard, timeout);
 }
 
-bool AllPeersServe(Peers& peers, const ModelVersion& version, TimePoint now,
+bool AllPeersServe(Peers& peers, const ModelVersion& version, uint64_t number, TimePoint now,
                    const std::stop_token& stop) {
   std::vector<std::future<bool>> answers;
   for (uint32_t shard = 0; shard < version.shard.count; ++shard) {
     for (size_t i = 0; i < kProbesPerShard && shard != version.shard.index; ++i) {
       std::promise<bool> serves;
       answers.push_back(serves.get_future());
-      peers.Ask({version.name, version.number, version.fingerprint, shard}, now + kProbeTimeout,
-                stop,
+      peers.Ask({version.name, number, version.fingerprint, shard}, now + kProbeTimeout, stop,
                 [serves = std::move(serves)](const absl::StatusOr<PartAnswer>& answer) mutable {
                   serves.set_value(answer.ok());
                 });

@@ -45,7 +45,7 @@ std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion
                                                 uint32_t shard, Duration timeout);
 
 // Implements Engine::PeersServe().
-bool AllPeersServe(Peers& peers, const ModelVersion& version, TimePoint now,
+bool AllPeersServe(Peers& peers, const ModelVersion& version, uint64_t number, TimePoint now,
                    const std::stop_token& stop);
 
 }  // namespace hotrow

@@ -16,6 +16,9 @@ void AddVersions(prometheus::Registry& registry, const std::string& model,
   const VersionSet& set = snapshot.version_set;
   gauge("hotrow_loaded_versions", "Versions that are being served.", set.versions.size());
   gauge("hotrow_refused_versions", "Published versions that could not be loaded.", set.refused);
+  gauge("hotrow_previous_configs",
+        "Earlier configs of the model that are kept for shards that have not reloaded.",
+        set.previous.size());
   if (!snapshot.version) return;
   const DeltaProgress& deltas = *snapshot.version->deltas;
   gauge("hotrow_model_version", "The default version.", snapshot.version->number);

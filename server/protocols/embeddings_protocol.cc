@@ -71,7 +71,7 @@ class EmbeddingsCodec final : public Codec {
     AppendNumberField(writer.framing(), v1::LookupResponse::kModelVersionFieldNumber,
                       reply.version->number);
     AppendFixed64Field(writer.framing(), v1::LookupResponse::kFingerprintFieldNumber,
-                       reply.version->FingerprintForClients());
+                       reply.version->client_fingerprint);
     if (reply.deltas.highest > 0) {
       AppendNumberField(writer.framing(), v1::LookupResponse::kDeltaFieldNumber,
                         reply.deltas.lowest);

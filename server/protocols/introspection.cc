@@ -17,7 +17,7 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
   const Schema& schema = version.schema;
   model.set_name(version.name);
   model.set_version(version.number);
-  model.set_fingerprint(version.FingerprintForClients());
+  model.set_fingerprint(version.client_fingerprint);
   for (const Feature& feature : schema.features()) {
     const TableSpec& table = schema.TableOf(feature);
     v1::Feature& out = *model.add_features();
@@ -53,8 +53,7 @@ absl::StatusOr<v1::DescribeResponse> Describe(const Engine& engine) {
     for (const auto& version : set.versions) {
       v1::Model& model = *response.add_models();
       DescribeVersion(*version, model);
-      model.set_is_default(set.options.preferred == 0 ? version == set.versions[0]
-                                                      : version->number == set.options.preferred);
+      model.set_is_default(version == set.Candidates(0)[0]);
     }
   }
   if (response.models().empty()) return Unavailable("the models are still loading");

@@ -33,7 +33,7 @@ class Process {
   uint16_t Port(const std::string& key = "address") const;
 
   size_t PeakMemory() const { return Status("VmHWM") * kKiB; }
-  size_t Memory() const { return Status("VmRSS") * kKiB; }
+  size_t AnonymousMemory() const { return Status("RssAnon") * kKiB; }
   size_t Threads() const { return Status("Threads"); }
 
  private:

@@ -94,8 +94,8 @@ TEST_P(ManyReloads, FailNoRequestAndLeaveNothingBehind) {
   for (const Replica& replica : replicas_) {
     const std::string served = R"(hotrow_requests_total{code="OK",model="steady",origin="client"})";
     ASSERT_TRUE(Eventually([&] { return replica.Metric(served) > 200; })) << load->err();
-    before.push_back(
-        {replica.process->Memory(), replica.process->Threads(), SeriesOf(*replica.process)});
+    before.push_back({replica.process->AnonymousMemory(), replica.process->Threads(),
+                      SeriesOf(*replica.process)});
   }
 
   for (int round = 0; round < 10; ++round) AddChangeAndRemove(fmt::format("model{}", round));
@@ -104,12 +104,12 @@ TEST_P(ManyReloads, FailNoRequestAndLeaveNothingBehind) {
     const Process& server = *replicas_[i].process;
     // A quarter of what one model that was left behind would take on a shard.
     const size_t most = before[i].memory + 2 * kMiB;
-    EXPECT_TRUE(kSanitized || Eventually([&] { return server.Memory() <= most; }));
+    EXPECT_TRUE(kSanitized || Eventually([&] { return server.AnonymousMemory() <= most; }));
     EXPECT_TRUE(Eventually([&] { return server.Threads() <= before[i].threads; }));
     EXPECT_EQ(SeriesOf(server), before[i].series);
     EXPECT_EQ(replicas_[i].Metric(kRefused), 0);
     fmt::print("shard {}, over {} reloads: {} to {}, {} to {} threads, {} to {} series\n", i,
-               reloads_, FormatSize(before[i].memory), FormatSize(server.Memory()),
+               reloads_, FormatSize(before[i].memory), FormatSize(server.AnonymousMemory()),
                before[i].threads, server.Threads(), before[i].series.size(),
                SeriesOf(server).size());
   }
@@ -157,10 +157,12 @@ TEST_F(Reloads, ASwappedConfigIsSeenAtAPollAndABadOneChangesNothing) {
   }
 
   SwapConfig(
-      "threads: 7\nlimits: {max_in_flight_size: 2Gi}\ndrain_timeout: 20000ms\nlisten: 127.0.0.1:1\n"
+      "shards: ['a:1', 'b:1']\nthreads: 7\nlimits: {max_in_flight_size: 2Gi}\ndrain_timeout: "
+      "20000ms\nlisten: 127.0.0.1:1\n"
       "models: [{name: shop, checkpoint: shop.safetensors, pooling: mean}]");
   ASSERT_TRUE(Eventually([&] { return server.err().find("config applied") != std::string::npos; }));
-  EXPECT_THAT(server.err(), HasSubstr("need a restart\" keys=threads,limits.max_in_flight_size\n"));
+  EXPECT_THAT(server.err(),
+              HasSubstr("need a restart\" keys=threads,limits.max_in_flight_size,shards\n"));
   EXPECT_EQ(metric("hotrow_config_refused"), 0);
   EXPECT_EQ(metric("hotrow_config_restart_needed"), 1);
   const v1::LookupResponse reply = Must(client.Lookup(request));

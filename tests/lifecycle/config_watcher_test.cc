@@ -83,6 +83,27 @@ TEST_F(Watcher, ABadConfigIsCountedOnceAndTriedAgainWithBackoffUntilItsFilesArri
   EXPECT_FALSE(status_.is_refused);
 }
 
+TEST_F(Watcher, ModelsAreNotLoadedAgainToMeetTheSameFault) {
+  dir_.Write("c", Filled(NAN));
+  text_ = "b,c";
+  for (int poll = 0; poll < 5; ++poll) {
+    Poll();
+    engine_.clock().Advance(1h);
+  }
+  EXPECT_EQ(manager_.loads(), 1 + 2);
+  dir_.Write("c", Filled(1, 20));
+  Poll();
+  EXPECT_EQ(Served(), "bc");
+}
+
+TEST_F(Watcher, AConfigThatIsTakenBackWhileItLoadsIsNeverApplied) {
+  text_ = "b";
+  manager_.during_load = [this] { text_ = "a"; };
+  watcher_.Reload(manager_.context());
+  EXPECT_EQ(Served(), "a");
+  EXPECT_EQ(status_.applied + status_.refused, 0);
+}
+
 TEST_F(Watcher, AConfigThatCannotBeReadIsRefusedUntilItIsPutBack) {
   text_ = NotFound("no such file");
   Poll();

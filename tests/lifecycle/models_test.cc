@@ -187,6 +187,48 @@ TEST_F(ModelChanges, AChangeOfVersionsAloneLoadsOnlyWhatIsMissing) {
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(2));
 }
 
+TEST_F(ModelChanges, ARollbackWaitsForNoOtherVersionToLoadOrFail) {
+  for (const uint64_t version : {1, 2}) folder_.Publish(version, Filled(1));
+  folder_.Publish(3, Filled(NAN));
+  ModelOptions model = in_folder_;
+  Must(manager_.Apply({{model}}));
+  folder_.Publish(4, Filled(4));
+  const size_t loads = manager_.loads();
+  model.versions.preferred = 1;
+  Must(manager_.Apply({{model}}));
+  EXPECT_EQ(manager_.loads(), loads);
+  manager_.Poll();
+  EXPECT_EQ(manager_.loads(), loads + 1);
+  EXPECT_THAT(manager_.numbers(), ElementsAre(4, 2, 1));
+}
+
+TEST_F(ModelChanges, ARenamedModelKeepsTheHotRowsOfItsStateFile) {
+  ModelOptions model = a_;
+  model.defaults.settings.placement = Placement::kCached;
+  model.cache = cache::Options{.state_file = dir_.path() / "state"};
+  Must(manager_.Apply({{model}}));
+  Must(Ask("a")->status());
+  model.name = "renamed";
+  Must(manager_.Apply({{model}}));
+  Must(Ask("renamed")->status());
+  EXPECT_THAT(*manager_.snapshot().cache->tables[0], testing::FieldsAre(2, 0));
+}
+
+TEST_F(ModelChanges, TheClientsFingerprintKeepsItsLowHalfUnlessTheWeightsChange) {
+  const auto fingerprint = [&](const ModelOptions& model) {
+    Must(manager_.Apply({{model}}));
+    return manager_.snapshot().version->client_fingerprint;
+  };
+  const uint64_t first = fingerprint(a_);
+  ModelOptions int8 = a_;
+  int8.defaults.precision = Precision::kInt8;
+  for (const ModelOptions& model : {WithMean(a_), int8}) {
+    EXPECT_NE(fingerprint(model), first);
+    EXPECT_EQ(fingerprint(model) << 32, first << 32);
+  }
+  EXPECT_NE(fingerprint({"a", b_.checkpoint}) << 32, first << 32);
+}
+
 TEST_F(ModelChanges, AChangeHasEveryDeltaEvenOneThatCameWhileOthersLoaded) {
   folder_.Publish(1, Filled(1));
   Must(manager_.Apply({{in_folder_}}));
@@ -206,6 +248,7 @@ TEST_F(ModelChanges, AChangeThatWouldLoseAVersionOrADeltaIsRefused) {
   Must(manager_.Apply({{in_folder_}}));
   ModelOptions fp16 = in_folder_;
   fp16.defaults.precision = Precision::kFp16;
+  fp16.checkpoint /= ".";  // The same folder, spelt another way.
   EXPECT_THAT(manager_.Apply({{fp16}}),
               IsError(Code::kFailedPrecondition, "version 2", "would lose delta 1"));
 
@@ -228,6 +271,7 @@ TEST_F(ModelChanges, ALargerOverlayLetsInTheDeltaThatDidNotFit) {
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(2));
   model.versions.overlay_size = kMiB;
   Must(manager_.Apply({{model}}));
+  manager_.Poll();
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(14));
 }
 
@@ -279,8 +323,8 @@ class ModelsOnShards : public testing::Test {
     }
   }
 
-  size_t superseded(size_t shard) const {
-    return managers_[shard].snapshot().version_set.superseded.size();
+  size_t previous(size_t shard) const {
+    return managers_[shard].snapshot().version_set.previous.size();
   }
 
   VersionsDir folder_;
@@ -306,7 +350,7 @@ TEST_F(ModelsOnShards, TheOldSettingsAnswerUntilEveryShardHasTheNewAndAreThenFre
   ExpectAnswers(4, 4);
   PollAfter(1s);
   PollAfter(1s);
-  EXPECT_EQ(superseded(0) + superseded(1), 0);
+  EXPECT_EQ(previous(0) + previous(1), 0);
   ExpectAnswers(4, 4);
 }
 
@@ -320,11 +364,58 @@ TEST_F(ModelsOnShards, AChangeThatIsUndoneOnOneShardFirstFailsNoRequest) {
   ExpectAnswers(4, 4);
 }
 
+TEST_F(ModelsOnShards, NewVersionsAreServedWhileOneShardStaysOnTheOldConfig) {
+  Must(managers_[0].Apply({{WithMean(sum_)}}));
+  for (const uint64_t version : {3, 4, 5}) {
+    folder_.Publish(version, Filled(static_cast<float>(version)));
+    PollAfter(1h);
+    for (const size_t shard : {0, 1})
+      EXPECT_THAT(AskModel(cluster_[shard], "m")->rows(), ElementsAre(2 * version));
+  }
+}
+
+TEST_F(ModelsOnShards, AChangeThatOnlyTheNewestVersionShowsNeverLeadsToAnOlderOne) {
+  folder_.Publish(
+      3, Safetensors({{{"a", "F16", {10, 4}}, BytesOf(std::vector<uint16_t>(40, 0x4200))}}));
+  folder_.Publish(4, Filled(4));
+  PollAfter(1s);
+  ModelOptions fp16 = sum_;
+  fp16.defaults.precision = Precision::kFp16;
+  Must(managers_[0].Apply({{fp16}}));
+  PollAfter(1h);
+  PollAfter(1h);
+  for (const size_t shard : {0, 1})
+    EXPECT_THAT(AskModel(cluster_[shard], "m")->rows(), ElementsAre(8));
+}
+
+TEST_F(ModelsOnShards, ARollbackByConfigAndItsUndoingFailNoRequestInAnyOrder) {
+  folder_.Publish(3, Filled(3));
+  PollAfter(1s);
+  ModelOptions rolled_back = sum_;
+  rolled_back.versions.preferred = 1;
+  const auto expect_sums = [&](float of_first, float of_second) {
+    PollAfter(1h);
+    PollAfter(1h);
+    EXPECT_THAT(AskModel(cluster_[0], "m")->rows(), ElementsAre(of_first));
+    EXPECT_THAT(AskModel(cluster_[1], "m")->rows(), ElementsAre(of_second));
+  };
+  Must(managers_[0].Apply({{rolled_back}}));
+  expect_sums(6, 6);
+  Must(managers_[1].Apply({{rolled_back}}));
+  expect_sums(2, 2);
+  Must(managers_[0].Apply({{sum_}}));
+  expect_sums(6, 2);
+  Must(managers_[1].Apply({{sum_}}));
+  expect_sums(6, 6);
+  EXPECT_THAT(managers_[0].numbers(), ElementsAre(3, 2));
+  EXPECT_EQ(previous(0) + previous(1), 0);
+}
+
 TEST_F(ModelsOnShards, AChangeThatPeersCannotSeeKeepsNothingOld) {
   ModelOptions tuned = sum_;
   tuned.cache = cache::Options{.policy = cache::Policy::kTinyLfu};
   Must(managers_[0].Apply({{tuned}}));
-  EXPECT_EQ(superseded(0), 0);
+  EXPECT_EQ(previous(0), 0);
   ExpectAnswers(4, 4);
 }
 

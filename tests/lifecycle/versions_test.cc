@@ -38,7 +38,7 @@ TEST_F(Rollout, TheNewestArePinnableTheVeryNewestIsTheDefaultAndRemovingItRollsB
   EXPECT_THAT(model.numbers(), ElementsAre(10, 2));
   EXPECT_THAT(Ask()->rows(), ElementsAre(10));
   EXPECT_THAT(Ask(2)->rows(), ElementsAre(2));
-  EXPECT_THAT(Ask(1)->status(), IsError(Code::kFailedPrecondition, "versions 10, 2 are"));
+  EXPECT_THAT(Ask(1)->status(), IsError(Code::kFailedPrecondition, "versions 10, 2 are loaded"));
 
   Publish(11);
   model.Poll();

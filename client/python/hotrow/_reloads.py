@@ -38,6 +38,11 @@ def identity_of(model: Model) -> Identity:
     return model.name, model.version, model.fingerprint
 
 
+def same_weights(a: Model, b: Model) -> bool:
+    """Returns whether the fingerprints show that only settings differ between two models."""
+    return a.fingerprint != 0 and (a.fingerprint ^ b.fingerprint) & 0xFFFFFFFF == 0
+
+
 def replica_tries() -> range:
     """Returns the tries that a call gets to reach a replica that has a given fingerprint.
 

@@ -226,7 +226,8 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         binding = self._bind(_reloads.describe(self._client, identity), previous.features)
         if binding.model.version != previous.model.version:  # The caller asked for another one.
             return self._with_samples(binding, [])
-        _served_rows.check(self._client, binding.model, binding.features, previous.samples)
+        if not _reloads.same_weights(binding.model, previous.model):
+            _served_rows.check(self._client, binding.model, binding.features, previous.samples)
         return replace(binding, samples=previous.samples)
 
     def _checked_lookup(self, batch: Batch) -> Embeddings:
