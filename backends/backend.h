@@ -81,7 +81,7 @@ struct BatchResult {
 
   // Set if the backend is short of buffers. The caller should then copy what it needs from `output`
   // and release it.
-  bool output_is_scarce = false;
+  bool buffers_are_low = false;
 
   // An error if the device has failed permanently. Every item then fails too.
   absl::Status device_fault;
@@ -109,7 +109,7 @@ class Backend {
 
   // Whether tables that are not resident are read from their files while serving. If so, the files
   // must hold the rows in the format in which they are served.
-  virtual bool slow_tier_is_the_file() const { return false; }
+  virtual bool serves_from_files() const { return false; }
 
   // Capacity() is the memory that is available for tables, and Estimate() is how much of it Load()
   // would use.

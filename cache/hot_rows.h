@@ -15,7 +15,7 @@ struct HotRow {
   }
 
   // Returns the same rank and frequency with another row number.
-  HotRow At(uint64_t other_row) const { return Of(other_row, rank(), frequency()); }
+  HotRow WithRow(uint64_t other_row) const { return Of(other_row, rank(), frequency()); }
 
   uint64_t row() const { return bits >> 8; }
 

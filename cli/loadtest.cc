@@ -122,7 +122,7 @@ absl::StatusOr<ReportFile> OpenReport(const std::string& path, const LoadTestFla
   std::error_code error;
   const ModelSource source = SourceOf(flags);
   if (std::filesystem::equivalent(path, flags.workload.trace.file, error) ||
-      IsInput(path, source, source.Read().value_or(Config()))) {
+      IsSourceFile(path, source, source.Read().value_or(Config()))) {
     return InvalidArgument("{} is one of the inputs", path);
   }
   if (!path.empty() && flags.json == flags.html)
@@ -137,15 +137,15 @@ void ShowProgress(const loadtest::Run& run, Duration total, StatusLine& line) {
   }
   const int64_t percent = std::llround(100 * Seconds(run.length) / Seconds(total));
   const int64_t throughput = std::llround(run.throughput());
-  const std::string p99 = FormatDuration(run.tally.latency.Percentile(99));
+  const std::string p99 = FormatDuration(run.stats.latency.Percentile(99));
   line.Show(fmt::format("{}: {}%, {} requests/s, p99 {}, {}", run.Label(), percent, throughput, p99,
-                        Plural(run.tally.errors, "error")),
+                        Plural(run.stats.errors, "error")),
             "running",
             {{"load", run.Label()},
              {"percent", percent},
              {"requests_per_second", throughput},
              {"p99", p99},
-             {"errors", run.tally.errors}});
+             {"errors", run.stats.errors}});
 }
 
 absl::StatusOr<loadtest::Report> RunAndShow(loadtest::LoadTestOptions options,

@@ -108,7 +108,8 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
   return plans;
 }
 
-bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config) {
+bool IsSourceFile(const std::filesystem::path& file, const ModelSource& source,
+                  const Config& config) {
   std::error_code error;
   return equivalent(file, source.ConfigPath(), error) ||
          std::ranges::any_of(config.models, [&](const ModelOptions& model) {

@@ -41,6 +41,7 @@ absl::StatusOr<size_t> ChooseModel(const Config& config, std::string_view name);
 absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config);
 
 // Whether `file` is the config, or any part of one of its models' checkpoints.
-bool IsInput(const std::filesystem::path& file, const ModelSource& source, const Config& config);
+bool IsSourceFile(const std::filesystem::path& file, const ModelSource& source,
+                  const Config& config);
 
 }  // namespace hotrow::cli

@@ -20,7 +20,7 @@ namespace {
 absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
   std::error_code error;
   if (!std::filesystem::exists(flags.output, error)) return absl::OkStatus();
-  if (IsInput(flags.output, flags.source, config)) {
+  if (IsSourceFile(flags.output, flags.source, config)) {
     return InvalidArgument("--output: {} is one of the inputs", flags.output);
   }
   if (!std::filesystem::is_regular_file(flags.output, error)) {

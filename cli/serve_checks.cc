@@ -39,7 +39,7 @@ const ModelOptions& OptionsOf(const Config& config, const ModelPlan& plan) {
 // the `pack` command to run.
 absl::Status CheckPacked(const ModelSource& source, const Config& config,
                          std::span<const ModelPlan> plans, const Backend& backend) {
-  for (size_t i = 0; i < plans.size() && backend.slow_tier_is_the_file(); ++i) {
+  for (size_t i = 0; i < plans.size() && backend.serves_from_files(); ++i) {
     for (const TableSource& table : plans[i].sources) {
       if (table.placement() == Placement::kResident || !table.needs_converting()) continue;
       return FailedPrecondition(
@@ -54,11 +54,11 @@ absl::Status CheckPacked(const ModelSource& source, const Config& config,
 
 // Refuses a slice that cannot be served from its file, and warns of one that saves no memory.
 absl::Status CheckSlices(std::span<const ModelPlan> plans, ShardId shard, const Backend& backend) {
-  for (size_t i = 0; i < plans.size() && backend.slow_tier_is_the_file(); ++i) {
+  for (size_t i = 0; i < plans.size() && backend.serves_from_files(); ++i) {
     const ShardAssignment assignment(plans[i], shard, 1);
     for (const TableSource& table : assignment.devices[0].sources) {
       if (table.placement() == Placement::kResident) continue;
-      HOTROW_RETURN_IF_ERROR(table.InFile().status());
+      HOTROW_RETURN_IF_ERROR(table.FileRange().status());
       if (table.placement() == Placement::kMapped && table.slice().row_step > 1) {
         Log(LogLevel::kWarning,
             "this shard's rows share their pages with other shards', so use placement: cached to "
@@ -77,7 +77,8 @@ absl::Status CheckStateFiles(const ModelSource& source, const Config& config) {
     if (!model.cache || model.cache->state_file.empty()) continue;
     const fs::path& state_file = model.cache->state_file;
     std::error_code error;
-    if (!state_files.insert(Resolved(state_file)).second || IsInput(state_file, source, config) ||
+    if (!state_files.insert(Resolved(state_file)).second ||
+        IsSourceFile(state_file, source, config) ||
         (exists(state_file, error) && !is_regular_file(state_file, error))) {
       return InvalidArgument("model {}: cache.state_file would replace {}, which has another use",
                              Quote(model.name), state_file.native());

@@ -213,7 +213,7 @@ Reader Model(ModelOptions& model, const Value& /*where*/) {
           {"tables", NamedList(model.tables, Table)},
           {"versions", Map({
                            {"keep", Count(model.versions.keep, kMaxKeptVersions)},
-                           {"default", Parsed(model.versions.preferred, ParseDefaultVersion)},
+                           {"default", Parsed(model.versions.default_version, ParseDefaultVersion)},
                            {"overlay_size", Size(model.versions.overlay_size)},
                        })},
           {"ignore", Distinct(model.ignored, ParseText)},

@@ -34,7 +34,7 @@ Versions VersionSet::All() const {
 }
 
 Versions VersionSet::Candidates(uint64_t number) const {
-  if (number == 0) number = options.preferred;
+  if (number == 0) number = options.default_version;
   Versions candidates = versions;
   std::erase_if(candidates,
                 [&](const auto& version) { return number != 0 && version->number != number; });
@@ -89,7 +89,7 @@ absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::Choose(uint64_t numbe
 absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseLocked(uint64_t number) const {
   const Versions& versions = version_set_.versions;
   if (versions.empty()) return version_set_.why_empty;
-  if (number == 0) number = version_set_.options.preferred;
+  if (number == 0) number = version_set_.options.default_version;
   for (size_t i = 0; i < versions.size(); ++i) {
     if (number == 0 || number == versions[i]->number) return served_[i];
   }
@@ -146,10 +146,10 @@ VersionSet ModelState::version_set() const {
 ModelSnapshot ModelState::Snapshot(TimePoint now) const {
   const MutexLock counts_lock(counts_mutex_);
   ModelSnapshot snapshot{version_set()};
-  const std::shared_ptr<ServedVersion> preferred = Choose(0).value_or(nullptr);
-  if (!preferred) return snapshot;
-  snapshot.version = preferred->version;
-  for (const IdCounters* table : preferred->counters)
+  const std::shared_ptr<ServedVersion> default_version = Choose(0).value_or(nullptr);
+  if (!default_version) return snapshot;
+  snapshot.version = default_version->version;
+  for (const IdCounters* table : default_version->counters)
     snapshot.tables.push_back({table->ids, table->unknown_ids});
 
   CacheCounts counts = retired_counts_;

@@ -26,7 +26,7 @@ bool HasEquivalent(const Versions& versions, const ModelVersion& other) {
 bool Subsumes(const VersionTracker& a, const VersionTracker& b) {
   const VersionSet of_a = a.ToServe();
   const VersionSet of_b = b.ToServe();
-  return (of_b.versions.empty() || of_a.options.preferred == of_b.options.preferred) &&
+  return (of_b.versions.empty() || of_a.options.default_version == of_b.options.default_version) &&
          std::ranges::all_of(of_b.versions, [&](const auto& version) {
            return HasEquivalent(of_a.versions, *version);
          });

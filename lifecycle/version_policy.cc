@@ -7,9 +7,9 @@ namespace {
 
 bool IsServable(const VersionStatus& version) { return version.published && version.loaded; }
 
-// Whether a version is the preferred one, or is published with fewer than `keep` newer ones loaded.
+// Whether a version is the default one, or is published with fewer than `keep` newer ones loaded.
 bool IsWanted(const VersionStatus& version, size_t newer, const VersionOptions& options) {
-  return version.number == options.preferred || (version.published && newer < options.keep);
+  return version.number == options.default_version || (version.published && newer < options.keep);
 }
 
 std::optional<uint64_t> NextToUnload(std::span<const VersionStatus> versions,
@@ -33,10 +33,10 @@ std::optional<VersionAction> NextAction(std::span<const VersionStatus> versions,
   std::vector<VersionStatus> missing = MissingVersions(versions, options);
   std::erase_if(missing, [](const VersionStatus& version) { return version.blocked; });
   if (missing.empty()) return std::nullopt;
-  const bool lacks_preferred =
-      std::ranges::count(missing, options.preferred, &VersionStatus::number) > 0;
+  const bool lacks_default =
+      std::ranges::count(missing, options.default_version, &VersionStatus::number) > 0;
   return VersionAction{VersionAction::kLoad,
-                       lacks_preferred ? options.preferred : missing[0].number};
+                       lacks_default ? options.default_version : missing[0].number};
 }
 
 std::vector<VersionStatus> MissingVersions(std::span<const VersionStatus> versions,

@@ -16,20 +16,20 @@ VersionTracker VersionTracker::WithOptions(ModelOptions options) const {
   if (LoadSameTables(options_, changed.options_)) {
     changed.loaded_ = loaded_;
     changed.failures_ = failures_;
-    changed.failures_.erase(changed.options_.versions.preferred);
+    changed.failures_.erase(changed.options_.versions.default_version);
   }
   return changed;
 }
 
 bool VersionTracker::has_default() const {
-  const uint64_t preferred = options_.versions.preferred;
-  return preferred == 0 ? !loaded_.empty() : loaded_.contains(preferred);
+  const uint64_t default_version = options_.versions.default_version;
+  return default_version == 0 ? !loaded_.empty() : loaded_.contains(default_version);
 }
 
 bool VersionTracker::default_may_yet_load() const {
-  const uint64_t preferred = options_.versions.preferred;
-  return !has_default() &&
-         (preferred == 0 || (published_.contains(preferred) && !failures_.contains(preferred)));
+  const uint64_t default_version = options_.versions.default_version;
+  return !has_default() && (default_version == 0 || (published_.contains(default_version) &&
+                                                     !failures_.contains(default_version)));
 }
 
 absl::Status VersionTracker::Open() {
@@ -123,10 +123,10 @@ void VersionTracker::OnMemoryFreed() {
 
 absl::Status VersionTracker::CheckHasDefault() const {
   if (has_default() || (published_.empty() && loaded_.empty())) return absl::OkStatus();
-  const uint64_t preferred = options_.versions.preferred;
-  const auto failure = preferred == 0 ? failures_.begin() : failures_.find(preferred);
+  const uint64_t default_version = options_.versions.default_version;
+  const auto failure = default_version == 0 ? failures_.begin() : failures_.find(default_version);
   if (failure != failures_.end()) return failure->second.reason;
-  return NotFound("{} has no version {}", options_.checkpoint.native(), preferred);
+  return NotFound("{} has no version {}", options_.checkpoint.native(), default_version);
 }
 
 absl::Status VersionTracker::CheckCanReplace(const VersionTracker& before) const {

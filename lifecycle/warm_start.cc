@@ -27,7 +27,7 @@ absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const i
   lengths.push_back(rows.size() % kRowsPerBag);
   const size_t stride = device.slices[table].columns * sizeof(float);
   const WorkItem item{.table = table, .rows = rows, .lengths = lengths, .output = {0, stride}};
-  device.cache->Prime({&item, 1});
+  device.cache->RecordWarmUp({&item, 1});
   const BatchResult result = RunAndWait(*device.backend, {.tables = device.tables.get(),
                                                           .items = {&item, 1},
                                                           .output_bytes = lengths.size() * stride});
@@ -91,7 +91,7 @@ absl::StatusOr<std::map<uint32_t, std::vector<cache::HotRow>>> HotRowsOf(
     HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, device.tables->ListHotRows());
     for (size_t i = 0; i < hot.size(); ++i) {
       for (const cache::HotRow entry : hot[i])
-        tables[device.positions[i]].push_back(entry.At(device.slices[i].RowAt(entry.row())));
+        tables[device.positions[i]].push_back(entry.WithRow(device.slices[i].RowAt(entry.row())));
     }
   }
   return tables;
@@ -106,7 +106,8 @@ std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap&
   hot.clear();
   from.ForEach([&](int64_t id, int64_t row) {
     const auto entry = by_row.find(row);
-    if (entry != by_row.end() && to.RowOf(id) >= 0) hot.push_back(entry->second.At(to.RowOf(id)));
+    if (entry != by_row.end() && to.RowOf(id) >= 0)
+      hot.push_back(entry->second.WithRow(to.RowOf(id)));
   });
   return hot;
 }
@@ -117,7 +118,8 @@ cache::HotRows PartFor(const DeviceTables& device, const cache::HotRows& hot) {
   for (size_t i = 0; i < part.size(); ++i) {
     if (!device.cache->Holds(i)) continue;
     for (const cache::HotRow entry : hot[device.positions[i]]) {
-      if (const auto row = device.slices[i].Find(entry.row())) part[i].push_back(entry.At(*row));
+      if (const auto row = device.slices[i].Find(entry.row()))
+        part[i].push_back(entry.WithRow(*row));
     }
   }
   return part;

@@ -72,7 +72,7 @@ TableSource TableSource::Sliced(const Slice& inner) const {
   return source;
 }
 
-absl::StatusOr<ByteRange> TableSource::InFile() const {
+absl::StatusOr<ByteRange> TableSource::FileRange() const {
   if (needs_converting()) {
     return FailedPrecondition("table {} is served from its file, so it must be packed first",
                               Quote(name()));

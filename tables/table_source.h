@@ -60,7 +60,7 @@ class TableSource {
 
   // Returns where the rows are in the file, or an error that says why a kernel cannot read them
   // directly from there.
-  absl::StatusOr<ByteRange> InFile() const;
+  absl::StatusOr<ByteRange> FileRange() const;
 
   // Writes `range.count * format().stride()` bytes to `out`. It may hold a temporary copy of the
   // range's stored bytes. If a row is not finite or cannot be converted, the error names the table

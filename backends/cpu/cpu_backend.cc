@@ -59,7 +59,7 @@ class CpuBackend final : public Backend {
 
   size_t concurrency() const override { return options_.threads; }
 
-  bool slow_tier_is_the_file() const override { return true; }
+  bool serves_from_files() const override { return true; }
 
   MemoryUse Capacity() const override { return {.host = UsableMemory()}; }
 

@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
                              reinterpret_cast<uintptr_t>(&set->resident_[layout.offsets[i]]),
                              table.format().stride()});
     } else {
-      HOTROW_ASSIGN_OR_RETURN(const ByteRange range, table.InFile());
+      HOTROW_ASSIGN_OR_RETURN(const ByteRange range, table.FileRange());
       HOTROW_ASSIGN_OR_RETURN(set->tables_[i].mapping, Mapping::Create(table.tensor().file, range));
       set->views_.push_back(
           {table.format(), set->tables_[i].mapping->begin(), table.stored_stride()});

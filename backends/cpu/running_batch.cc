@@ -14,12 +14,12 @@
 
 namespace hotrow::cpu {
 
-RunningBatch::RunningBatch(const Batch& batch, BufferPool::Buffer output, bool output_is_scarce,
+RunningBatch::RunningBatch(const Batch& batch, BufferPool::Buffer output, bool buffers_are_low,
                            Backend::Done done)
     : batch_(batch),
       output_(std::move(output)),
       done_(std::move(done)),
-      result_{.output_is_scarce = output_is_scarce} {}
+      result_{.buffers_are_low = buffers_are_low} {}
 
 bool RunningBatch::Probe() {
   if (tables().cache() == nullptr) return false;

@@ -18,7 +18,7 @@ namespace hotrow::cpu {
 
 class RunningBatch {
  public:
-  RunningBatch(const Batch& batch, BufferPool::Buffer output, bool output_is_scarce,
+  RunningBatch(const Batch& batch, BufferPool::Buffer output, bool buffers_are_low,
                Backend::Done done);
 
   const CpuTables& tables() const { return static_cast<const CpuTables&>(*batch_.tables); }

@@ -137,9 +137,8 @@ class GpuBackend final : public Backend {
     if (const absl::Status status = pipeline_->Submit(*slot, reply.get()); !status.ok()) {
       return RecordFault(status);
     }
-    return InFlight{std::move(slot),
-                    counts,
-                    {.output = std::move(reply), .output_is_scarce = pinned_.scarce()}};
+    return InFlight{
+        std::move(slot), counts, {.output = std::move(reply), .buffers_are_low = pinned_.scarce()}};
   }
 
   // Running out of memory fails only this batch. Any other error is a permanent device fault.

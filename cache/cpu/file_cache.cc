@@ -44,7 +44,7 @@ absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const Tab
       HOTROW_ASSIGN_OR_RETURN(InputFile again, tensor.file->ForRandomReads(options.direct_io));
       file = std::make_shared<const InputFile>(std::move(again));
     }
-    cache->backing_files_[i] = {file, tables[i].InFile()->offset, mapped[i], &overlays[i]};
+    cache->backing_files_[i] = {file, tables[i].FileRange()->offset, mapped[i], &overlays[i]};
   }
   return cache;
 }

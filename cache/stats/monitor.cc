@@ -5,7 +5,7 @@
 namespace hotrow::cache {
 
 Monitor::Monitor(const Layout& layout, Policy policy)
-    : forecast_(layout, policy), totals_{.capacity_rows = layout.slots()} {
+    : predictor_(layout, policy), totals_{.capacity_rows = layout.slots()} {
   for (const auto& table : layout.tables) {
     totals_.tables.push_back(table ? std::optional(Report::Table()) : std::nullopt);
   }
@@ -28,11 +28,11 @@ void Monitor::Record(std::span<const WorkItem> batch, std::span<const Counts> co
     }
     recent_.Add(now, {hits, hits + misses});
   }
-  forecast_.Observe(batch, hits + misses, now);
+  predictor_.Observe(batch, hits + misses, now);
 }
 
 Report Monitor::Read(TimePoint now) {
-  const Predictions predicted = forecast_.HitRatios(now);
+  const Predictions predicted = predictor_.HitRatios(now);
   const MutexLock lock(mutex_);
   Report report = totals_;
   const auto [hits, lookups] = recent_.At(now);

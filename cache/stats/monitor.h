@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/threads/mutex.h"
 #include "cache/counts.h"
-#include "cache/stats/forecast.h"
+#include "cache/stats/hit_ratio_predictor.h"
 #include "cache/stats/recent_sums.h"
 #include "cache/stats/report.h"
 
@@ -23,7 +23,7 @@ class Monitor {
   void Record(std::span<const WorkItem> batch, std::span<const Counts> counts, TimePoint now);
 
   // Takes the place of Record() for a warm-up batch, which is left out of the statistics.
-  void Prime(std::span<const WorkItem> batch) { forecast_.Prime(batch); }
+  void RecordWarmUp(std::span<const WorkItem> batch) { predictor_.RecordWarmUp(batch); }
 
   // Whether the table at this position is cached.
   bool Holds(size_t table) {
@@ -36,7 +36,7 @@ class Monitor {
   Report Read(TimePoint now);
 
  private:
-  Forecast forecast_;
+  HitRatioPredictor predictor_;
 
   Mutex mutex_;
   Report totals_ ABSL_GUARDED_BY(mutex_);

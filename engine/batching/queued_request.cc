@@ -9,7 +9,7 @@ namespace hotrow {
 
 void QueuedRequest::Store(size_t sub_request, const BatchResult& result, size_t offset) {
   const std::byte* output = result.output.get() + offset;
-  if (result.output_is_scarce) {
+  if (result.buffers_are_low) {
     const size_t bytes = sub_requests[sub_request].size.output_bytes;
     auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
     std::memcpy(copy.get(), output, bytes);

@@ -15,9 +15,7 @@ class ThroughputEstimator {
  public:
   // The unit is the time to look up one id. Writing 256 bytes of output takes about one unit, and
   // the overhead of a request about fifty.
-  static size_t CostOf(const BatchSize& lookup_plan) {
-    return lookup_plan.ids + lookup_plan.output_bytes / 256 + 50;
-  }
+  static size_t CostOf(const BatchSize& size) { return size.ids + size.output_bytes / 256 + 50; }
 
   void Record(size_t cost, Duration time) {
     const double kept = std::exp(-Seconds(time) / kDecaySeconds);

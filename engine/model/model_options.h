@@ -40,8 +40,8 @@ void ForEachSharedSetting(auto visit, auto&... options) {
 struct VersionOptions {
   bool operator==(const VersionOptions&) const = default;
 
-  size_t keep = 2;         // How many of the newest versions are served.
-  uint64_t preferred = 0;  // The number of the default version, or 0 for the newest.
+  size_t keep = 2;               // How many of the newest versions are served.
+  uint64_t default_version = 0;  // The number of the default version, or 0 for the newest.
 
   // The most memory, per version, for rows that deltas change in tables that stay in their files.
   size_t overlay_size = 256 * kMiB;

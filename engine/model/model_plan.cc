@@ -111,16 +111,16 @@ absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const Version
 
 absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> versions, VersionsOf(options));
-  const uint64_t preferred = options.versions.preferred;
+  const uint64_t default_version = options.versions.default_version;
   absl::Status first_fault;
   for (const VersionFolder& version : versions) {
-    if (preferred != 0 && version.number != preferred) continue;
+    if (default_version != 0 && version.number != default_version) continue;
     absl::StatusOr<ModelPlan> plan = PlanVersion(options, version);
     if (plan.ok()) return plan;
     first_fault.Update(plan.status());
   }
   HOTROW_RETURN_IF_ERROR(first_fault);
-  return NotFound("{} has no version {}", options.checkpoint.native(), preferred);
+  return NotFound("{} has no version {}", options.checkpoint.native(), default_version);
 }
 
 }  // namespace hotrow

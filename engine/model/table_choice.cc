@@ -167,7 +167,7 @@ absl::StatusOr<std::vector<ChosenTable>> ChooseTables(const Checkpoint& checkpoi
                             WithContext(origin, Configure(checkpoint, each)));
     chosen.push_back({tables.back(), each.options.precision, origin});
   }
-  HOTROW_RETURN_IF_ERROR(in_file(checkpoint.CheckAccountedFor(tables, listed)));
+  HOTROW_RETURN_IF_ERROR(in_file(checkpoint.CheckNoUnexpectedTensors(tables, listed)));
   HOTROW_RETURN_IF_ERROR(in_file(CheckPoolingIsStated(candidates)));
   return chosen;
 }

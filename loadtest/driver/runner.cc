@@ -137,14 +137,14 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   v1::LookupRequest answered;
   for (auto& worker : running) {
     LoadWorker::Result result = worker.get();
-    run.tally += result.stats;
+    run.stats += result.stats;
     busiest = std::max(busiest, result.utilization);
     for (SampledCall& sampled : result.samples) Verify(*verifier_, sampled, *run.verification);
     if (!result.samples.empty()) Parse(result.samples[0].request, answered);
   }
   if (answered.features_size() > 0 && !stop.stop_requested())
     run.verification->stale = Message(CheckFreshness(answered, stop));
-  run.bottleneck = Bottleneck(run.tally, busiest, cpus / static_cast<double>(UsableCpus()));
+  run.bottleneck = Bottleneck(run.stats, busiest, cpus / static_cast<double>(UsableCpus()));
   return run;
 }
 
@@ -160,8 +160,8 @@ bool Runner::ReportProgress(Run run, MeasurementWindow window, TimePoint until,
                             const std::stop_token& stop) const {
   for (TimePoint now = SystemClock().Now(); now < until; now = SystemClock().Now()) {
     run.length = now - window.begin;
-    run.tally = {};
-    for (const LoadWorker& worker : workers_) run.tally += worker.CurrentStats();
+    run.stats = {};
+    for (const LoadWorker& worker : workers_) run.stats += worker.CurrentStats();
     if (options_.on_progress) options_.on_progress(run);
     if (!SleepUntil(std::min(until, now + kProgressInterval), stop)) return false;
   }

@@ -24,7 +24,7 @@ Json Percentiles(const Histogram& histogram) {
 }
 
 Json Describe(const Run& run) {
-  const RequestStats& stats = run.tally;
+  const RequestStats& stats = run.stats;
   Json by_status = Json::object();
   for (const auto& [status, failures] : stats.by_status) by_status[status] = failures.count;
   Json verified;

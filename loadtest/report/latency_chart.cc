@@ -32,7 +32,7 @@ double NextRound(double value) {
 }
 
 double LogLatency(const Run& run, double percent) {
-  return std::log10(Seconds(std::max(run.tally.latency.Percentile(percent), Duration(1))));
+  return std::log10(Seconds(std::max(run.stats.latency.Percentile(percent), Duration(1))));
 }
 
 class Chart {
@@ -103,7 +103,7 @@ class Chart {
             X(runs_[i - 1]->throughput()), Y(LogLatency(*runs_[i - 1], percent)), x, y);
       }
       Add(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: p{:g} {}</title></circle>)", x, y,
-          run.Label(), percent, FormatDuration(run.tally.latency.Percentile(percent)));
+          run.Label(), percent, FormatDuration(run.stats.latency.Percentile(percent)));
     }
     Add("</g>");
     Text(legend + 10, 20, "start", fmt::format("p{:g}", percent));
@@ -122,7 +122,7 @@ class Chart {
 std::string LatencyChart(std::span<const Run> runs) {
   std::vector<const Run*> shown;
   for (const Run& run : runs) {
-    if (run.tally.latency.count() > 0) shown.push_back(&run);
+    if (run.stats.latency.count() > 0) shown.push_back(&run);
   }
   std::ranges::sort(shown, {},
                     [](const Run* run) { return std::tie(run->load.rate, run->load.concurrency); });

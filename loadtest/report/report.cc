@@ -31,7 +31,7 @@ std::string Run::Label() const {
 }
 
 std::vector<std::string> Targets::MissedBy(const Run& run) const {
-  const RequestStats& stats = run.tally;
+  const RequestStats& stats = run.stats;
   if (stats.latency.count() == 0) return {"no request succeeded"};
   std::vector<std::string> missed;
   if (run.verification) missed = VerificationFailures(*run.verification);

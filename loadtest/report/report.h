@@ -47,7 +47,7 @@ struct Verification {
 // The result of applying one load for a period.
 struct Run {
   // Returns the successful requests per second.
-  double throughput() const { return PerSecond(tally.replies); }
+  double throughput() const { return PerSecond(stats.replies); }
   double PerSecond(uint64_t count) const {
     return length > Duration::zero() ? static_cast<double>(count) / Seconds(length) : 0;
   }
@@ -57,7 +57,7 @@ struct Run {
 
   Load load;
   Duration length{};
-  RequestStats tally;
+  RequestStats stats;
   ServerStats server;
   std::optional<Verification> verification;
   std::optional<std::string> bottleneck;  // Why the generator, not the server, may be the limit.

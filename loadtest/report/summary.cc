@@ -9,7 +9,7 @@ namespace hotrow::loadtest {
 namespace {
 
 std::vector<std::string> RowOf(const Run& run) {
-  const RequestStats& stats = run.tally;
+  const RequestStats& stats = run.stats;
   std::vector<std::string> row = {
       run.Label(), std::to_string(stats.requests()), std::to_string(stats.errors),
       fmt::format("{:.1f}", run.throughput()), fmt::format("{:.0f}", run.PerSecond(stats.ids))};
@@ -47,7 +47,7 @@ std::vector<std::string> NotesOn(const Report& report) {
   std::vector<std::string> notes;
   Verification total;
   for (const Run& run : report.runs) {
-    for (const auto& [status, failures] : run.tally.by_status) {
+    for (const auto& [status, failures] : run.stats.by_status) {
       notes.push_back(fmt::format("at {}: {} {}, such as: {}", run.Label(), failures.count, status,
                                   failures.example));
     }

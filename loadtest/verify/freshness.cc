@@ -49,7 +49,7 @@ absl::Status WaitForLatest(const ModelOptions& model, const client::Client& repl
                            const v1::LookupRequest& request, Duration timeout,
                            const std::stop_token& stop) {
   const uint64_t pinned =
-      request.model_version() != 0 ? request.model_version() : model.versions.preferred;
+      request.model_version() != 0 ? request.model_version() : model.versions.default_version;
   const TimePoint deadline = SystemClock().Now() + timeout;
   for (UpdateState wanted{UINT64_MAX};;) {
     // Do not wait for what is published after this check began, or for what has been removed.

@@ -213,7 +213,8 @@ std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> s
   return {keys.begin(), keys.end()};
 }
 
-absl::Status Checkpoint::CheckAccountedFor(std::span<const FoundTable> served, bool listed) const {
+absl::Status Checkpoint::CheckNoUnexpectedTensors(std::span<const FoundTable> served,
+                                                  bool listed) const {
   if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_);
   std::vector<FoundTable> unserved = Unserved(served);
   // A packed table's tensor of ids is expected even if a config gives the table another mapping.

@@ -58,7 +58,7 @@ class Checkpoint {
   // Fails if the checkpoint has a tensor or metadata that hotrow does not understand and that might
   // change the answers of the `served` tables. The error says what to do about it. `listed` is
   // whether a config listed those tables.
-  absl::Status CheckAccountedFor(std::span<const FoundTable> served, bool listed) const;
+  absl::Status CheckNoUnexpectedTensors(std::span<const FoundTable> served, bool listed) const;
 
  private:
   explicit Checkpoint(std::filesystem::path path) : path_(std::move(path)) {}

@@ -117,8 +117,8 @@ TEST_P(GpuBackend, RepliesAreInPinnedMemoryUntilThatIsScarce) {
       emulator::FindRegion(regions, reinterpret_cast<uintptr_t>(held.output.get()), 16);
   ASSERT_NE(region, nullptr);
   EXPECT_EQ(region->kind, MemoryKind::kPinned);
-  EXPECT_FALSE(held.output_is_scarce);
-  EXPECT_TRUE(Start(scenario).get().output_is_scarce);
+  EXPECT_FALSE(held.buffers_are_low);
+  EXPECT_TRUE(Start(scenario).get().buffers_are_low);
 }
 
 TEST_P(GpuBackend, OnlyAMappedTablesRowsCrossTheBus) {

@@ -249,8 +249,9 @@ TEST(Config, VersionsHaveADefaultAndShardsKeepTwo) {
                   .models[0]
                   .versions,
               testing::FieldsAre(3, 7, kKiB));
-  EXPECT_EQ(Must(ParseConfig(versions("default: Latest"), "c.yaml")).models[0].versions.preferred,
-            0);
+  EXPECT_EQ(
+      Must(ParseConfig(versions("default: Latest"), "c.yaml")).models[0].versions.default_version,
+      0);
   EXPECT_THAT(StatusOf(versions("default: 0")), IsInvalid("c.yaml:1", "'latest'"));
   EXPECT_THAT(StatusOf(versions("keep: 1") + "shards: [a:1, b:1]"), IsInvalid("versions.keep"));
 }

@@ -217,14 +217,14 @@ TEST(HitRatio, ThePredictionHoldsWhenItHasTimeForOnlySomeOfTheTraffic) {
   const double real = served.Play(trace.ids);
 
   const std::vector table = {SourceOf(CountingMatrix("a", trace.rows, 1), {}, Placement::kCached)};
-  cache::Forecast forecast(cache::Layout::For(table, {{.bytes = 4 * trace.cache_rows}}),
-                           Policy::kLru);
+  cache::HitRatioPredictor predictor(cache::Layout::For(table, {{.bytes = 4 * trace.cache_rows}}),
+                                     Policy::kLru);
   TimePoint now = served.clock().Now();
   for (size_t first = 0; first < trace.ids.size(); first += 200, now += 200us) {
     const WorkItem item{.rows = std::span(trace.ids).subspan(first, 200)};
-    forecast.Observe({&item, 1}, 200, now);
+    predictor.Observe({&item, 1}, 200, now);
   }
-  EXPECT_NEAR(100 * forecast.HitRatios(now)[1], real, 1);
+  EXPECT_NEAR(100 * predictor.HitRatios(now)[1], real, 1);
 }
 
 TEST(WarmStart, SavesAtEachIntervalAndFillsACacheOfAnySizeHottestLast) {

@@ -124,10 +124,10 @@ TEST_F(Overload, TheThreadThatChangesRowsRunsNoBatch) {
 }
 
 TEST(ThroughputEstimator, OneSmallBatchThatStallsChangesItLittle) {
-  ThroughputEstimator pace;
-  for (int i = 0; i < 5000; ++i) pace.Record(1000, 200us);
-  pace.Record(1000, 100ms);
-  EXPECT_THAT(pace.TimeFor(1000), testing::AllOf(testing::Gt(200us), testing::Lt(250us)));
+  ThroughputEstimator throughput;
+  for (int i = 0; i < 5000; ++i) throughput.Record(1000, 200us);
+  throughput.Record(1000, 100ms);
+  EXPECT_THAT(throughput.TimeFor(1000), testing::AllOf(testing::Gt(200us), testing::Lt(250us)));
 }
 
 }  // namespace

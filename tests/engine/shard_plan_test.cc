@@ -24,7 +24,7 @@ std::vector<Sharding> ShardingsOf(const ShardPlan& plan) {
   return shardings;
 }
 
-// The most of the model that any place holds.
+// The most of the model that any rank holds.
 double FullestShare(std::span<const TableShape> tables, size_t ranks) {
   const ShardPlan plan(tables, ranks);
   uint64_t total = 0;

@@ -36,7 +36,7 @@ class ShardingProperty : public testing::TestWithParam<const char*> {
   }
 
   TestModel Spread(TestModel model, Random& random) const {
-    model.packed = devices_[0]->slow_tier_is_the_file();
+    model.packed = devices_[0]->serves_from_files();
     model.cache = {{.share = random.Pick({0.1, 1.0})}, random.Any<cache::Policy>()};
     for (TableOptions& table : model.tables) {
       table.settings.sharding = random.Any<Sharding>();

@@ -112,7 +112,7 @@ struct CheckpointFolder : TempDir {
 absl::StatusOr<std::vector<std::byte>> AllRows(const TableSource& table) {
   std::vector<std::byte> rows(table.bytes());
   HOTROW_RETURN_IF_ERROR(table.Read({0, table.rows()}, rows.data()));
-  if (const auto range = table.InFile(); range.ok()) {
+  if (const auto range = table.FileRange(); range.ok()) {
     Require(range->offset + range->bytes <= table.tensor().file->size(), "rows are in their file");
   }
   return rows;

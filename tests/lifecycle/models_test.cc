@@ -32,7 +32,7 @@ ModelOptions WithMean(ModelOptions model) {
 
 class ModelChanges : public testing::Test {
  protected:
-  ModelOptions InFile(const std::string& name, float value) const {
+  ModelOptions FileRange(const std::string& name, float value) const {
     return {name, dir_.Write(name + ".safetensors", Filled(value))};
   }
 
@@ -42,8 +42,8 @@ class ModelChanges : public testing::Test {
 
   TempDir dir_;
   VersionsDir folder_;
-  const ModelOptions a_ = InFile("a", 1);
-  const ModelOptions b_ = InFile("b", 10);
+  const ModelOptions a_ = FileRange("a", 1);
+  const ModelOptions b_ = FileRange("b", 10);
   const ModelOptions in_folder_ = {"v", folder_.path()};
   GatedBackend backend_;
   TestEngine engine_{backend_, {}};
@@ -89,9 +89,9 @@ TEST_F(ModelChanges, TheDefaultAnswersRequestsThatNameNone) {
 TEST_F(ModelChanges, IfAnyFailsToLoadNothingChanges) {
   Must(manager_.Apply({{a_, b_}, "a"}));
   for (const ModelOptions& bad :
-       {InFile("nan", NAN), ModelOptions{"missing", dir_.path() / "none"},
+       {FileRange("nan", NAN), ModelOptions{"missing", dir_.path() / "none"},
         ModelOptions{"large", dir_.Write("large", Filled(1, 1'100'000))}}) {
-    EXPECT_FALSE(manager_.Apply({{WithMean(a_), InFile("c", 3), bad}, "c"}).ok()) << bad.name;
+    EXPECT_FALSE(manager_.Apply({{WithMean(a_), FileRange("c", 3), bad}, "c"}).ok()) << bad.name;
     EXPECT_THAT(Ask("")->rows(), ElementsAre(2));
     EXPECT_THAT(Ask("b")->rows(), ElementsAre(20));
     EXPECT_THAT(Ask("c")->status(), IsError(Code::kNotFound));
@@ -155,7 +155,7 @@ TEST_F(ModelChanges, OneWhoseFolderIsEmptyIsUnavailableUntilItsFirstVersion) {
 
 TEST_F(ModelChanges, OneThatWaitsForItsPreferredVersionServesNoOther) {
   ModelOptions model = in_folder_;
-  model.versions.preferred = 2;
+  model.versions.default_version = 2;
   Must(manager_.Apply({{model}}));
   folder_.Publish(1, Filled(1));
   manager_.Poll();
@@ -174,15 +174,15 @@ TEST_F(ModelChanges, AChangeOfVersionsAloneLoadsOnlyWhatIsMissing) {
     folder_.Publish(version, Filled(static_cast<float>(version)));
   ModelOptions model = in_folder_;
   Must(manager_.Apply({{model}}));
-  model.versions.preferred = 2;
+  model.versions.default_version = 2;
   Must(manager_.Apply({{model}}));
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(4));
   EXPECT_EQ(manager_.loads(), 2);
-  model.versions = {.keep = 1, .preferred = 1};
+  model.versions = {.keep = 1, .default_version = 1};
   Must(manager_.Apply({{model}}));
   EXPECT_THAT(manager_.numbers(), ElementsAre(3, 1));
   EXPECT_EQ(manager_.loads(), 3);
-  model.versions.preferred = 9;
+  model.versions.default_version = 9;
   EXPECT_THAT(manager_.Apply({{model}}), IsError(Code::kNotFound, "no version 9"));
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(2));
 }
@@ -194,7 +194,7 @@ TEST_F(ModelChanges, ARollbackWaitsForNoOtherVersionToLoadOrFail) {
   Must(manager_.Apply({{model}}));
   folder_.Publish(4, Filled(4));
   const size_t loads = manager_.loads();
-  model.versions.preferred = 1;
+  model.versions.default_version = 1;
   Must(manager_.Apply({{model}}));
   EXPECT_EQ(manager_.loads(), loads);
   manager_.Poll();
@@ -392,7 +392,7 @@ TEST_F(ModelsOnShards, ARollbackByConfigAndItsUndoingFailNoRequestInAnyOrder) {
   folder_.Publish(3, Filled(3));
   PollAfter(1s);
   ModelOptions rolled_back = sum_;
-  rolled_back.versions.preferred = 1;
+  rolled_back.versions.default_version = 1;
   const auto expect_sums = [&](float of_first, float of_second) {
     PollAfter(1h);
     PollAfter(1h);

@@ -33,8 +33,8 @@ TEST(VersionPolicy, LoadsTheNewestFirstAndUnloadsOnlyAfterwards) {
 }
 
 TEST(VersionPolicy, LoadsThePreferredVersionBeforeAnyOtherAndNeverUnloadsIt) {
-  EXPECT_EQ(ActionsFor({{3}, {2}, {1}}, {.keep = 1, .preferred = 1}), "+1+3");
-  EXPECT_EQ(ActionsFor({Withdrawn(5), {4}}, {.keep = 1, .preferred = 5}), "+4");
+  EXPECT_EQ(ActionsFor({{3}, {2}, {1}}, {.keep = 1, .default_version = 1}), "+1+3");
+  EXPECT_EQ(ActionsFor({Withdrawn(5), {4}}, {.keep = 1, .default_version = 5}), "+4");
 }
 
 TEST(VersionPolicy, PassesOverAVersionThatIsBlocked) {

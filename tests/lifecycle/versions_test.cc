@@ -57,10 +57,10 @@ TEST_F(Rollout, TheNewestArePinnableTheVeryNewestIsTheDefaultAndRemovingItRollsB
 
 TEST_F(Rollout, ANamedDefaultStaysWhileNewerOnesAreCanaried) {
   Publish(2);
-  EXPECT_THAT(ManagedModel(engine_, folder_, {.versions = {.preferred = 1}}).Start(),
+  EXPECT_THAT(ManagedModel(engine_, folder_, {.versions = {.default_version = 1}}).Start(),
               IsError(Code::kNotFound, "no version 1"));
   Publish(1);
-  ManagedModel model(engine_, folder_, {.versions = {.keep = 1, .preferred = 1}});
+  ManagedModel model(engine_, folder_, {.versions = {.keep = 1, .default_version = 1}});
   Must(model.Start());
   folder_.Publish(3, Safetensors({CountingMatrix("other")}));
   model.Poll();
@@ -71,7 +71,7 @@ TEST_F(Rollout, ANamedDefaultStaysWhileNewerOnesAreCanaried) {
 
 TEST_F(Rollout, AtTheStartNoSpareOneTakesTheRoomOfTheDefault) {
   for (const uint64_t version : {1, 2, 3}) folder_.Publish(version, Filled(1, 400'000));
-  ManagedModel model(engine_, folder_, {.versions = {.preferred = 1}});
+  ManagedModel model(engine_, folder_, {.versions = {.default_version = 1}});
   Must(model.Start());
   EXPECT_THAT(model.numbers(), ElementsAre(3, 1));
 }

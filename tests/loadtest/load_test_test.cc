@@ -97,7 +97,7 @@ TEST_F(LoadTest, CountsEveryRequestOnceByItsStatus) {
   options_.generator.threads = 2;
   options_.generator.connections = 3;
   const Report report = Go();
-  const loadtest::RequestStats& stats = report.runs.at(0).tally;
+  const loadtest::RequestStats& stats = report.runs.at(0).stats;
   EXPECT_EQ(stats.requests(), service_.calls);
   EXPECT_EQ(stats.errors, CeilDiv(service_.calls, 3));
   EXPECT_THAT(stats.by_status,
@@ -114,7 +114,7 @@ TEST_F(LoadTest, TheWarmUpIsNotCountedAndRequestsCanBeReused) {
   };
   options_.run.warm_up = 300ms;
   options_.generator.reuse = 2;
-  const loadtest::RequestStats stats = Go().runs.at(0).tally;
+  const loadtest::RequestStats stats = Go().runs.at(0).stats;
   EXPECT_EQ(stats.errors, 0);
   EXPECT_LT(stats.requests(), service_.calls);
   EXPECT_EQ(service_.requests.size(), 2);
@@ -124,7 +124,7 @@ TEST_F(LoadTest, TheWarmUpIsNotCountedAndRequestsCanBeReused) {
 TEST_F(LoadTest, AnOpenLoopChargesAStallToEveryRequestThatFellDueInIt) {
   StallTheFirstCall(400ms);
   options_.loads = {{300, 1000}};
-  const loadtest::RequestStats stats = Go().runs.at(0).tally;
+  const loadtest::RequestStats stats = Go().runs.at(0).stats;
   EXPECT_NEAR(double(stats.requests()), 90, 4 * std::sqrt(90));
   EXPECT_GT(stats.latency.Percentile(50), 150ms);
   EXPECT_EQ(stats.replies, 0);
@@ -133,13 +133,13 @@ TEST_F(LoadTest, AnOpenLoopChargesAStallToEveryRequestThatFellDueInIt) {
 TEST_F(LoadTest, AClosedLoopCountsAStallThatBeganInTheWarmUp) {
   StallTheFirstCall(400ms);
   options_.run.warm_up = 200ms;
-  EXPECT_GE(Go().runs.at(0).tally.latency.Percentile(100), 400ms);
+  EXPECT_GE(Go().runs.at(0).stats.latency.Percentile(100), 400ms);
 }
 
 TEST_F(LoadTest, WhatAnOpenLoopHasNoRoomForIsAnError) {
   StallTheFirstCall(600ms);
   options_.loads = {{300, 2}};
-  const loadtest::RequestStats stats = Go().runs.at(0).tally;
+  const loadtest::RequestStats stats = Go().runs.at(0).stats;
   EXPECT_EQ(service_.calls, 2);
   EXPECT_EQ(stats.by_status.at("NOT_SENT").count, stats.requests() - 2);
 }
@@ -147,7 +147,7 @@ TEST_F(LoadTest, WhatAnOpenLoopHasNoRoomForIsAnError) {
 TEST_F(LoadTest, AnImpossibleRateEndsAndBlamesTheGenerator) {
   options_.loads = {{1e8, 4}};
   const loadtest::Run run = Go().runs.at(0);
-  EXPECT_NEAR(double(run.tally.requests()), 3e7, 1e7);
+  EXPECT_NEAR(double(run.stats.requests()), 3e7, 1e7);
   EXPECT_TRUE(run.bottleneck);
 }
 
@@ -162,7 +162,7 @@ TEST_F(LoadTest, AStopEndsALongTestAndKeepsItsFigures) {
   const Report report = Go();
   EXPECT_THAT(report.missed, ElementsAre("it was interrupted"));
   ASSERT_EQ(report.runs.size(), 1);
-  EXPECT_EQ(report.runs[0].tally.requests(), 20);
+  EXPECT_EQ(report.runs[0].stats.requests(), 20);
   EXPECT_LT(report.runs[0].length, 1min);
 }
 
@@ -178,7 +178,7 @@ TEST_F(LoadTest, ASearchStopsBelowWhatTheServerCanDo) {
   EXPECT_LT(report.runs[report.headline].load.rate.value(), 400);
   for (const loadtest::Run& run : report.runs) {
     if (run.load.rate <= report.runs[report.headline].load.rate) continue;
-    EXPECT_GT(run.tally.latency.Percentile(99), 150ms);
+    EXPECT_GT(run.stats.latency.Percentile(99), 150ms);
   }
 
   options_.run.duration = 50ms;

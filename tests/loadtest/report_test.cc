@@ -21,9 +21,9 @@ using testing::Not;
 // For two seconds: 99 successes, of 1 to 99 ms, and one failure.
 loadtest::Run SomeRun() {
   loadtest::Run run{.load = {50, 4}, .length = 2s};
-  for (int i = 1; i < 100; ++i) run.tally.latency.Add(i * 1ms);
-  run.tally.replies = 99;
-  run.tally.Fail("UNAVAILABLE", "<i>busy</i>");
+  for (int i = 1; i < 100; ++i) run.stats.latency.Add(i * 1ms);
+  run.stats.replies = 99;
+  run.stats.Fail("UNAVAILABLE", "<i>busy</i>");
   return run;
 }
 
@@ -70,7 +70,7 @@ TEST(Targets, EachIsMissedJustPastItsLimit) {
   EXPECT_THAT((loadtest::Targets{98ms, 49.6, 0.009}.MissedBy(run)),
               ElementsAre("p99 was 99.0 ms, over 98.0 ms", "throughput was 49.5/s, under 49.6/s",
                           "1 of 100 requests failed, over 0.9%"));
-  run.tally.Fail("DEADLINE_EXCEEDED", "");
+  run.stats.Fail("DEADLINE_EXCEEDED", "");
   EXPECT_THAT(loadtest::Targets{1h}.MissedBy(run), ElementsAre(HasSubstr("there is no p99")));
   run.verification = {10, 1, "why"};
   EXPECT_THAT(loadtest::Targets().MissedBy(run),

@@ -1,4 +1,4 @@
-#include "cache/stats/forecast.h"
+#include "cache/stats/hit_ratio_predictor.h"
 
 #include <algorithm>
 #include <cmath>
@@ -28,9 +28,10 @@ void RunOn(ThreadPool& pool, const auto& work) {
 
 }  // namespace
 
-Forecast::Forecast(Layout layout, Policy policy) : shadow_caches_(std::move(layout), policy) {}
+HitRatioPredictor::HitRatioPredictor(Layout layout, Policy policy)
+    : shadow_caches_(std::move(layout), policy) {}
 
-void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePoint now) {
+void HitRatioPredictor::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePoint now) {
   {
     const MutexLock lock(mutex_);
     if (!HasBudget(now)) return;
@@ -46,11 +47,11 @@ void Forecast::Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePo
   if (CostOf(pending_.sample) >= kCostPerReplay) ReplayPending();
 }
 
-void Forecast::Prime(std::span<const WorkItem> batch) {
+void HitRatioPredictor::RecordWarmUp(std::span<const WorkItem> batch) {
   RunOn(replayer_, [&] { shadow_caches_.Replay(shadow_caches_.SampleOf(batch)); });
 }
 
-Predictions Forecast::HitRatios(TimePoint now) {
+Predictions HitRatioPredictor::HitRatios(TimePoint now) {
   {
     const MutexLock lock(mutex_);
     ReplayPending();
@@ -65,7 +66,7 @@ Predictions Forecast::HitRatios(TimePoint now) {
   return ratios;
 }
 
-bool Forecast::HasBudget(TimePoint now) {
+bool HitRatioPredictor::HasBudget(TimePoint now) {
   if (now - second_began_ >= seconds(1)) {
     second_began_ = now;
     spent_this_second_ = unreplayed_;
@@ -73,7 +74,7 @@ bool Forecast::HasBudget(TimePoint now) {
   return spent_this_second_ < kCostPerSecond;
 }
 
-void Forecast::ReplayPending() {
+void HitRatioPredictor::ReplayPending() {
   if (pending_.sample.batch_ends.empty()) return;
   const size_t cost = CostOf(pending_.sample);
   const bool posted = replayer_.Post([this, cost, pending = std::exchange(pending_, {})] {

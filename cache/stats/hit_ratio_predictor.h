@@ -19,16 +19,16 @@
 
 namespace hotrow::cache {
 
-class Forecast {
+class HitRatioPredictor {
  public:
-  Forecast(Layout layout, Policy policy);
+  HitRatioPredictor(Layout layout, Policy policy);
 
   // Samples a finished batch. `lookups` is its number of lookups in cached tables, excluding
   // padding.
   void Observe(std::span<const WorkItem> batch, uint64_t lookups, TimePoint now);
 
   // Warms up the shadow caches with a batch, without counting its hits or misses.
-  void Prime(std::span<const WorkItem> batch);
+  void RecordWarmUp(std::span<const WorkItem> batch);
 
   // Waits until every observed batch has been replayed, and returns the hit ratio at each of
   // kSizeFactors. The ratios are NaN if no lookup was observed in the last minute.
