@@ -18,8 +18,8 @@ inline constexpr TimePoint kNever = TimePoint::max();
 // Calls a function at a chosen time. The destructor waits for a call that is in progress.
 class Alarm {
  public:
-  // Returns when to ring next, or kNever. It says so this way, and not with RingBy(), because it
-  // may be running while the alarm is being destroyed.
+  // Returns when to ring next, or kNever. It must not call RingBy(), because it may be running
+  // while the alarm is being destroyed.
   using Ring = std::function<TimePoint()>;
 
   virtual ~Alarm() = default;

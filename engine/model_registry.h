@@ -25,7 +25,7 @@ class ModelRegistry {
 
   Models All() const;  // In the config's order.
 
-  // Whether the start's loading is over, and at least one model has a version to serve.
+  // Whether the initial load is over, and at least one model has a version to serve.
   bool IsReady() const;
 
  private:

@@ -26,7 +26,8 @@ absl::StatusOr<Address> ParseAddress(std::string_view text);
 absl::StatusOr<std::string> ParseTarget(std::string_view text);
 
 // Says why `address` cannot be listened on, which gRPC and the metrics library do not. It also
-// catches a name of which only one address is taken, where gRPC would quietly settle for the rest.
+// catches a host name with several addresses, one of which is in use, where gRPC would quietly
+// settle for the rest.
 absl::Status CheckCanListen(const Address& address);
 
 // Connects and hangs up, to wake a listener in this process.

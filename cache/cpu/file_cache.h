@@ -7,28 +7,30 @@
 // Epochs
 //
 // The cache has an epoch counter, which never decreases. A batch begins by incrementing it, and the
-// new value is the batch's epoch. Each cached row has a stamp in its way (directory.h).
+// new value is the batch's epoch. Each cached row is in a row slot, which has a 64-bit word of
+// metadata called its way (directory.h). The way holds a tag that identifies the row, and a stamp.
 //
 // 1. A running batch holds one EpochSlot, whose value is no greater than the batch's epoch. The
-//    batch takes the slot before it gets its epoch, and frees it when its BatchPin is destroyed.
-// 2. So OldestEpoch(), the smallest value in the slots, is no greater than the epoch of any batch
-//    that is running or that begins later.
+//    batch takes the epoch slot, with the counter's current value, before it gets its epoch, and
+//    frees it when its BatchPin is destroyed.
+// 2. So OldestEpoch(), the smallest value in the epoch slots, is no greater than the epoch of any
+//    batch that is running or that begins later.
 // 3. Before a batch uses a cached row, it makes sure that the row's stamp is at least its own
 //    epoch. (A size class that fits every key never evicts, so its hits skip this step.)
 // 4. A way is replaced only if its stamp is less than OldestEpoch(). Stamping and replacing are
-//    each a compare-and-swap of the whole way. So a row stays in its slot until every batch that
-//    has used it has ended.
-// 5. A batch that claims a slot marks the way as loading, and only that batch fills the slot. It
-//    then clears the mark with release ordering, and also clears the tag if the read failed. A way
-//    that is loading is not a hit.
+//    each a compare-and-swap of the whole way. So a row stays in its row slot until every batch
+//    that has used it has ended.
+// 5. A batch that claims a row slot marks the way as loading, and only that batch fills the slot.
+//    It then clears the mark with release ordering, and also clears the tag if the read failed. A
+//    way that is loading is not a hit.
 // 6. A batch clears all of its own loading marks before it waits for another batch's, so batches
 //    cannot deadlock.
 //
 // While every lookup hits, nothing is evicted, and updating stamps and frequencies would cost as
 // much as the lookups. So after 64 batches with no miss, only one batch in 64 is tracked, until the
 // next miss. An untracked batch takes the counter's value as its epoch without incrementing it, so
-// it finds most of its rows stamped already, and it does not count its lookups in the sketch. The
-// invariants hold for it too.
+// it finds most of its rows stamped already, and it does not count its lookups in the frequency
+// sketch. The invariants hold for it too.
 //
 // Threads
 //

@@ -67,8 +67,7 @@ struct ModelOptions {
   std::vector<std::string> ignored;  // Tensors, modules and metadata keys to pass over.
 };
 
-// Whether a version that was loaded with `a` is what `b` would load too. That allows them to differ
-// in which versions they want, and in the lines of the config that they came from.
+// Whether `a` and `b` load identical tables. It ignores `versions`, and line numbers in the config.
 inline bool LoadSameTables(ModelOptions a, ModelOptions b) {
   for (ModelOptions* model : {&a, &b}) {
     model->versions = {};

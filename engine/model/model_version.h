@@ -45,8 +45,7 @@ struct DeltaProgress {
   std::atomic<uint64_t> begun = 0;    // The number of the last delta that has changed any row.
   std::atomic<uint64_t> applied = 0;  // The number of the last that is applied in full.
   std::atomic<WallTime> written_at;   // When that one's file was written.
-  std::atomic<bool> stuck =
-      false;  // The next one is refused, or is missing while a later one exists.
+  std::atomic<bool> stuck = false;    // The next one is refused, or is missing.
 
   // The last delta that was refused, the reason, and versions.overlay_size at the time.
   FileStamp refused;

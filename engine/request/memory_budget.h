@@ -33,8 +33,9 @@ class MemoryPool {
   std::atomic<size_t> budgets_ = 0;
 };
 
-// One model's use of a pool. So that a busy model cannot starve the others, it may have half of the
-// pool, plus an equal part of the other half. It must be owned by a shared_ptr.
+// One model's use of a pool. So that a busy model cannot starve the others, each of M models may
+// have half of the pool plus 1/M of the other half. A request that is its model's only one may use
+// all that is free. It must be owned by a shared_ptr.
 class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
  public:
   // Bytes that count as used until this is destroyed. It may outlive its model and the engine.

@@ -14,9 +14,8 @@ namespace hotrow {
 
 // The counts behind one table's metrics.
 struct IdCounters {
-  std::atomic<uint64_t> ids = 0;  // Ids in requests that were accepted.
-  std::atomic<uint64_t> unknown_ids =
-      0;  // Ids outside the table, whether or not they were refused.
+  std::atomic<uint64_t> ids = 0;          // Ids in requests that were accepted.
+  std::atomic<uint64_t> unknown_ids = 0;  // Ids outside the table, refused or not.
 };
 
 // Whether every id is either padding or less than `rows`.

@@ -23,8 +23,8 @@ namespace hotrow {
 class Router final : public LookupExecutor {
  public:
   // There is an executor for each rank. If the ranks are shards, `local_rank` is this process's,
-  // and looks up the replicated tables. If they are devices it is unset, and they take turns at
-  // those. The arguments that are given by reference must outlive the router.
+  // and looks up the replicated tables. If they are devices it is unset, and the devices take turns
+  // to look those tables up. The arguments that are given by reference must outlive the router.
   Router(const ShardPlan& plan, std::vector<std::shared_ptr<LookupExecutor>> executors,
          std::optional<uint32_t> local_rank, BufferPool& buffers, const Clock& clock);
 

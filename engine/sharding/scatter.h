@@ -47,8 +47,7 @@ class Scatter {
   struct Route {
     uint32_t dim;
     absl::InlinedVector<Partial, 2> partials;  // Empty if the item has only padding.
-    std::unique_ptr<Buckets>
-        buckets;  // Set if the table is split by row. Each bucket has a partial.
+    std::unique_ptr<Buckets> buckets;          // Set if the table is split by row.
   };
 
   Route Send(const WorkItem& item, const ShardPlan::Table& table, uint32_t replica_rank);

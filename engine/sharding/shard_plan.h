@@ -39,6 +39,7 @@ struct HeldSlice {
 
 class ShardPlan {
  public:
+  // One slice of a table, and where it is.
   struct Part {
     uint32_t rank;
     uint32_t position;  // In HeldBy(rank).

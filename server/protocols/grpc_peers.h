@@ -45,8 +45,7 @@ class GrpcPeers final : public Peers {
   Metrics& metrics_;
   BufferPool buffers_;
   std::vector<std::string> targets_;
-  std::vector<std::shared_ptr<grpc::Channel>>
-      channels_;  // One for each shard. This shard's is null.
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;  // By shard. This shard's is null.
   std::vector<grpc::CompletionQueue*> queues_;
   std::atomic<size_t> turn_ = 0;
 };

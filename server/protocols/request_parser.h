@@ -15,7 +15,7 @@
 namespace hotrow {
 
 // The most bytes of a request outside its bulk fields. Parsing can turn two bytes of names, groups
-// or unknown fields into an object of fifty, so they are measured first.
+// or unknown fields into a 50-byte object, so they are measured first.
 inline constexpr size_t kMaxNameBytes = kMiB;
 
 // A repeated field of bytes, or of fixed-width numbers, packed or one by one. With any other wire

@@ -66,6 +66,15 @@ uint16_t Process::Port(const std::string& key) const {
   return static_cast<uint16_t>(std::stoi(log.substr(log.find(':', log.find(" " + key + "=")) + 1)));
 }
 
+size_t Process::Threads() const {
+  size_t threads = 0;
+  for (const auto& task : std::filesystem::directory_iterator(fmt::format("/proc/{}/task", pid_))) {
+    const std::string name = ReadFile(task.path() / "comm", kKiB).value_or("");
+    if (name.starts_with("hotrow") || name.starts_with("civetweb")) ++threads;
+  }
+  return threads;
+}
+
 size_t Process::Status(const std::string& key) const {
   const std::string status = Must(ReadFile(fmt::format("/proc/{}/status", pid_), kMiB));
   return std::stoul(status.substr(status.find(key + ":") + key.size() + 1));

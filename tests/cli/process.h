@@ -34,7 +34,9 @@ class Process {
 
   size_t PeakMemory() const { return Status("VmHWM") * kKiB; }
   size_t AnonymousMemory() const { return Status("RssAnon") * kKiB; }
-  size_t Threads() const { return Status("Threads"); }
+
+  // Leaves out gRPC's threads, whose number it changes as it sees fit.
+  size_t Threads() const;
 
  private:
   // A number from /proc/PID/status.

@@ -105,7 +105,7 @@ TEST_P(ManyReloads, FailNoRequestAndLeaveNothingBehind) {
     // A quarter of what one model that was left behind would take on a shard.
     const size_t most = before[i].memory + 2 * kMiB;
     EXPECT_TRUE(kSanitized || Eventually([&] { return server.AnonymousMemory() <= most; }));
-    EXPECT_TRUE(Eventually([&] { return server.Threads() <= before[i].threads; }));
+    EXPECT_TRUE(Eventually([&] { return server.Threads() == before[i].threads; }));
     EXPECT_EQ(SeriesOf(server), before[i].series);
     EXPECT_EQ(replicas_[i].Metric(kRefused), 0);
     fmt::print("shard {}, over {} reloads: {} to {}, {} to {} threads, {} to {} series\n", i,

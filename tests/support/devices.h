@@ -14,8 +14,7 @@ namespace hotrow::test {
 
 struct TestDevice {
   std::string name;
-  int64_t instruction_set =
-      0;  // A Highway target, or 0 for a GPU, which `name` names as --device does.
+  int64_t instruction_set = 0;  // A Highway target, or 0 for the GPU that `name` names.
 };
 
 // The CPU, once for each instruction set that is built and that it runs.

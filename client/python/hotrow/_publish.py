@@ -37,13 +37,15 @@ def publish_version(
     """Adds a version to a model's folder of versions, and returns its number.
 
     Args:
-        source: A module or dict of modules to export, or the path of a safetensors file to copy.
+        source: A module or dict of modules to export, or the path of a safetensors file or an
+            exported folder to copy.
         folder: The model's `checkpoint` in the server's config.
         version: By default, one more than the highest there. FileExistsError if it is taken.
     """
     if isinstance(source, str | os.PathLike):
-        _safetensors.read_header(Path(source))
-        return add_version(_contents(Path(source)), Path(folder), version)
+        file = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
+        _safetensors.read_header(file)
+        return add_version(_contents(file), Path(folder), version)
     tables, check_file = tables_of(source)
     return add_version(_packed.encode(tables), Path(folder), version, check_file)
 
