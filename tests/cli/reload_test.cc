@@ -30,7 +30,7 @@ class ManyReloads : public ClusterCommands, public testing::WithParamInterface<s
   ManyReloads() {
     Random random(1);
     dir_.Write("steady.safetensors", Safetensors({RandomMatrix("a", 2000, 32, random)}));
-    dir_.Write("other.safetensors", Safetensors({CountingMatrix("a", 65'536, 64)}));  // 16 MiB.
+    dir_.Write("other.safetensors", Safetensors({CountingMatrix("a", 131'072, 64)}));  // 32 MiB.
   }
 
   // The model under load, and then others, which are named and set up as in `others`.
@@ -102,8 +102,9 @@ TEST_P(ManyReloads, FailNoRequestAndLeaveNothingBehind) {
 
   for (size_t i = 0; i < replicas_.size(); ++i) {
     const Process& server = *replicas_[i].process;
-    // A quarter of what one model that was left behind would take on a shard.
-    const size_t most = before[i].memory + 2 * kMiB;
+    // malloc keeps a few hundred KiB in each arena that a thread has used. One model that was left
+    // behind would take at least 16 MiB.
+    const size_t most = before[i].memory + 12 * kMiB;
     EXPECT_TRUE(kSanitized || Eventually([&] { return server.AnonymousMemory() <= most; }));
     EXPECT_TRUE(Eventually([&] { return server.Threads() == before[i].threads; }));
     EXPECT_EQ(SeriesOf(server), before[i].series);
