@@ -66,6 +66,7 @@ absl::Status ConfigWatcher::Apply(const std::string& text, const LoadContext& co
         {{"keys", fmt::join(update.restart_keys, ",")}});
   }
   std::vector<std::string_view> names;
+  names.reserve(update.models.models.size());
   for (const ModelOptions& model : update.models.models) names.emplace_back(model.name);
   Log(LogLevel::kInfo, "config applied", {{"models", fmt::join(names, ",")}});
   return absl::OkStatus();

@@ -130,11 +130,7 @@ void Batcher::RunBatches(Slot* completed) {
     const TimePoint start_time = NextStartTime();
     Slot* slot = now >= start_time ? FormBatch(now, dropped) : nullptr;
     const bool backlog = !queues_.empty();
-    if (backlog) {
-      alarm_->RingBy(now < start_time ? std::min(start_time, next_expiry_) : next_expiry_);
-    } else {
-      next_expiry_ = kNever;
-    }
+    SetAlarm(now, start_time);
     if (slot == nullptr && dropped.empty()) break;
 
     const MutexUnlock unlock(mutex_);
@@ -253,6 +249,14 @@ Batcher::RequestList::iterator Batcher::Dequeue(ModelQueue& queue, RequestList::
   queue.cost_ -= CostOf(**request);
   if (--(*request)->holders == 0) dropped.push_back(std::move(*request));
   return queue.requests_.erase(request);
+}
+
+void Batcher::SetAlarm(TimePoint now, TimePoint start_time) {
+  if (queues_.empty()) {
+    next_expiry_ = kNever;
+  } else {
+    alarm_->RingBy(now < start_time ? std::min(start_time, next_expiry_) : next_expiry_);
+  }
 }
 
 TimePoint Batcher::NextStartTime() const {

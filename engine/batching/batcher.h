@@ -121,6 +121,9 @@ class Batcher {
   RequestList::iterator Dequeue(ModelQueue& queue, RequestList::iterator request, Requests& dropped)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  // Sets the alarm for the next expiry or `start_time`, if any request is still queued.
+  void SetAlarm(TimePoint now, TimePoint start_time) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   // When the next batch should start, going by max_delay. It is kNever while no slot is idle.
   TimePoint NextStartTime() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -315,16 +315,14 @@ def test_a_keyed_table_is_recognised_by_its_keys_or_its_spare_row(
     with_keys.load_state_dict(trained["keyed"].state_dict())
 
     server.reload(keyed("keyed", precision="fp16"))
-    if unknown_ids == "error":
-        with pytest.raises(ValueError, match="cannot be shown to have the rows"):
-            without(batch)
-        without.load_state_dict(trained["keyed"].state_dict())
     assert torch.equal(with_keys(batch).values(), without(batch).values())
 
     server.reload(keyed("other_keyed"))
-    for remote in (with_keys, without):
-        with pytest.raises(ValueError, match="no longer has the rows"):
-            remote(batch)
+    with pytest.raises(ValueError, match="no longer has the rows"):
+        with_keys(batch)
+    why = "cannot be shown to have" if unknown_ids == "error" else "no longer has"
+    with pytest.raises(ValueError, match=f"{why} the rows"):
+        without(batch)
 
 
 def test_a_model_is_recognised_after_deltas(server, client, entry, trained, tmp_path):
