@@ -144,9 +144,9 @@ absl::Status VersionTracker::CheckCanReplace(const VersionTracker& before) const
     if (loaded == loaded_.end() || loaded->second->folder.ready != old->folder.ready) continue;
     const DeltaProgress& deltas = *loaded->second->deltas;
     if (deltas.applied >= old->deltas->applied) continue;
-    return FailedPrecondition("version {} of model {} would lose delta {}: {}", number,
-                              Quote(options_.name), deltas.applied + 1,
-                              deltas.stuck ? Message(deltas.refusal) : "its file is gone");
+    return WithContext(fmt::format("version {} of model {} would lose delta {}", number,
+                                   Quote(options_.name), deltas.applied + 1),
+                       deltas.stuck ? deltas.refusal : NotFound("its file is gone"));
   }
   return absl::OkStatus();
 }

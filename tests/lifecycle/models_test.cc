@@ -250,7 +250,7 @@ TEST_F(ModelChanges, AChangeThatWouldLoseAVersionOrADeltaIsRefused) {
   fp16.defaults.precision = Precision::kFp16;
   fp16.checkpoint /= ".";  // The same folder, spelt another way.
   EXPECT_THAT(manager_.Apply({{fp16}}),
-              IsError(Code::kFailedPrecondition, "version 2", "would lose delta 1"));
+              IsError(Code::kInvalidArgument, "version 2", "would lose delta 1"));
 
   folder_.Write("2/model.safetensors", "overwritten");
   EXPECT_THAT(manager_.Apply({{WithMean(in_folder_)}}), IsError(Code::kDataLoss, "2/model"));
