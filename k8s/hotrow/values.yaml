@@ -42,6 +42,28 @@ model:
   egress:
     - ports: [{port: 443}]
 
+# A CronJob that folds each model's deltas into a snapshot (docs/updates.md). It mounts
+# `model.volume` writable, even if that says readOnly. The servers still mount it read-only.
+fold:
+  schedule: ""  # In cron's format, such as "0 * * * *". If it is empty, there is no CronJob.
+  models: []    # Names from config.models. The default is all. Each needs a folder of versions.
+  prune: true   # Also removes the deltas that the previous snapshot covers.
+  deadlineSeconds: 21600  # A job is stopped after this long, so that it cannot block later ones.
+  # Each model has a container with these resources. The memory must hold the model's id maps.
+  resources:
+    requests: {cpu: 500m, memory: 2Gi}
+    limits: {cpu: 2, memory: 2Gi}
+  # Keys that replace those of the top-level podSecurityContext. The job must be able to write in
+  # the versions' folders, so set runAsUser to their owner unless its group can write there.
+  podSecurityContext: {}
+  podLabels: {}
+  podAnnotations: {}
+  serviceAccountName: ""
+  priorityClassName: ""
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+
 # The volume at /state, where each cache records its hot rows so that it can start warm.
 warmStart:
   # false gives an emptyDir, which survives a restart of the container. true gives each replica a
@@ -55,7 +77,7 @@ tls:
   clientAuth: none  # `required` turns on mutual TLS.
   peerName: ""      # The name to expect in a server's certificate. Default: NAME.NAMESPACE.svc.
 
-# How long a pod may take to load its models before it is restarted.
+# How long a pod may take to load its models and apply their deltas before it is restarted.
 startupSeconds: 1800
 # How long the cluster's DNS may cache a name. A new pod is not marked ready before this time has
 # passed. Otherwise a rollout could replace all of a shard's replicas before the other shards had
@@ -126,7 +148,7 @@ podSecurityContext:
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 
-# These apply to the servers' pods, and not to the load test's pod.
+# These apply to the servers' pods, and not to those of the load test or of folds.
 podLabels: {}
 podAnnotations: {}
 serviceAccountName: ""

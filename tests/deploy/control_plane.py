@@ -74,6 +74,11 @@ class ControlPlane:
         wait_for("the default service account", lambda: self.list(name, "serviceaccounts"))
         return name
 
+    def add_claim(self, namespace, name, access_mode):
+        spec = {"accessModes": [access_mode], "resources": {"requests": {"storage": "1Gi"}}}
+        path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+        self.call("POST", path, {"metadata": {"name": name}, "spec": spec})
+
     def _start(self, command):
         words = command.split()
         with (self._folder / f"{words[0]}.log").open("w") as log:

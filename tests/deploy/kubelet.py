@@ -142,6 +142,11 @@ class Pod(threading.Thread):
     def _start(self, container):
         image, security = self._kubelet.image, self._security
         volumes = {volume["name"]: self._volume(volume) for volume in self._spec.get("volumes", [])}
+        read_only = {
+            volume["name"]
+            for volume in self._spec.get("volumes", [])
+            if volume.get("persistentVolumeClaim", {}).get("readOnly")
+        }
         # A subPath's links are followed once, at the mount, so it sees no later update.
         return Container(
             self.host,
@@ -151,7 +156,7 @@ class Pod(threading.Thread):
                 Mount(
                     volumes[mount["name"]] / mount.get("subPath", ""),
                     mount["mountPath"],
-                    mount.get("readOnly", False),
+                    mount.get("readOnly", False) or mount["name"] in read_only,
                 )
                 for mount in container.get("volumeMounts", [])
             ],

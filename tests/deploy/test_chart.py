@@ -23,6 +23,7 @@ RELOADABLE_CHANGES = [
     "config.default_model=ranker",
     "config.log_level=debug",
 ]
+FOLD = ["--set=fold.schedule=0 * * * *", "--set=config.models[0].checkpoint=/models/ranker"]
 
 
 def template(*flags):
@@ -35,6 +36,20 @@ def render(kind, *flags):
 
 def pod_templates(*flags):
     return [each["spec"]["template"] for each in render("StatefulSet", *flags)]
+
+
+def fold_pod(*flags):
+    (cron_job,) = render("CronJob", *FOLD, *flags)
+    return cron_job["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+
+
+def with_models(*names):
+    models = [{"name": name, "checkpoint": f"/models/{n}"} for n, name in enumerate(names)]
+    return f"--set-json=config.models={json.dumps(models)}"
+
+
+def with_volume(kind, **source):
+    return f"--set-json=model.volume={json.dumps({kind: source})}"
 
 
 def apply(cluster, namespace, *flags):
@@ -215,6 +230,116 @@ def test_running_pods_see_a_new_config_only_with_reload_models(reload_models, pa
 )
 def test_bad_values_are_refused(value, complaint):
     assert complaint in refusal(*template(f"--set={value}"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--set=fold=null"]])
+def test_nothing_is_folded_by_default(flags):
+    assert render("CronJob", *flags) == []
+
+
+def test_a_fold_is_a_restricted_pod_that_nothing_takes_for_a_server(cluster):
+    flags = [*FOLD, *OPTIONS, with_models("ranker", "Ads_v2.", "ads-v2", "模型", "n" * 70)]
+    flags += [r"--set=fold.podLabels.app\.kubernetes\.io/component=server"]
+    flags += ["--set=fold.podAnnotations.note=x,nameOverride=" + "n" * 42]
+    run("helm", "lint", "--strict", CHART, VALUES, *flags)
+    apply(cluster, "fold", *flags)
+    run("kubectl", "create", "job", "now", "-n=fold", f"--from=cronjob/{'n' * 42}-fold")
+    pods = wait_for("the job's pod", lambda: selected("fold", {"job-name": "now"}))
+
+    # An autoscaler finds its pods by its StatefulSet's selector, and a monitor by the Services'.
+    selectors = [service["spec"]["selector"] for service in cluster.list("fold", "services")]
+    for resource, group in [("statefulsets", "apps/v1"), ("poddisruptionbudgets", "policy/v1")]:
+        objects = cluster.list("fold", resource, group)
+        selectors += [each["spec"]["selector"]["matchLabels"] for each in objects]
+    assert len(selectors) == 7
+    for selector in selectors:
+        assert not pods & selected("fold", selector)
+
+
+@pytest.mark.parametrize(
+    ("value", "folded", "last_flags"),
+    [
+        ("fold.models=null", ["a", "b"], ["--fold", "--prune"]),
+        ("fold.models={b}", ["b"], ["--fold", "--prune"]),
+        ("fold.prune=false", ["a", "b"], ["--fold"]),
+    ],
+)
+def test_each_chosen_model_is_folded_by_its_own_container(value, folded, last_flags):
+    containers = fold_pod(with_models("a", "b"), f"--set={value}")["containers"]
+    assert [container["args"] for container in containers] == [
+        ["pack", "--config=/etc/hotrow/hotrow.yaml", f"--model={name}", *last_flags]
+        for name in folded
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [("persistentVolumeClaim", {"claimName": "models"}), ("nfs", {"server": "nas", "path": "/m"})],
+)
+def test_only_a_fold_can_write_to_the_models(kind, source):
+    def models(pod):
+        (volume,) = [each for each in pod["volumes"] if each["name"] == "models"]
+        (mount,) = [m for m in pod["containers"][0]["volumeMounts"] if m["name"] == "models"]
+        return volume[kind], mount.get("readOnly", False)
+
+    flag = with_volume(kind, **source, readOnly=True)
+    assert models(fold_pod(flag)) == (source, False)
+    for server in pod_templates(*FOLD, flag):
+        assert models(server["spec"]) == (source | {"readOnly": True}, True)
+
+
+def test_a_fold_has_the_servers_image_and_confinement_but_no_gpu():
+    nvidia = f"--values={CHART}/values-nvidia.yaml"
+    fold, server = fold_pod(nvidia), pod_templates(nvidia)[0]["spec"]
+    assert fold["securityContext"] == server["securityContext"]
+    for key in ("image", "securityContext"):
+        assert fold["containers"][0][key] == server["containers"][0][key]
+    assert "nvidia.com/gpu" not in json.dumps(fold)
+
+
+def test_a_folds_own_settings_replace_no_server():
+    flag = "--set=fold.podSecurityContext.runAsUser=1000,fold.nodeSelector.disk=fast"
+    fold, servers = fold_pod(flag), pod_templates(FOLD[1])
+    assert fold["securityContext"] == servers[0]["spec"]["securityContext"] | {"runAsUser": 1000}
+    assert fold["nodeSelector"] == {"disk": "fast"}
+    assert pod_templates(*FOLD, flag) == servers
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (NO_CLAIM, "each pod has its own copy"),
+        ([with_volume("emptyDir")], "each pod has its own copy"),
+        ([with_volume("ephemeral", volumeClaimTemplate={})], "each pod has its own copy"),
+        ([with_volume("image", reference="models")], "image volumes are read-only"),
+        ([with_volume("configMap", name="models")], "configMap volumes are read-only"),
+        (["--set=fold.models={rankr}"], "rankr, which is not in config.models"),
+        (["--set=fold.models={ranker,ranker}"], "fold/models"),
+        (["--set=fold.deadlineSeconds=0"], "minimum"),
+        (["--set=config.models[0].checkpoint=/models/m.safetensors"], "ranker is a file"),
+    ],
+)
+def test_a_fold_that_could_not_work_is_refused(flags, complaint):
+    assert complaint in refusal(*template(*FOLD, *flags))
+
+
+@pytest.mark.parametrize(
+    ("mode", "refused"),
+    [
+        ("ReadOnlyMany", True),
+        ("ReadWriteOncePod", True),
+        ("ReadWriteOnce", False),
+        ("ReadWriteMany", False),
+    ],
+)
+def test_a_fold_needs_a_claim_that_it_can_write_to_beside_the_servers(cluster, mode, refused):
+    namespace = cluster.add_namespace(mode.lower())
+    cluster.add_claim(namespace, "models", mode)
+    command = template(*FOLD, f"--namespace={namespace}", "--dry-run=server")
+    if refused:
+        assert f"the claim models is {mode}" in refusal(*command)
+    else:
+        run(*command)
 
 
 def test_the_default_image_is_this_version():

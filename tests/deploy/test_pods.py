@@ -1,8 +1,10 @@
 """Releases at work: Helm installs them, Kubernetes drives them, and their pods are real servers."""
 
 import json
+import os
 import re
 import shutil
+import struct
 
 import pytest
 import yaml
@@ -20,10 +22,6 @@ VALUES = [
     "--set=loadTest.args={--duration=1s,--warm-up=0s,--max-errors=0}",
 ]
 MUTUAL_TLS = "--set=tls.secretName=ranker,tls.clientAuth=required"
-MODELS_CLAIM = {
-    "metadata": {"name": "models"},
-    "spec": {"accessModes": ["ReadOnlyMany"], "resources": {"requests": {"storage": "1Gi"}}},
-}
 HOLD_FIRST_POD = json.dumps({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}})
 SYNTH = ["synth", "--rows=20000"]
 TLS = ["--tls-ca=/tls/ca.crt", f"--tls-name={SERVER_NAME}"]
@@ -43,6 +41,18 @@ def address(service):
     return f"{service}.{NAMESPACE}.svc.cluster.local"
 
 
+def publish_delta(version, number):
+    """Fills row `number` of t0 with that number and a half."""
+    tensors = {
+        "t0.ids": {"dtype": "I64", "shape": [1], "data_offsets": [0, 8]},
+        "t0.rows": {"dtype": "F32", "shape": [1, 64], "data_offsets": [8, 264]},
+    }
+    header = json.dumps(tensors).encode().ljust(256)
+    partial = version / "delta.partial"
+    partial.write_bytes(struct.pack("<Q256sq64f", 256, header, number, *[number + 0.5] * 64))
+    partial.replace(version / f"deltas/{number}.safetensors")
+
+
 class Site:
     """A namespace whose pods run, with a model, a certificate for the servers, and a client."""
 
@@ -52,10 +62,13 @@ class Site:
         self.credentials = authority.issue("client")
         self._client = kubelet.network.add_host()
         self.store_secret(authority.issue(SERVER_NAME))
-        claims = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims"
-        kubelet.cluster.call("POST", claims, MODELS_CLAIM)
-        wait_for("the claim", kubelet.claim("models").exists)
-        run(BUILD / "hotrow", *SYNTH, kubelet.claim("models"))
+        run(BUILD / "hotrow", *SYNTH, self.add_claim("models", "ReadOnlyMany"))
+
+    def add_claim(self, name, access_mode):
+        """Returns the claim's folder."""
+        self.kubelet.cluster.add_claim(NAMESPACE, name, access_mode)
+        wait_for("the claim", self.kubelet.claim(name).exists)
+        return self.kubelet.claim(name)
 
     def store_secret(self, folder):
         create = ["create", "secret", "generic", "ranker", f"--from-file={folder}"]
@@ -253,3 +266,49 @@ def test_with_reload_models_running_pods_add_and_remove_a_model(site):
         assert not pod.deleted.is_set()
         assert site.metric(pod, "hotrow_config_refused") == [0]
         assert site.metric(pod, "hotrow_config_restart_needed") == [0]
+
+
+def test_a_job_folds_and_prunes_and_a_new_pod_starts_from_its_snapshot(site):
+    """The folders belong to a publisher, whose user is not the servers'."""
+    publisher = 1000
+    version = site.add_claim("versions", "ReadWriteMany") / "ranker/7"
+    run(BUILD / "hotrow", *SYNTH, version)
+    (version / "hotrow.yaml").unlink()
+    (version / "deltas").mkdir()
+    (version / "READY").touch()
+    for folder in (version.parent, version, version / "deltas"):
+        os.chown(folder, publisher, publisher)
+
+    models = [{"name": "ranker", "checkpoint": "/models/ranker"}]
+    values = [
+        "--set=shards=1,replicas=1,config.poll_interval=200ms",
+        "--set=model.volume.persistentVolumeClaim.claimName=versions",
+        f"--set=fold.schedule=@yearly,fold.podSecurityContext.runAsUser={publisher}",
+        f"--set-json=config.models={json.dumps(models)}",
+    ]
+    run(*helm("install", "folded", CHART, *VALUES, *values))
+    (old,) = site.await_servers("folded", 1)
+
+    def publish_and_fold(number):
+        publish_delta(version, number)
+        wait_for("the delta", lambda: site.metric(old, "hotrow_last_delta{") == [number])
+        job = f"fold-{number}"
+        run(*kubectl("create", "job", job, "--from=cronjob/folded-fold"))
+
+        def started():
+            return [p for p in site.kubelet.pods.values() if p.name.startswith(job) and p.container]
+
+        wait_for("the job's pod", started)[0].container.output()
+        run(*kubectl("wait", f"job/{job}", "--for=condition=Complete", "--timeout=30s"))
+        assert (version / f"snapshots/{number}").is_dir()
+
+    publish_and_fold(1)
+    publish_and_fold(2)
+    assert [path.name for path in (version / "deltas").glob("*.safetensors")] == ["2.safetensors"]
+    assert site.metric(old, "hotrow_refused_deltas") == [0]
+
+    run(*kubectl("delete", "pod", old.name, "--wait=false"))
+    (new,) = site.await_servers("folded", 1, besides=[old])
+    assert site.metric(new, "hotrow_snapshot_delta") == [2]
+    for number in (1, 2):
+        assert f"{number}.5" in site.client("lookup", new.host.address, f"t0={number}").output()

@@ -13,7 +13,7 @@
 {{ .Values.tls.peerName | default (printf "%s.%s.svc" (include "hotrow.name" .) .Release.Namespace) }}
 {{- end }}
 
-{{/* Selects every pod of the release, including the load test's pod. */}}
+{{/* Selects every pod of the release, including those of the load test and of folds. */}}
 {{- define "hotrow.selector" -}}
 app.kubernetes.io/name: hotrow
 app.kubernetes.io/instance: {{ include "hotrow.name" . | quote }}
@@ -22,6 +22,11 @@ app.kubernetes.io/instance: {{ include "hotrow.name" . | quote }}
 {{- define "hotrow.servers.selector" -}}
 {{ include "hotrow.selector" . }}
 app.kubernetes.io/component: server
+{{- end }}
+
+{{- define "hotrow.fold.selector" -}}
+{{ include "hotrow.selector" . }}
+app.kubernetes.io/component: fold
 {{- end }}
 
 {{- define "hotrow.shard.selector" -}}

@@ -1,4 +1,4 @@
-{{/* Parts of the pod specs of the servers and the load test. */}}
+{{/* Parts of the pod specs of the servers, the load test and folds. */}}
 
 {{- define "hotrow.pod" -}}
 automountServiceAccountToken: false

@@ -1,4 +1,4 @@
-{{- /* This file renders nothing. It rejects values with which the release could not serve. */}}
+{{- /* This file renders nothing. It rejects values with which the release could not work. */}}
 {{- $name := include "hotrow.name" . }}
 
 {{- if not .Values.config.models }}
@@ -37,4 +37,35 @@
 {{- $before := dig "metadata" "annotations" "hotrow/shards" $shards $installed }}
 {{- if and (ne $before $shards) (not .Values.reshardInPlace) }}
   {{- fail (printf "going from %s to %s shards in place fails lookups until every pod is replaced; install a second release, or set reshardInPlace" $before $shards) }}
+{{- end }}
+
+{{- if include "hotrow.fold.enabled" . }}
+  {{- $volume := .Values.model.volume | default dict }}
+  {{- $kind := keys $volume | first | default "emptyDir" }}
+  {{- $advice := "fold.schedule needs a model.volume that the servers share and a job can write to" }}
+  {{- if has $kind (list "emptyDir" "ephemeral" "gitRepo") }}
+    {{- fail (printf "%s, but with %s each pod has its own copy" $advice $kind) }}
+  {{- end }}
+  {{- if has $kind (list "configMap" "downwardAPI" "image" "projected" "secret") }}
+    {{- fail (printf "%s, but %s volumes are read-only" $advice $kind) }}
+  {{- end }}
+  {{- with dig "persistentVolumeClaim" "claimName" "" $volume }}
+    {{- $modes := lookup "v1" "PersistentVolumeClaim" $.Release.Namespace . | dig "spec" "accessModes" list }}
+    {{- if and $modes (not (or (has "ReadWriteMany" $modes) (has "ReadWriteOnce" $modes))) }}
+      {{- fail (printf "%s, but the claim %s is %s" $advice . (join " and " $modes)) }}
+    {{- end }}
+  {{- end }}
+
+  {{- $checkpoints := dict }}
+  {{- range .Values.config.models }}
+    {{- $_ := set $checkpoints (toString .name) (.checkpoint | default "") }}
+  {{- end }}
+  {{- range $model := include "hotrow.fold.models" . | fromYamlArray }}
+    {{- if not (hasKey $checkpoints $model) }}
+      {{- fail (printf "fold.models names %s, which is not in config.models" $model) }}
+    {{- end }}
+    {{- if has (get $checkpoints $model | ext) (list ".safetensors" ".json" ".npy") }}
+      {{- fail (printf "the checkpoint of %s is a file, so it cannot be folded; set fold.models to the models that have a folder of versions" $model) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
