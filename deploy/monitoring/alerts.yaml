@@ -119,6 +119,59 @@ groups:
         annotations:
           summary: A version or a delta of {{ $labels.model }} in {{ $labels.job }} is refused.
 
+      - alert: HotrowDeltasBehind
+        # This counts the deltas that were in the folder 90 seconds ago and are still not applied.
+        # hotrow_deltas_behind alone can be above 0 at every scrape of a server that keeps up. The
+        # minimum, unlike an offset, allows for a new version, whose deltas start again from 1.
+        # The window must be longer than the scrape interval. With `for`, it must stay well below
+        # versions.max_lag, after which a server that makes no progress is not ready.
+        expr: |
+          min_over_time((hotrow_last_delta + hotrow_deltas_behind)[90s:5s]) - hotrow_last_delta > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} of {{ $labels.job }} is late with {{ $value }} of the deltas of
+            {{ $labels.model }}.
+
+      - alert: HotrowVersionsBehind
+        # The gauge is also above 0 while a version loads, so `for` must be longer than that takes.
+        expr: hotrow_versions_behind > 0
+        for: 45m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} of {{ $labels.job }} has not loaded the newest version of
+            {{ $labels.model }}.
+
+      - alert: HotrowRowsLeftOut
+        # The gauge starts again with each version, as a counter does at a restart. Taking the
+        # maximum first keeps a replica that replays old deltas from counting their rows again.
+        # The second operand gives 0 until there are two samples.
+        expr: |
+          (
+            increase(max by (job, model) (hotrow_left_out_rows)[30m:15s])
+            or 0 * max by (job, model) (hotrow_left_out_rows)
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Rows of recent deltas of {{ $labels.model }} in {{ $labels.job }} were left out.
+
+      - alert: HotrowVersionReplaced
+        expr: max by (job, model) (increase(hotrow_replaced_versions_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A version of {{ $labels.model }} in {{ $labels.job }} changed while it was served.
+
+      - alert: HotrowStrayFiles
+        expr: max by (job, model) (hotrow_stray_files) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            The deltas of {{ $labels.model }} in {{ $labels.job }} have stray files among them.
+
       - alert: HotrowModelHasNoVersion
         # The gauge is also 0 during a model's first load, so `for` must be longer than that takes.
         # The chart allows 30 minutes by default. Each server is timed separately, because some

@@ -190,6 +190,148 @@ tests:
           - exp_labels: {severity: warning, job: ads, model: m}
             exp_annotations: {summary: A version or a delta of m in ads is refused.}
 
+  - name: A server that stops applying deltas is reported within 3 minutes, until it catches up
+    interval: 15s
+    input_series:
+      - {series: 'hotrow_last_delta{job="ads", instance="a", model="m"}', values: 7x39 8x8}
+      - {series: 'hotrow_deltas_behind{job="ads", instance="a", model="m"}', values: 0x9 1x29 0x8}
+    alert_rule_test:
+      - {alertname: HotrowDeltasBehind, eval_time: 4m}
+      - alertname: HotrowDeltasBehind
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ads, instance: a, model: m}
+            exp_annotations: {summary: a of ads is late with 1 of the deltas of m.}
+      - {alertname: HotrowDeltasBehind, eval_time: 10m}
+
+  - name: A server that applies deltas more slowly than they come is reported
+    interval: 15s
+    input_series:
+      - {series: 'hotrow_last_delta{job="ads", instance="a", model="m"}', values: 0+1x40}
+      - {series: 'hotrow_deltas_behind{job="ads", instance="a", model="m"}', values: 0+1x40}
+    alert_rule_test:
+      - {alertname: HotrowDeltasBehind, eval_time: 2m}
+      - alertname: HotrowDeltasBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ads, instance: a, model: m}
+            exp_annotations: {summary: a of ads is late with 28 of the deltas of m.}
+
+  - name: A server that keeps up is not reported, though it is behind at every scrape
+    interval: 15s
+    input_series:
+      - {series: 'hotrow_last_delta{job="ads", instance="steady", model="m"}', values: 0+10x40}
+      - {series: 'hotrow_deltas_behind{job="ads", instance="steady", model="m"}', values: 3x40}
+      - series: hotrow_last_delta{job="ads", instance="new-version", model="m"}
+        values: 900+10x15 0+10x24
+      - {series: 'hotrow_deltas_behind{job="ads", instance="new-version", model="m"}', values: 3x40}
+      - series: hotrow_last_delta{job="ads", instance="rolled-back", model="m"}
+        values: 0+10x15 900+10x24
+      - {series: 'hotrow_deltas_behind{job="ads", instance="rolled-back", model="m"}', values: 3x40}
+      - series: hotrow_last_delta{job="ads", instance="paused", model="m"}
+        values: 0+10x15 150x3 200+10x20
+      - series: hotrow_deltas_behind{job="ads", instance="paused", model="m"}
+        values: 3x15 13+10x3 3x20
+      - {series: 'hotrow_last_delta{job="ads", instance="gone", model="m"}', values: 7x8 stale}
+      - series: hotrow_deltas_behind{job="ads", instance="gone", model="m"}
+        values: 0x4 1x3 stale
+    alert_rule_test:
+      - {alertname: HotrowDeltasBehind, eval_time: 1m}
+      - {alertname: HotrowDeltasBehind, eval_time: 2m}
+      - {alertname: HotrowDeltasBehind, eval_time: 3m}
+      - {alertname: HotrowDeltasBehind, eval_time: 4m}
+      - {alertname: HotrowDeltasBehind, eval_time: 5m}
+      - {alertname: HotrowDeltasBehind, eval_time: 6m}
+      - {alertname: HotrowDeltasBehind, eval_time: 7m}
+      - {alertname: HotrowDeltasBehind, eval_time: 8m}
+      - {alertname: HotrowDeltasBehind, eval_time: 9m}
+
+  - name: Nor is it reported if it is scraped only once a minute
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_last_delta{job="ads", instance="steady", model="m"}', values: 0+40x10}
+      - {series: 'hotrow_deltas_behind{job="ads", instance="steady", model="m"}', values: 3x10}
+    alert_rule_test:
+      - {alertname: HotrowDeltasBehind, eval_time: 1m}
+      - {alertname: HotrowDeltasBehind, eval_time: 2m}
+      - {alertname: HotrowDeltasBehind, eval_time: 5m}
+      - {alertname: HotrowDeltasBehind, eval_time: 10m}
+
+  - name: A version that stays unloaded is reported, but not a slow load
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_versions_behind{job="ads", instance="a", model="m"}', values: 1x60}
+      - series: hotrow_versions_behind{job="ads", instance="b", model="m"}
+        values: 1x29 0x9 1x20
+    alert_rule_test:
+      - {alertname: HotrowVersionsBehind, eval_time: 44m}
+      - alertname: HotrowVersionsBehind
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, instance: a, model: m}
+            exp_annotations: {summary: a of ads has not loaded the newest version of m.}
+
+  - name: Rows that are newly left out are reported for a while, even if the last version had more
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_left_out_rows{job="ads", instance="a", model="m"}', values: 0x9 2x40}
+      - {series: 'hotrow_left_out_rows{job="feed", instance="b", model="m"}', values: 50x9 2x40}
+    alert_rule_test:
+      - {alertname: HotrowRowsLeftOut, eval_time: 9m}
+      - alertname: HotrowRowsLeftOut
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, model: m}
+            exp_annotations: {summary: Rows of recent deltas of m in ads were left out.}
+          - exp_labels: {severity: warning, job: feed, model: m}
+            exp_annotations: {summary: Rows of recent deltas of m in feed were left out.}
+      - {alertname: HotrowRowsLeftOut, eval_time: 45m}
+
+  - name: Rows that were left out long ago are not reported at a restart or a new version
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_left_out_rows{job="ads", instance="a", model="m"}', values: 50x20}
+      - series: hotrow_left_out_rows{job="ads", instance="restarted", model="m"}
+        values: 50x4 stale 0 20 50x12
+      - series: hotrow_left_out_rows{job="feed", instance="alone", model="m"}
+        values: 50x4 stale _ _ 50x12
+      - series: hotrow_left_out_rows{job="search", instance="new-version", model="m"}
+        values: 50x9 0x10
+    alert_rule_test:
+      - {alertname: HotrowRowsLeftOut, eval_time: 1m}
+      - {alertname: HotrowRowsLeftOut, eval_time: 7m}
+      - {alertname: HotrowRowsLeftOut, eval_time: 10m}
+      - {alertname: HotrowRowsLeftOut, eval_time: 20m}
+
+  - name: A replaced version is reported for a while, but a restart is not
+    interval: 1m
+    input_series:
+      - series: hotrow_replaced_versions_total{job="ads", instance="a", model="m"}
+        values: 0x9 1x40
+      - series: hotrow_replaced_versions_total{job="feed", instance="b", model="m"}
+        values: 3x9 0x40
+    alert_rule_test:
+      - {alertname: HotrowVersionReplaced, eval_time: 9m}
+      - alertname: HotrowVersionReplaced
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, model: m}
+            exp_annotations: {summary: A version of m in ads changed while it was served.}
+      - {alertname: HotrowVersionReplaced, eval_time: 45m}
+
+  - name: Stray files are reported only if they stay
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_stray_files{job="ads", instance="a", model="m"}', values: 1x70}
+      - {series: 'hotrow_stray_files{job="feed", instance="b", model="m"}', values: 1x30 0 1x38}
+    alert_rule_test:
+      - {alertname: HotrowStrayFiles, eval_time: 55m}
+      - alertname: HotrowStrayFiles
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: info, job: ads, model: m}
+            exp_annotations: {summary: The deltas of m in ads have stray files among them.}
+
   - name: A model with no version is reported, but not a first load or a rollout of slow loads
     interval: 1m
     input_series:
