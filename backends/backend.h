@@ -50,9 +50,10 @@ class TableSet {
   // Lists the rows that the cache holds. Batches may be running.
   virtual absl::StatusOr<cache::HotRows> ListHotRows() const = 0;
 
-  // Updated rows of tables that are served from their files are kept in RAM, in overlays. Returns
-  // the size that the overlays would have after these updates.
-  virtual size_t OverlayBytesAfter(std::span<const RowUpdate> /*updates*/) const { return 0; }
+  // Updated rows of tables that are served from their files are kept in RAM, in overlays. These are
+  // the overlays' size, and what an update would add to it.
+  virtual size_t overlay_bytes() const { return 0; }
+  virtual size_t OverlayGrowth(const RowUpdate& /*update*/) const { return 0; }
 
   // Overwrites the rows, and any cached copies of them. No batch may be running on these tables.
   virtual absl::Status Update(const RowUpdate& update) = 0;

@@ -32,6 +32,10 @@ inline constexpr ErrorMaker NotFound{absl::StatusCode::kNotFound};
 inline constexpr ErrorMaker ResourceExhausted{absl::StatusCode::kResourceExhausted};
 inline constexpr ErrorMaker Unavailable{absl::StatusCode::kUnavailable};
 
+// For files that are not all there yet, or not whole yet, as while they are being copied.
+inline constexpr ErrorMaker Incomplete{absl::StatusCode::kOutOfRange};
+inline bool IsIncomplete(const absl::Status& status) { return absl::IsOutOfRange(status); }
+
 inline std::string_view Message(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }

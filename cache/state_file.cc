@@ -67,16 +67,16 @@ StateFile::StateFile(std::filesystem::path path, std::span<const TableSource> ta
 }
 
 absl::StatusOr<HotRows> StateFile::Read() const {
-  HOTROW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path_));
-  CheckedReader reader(file);
+  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path_));
+  CheckedReader reader(*file);
   HOTROW_ASSIGN_OR_RETURN(const auto header, reader.Take<Header>());
-  if (header.magic != kMagic) return DataLoss("{}: it is not a cache's state", file.path());
+  if (header.magic != kMagic) return DataLoss("{}: it is not a cache's state", file->path());
   if (header.version != kVersion) {
     return FailedPrecondition("{}: it has version {}, and this release reads only version {}",
-                              file.path(), header.version, kVersion);
+                              file->path(), header.version, kVersion);
   }
   if (header.fingerprint != fingerprint_) {
-    return FailedPrecondition("{}: it is stale: it was saved for other tables", file.path());
+    return FailedPrecondition("{}: it is stale: it was saved for other tables", file->path());
   }
 
   HotRows hot(cached_rows_.size());
@@ -90,22 +90,22 @@ absl::StatusOr<HotRows> StateFile::Read() const {
   const uint64_t crc = reader.crc();
   HOTROW_ASSIGN_OR_RETURN(const auto stored_crc, reader.Take<uint64_t>());
   if (stored_crc != crc || reader.left() > 0 || !in_range) {
-    return DataLoss("{}: it is damaged", file.path());
+    return DataLoss("{}: it is damaged", file->path());
   }
   return hot;
 }
 
 absl::StatusOr<OutputFile> StateFile::Open() const {
-  const absl::StatusOr<InputFile> old = InputFile::Open(path_);
+  const auto old = InputFile::Open(path_);
   if (!absl::IsNotFound(old.status())) {
     HOTROW_RETURN_IF_ERROR(old.status());
     uint64_t start = kMagic;
     const std::span bytes = std::as_writable_bytes(std::span(&start, 1));
-    HOTROW_RETURN_IF_ERROR(old->Read(0, bytes.first(std::min(bytes.size(), old->size()))));
+    HOTROW_RETURN_IF_ERROR((*old)->Read(0, bytes.first(std::min(bytes.size(), (*old)->size()))));
     if (start != kMagic) {
       return FailedPrecondition(
           "{}: it is not a cache's state, so it is left alone; remove it, or name another file",
-          old->path());
+          (*old)->path());
     }
   }
   return OutputFile::Create(path_);

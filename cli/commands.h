@@ -94,6 +94,8 @@ struct PackFlags {
   std::string model;
   uint64_t model_version = 0;
   bool force = false;
+  bool fold = false;
+  bool prune = false;
 };
 absl::Status Pack(const PackFlags& flags);
 

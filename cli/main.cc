@@ -239,12 +239,17 @@ Examples:
 CLI::App* AddPack(CLI::App& app, PackFlags& flags) {
   CLI::App* command = app.add_subcommand("pack", "Write a model's tables as they are served");
   AddModelSource(*command, flags.source);
-  AddOption(*command, "-o,--output", flags.output, "FILE",
-            "The .safetensors file to write, or a folder to publish it in")
-      ->required();
+  CLI::Option* output = AddOption(*command, "-o,--output", flags.output, "FILE",
+                                  "The .safetensors file to write, or a folder to publish it in");
+  command
+      ->add_flag("--fold", flags.fold,
+                 "Fold the deltas, as when --output is the model's own folder")
+      ->excludes(output);
+  command->add_flag("--prune", flags.prune,
+                    "After folding, remove the deltas in the previous snapshot");
   AddOption(*command, "--model", flags.model, "NAME", "Needed if the config has several");
   AddOption(*command, "--model-version", flags.model_version, "N",
-            "Of a folder of versions (the newest)");
+            "Of a folder of versions (the newest, or to fold, those served)");
   command->add_flag("--force", flags.force, "Replace the output if it exists");
   command->footer(
       R"(The file carries its tables' settings, so it is served with no config and no conversion.
@@ -253,7 +258,7 @@ A CPU needs this for a quantised table whose placement is mapped or cached.
 Examples:
   hotrow pack model.safetensors --precision int4 --output packed.safetensors
   hotrow pack --config hotrow.yaml --output packed.safetensors
-  hotrow pack models/ranker --output models/ranker    folds its deltas into a new version)");
+  hotrow pack --config hotrow.yaml --fold --prune)");
   return command;
 }
 

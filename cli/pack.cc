@@ -1,6 +1,10 @@
-// hotrow pack: writes a model's tables as they are served, so that nothing is converted at load.
+// hotrow pack: writes a model's tables as they are served, so that nothing is converted at load, or
+// folds a folder's deltas into snapshots.
+
+#include <sys/resource.h>
 
 #include <filesystem>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -10,11 +14,13 @@
 #include "cli/commands.h"
 #include "cli/stop_signal.h"
 #include "cli/terminal/progress.h"
-#include "lifecycle/deltas.h"
-#include "tables/formats/packed.h"
+#include "lifecycle/fold.h"
 
 namespace hotrow::cli {
 namespace {
+
+// A fold often shares a machine with servers, and is in no hurry.
+constexpr int kFoldNiceness = 19;
 
 // Packing can lose precision, so it never takes the place of what it is made from.
 absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
@@ -30,73 +36,106 @@ absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
   return FailedPrecondition("{} exists; pass --force to replace it", flags.output);
 }
 
-absl::StatusOr<ModelPlan> ChooseVersion(const ModelOptions& model, uint64_t number) {
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> versions, VersionsOf(model));
-  for (const VersionFolder& version : versions) {
-    if (number == 0 || version.number == number) return PlanVersion(model, version);
+// Returns version `number`, or if that is 0 the versions that a server would serve, the newest
+// first.
+absl::StatusOr<std::vector<VersionFolder>> ChooseVersions(const ModelOptions& model,
+                                                          uint64_t number) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<VersionFolder> published, VersionsOf(model));
+  std::vector<VersionFolder> chosen;
+  for (const VersionFolder& version : published) {
+    const bool is_served =
+        chosen.size() < model.versions.keep || version.number == model.versions.default_version;
+    if (number == 0 ? is_served : version.number == number) chosen.push_back(version);
   }
+  if (!chosen.empty()) return chosen;
   return NotFound("--model-version: {} has no version {}", model.checkpoint.native(), number);
 }
 
-absl::Status Write(ModelPlan& plan, const std::filesystem::path& path, size_t threads,
-                   bool replace) {
-  uint64_t folded = 0;
-  {
-    const StopSignal stop;  // So that Ctrl-C leaves no partial file.
-    HOTROW_RETURN_IF_ERROR(plan.Calibrate({.threads = threads, .stop = stop.token()}));
-    Progress progress("packing", path, plan.table_bytes());
-    const auto fold = [&](RowWriter write) {
-      HOTROW_ASSIGN_OR_RETURN(folded, FoldDeltas(plan, write, stop.token()));
-      return absl::OkStatus();
-    };
-    HOTROW_RETURN_IF_ERROR(WritePacked(
-        path, plan.sources,
-        {.threads = threads,
-         .on_progress = [&](uint64_t bytes) { progress.Advance(bytes); },
-         .stop = stop.token()},
-        replace ? OutputFile::IfPresent::kReplace : OutputFile::IfPresent::kFail, fold));
+void Report(const std::filesystem::path& output, const VersionFolder& version,
+            const Packed& packed) {
+  fmt::print("wrote {} ({}, {})\n", Printable(output.native()), Plural(packed.tables, "table"),
+             FormatSize(packed.bytes));
+  if (!packed.left_out_matrices.empty()) fmt::print("{}\n", packed.left_out_matrices);
+  if (!version.path.empty())
+    fmt::print("it is version {} with {}\n", version.number,
+               Plural(packed.folded.position.delta, "delta"));
+  if (packed.counts.left_out > 0) {
+    fmt::print("left out {} that can never apply; {}\n", Plural(packed.counts.left_out, "row"),
+               packed.counts.reason);
   }
-  fmt::print("wrote {} ({}, {})\n", Printable(path.native()), Plural(plan.sources.size(), "table"),
-             FormatSize(plan.table_bytes()));
-  if (const std::string left_out = plan.LeftOut(); !left_out.empty()) fmt::print("{}\n", left_out);
-  if (!plan.folder.path.empty())
-    fmt::print("it is version {} with {}\n", plan.folder.number, Plural(folded, "delta"));
-  return absl::OkStatus();
 }
 
-absl::Status Publish(ModelPlan& plan, const PackFlags& flags, size_t threads) {
-  const std::filesystem::path folder = flags.output;
-  HOTROW_ASSIGN_OR_RETURN(const VersionFolder version, CreateVersion(folder));
-  std::error_code ignored;
-  const bool overtakes = flags.model_version == 0 && version.number != plan.folder.number + 1 &&
-                         equivalent(folder, plan.folder.path.parent_path(), ignored);
-  absl::Status status = !overtakes ? Write(plan, version.Checkpoint(), threads, false)
-                                   : FailedPrecondition(
-                                         "{} is not published yet, and this would bury it; remove "
-                                         "it if it was abandoned, or pass --model-version",
-                                         (folder / std::to_string(version.number - 1)).native());
-  if (!status.ok()) {
-    remove(version.path, ignored);
-    return status;
+absl::Status FoldVersions(const PackFlags& flags, const FoldOptions& options) {
+  if (flags.prune && !options.from_config)
+    return InvalidArgument(
+        "--prune needs the servers' --config, as a snapshot suits only the settings that it was "
+        "folded with");
+  setpriority(PRIO_PROCESS, 0, kFoldNiceness);
+  if (flags.model_version == 0 && AwaitsFirstVersion(options.model.checkpoint)) {
+    fmt::print("there is no version to fold\n");
+    return absl::OkStatus();
   }
-  HOTROW_RETURN_IF_ERROR(version.MarkReady());
-  fmt::print("published version {}\n", version.number);
+  HOTROW_ASSIGN_OR_RETURN(const auto versions, ChooseVersions(options.model, flags.model_version));
+  if (versions[0].path.empty())
+    return InvalidArgument("{} is not a folder of versions, so it has no deltas to fold",
+                           options.model.checkpoint.native());
+  absl::Status status;
+  for (const VersionFolder& version : versions) {
+    const absl::StatusOr<std::optional<Packed>> packed = Fold(options, version, flags.prune);
+    status.Update(WithContext(fmt::format("version {}", version.number), packed.status()));
+    if (packed.ok() && *packed) {
+      Report(version.snapshots() / std::to_string((*packed)->folded.position.delta), version,
+             **packed);
+    } else if (packed.ok()) {
+      fmt::print("version {} has no deltas to fold\n", version.number);
+    }
+  }
+  return status;
+}
+
+absl::Status PackVersion(const PackFlags& flags, const Config& config, const FoldOptions& options) {
+  if (flags.prune)
+    return InvalidArgument("--prune is for folding a folder of versions into itself");
+  HOTROW_ASSIGN_OR_RETURN(const auto versions, ChooseVersions(options.model, flags.model_version));
+  const std::filesystem::path output = flags.output;
+  if (std::error_code ignored; is_directory(output, ignored)) {
+    uint64_t number = 0;
+    HOTROW_ASSIGN_OR_RETURN(const Packed packed,
+                            PackToNewVersion(options, versions[0], output, number));
+    Report(VersionFolder{number, output / std::to_string(number)}.Checkpoint(), versions[0],
+           packed);
+    fmt::print("published version {}\n", number);
+    return absl::OkStatus();
+  }
+  HOTROW_RETURN_IF_ERROR(CheckOutput(flags, config));
+  HOTROW_ASSIGN_OR_RETURN(
+      const Packed packed,
+      PackToFile(options, versions[0], output,
+                 flags.force ? OutputFile::IfPresent::kReplace : OutputFile::IfPresent::kFail));
+  Report(output, versions[0], packed);
+  fmt::print("serve it with: hotrow serve {}\n", ShellWord(flags.output));
   return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status Pack(const PackFlags& flags) {
+  if (flags.output.empty() && !flags.fold)
+    return InvalidArgument("--output or --fold is required; see --help");
   HOTROW_ASSIGN_OR_RETURN(const Config config, flags.source.Read(flags.model));
   HOTROW_ASSIGN_OR_RETURN(const size_t model, ChooseModel(config, flags.model));
-  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, ChooseVersion(config.models[model], flags.model_version));
-  const size_t threads = config.threads.value_or(UsableCpus());
-  if (std::error_code ignored; std::filesystem::is_directory(flags.output, ignored))
-    return Publish(plan, flags, threads);
-  HOTROW_RETURN_IF_ERROR(CheckOutput(flags, config));
-  HOTROW_RETURN_IF_ERROR(Write(plan, flags.output, threads, flags.force));
-  fmt::print("serve it with: hotrow serve {}\n", ShellWord(flags.output));
-  return absl::OkStatus();
+  const StopSignal stop;  // So that Ctrl-C leaves no partial file.
+  const auto begin_progress = [&](uint64_t total) -> std::function<void(uint64_t)> {
+    auto progress = std::make_shared<Progress>("packing", config.models[model].name, total);
+    return [progress](uint64_t bytes) { progress->Advance(bytes); };
+  };
+  const FoldOptions options{config.models[model], !flags.source.ConfigPath().empty(),
+                            config.threads.value_or(UsableCpus()), stop.token(), begin_progress};
+  const std::filesystem::path& checkpoint = options.model.checkpoint;
+  std::error_code ignored;
+  const bool folds =
+      flags.fold || (is_directory(checkpoint, ignored) && AreSameFile(flags.output, checkpoint));
+  return folds ? FoldVersions(flags, options) : PackVersion(flags, config, options);
 }
 
 }  // namespace hotrow::cli

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backends/device.h"
+#include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -78,6 +79,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan p
   Log(LogLevel::kInfo, "model loaded",
       {{"model", version->name},
        {"version", version->number},
+       {"id", FormatDigest(version->id())},
        {"tables", version->schema.tables().size()},
        {"bytes", bytes},
        {"seconds", fmt::format("{:.2f}", Seconds(elapsed))}});

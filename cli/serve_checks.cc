@@ -109,6 +109,7 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModelsToLoad(
   for (const ModelOptions& model : config.models) {
     if (!needs_loading(model) || AwaitsFirstVersion(model.checkpoint)) continue;
     absl::StatusOr<ModelPlan> plan = PlanModel(model);
+    if (IsIncomplete(plan.status())) continue;  // It is checked when it has arrived.
     if (!plan.ok() && config.models.size() == 1) return plan.status();
     if (!plan.ok()) return WithContext("model " + Quote(model.name), plan.status());
     plans.push_back(*std::move(plan));

@@ -215,6 +215,7 @@ Reader Model(ModelOptions& model, const Value& /*where*/) {
                            {"keep", Count(model.versions.keep, kMaxKeptVersions)},
                            {"default", Parsed(model.versions.default_version, ParseDefaultVersion)},
                            {"overlay_size", Size(model.versions.overlay_size)},
+                           {"max_lag", Parsed(model.versions.max_lag, ParseDurationOrOff)},
                        })},
           {"ignore", Distinct(model.ignored, ParseText)},
           {"cache", Cache(model.cache)},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/system/pages.h"
@@ -40,11 +41,24 @@ absl::Status CheckAgreement(const PartView& part, const ModelVersion& version) {
   if (part.fingerprint.plan != version.fingerprint.plan) {
     return disagree("their plans differ; check the number of shards and the tables' settings");
   }
-  if (part.fingerprint != version.fingerprint) return disagree("their checkpoints differ");
+  if (part.fingerprint != version.fingerprint) {
+    return disagree(fmt::format("their checkpoints differ, and have the ids {} and {}",
+                                FormatDigest(part.fingerprint.model_id),
+                                FormatDigest(version.id())));
+  }
   if (part.shard != version.shard.index) {
     return disagree(fmt::format("this process was started with --shard {}", version.shard.index));
   }
-  return absl::OkStatus();
+  return CheckSameHistory(version, part.position);
+}
+
+bool HasRowsSplitByColumn(const Reply& reply, const ModelVersion& version) {
+  if (version.shard.count == 1 && version.devices.size() == 1) return false;
+  return std::ranges::any_of(reply.tensors, [&](const TensorView& tensor) {
+    return std::ranges::any_of(tensor.features, [&](const Feature* feature) {
+      return version.schema.TableOf(*feature).settings.sharding == Sharding::kColumn;
+    });
+  });
 }
 
 class DeviceExecutor final : public LookupExecutor {
@@ -94,6 +108,7 @@ Engine::Engine(const EngineOptions& options, const ModelNames& models, Backends 
       merge_buffers_(kMergePoolSize, AllocatePages) {
   for (Backend* backend : backends_)
     batchers_.emplace_back(options.batching, *backend, clock, observer);
+  if (peers_ != nullptr || backends_.size() > 1) retries_.emplace(clock);
   Models loading;
   for (const std::string& name : models.all) loading.push_back(NewModel(name));
   registry_.Replace(std::move(loading), models.default_model);
@@ -131,6 +146,17 @@ void Engine::BetweenBatches(const DeviceTables& device, absl::FunctionRef<void()
 bool Engine::PeersServe(const ModelVersion& version, uint64_t number,
                         const std::stop_token& stop) const {
   return AllPeersServe(*peers_, version, number, clock_.Now(), stop);
+}
+
+void Engine::OnNewDelta(std::function<void()> listener) {
+  const MutexLock lock(listener_mutex_);
+  new_delta_listener_ = std::move(listener);
+}
+
+void Engine::NotePeersDelta(const ModelVersion& version, uint64_t delta) {
+  if (!version.deltas->IsNews(delta)) return;
+  const MutexLock lock(listener_mutex_);
+  if (new_delta_listener_) new_delta_listener_();
 }
 
 Executors Engine::ExecutorsFor(ModelState& model, const ModelVersion& version) {
@@ -200,7 +226,7 @@ absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request, PendingReq
   // default.
   do {
     HOTROW_RETURN_IF_ERROR(FindModel(request.model, pending));
-    served = pending.model->Choose(request.model_version);
+    served = pending.model->Choose(request.model_version, request.model_id);
   } while (absl::IsNotFound(served.status()));
   HOTROW_RETURN_IF_ERROR(HoldVersion(std::move(served), pending));
   pending.request = request;
@@ -228,6 +254,7 @@ absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, PendingRequest& 
       pending));
   const ModelVersion& version = *pending.served->version;
   HOTROW_RETURN_IF_ERROR(CheckAgreement(part, version));
+  NotePeersDelta(version, part.position.delta);
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan,
                           PlanPart(part, version.over_shards.HeldBy(part.shard), limits()));
   HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(part) + plan.lookup_plan.output_bytes));
@@ -238,7 +265,7 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
   if (!plan.ok()) return Finish({plan.status()}, std::move(pending));
   pending->outcome.reply.tensors = std::move(plan->tensors);
   pending->resolved = std::move(plan->resolved);
-  pending->outcome.reply.deltas = {pending->served->version->deltas->applied};
+  pending->outcome.reply.deltas = {pending->served->version->deltas->applied()};
   // These are copied because the request may end before LookupExecutor::Run() returns.
   const RequestContext context = pending->context;
   const std::shared_ptr<ServedVersion> served = pending->served;
@@ -252,8 +279,8 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
 bool Engine::RetryOnFallback(const absl::Status& refusal,
                              std::unique_ptr<PendingRequest>& pending) {
   if (!pending->fallbacks)
-    pending->fallbacks =
-        pending->model->FallbacksFor(pending->request->model_version, *pending->served);
+    pending->fallbacks = pending->model->FallbacksFor(pending->request->model_version,
+                                                      pending->request->model_id, *pending->served);
   for (ServedVersions& untried = *pending->fallbacks; !untried.empty();) {
     pending->served = untried.front();
     untried.erase(untried.begin());
@@ -274,11 +301,38 @@ bool Engine::RetryOnFallback(const absl::Status& refusal,
   return false;
 }
 
+void Engine::RetryOnceShardsAreLevel(std::unique_ptr<PendingRequest> pending) {
+  const TimePoint now = clock_.Now();
+  const Duration waited = now - pending->context.arrived;
+  const TimePoint next = now + std::max<Duration>(waited / 4, std::chrono::milliseconds(1));
+  const DeltaRange deltas = std::exchange(pending->outcome.reply, {}).deltas;
+  if (next >= pending->context.deadline || waited >= options_.peer_timeout) {
+    return Finish(
+        {Unavailable("a table is split by column, and its parts are still between deltas {} and {}",
+                     deltas.lowest, deltas.highest)},
+        std::move(pending));
+  }
+  retries_->Add(next, [this, pending = std::move(pending)]() mutable {
+    absl::StatusOr<RequestPlan> plan = Plan({}, *pending);
+    Run(std::move(plan), std::move(pending));
+    Dispatch();
+  });
+}
+
 void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending) {
   if (absl::IsFailedPrecondition(result.status) && pending->request &&
       RetryOnFallback(result.status, pending))
     return;
   Outcome& outcome = pending->outcome;
+  if (result.status.ok()) {
+    const ModelVersion& version = *pending->served->version;
+    DeltaRange& deltas = outcome.reply.deltas;
+    deltas.highest = version.deltas->begun();
+    deltas.Add(result.deltas);
+    NotePeersDelta(version, deltas.highest);
+    if (deltas.lowest != deltas.highest && HasRowsSplitByColumn(outcome.reply, version))
+      return RetryOnceShardsAreLevel(std::move(pending));
+  }
   outcome.status = std::move(result.status);
   outcome.model = std::move(pending->model);
   outcome.times = result.times;
@@ -288,8 +342,6 @@ void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending
     }
     outcome.reply.buffers = std::move(result.buffers);
     outcome.reply.version = pending->served->version;
-    outcome.reply.deltas.highest = outcome.reply.version->deltas->begun;
-    outcome.reply.deltas.Add(result.deltas);
   } else {
     outcome.reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
   }

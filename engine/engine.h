@@ -12,6 +12,9 @@
 // If another shard lacks the request's version, as during a rollout, the request starts again from
 // step 2 on the next version that may answer it (ModelState::FallbacksFor()).
 //
+// Shards apply a delta at slightly different times. If that may have left a row that is split by
+// column half old and half new, the request waits a moment and starts again from step 2.
+//
 // The engine serves what it is given. lifecycle/version_manager.h decides what that is.
 
 #pragma once
@@ -19,6 +22,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -29,6 +33,7 @@
 #include "backends/buffer_pool.h"
 #include "base/clock.h"
 #include "base/rate_limiter.h"
+#include "base/threads/delayed_tasks.h"
 #include "base/threads/mutex.h"
 #include "engine/batching/batcher.h"
 #include "engine/model_registry.h"
@@ -103,6 +108,10 @@ class Engine {
   // answered. A shard that cannot be reached counts as one that does not.
   bool PeersServe(const ModelVersion& version, uint64_t number, const std::stop_token& stop) const;
 
+  // `listener` is called, on a thread that serves requests, when a peer turns out to have a delta
+  // that this shard has not applied. An empty one removes it.
+  void OnNewDelta(std::function<void()> listener);
+
   const ModelRegistry& registry() const { return registry_; }
   const Limits& limits() const { return options_.limits; }
   const Backends& backends() const { return backends_; }
@@ -137,6 +146,11 @@ class Engine {
   // `pending`, runs it again and returns true.
   bool RetryOnFallback(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
 
+  // Runs the request again shortly, or fails it if it has waited too long already.
+  void RetryOnceShardsAreLevel(std::unique_ptr<PendingRequest> pending);
+
+  void NotePeersDelta(const ModelVersion& version, uint64_t delta);
+
   void Finish(LookupResult result, std::unique_ptr<PendingRequest> pending);
 
   const EngineOptions options_;
@@ -154,8 +168,12 @@ class Engine {
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   CondVar answered_;
 
-  // One for each backend. They are last, so that their threads stop before the rest is destroyed.
-  std::deque<Batcher> batchers_;
+  Mutex listener_mutex_;
+  std::function<void()> new_delta_listener_ ABSL_GUARDED_BY(listener_mutex_);
+
+  // These are last, so that their threads stop before the rest is destroyed.
+  std::deque<Batcher> batchers_;         // One for each backend.
+  std::optional<DelayedTasks> retries_;  // Only if a table can be split.
 };
 
 }  // namespace hotrow

@@ -48,7 +48,7 @@ Models ModelRegistry::All() const {
 
 bool ModelRegistry::IsReady() const {
   const Models models = All();
-  return std::ranges::none_of(models, &ModelState::is_loading) &&
+  return std::ranges::all_of(models, &ModelState::is_ready) &&
          std::ranges::any_of(models, [](const auto& model) { return model->Choose(0).ok(); });
 }
 

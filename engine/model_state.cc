@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cache/stats/monitor.h"
@@ -81,9 +82,17 @@ void ModelState::Serve(VersionSet versions,
   served_ = std::move(served);
 }
 
-absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::Choose(uint64_t number) const {
+absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::Choose(uint64_t number,
+                                                                  uint64_t id) const {
   const MutexLock lock(mutex_);
-  return ChooseLocked(number);
+  HOTROW_ASSIGN_OR_RETURN(std::shared_ptr<ServedVersion> chosen, ChooseLocked(number));
+  if (id == 0 || id == chosen->version->id()) return chosen;
+  for (size_t i = 0; number == 0 && i < version_set_.versions.size(); ++i) {
+    if (served_[i]->version->id() == id) return served_[i];
+  }
+  return FailedPrecondition("model {} has no loaded version with the id {}; version {} has {}",
+                            Quote(name_), FormatDigest(id), chosen->version->number,
+                            FormatDigest(chosen->version->id()));
 }
 
 absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseLocked(uint64_t number) const {
@@ -112,7 +121,8 @@ absl::StatusOr<std::shared_ptr<ServedVersion>> ModelState::ChooseForPeer(
   return ChooseLocked(number);
 }
 
-ServedVersions ModelState::FallbacksFor(uint64_t number, const ServedVersion& refused) {
+ServedVersions ModelState::FallbacksFor(uint64_t number, uint64_t id,
+                                        const ServedVersion& refused) {
   const MutexLock lock(mutex_);
   previous_used_ = true;
   std::vector<Versions> by_config = {version_set_.Candidates(number)};
@@ -121,6 +131,7 @@ ServedVersions ModelState::FallbacksFor(uint64_t number, const ServedVersion& re
   for (size_t rank = 0; rank < served_.size(); ++rank) {
     for (const Versions& candidates : by_config) {
       if (rank >= candidates.size() || candidates[rank] == refused.version) continue;
+      if (id != 0 && candidates[rank]->id() != id) continue;
       const auto& served = *std::ranges::find(served_, candidates[rank], &ServedVersion::version);
       if (std::ranges::count(fallbacks, served) == 0) fallbacks.push_back(served);
     }
@@ -133,9 +144,9 @@ bool ModelState::TakePreviousUse() {
   return std::exchange(previous_used_, false);
 }
 
-bool ModelState::is_loading() const {
+bool ModelState::is_ready() const {
   const MutexLock lock(mutex_);
-  return loading_;
+  return !loading_ && !version_set_.is_behind;
 }
 
 VersionSet ModelState::version_set() const {

@@ -44,6 +44,9 @@ struct VersionSet {
   std::vector<VersionSet> previous;
 
   size_t refused = 0;      // How many wanted versions failed to load.
+  size_t newer = 0;        // How many published versions are newer than all of these.
+  size_t replaced = 0;     // How often a version has been loaded again with other contents.
+  bool is_behind = false;  // The model cannot reach its folder's state, so the server is not ready.
   absl::Status why_empty;  // What requests fail with if there is no version.
 };
 
@@ -89,8 +92,9 @@ class ModelState {
   void Serve(VersionSet versions, absl::FunctionRef<Executors(const ModelVersion&)> executors_for,
              TimePoint now);
 
-  // The version for a client's request. A `number` of 0 asks for the default version.
-  absl::StatusOr<std::shared_ptr<ServedVersion>> Choose(uint64_t number) const;
+  // The version for a client's request. A `number` of 0 asks for the default version, or
+  // if that lacks the `id`, for the newest that has it. An `id` of 0 accepts any.
+  absl::StatusOr<std::shared_ptr<ServedVersion>> Choose(uint64_t number, uint64_t id = 0) const;
 
   // The same for a peer's request, except that a version of a previous config is chosen if it is
   // the one that has the peer's fingerprint.
@@ -100,12 +104,12 @@ class ModelState {
   // The versions to try, in order, for a client's request that a peer has refused on `refused`.
   // Each config's best comes before any config's second best, so a reload never leads to an older
   // version.
-  ServedVersions FallbacksFor(uint64_t number, const ServedVersion& refused);
+  ServedVersions FallbacksFor(uint64_t number, uint64_t id, const ServedVersion& refused);
 
   // Whether any request has needed a previous config since the last call.
   bool TakePreviousUse();
 
-  bool is_loading() const;
+  bool is_ready() const;  // False while it loads for the first time, or is behind.
   VersionSet version_set() const;
   ModelSnapshot Snapshot(TimePoint now) const;
 

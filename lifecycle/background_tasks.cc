@@ -20,7 +20,7 @@ constexpr int kLoadNiceness = 10;
 }  // namespace
 
 BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, ConfigWatcher* config,
-                                 VersionManager& manager, const Engine& engine, Clock& clock)
+                                 VersionManager& manager, Engine& engine, Clock& clock)
     : options_(options),
       config_(config),
       manager_(manager),
@@ -32,9 +32,13 @@ BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, ConfigWatcher
   saving_->RingBy(SaveCaches());  // The first call only notes the time.
   deltas_->RingBy(clock.Now() + options.poll_interval);
   models_->RingBy(clock.Now() + options.poll_interval);
+  engine.OnNewDelta([this] { deltas_->RingBy(clock_.Now()); });
 }
 
-BackgroundTasks::~BackgroundTasks() { stop_.request_stop(); }
+BackgroundTasks::~BackgroundTasks() {
+  engine_.OnNewDelta({});
+  stop_.request_stop();
+}
 
 void BackgroundTasks::PollNow() {
   reload_requested_ = true;

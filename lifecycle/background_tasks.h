@@ -2,7 +2,7 @@
 // holds up neither deltas nor saving. None of them serves requests. Thread-safe.
 //
 //  - The models thread reloads the config, and loads and frees versions.
-//  - The deltas thread applies new deltas.
+//  - The deltas thread applies new deltas, at each poll and whenever a peer turns out to have one.
 //  - The saving thread writes each cache's state file.
 
 #pragma once
@@ -33,7 +33,7 @@ class BackgroundTasks {
   // `config` is null if there is no config file to watch. It and the arguments that are given by
   // reference must outlive this object, and no other thread may use it or `manager` meanwhile.
   BackgroundTasks(const BackgroundOptions& options, ConfigWatcher* config, VersionManager& manager,
-                  const Engine& engine, Clock& clock);
+                  Engine& engine, Clock& clock);
 
   // Abandons any load, and waits for the threads to end.
   ~BackgroundTasks();
@@ -52,7 +52,7 @@ class BackgroundTasks {
   const BackgroundOptions options_;
   ConfigWatcher* const config_;
   VersionManager& manager_;
-  const Engine& engine_;
+  Engine& engine_;
   const Clock& clock_;
   std::stop_source stop_;
   std::atomic<bool> reload_requested_ = false;

@@ -10,14 +10,11 @@
 namespace hotrow {
 namespace {
 
-// Adds the stamps of a model's checkpoint, or of each of its versions and their deltas.
+// Adds the stamps of a model's checkpoint, or of each of its versions.
 void AddStamps(const ModelOptions& model, std::vector<FileStamp>& stamps) {
   stamps.push_back(FileStamp::Of(model.checkpoint));
   for (const VersionFolder& version : VersionsOf(model).value_or(std::vector<VersionFolder>())) {
-    std::ranges::copy(version.Signature(), std::back_inserter(stamps));
-    const auto deltas = version.ListDeltas();
-    if (!deltas.ok()) continue;
-    for (const auto& [number, path] : *deltas) stamps.push_back(FileStamp::Of(path));
+    std::ranges::copy(SignatureOf(version, model.checkpoint), std::back_inserter(stamps));
   }
 }
 

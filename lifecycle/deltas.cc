@@ -1,14 +1,14 @@
 #include "lifecycle/deltas.h"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
 #include "base/log.h"
 #include "base/spans.h"
 #include "base/status.h"
 #include "base/system/exhaustion.h"
 #include "base/text.h"
-#include "tables/formats/delta.h"
+#include "tables/row_codec.h"
 
 namespace hotrow {
 namespace {
@@ -18,75 +18,60 @@ namespace {
 constexpr Duration kPause = std::chrono::milliseconds(1);
 constexpr size_t kRowsPerStep = 256;
 
-// `formats` and `id_maps` have one for each of the schema's tables, which are the first targets.
-std::vector<DeltaTarget> DeltaTargetsOf(const Schema& schema, std::span<const RowFormat> formats,
-                                        std::span<const IdMap> id_maps,
-                                        std::span<const std::string> unserved) {
-  std::vector<DeltaTarget> targets;
-  for (const TableSpec& table : schema.tables()) {
-    targets.push_back({table.name, formats[targets.size()], &id_maps[targets.size()]});
+using DeviceUpdate = absl::FunctionRef<absl::Status(const DeviceTables&, const RowUpdate&)>;
+
+// Gives `use` the rows and columns of `piece` that one device holds, if there are any.
+absl::Status ForDevice(const DeviceTables& device, RowFormat format, const DeltaPiece& piece,
+                       DeviceUpdate use) {
+  const size_t position =
+      std::ranges::find(device.positions, piece.target) - device.positions.begin();
+  if (position == device.positions.size()) return absl::OkStatus();
+  const Slice& slice = device.slices[position];
+  const size_t stride = RowFormat{format.precision, slice.columns}.stride();
+  std::vector<int64_t> rows;
+  std::vector<std::byte> data(piece.rows.size() * stride);
+  for (size_t i = 0; i < piece.rows.size(); ++i) {
+    const std::optional<uint64_t> row = slice.Find(piece.rows[i]);
+    if (!row) continue;
+    CopyColumns(format, piece.DataOf(i).data(), slice.first_column, slice.columns,
+                &data[rows.size() * stride]);
+    rows.push_back(static_cast<int64_t>(*row));
   }
-  for (const std::string& table : unserved) targets.push_back({table});
-  return targets;
+  if (rows.empty()) return absl::OkStatus();
+  return use(device,
+             {static_cast<uint32_t>(position), rows, std::span(data).first(rows.size() * stride)});
 }
 
-absl::Status SplitByColumn(const TableSpec& table) {
-  return FailedPrecondition("table {} is split by column, so a row cannot change all at once",
-                            Quote(table.name));
-}
-
-// One device's part of a delta.
-class DeviceDelta {
- public:
-  absl::Status Add(const ModelVersion& version, const DeviceTables& device,
-                   const TableDelta& delta) {
-    const size_t position =
-        std::ranges::find(device.positions, delta.target) - device.positions.begin();
-    if (position == device.positions.size()) return absl::OkStatus();
-    const TableSpec& table = version.schema.tables()[delta.target];
-    const Slice& slice = device.slices[position];
-    if (slice.columns < table.dim) return SplitByColumn(table);
-
-    TableDelta& own = owned_.emplace_back(position);
-    for (size_t i = 0; i < delta.rows.size(); ++i) {
-      const std::optional<uint64_t> row = slice.Find(delta.rows[i]);
-      if (!row) continue;
-      own.rows.push_back(static_cast<int64_t>(*row));
-      const std::span data = delta.DataOf(i);
-      own.data.insert(own.data.end(), data.begin(), data.end());
-    }
-    updates_.push_back({static_cast<uint32_t>(position), own.rows, own.data});
+absl::StatusOr<DeltaCounts> ForEachUpdate(const ModelVersion& version, const DeltaFile& delta,
+                                          const std::stop_token& stop, DeviceUpdate use) {
+  const std::vector<DeltaTarget> targets =
+      DeltaTargetsOf(version.schema, version.formats, version.id_maps, version.unserved);
+  return ReadDelta(delta, targets, [&](const DeltaPiece& piece) {
+    if (stop.stop_requested()) return Cancelled("it was stopped");
+    for (const DeviceTables& device : version.devices)
+      HOTROW_RETURN_IF_ERROR(ForDevice(device, version.formats[piece.target], piece, use));
     return absl::OkStatus();
-  }
+  });
+}
 
-  std::span<const RowUpdate> updates() const { return updates_; }
-
- private:
-  std::vector<TableDelta> owned_;
-  std::vector<RowUpdate> updates_;
-};
-
-// Fails unless every device can take its part.
-absl::StatusOr<std::vector<DeviceDelta>> Divide(const ModelVersion& version,
-                                                std::span<const TableDelta> tables,
-                                                size_t overlay_size) {
-  // Even a shard that holds none of the table refuses this, so that all shards agree.
-  for (const TableDelta& delta : tables) {
-    if (version.over_shards.tables()[delta.target].sharding == Sharding::kColumn)
-      return SplitByColumn(version.schema.tables()[delta.target]);
-  }
-  std::vector<DeviceDelta> parts(version.devices.size());
-  size_t overlay = 0;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    for (const TableDelta& delta : tables)
-      HOTROW_RETURN_IF_ERROR(parts[i].Add(version, version.devices[i], delta));
-    overlay += version.devices[i].tables->OverlayBytesAfter(parts[i].updates());
-  }
-  if (overlay <= overlay_size) return parts;
+// Fails if the rows that the version keeps in memory for its files would take too much of it.
+absl::Status CheckOverlay(const ModelVersion& version, const DeltaFile& delta, size_t overlay_size,
+                          const std::stop_token& stop) {
+  size_t before = 0;
+  for (const DeviceTables& device : version.devices) before += device.tables->overlay_bytes();
+  size_t after = before;
+  const auto add = [&](const DeviceTables& device, const RowUpdate& update) {
+    after += device.tables->OverlayGrowth(update);
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(ForEachUpdate(version, delta, stop, add).status());
+  const size_t capacity = version.devices[0].backend->Capacity().host;
+  const size_t room = before + capacity - std::min(capacity, version.memory().host);
+  if (after == before || after <= std::min(overlay_size, room)) return absl::OkStatus();
   return ResourceExhausted(
-      "the changed rows would take {}, and versions.overlay_size is {}; fold them into a new "
-      "version with hotrow pack",
-      FormatSize(overlay), FormatSize(overlay_size));
+      "the changed rows would take {}, and {} {}; fold the deltas with hotrow pack",
+      FormatSize(after), overlay_size <= room ? "versions.overlay_size is" : "there is only",
+      FormatSize(std::min(overlay_size, room)));
 }
 
 absl::Status WriteSome(const DeviceTables& device, RowUpdate& rest) {
@@ -100,104 +85,111 @@ absl::Status WriteSome(const DeviceTables& device, RowUpdate& rest) {
   return absl::OkStatus();
 }
 
-absl::Status Write(const DeviceTables& device, RowUpdate rest, Engine* engine,
-                   const std::stop_token& stop) {
+absl::Status Write(const DeviceTables& device, RowUpdate rest, Engine* engine) {
   absl::Status status;
   const auto write_some = [&] {
     status = CatchExhaustion([&] { return WriteSome(device, rest); });
   };
-  while (status.ok() && !rest.rows.empty()) {
-    if (stop.stop_requested()) return Cancelled("it was stopped");
+  while (status.ok() && !rest.rows.empty())
     engine != nullptr ? engine->BetweenBatches(device, write_some) : write_some();
-  }
-  // Whatever the cause, it is worth another try: writing rows again does no harm.
-  return status.ok() ? status : Unavailable("it is partly applied: {}", Message(status));
+  return status;
 }
 
-absl::Status ApplyDelta(const ModelVersion& version, uint64_t number,
-                        const std::filesystem::path& path, size_t overlay_size, Engine* engine,
-                        const std::stop_token& stop) {
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableDelta> tables,
-                          ReadDelta(path, DeltaTargetsOf(version.schema, version.formats,
-                                                         version.id_maps, version.unserved)));
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<DeviceDelta> parts,
-                          Divide(version, tables, overlay_size));
-  if (!version.folder.IsCurrent()) return Cancelled("the version has been removed or replaced");
-  version.deltas->begun = number;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    for (const RowUpdate& update : parts[i].updates())
-      HOTROW_RETURN_IF_ERROR(Write(version.devices[i], update, engine, stop));
+// If this fails part way, it can be called again: writing a row twice does no harm.
+absl::Status ApplyDelta(const ModelVersion& version, const LogEntry& entry, size_t overlay_size,
+                        Engine* engine, const std::stop_token& stop) {
+  if (version.reads_files)
+    HOTROW_RETURN_IF_ERROR(CheckOverlay(version, entry.file, overlay_size, stop));
+  const auto write = [&](const DeviceTables& device, const RowUpdate& update) {
+    version.deltas->Begin(entry.position);
+    return Write(device, update, engine);
+  };
+  HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts,
+                          ForEachUpdate(version, entry.file, stop, write));
+  version.deltas->Begin(entry.position);
+  version.deltas->Complete(entry.file.stamp.modified, counts.left_out);
+  if (counts.left_out > 0) {
+    Log(LogLevel::kError, "rows left out",
+        {{"model", version.name},
+         {"version", version.number},
+         {"delta", entry.position.delta},
+         {"rows", counts.left_out},
+         {"error", counts.reason}});
   }
-  version.deltas->applied = number;
+  Log(LogLevel::kDebug, "delta applied",
+      {{"model", version.name}, {"version", version.number}, {"delta", entry.position.delta}});
   return absl::OkStatus();
 }
 
-void Refuse(const ModelVersion& version, const FileStamp& stamp, const absl::Status& why) {
-  DeltaProgress& progress = *version.deltas;
-  const bool is_news = !progress.stuck || progress.refused != stamp || progress.refusal != why;
-  progress.refused = stamp;
-  progress.refusal = why;
-  progress.stuck = true;
-  if (!is_news) return;
-  Log(LogLevel::kError, "delta refused; later ones wait",
-      {{"model", version.name},
-       {"version", version.number},
-       {"delta", progress.applied + 1},
-       {"error", Message(why)}});
+// Returns why it could not apply all of the entries.
+absl::Status Follow(const ModelVersion& version, const Route& route, size_t overlay_size,
+                    Engine* engine, const std::stop_token& stop) {
+  for (const LogEntry& entry : route.entries) {
+    // Only a sealed delta shows that it is not meant for weights that have replaced these.
+    if (!entry.file.is_sealed() && !version.files->IsCurrent()) return route.blocked;
+    HOTROW_RETURN_IF_ERROR(WithContext(
+        fmt::format("delta {}", entry.position.delta),
+        CatchExhaustion([&] { return ApplyDelta(version, entry, overlay_size, engine, stop); })));
+  }
+  return route.blocked;
+}
+
+void LogNews(const ModelVersion& version, const DeltaProgress::State& before,
+             const DeltaProgress::Report& now) {
+  if (!now.blocked.ok() && now.blocked != before.report.blocked) {
+    Log(LogLevel::kError, "delta refused; later ones wait",
+        {{"model", version.name},
+         {"version", version.number},
+         {"delta", version.deltas->applied() + 1},
+         {"error", Message(now.blocked)}});
+  }
+  if (!std::ranges::includes(before.report.strays, now.strays)) {
+    Log(LogLevel::kWarning, "these files are not deltas, which are named NUMBER.safetensors",
+        {{"folder", version.folder.deltas().native()}, {"files", QuoteSome(now.strays)}});
+  }
 }
 
 }  // namespace
 
 void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engine,
                  const std::stop_token& stop) {
-  if (version.folder.path.empty() || !version.folder.IsCurrent()) return;
-  DeltaProgress& progress = *version.deltas;
-  const auto files = version.folder.ListDeltas();
-  if (!files.ok()) return Refuse(version, {}, files.status());
-  for (auto file = files->upper_bound(progress.applied); file != files->end(); ++file) {
-    if (file->first != progress.applied + 1) {
-      return Refuse(version, {}, NotFound("it is missing, though delta {} is there", file->first));
+  if (version.folder.path.empty() || !version.folder.IsPublished()) return;
+  const DeltaProgress::State before = version.deltas->state();
+  DeltaProgress::Report report = before.report;
+  const absl::StatusOr<LogView> log =
+      CatchExhaustion([&] { return version.log->Look(version.id(), stop, before.applied.delta); });
+  if (log.ok()) {
+    const CatchUp plan = log->CatchUpFrom(before.applied, before.begun);
+    report = {log->last,        log->Anchor().delta, report.blocked,
+              plan.must_reload, log->strays,         overlay_size};
+    version.deltas->SetReport(report);
+    // Finding that a delta does not fit takes as long as applying it, so it is not found again.
+    const bool still_does_not_fit =
+        absl::IsResourceExhausted(report.blocked) && !plan.must_reload &&
+        overlay_size == before.report.overlay_size && !plan.route.entries.empty() &&
+        plan.route.entries[0].position == before.report.next;
+    if (!still_does_not_fit)
+      report.blocked = Follow(version, plan.route, overlay_size, engine, stop);
+    for (const LogEntry& entry : plan.route.entries) {
+      if (entry.file.parent.delta == version.deltas->applied()) report.next = entry.position;
     }
-    const FileStamp stamp = FileStamp::Of(file->second);
-    if (stop.stop_requested()) return;
-    const bool still_too_large =
-        absl::IsResourceExhausted(progress.refusal) && overlay_size <= progress.overlay_size;
-    if (progress.refused == stamp && (IsPermanent(progress.refusal) || still_too_large))
-      return Refuse(version, stamp, progress.refusal);
-    const absl::Status status = CatchExhaustion(
-        [&] { return ApplyDelta(version, file->first, file->second, overlay_size, engine, stop); });
-    if (absl::IsCancelled(status)) return;
-    progress.overlay_size = overlay_size;
-    if (!status.ok()) return Refuse(version, stamp, status);
-    progress.stuck = false;
-    progress.written_at = stamp.modified;
-    Log(LogLevel::kDebug, "delta applied",
-        {{"model", version.name}, {"version", version.number}, {"delta", file->first}});
+  } else {
+    report.blocked = log.status();
   }
-  progress.stuck = false;
+  if (absl::IsCancelled(report.blocked)) return;
+  LogNews(version, before, report);
+  version.deltas->SetReport(std::move(report));
 }
 
-absl::StatusOr<uint64_t> FoldDeltas(const ModelPlan& plan, RowWriter write,
-                                    const std::stop_token& stop) {
-  HOTROW_ASSIGN_OR_RETURN(const auto files, plan.folder.ListDeltas());
-  std::vector<IdMap> id_maps(plan.sources.size());
-  for (size_t i = 0; i < id_maps.size() && !files.empty(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(id_maps[i], IdMap::Load(plan.sources[i].found()));
+std::vector<DeltaTarget> DeltaTargetsOf(const Schema& schema, std::span<const RowFormat> formats,
+                                        std::span<const IdMap> id_maps,
+                                        std::span<const std::string> unserved) {
+  std::vector<DeltaTarget> targets;
+  for (const TableSpec& table : schema.tables()) {
+    targets.push_back({table.name, formats[targets.size()], &id_maps[targets.size()]});
   }
-  const std::vector<DeltaTarget> targets =
-      DeltaTargetsOf(plan.schema, plan.Formats(), id_maps, plan.unserved);
-  uint64_t folded = 0;
-  for (const auto& [number, path] : files) {
-    if (stop.stop_requested()) return Cancelled("it was stopped");
-    if (number != ++folded)
-      return NotFound("delta {} is missing, though {} is there", folded, path.native());
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<TableDelta> deltas, ReadDelta(path, targets));
-    for (const TableDelta& delta : deltas) {
-      for (size_t i = 0; i < delta.rows.size(); ++i)
-        HOTROW_RETURN_IF_ERROR(write(delta.target, delta.rows[i], delta.DataOf(i)));
-    }
-  }
-  return folded;
+  for (const std::string& table : unserved) targets.push_back({table});
+  return targets;
 }
 
 }  // namespace hotrow

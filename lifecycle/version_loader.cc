@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
@@ -13,32 +14,55 @@
 namespace hotrow {
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::Load(
-    const ModelOptions& options, const VersionFolder& folder, const ModelState& model,
-    const LoadContext& context) {
-  HOTROW_ASSIGN_OR_RETURN(
-      auto version, CatchExhaustion([&] { return Prepare(options, folder, model, context); }));
+    const ModelOptions& options, const std::shared_ptr<DeltaLog>& log,
+    std::optional<uint64_t> newer_than, const ModelState& model, const LoadContext& context) {
+  std::shared_ptr<const ModelVersion> version;
+  const auto load_from = [&](const LogStart& start) {
+    HOTROW_ASSIGN_OR_RETURN(version, LoadFrom(start, options, log, context));
+    return absl::OkStatus();
+  };
+  const auto load = [&] {
+    HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(log->folder()));
+    HOTROW_RETURN_IF_ERROR(
+        log->TryEachStart(files.claimed_id(), context.stop, load_from, newer_than));
+    return Warm(*version, model, context.stop);
+  };
+  HOTROW_RETURN_IF_ERROR(CatchExhaustion(load));
+  if (context.stop.stop_requested()) return Cancelled("it was stopped");
   return versions_.emplace_back(std::move(version));
 }
 
-absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::Prepare(
-    const ModelOptions& options, const VersionFolder& folder, const ModelState& model,
+absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::LoadFrom(
+    const LogStart& start, const ModelOptions& options, const std::shared_ptr<DeltaLog>& log,
     const LoadContext& context) const {
-  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(options, folder));
+  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(options, log->folder()));
+  plan.log = log;
+  if (start.snapshot != nullptr) HOTROW_RETURN_IF_ERROR(plan.StartFrom(*start.snapshot));
   HOTROW_RETURN_IF_ERROR(CheckMemory({&plan, 1}, engine_.backends(), shard_, MemoryInUse()));
   if (const std::string left_out = plan.LeftOut(); !left_out.empty())
     Log(LogLevel::kInfo, "matrices left out", {{"model", plan.name}, {"detail", left_out}});
   HOTROW_ASSIGN_OR_RETURN(auto version, context.load(std::move(plan)));
+
+  if (!version->files->IsStillAsLoaded({.stop = context.stop}))
+    return Incomplete("it was withdrawn or replaced while it loaded");
   ApplyDeltas(*version, options.versions.overlay_size, nullptr, context.stop);
-  if (const auto current = model.Choose(0); current.ok()) {
-    HOTROW_RETURN_IF_ERROR(InheritHotRows(*version, *(*current)->version, context.stop));
-  } else {
-    const Traffic traffic = engine_.registry().IsReady() ? Traffic::kServing : Traffic::kNone;
-    HOTROW_RETURN_IF_ERROR(RestoreHotRows(*version, context.stop, traffic));
-  }
   if (context.stop.stop_requested()) return Cancelled("it was stopped");
-  if (!folder.path.empty() && !folder.IsCurrent())
-    return Unavailable("it was withdrawn or replaced while it loaded");
-  return version;
+  // Deltas that were published during the load may still be arriving.
+  const DeltaProgress::State reached = version->deltas->state();
+  const uint64_t wanted =
+      start.route.entries.empty() ? 0 : start.route.entries.back().position.delta;
+  if (!reached.report.must_reload && reached.applied.delta >= std::min(wanted, reached.report.last))
+    return version;
+  return Incomplete("{}", reached.report.blocked.ok() ? "its files changed while it loaded"
+                                                      : Message(reached.report.blocked));
+}
+
+absl::Status VersionLoader::Warm(const ModelVersion& version, const ModelState& model,
+                                 const std::stop_token& stop) const {
+  if (const auto current = model.Choose(0); current.ok())
+    return InheritHotRows(version, *(*current)->version, stop);
+  return RestoreHotRows(version, stop,
+                        engine_.registry().IsReady() ? Traffic::kServing : Traffic::kNone);
 }
 
 bool VersionLoader::FreeUnused() {

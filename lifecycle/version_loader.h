@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <vector>
 
@@ -29,10 +30,13 @@ class VersionLoader {
   // The engine must outlive every call.
   VersionLoader(Engine& engine, ShardId shard) : engine_(engine), shard_(shard) {}
 
-  // Checks that the version fits in memory, loads it, applies its deltas, and warms its cache: with
-  // the rows that are hot in `model` if that is being served, and otherwise from its state files.
+  // Loads a version from its newest usable snapshot, or else from its base, and applies the deltas
+  // after that. It fails with Incomplete() unless that reaches the end of the log. It then warms
+  // the cache: with the rows that are hot in `model` if that is being served, and otherwise from
+  // its state files. If `newer_than` is given, only a snapshot past that delta will do.
   absl::StatusOr<std::shared_ptr<const ModelVersion>> Load(const ModelOptions& options,
-                                                           const VersionFolder& folder,
+                                                           const std::shared_ptr<DeltaLog>& log,
+                                                           std::optional<uint64_t> newer_than,
                                                            const ModelState& model,
                                                            const LoadContext& context);
 
@@ -40,10 +44,12 @@ class VersionLoader {
   bool FreeUnused();
 
  private:
-  absl::StatusOr<std::shared_ptr<const ModelVersion>> Prepare(const ModelOptions& options,
-                                                              const VersionFolder& folder,
-                                                              const ModelState& model,
-                                                              const LoadContext& context) const;
+  absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadFrom(const LogStart& start,
+                                                               const ModelOptions& options,
+                                                               const std::shared_ptr<DeltaLog>& log,
+                                                               const LoadContext& context) const;
+  absl::Status Warm(const ModelVersion& version, const ModelState& model,
+                    const std::stop_token& stop) const;
   std::vector<MemoryUse> MemoryInUse() const;
 
   Engine& engine_;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "fmt/ranges.h"
 #include "lifecycle/deltas.h"
 #include "lifecycle/warm_start.h"
@@ -51,6 +52,7 @@ absl::Status VersionManager::Apply(const ModelList& list, const LoadContext& con
       // At the start, the engine has the model already, so that it can say that it is loading.
       auto state = engine_.registry().Find(options.name).value_or(nullptr);
       models.push_back({state ? state : engine_.NewModel(options.name), VersionTracker(options)});
+      if (models_.empty()) models.back().tracker.WaitForIncompleteVersions();
     } else {
       models.push_back(*before);
       if (!HasChanged(options)) continue;
@@ -91,7 +93,7 @@ absl::Status VersionManager::Stage(const std::vector<Model*>& changed, const Loa
                                    const std::function<bool()>& is_outdated) {
   bool abandoned = false;
   const auto step = [&](Model& model) {
-    const bool stepped = !abandoned && Step(model.tracker, *model.state, context);
+    const bool stepped = !abandoned && Step(model.tracker, *model.state, context, [] {});
     abandoned = abandoned || context.stop.stop_requested() || (stepped && is_outdated());
     return stepped && !abandoned;
   };
@@ -135,7 +137,7 @@ absl::Status VersionManager::Commit(std::vector<Model>& models, const std::vecto
   for (const Model& model : models) states.push_back(model.state);
   for (const Model* model : changed) {
     Serve(*model);
-    if (model->tracker.has_default()) continue;
+    if (model->tracker.has_default() || model->state->version_set().is_behind) continue;
     Log(LogLevel::kWarning, "waiting for a first version: a numbered subfolder with a file READY",
         {{"model", model->state->name()},
          {"folder", model->tracker.options().checkpoint.native()}});
@@ -154,8 +156,11 @@ void VersionManager::Refresh(const LoadContext& context) {
   for (Model& model : models_) {
     const auto catch_up = [&](VersionTracker& tracker) {
       FreeUnused();
+      tracker.CheckLoaded(engine_.clock().Now(), context.stop);
+      Serve(model);
       tracker.BeginRound(engine_.clock().Now());
-      while (Step(tracker, *model.state, context)) Serve(model);
+      while (Step(tracker, *model.state, context, [&] { Serve(model); })) {
+      }
     };
     catch_up(model.tracker);
     DropPreviousIfUnneeded(model, context.stop);
@@ -174,24 +179,34 @@ void VersionManager::FollowDeltas(const std::stop_token& stop) {
 }
 
 bool VersionManager::Step(VersionTracker& tracker, const ModelState& state,
-                          const LoadContext& context) {
+                          const LoadContext& context, absl::FunctionRef<void()> serve) {
   const std::optional<VersionAction> action = tracker.NextAction();
   if (!action || context.stop.stop_requested()) return false;
   if (action->kind == VersionAction::kLoad) {
     FreeUnused();
-    const VersionFolder& folder = tracker.FolderOf(action->number);
-    std::vector<FileStamp> signature = folder.Signature();
-    const TimePoint began = engine_.clock().Now();
-    auto version = loader_.Load(tracker.options(), folder, state, context);
+    VersionTracker::Attempt attempt = tracker.BeginAttempt(action->number, engine_.clock().Now());
+    const auto load = [&] {
+      attempt.is_costly = false;
+      HOTROW_RETURN_IF_ERROR(
+          CatchExhaustion([&] { return attempt.log->CheckWhole(context.stop); }));
+      attempt.is_costly = true;
+      HOTROW_ASSIGN_OR_RETURN(auto version, loader_.Load(tracker.options(), attempt.log,
+                                                         attempt.newer_than, state, context));
+      const MutexLock lock(deltas_mutex_);
+      ApplyDeltas(*version, tracker.options().versions.overlay_size, nullptr, context.stop);
+      if (context.stop.stop_requested()) return Cancelled("it was stopped");
+      HOTROW_RETURN_IF_ERROR(tracker.OnLoaded(std::move(version)));
+      tracker.UnloadUnwanted();
+      serve();
+      return absl::OkStatus();
+    };
+    const absl::Status status = load();
     if (context.stop.stop_requested()) return false;
-    if (version.ok()) {
-      tracker.OnLoaded(*std::move(version));
-    } else {
-      tracker.OnFailed(action->number, version.status(), std::move(signature), began,
-                       engine_.clock().Now());
-    }
+    if (status.ok()) return true;
+    tracker.OnFailed(std::move(attempt), status, engine_.clock().Now());
   }
   tracker.UnloadUnwanted();
+  serve();
   return true;
 }
 

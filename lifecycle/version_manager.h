@@ -6,6 +6,10 @@
 // replace the model's set of versions, in one step. A request takes a reference to its version when
 // it arrives, so requests that have begun finish on the old one, which a later Refresh() frees.
 //
+// A version is loaded again in the same way, under its number, if its files have changed, if its
+// log no longer passes through the deltas that it has applied, or if a newer snapshot would free
+// memory.
+//
 // How a config is swapped. Apply() loads every added or changed model in the same way, but where no
 // request can see it. It fails, and changes nothing, if any of them gets no default version, or
 // would lose a version or a delta that is being served. Otherwise it swaps them in, one straight
@@ -25,6 +29,7 @@
 //  - No request sees a version that is partly loaded, or rows from two versions.
 //  - A model that has a version to serve keeps one until the config removes the model, whatever
 //    goes wrong with its folder or with a load.
+//  - A version is first served with every delta that its folder had when its load began.
 //  - A change of settings takes away no version and no delta that is being served and still wanted.
 //  - Withdrawn versions of all models are unloaded before any load, so a rollback is not held up.
 
@@ -37,6 +42,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "base/threads/mutex.h"
 #include "engine/engine.h"
@@ -96,9 +102,10 @@ class VersionManager {
                       const std::string& default_model, const std::stop_token& stop)
       ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
-  // Takes the policy's next action. Returns false if there is none, or if a stop has been
-  // requested.
-  bool Step(VersionTracker& tracker, const ModelState& state, const LoadContext& context);
+  // Takes the policy's next action, and then calls `serve`. Returns false if there is none, or if a
+  // stop has been requested.
+  bool Step(VersionTracker& tracker, const ModelState& state, const LoadContext& context,
+            absl::FunctionRef<void()> serve) ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
   // Gives the engine the model's loaded versions.
   void Serve(const Model& model);
@@ -114,7 +121,7 @@ class VersionManager {
   VersionLoader loader_;
   std::vector<Model> models_;
 
-  // Held while deltas are applied to versions that are being served. Commit() takes it so that no
+  // Held while deltas are applied to versions that are being served. A swap takes it so that no
   // old version gets a delta between the new one's catching up and the swap.
   Mutex deltas_mutex_;
 };

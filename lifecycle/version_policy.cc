@@ -44,7 +44,7 @@ std::vector<VersionStatus> MissingVersions(std::span<const VersionStatus> versio
   std::vector<VersionStatus> missing;
   size_t newer = 0;
   for (const VersionStatus& version : versions) {
-    if (version.published && (!version.loaded || version.republished) &&
+    if (version.published && (!version.loaded || version.outdated) &&
         IsWanted(version, newer, options))
       missing.push_back(version);
     if (IsServable(version)) ++newer;

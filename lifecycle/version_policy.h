@@ -20,8 +20,8 @@ struct VersionStatus {
   uint64_t number = 0;
   bool published = true;
   bool loaded = false;
-  bool republished = false;  // It is loaded, but has since been published again under its number.
-  bool blocked = false;      // It failed to load, and should not be tried again yet.
+  bool outdated = false;  // It is loaded, but a new copy should replace it.
+  bool blocked = false;   // It failed to load, and should not be tried again yet.
 };
 
 struct VersionAction {

@@ -1,29 +1,84 @@
 #include "lifecycle/version_tracker.h"
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "engine/model/model_plan.h"
 
 namespace hotrow {
+namespace {
+
+bool MustReload(const ModelVersion& version) {
+  return version.files->differs() || version.deltas->state().report.must_reload;
+}
+
+// Moving to a snapshot changes no row, so it is worth a load only if it frees an overlay.
+bool GainsFromSnapshot(const ModelVersion& version) {
+  const DeltaProgress::Report report = version.deltas->state().report;
+  const auto has_overlay = [](const DeviceTables& device) {
+    return device.tables->overlay_bytes() > 0;
+  };
+  return report.snapshot > version.deltas->snapshot() &&
+         (std::ranges::any_of(version.devices, has_overlay) ||
+          absl::IsResourceExhausted(report.blocked));
+}
+
+// Whether `version` has everything that `old` has applied.
+bool Continues(const ModelVersion& version, const ModelVersion& old) {
+  const LogPosition reached = old.deltas->state().applied;
+  return version.id() == old.id() && version.deltas->applied() >= reached.delta &&
+         !version.deltas->Contradicts(reached);
+}
+
+// Fails if `version` is behind `old` only because it cannot follow the log.
+absl::Status CheckKeepsDeltas(const ModelVersion& version, const ModelVersion& old) {
+  const DeltaProgress::State state = version.deltas->state();
+  if (version.id() != old.id() || state.applied.delta >= old.deltas->applied())
+    return absl::OkStatus();
+  return WithContext(fmt::format("version {} of model {} would lose delta {}", version.number,
+                                 Quote(version.name), state.applied.delta + 1),
+                     state.report.blocked);
+}
+
+}  // namespace
 
 VersionTracker VersionTracker::WithOptions(ModelOptions options) const {
   VersionTracker changed(std::move(options));
+  changed.replaced_ = replaced_;
+  changed.waits_for_incomplete_ = waits_for_incomplete_;
   if (LoadSameTables(options_, changed.options_)) {
     changed.loaded_ = loaded_;
     changed.failures_ = failures_;
+    changed.stall_ = stall_;
     changed.failures_.erase(changed.options_.versions.default_version);
   }
   return changed;
 }
 
-bool VersionTracker::has_default() const {
-  const uint64_t default_version = options_.versions.default_version;
-  return default_version == 0 ? !loaded_.empty() : loaded_.contains(default_version);
+const ModelVersion* VersionTracker::DefaultVersion() const {
+  const uint64_t number = options_.versions.default_version;
+  const auto found = number == 0 ? loaded_.begin() : loaded_.find(number);
+  return found == loaded_.end() ? nullptr : found->second.get();
+}
+
+bool VersionTracker::has_default() const { return DefaultVersion() != nullptr; }
+
+const VersionTracker::Failure* VersionTracker::Awaited() const {
+  if (!waits_for_incomplete_) return nullptr;
+  const ModelVersion* loaded = DefaultVersion();
+  const uint64_t named = options_.versions.default_version;
+  for (const auto& [number, failure] : failures_) {
+    const bool would_be_default =
+        (named == 0 || number == named) && (loaded == nullptr || number > loaded->number);
+    if (would_be_default && IsIncomplete(failure.reason) &&
+        (failure.had_deltas || loaded == nullptr))
+      return &failure;
+  }
+  return nullptr;
 }
 
 bool VersionTracker::default_may_yet_load() const {
@@ -56,17 +111,51 @@ void VersionTracker::Poll() {
 }
 
 void VersionTracker::SetPublished(const std::vector<VersionFolder>& folders) {
-  published_.clear();
-  for (const VersionFolder& folder : folders) published_[folder.number] = folder;
+  auto before = std::exchange(published_, {});
+  for (const VersionFolder& folder : folders) {
+    const std::shared_ptr<DeltaLog>& known = before[folder.number];
+    published_[folder.number] = known ? known : std::make_shared<DeltaLog>(folder);
+  }
+}
+
+void VersionTracker::CheckLoaded(TimePoint now, const std::stop_token& stop) {
+  if (has_default() && Awaited() == nullptr) waits_for_incomplete_ = false;
+  for (const auto& [number, version] : loaded_) version->files->Check({.stop = stop});
+
+  const ModelVersion* version = DefaultVersion();
+  const DeltaProgress::State state =
+      version != nullptr ? version->deltas->state() : DeltaProgress::State();
+  if (version == nullptr ||
+      (state.applied.delta >= state.report.last && !state.report.must_reload)) {
+    stall_.reset();
+  } else if (!stall_ || stall_->version != version->number ||
+             stall_->delta != state.applied.delta) {
+    stall_ = {version->number, state.applied.delta, now};
+  }
+  is_lagging_ =
+      stall_ && !state.report.blocked.ok() && now - stall_->since >= options_.versions.max_lag;
+}
+
+std::vector<FileStamp> VersionTracker::SignatureOf(uint64_t number) const {
+  return hotrow::SignatureOf(published_.at(number)->folder(), options_.checkpoint);
 }
 
 void VersionTracker::BeginRound(TimePoint now) {
   std::erase_if(failures_, [&](const auto& entry) { return !published_.contains(entry.first); });
   for (auto& [number, failure] : failures_) {
-    const bool files_changed = failure.signature != FolderOf(number).Signature();
-    failure.blocked =
-        !files_changed && (IsPermanent(failure.reason) || !failure.backoff.IsDue(now));
+    const Attempt next = BeginAttempt(number, now);
+    const bool is_same = next.signature == failure.attempt.signature &&
+                         next.newer_than == failure.attempt.newer_than;
+    failure.blocked = is_same && failure.attempt.is_costly &&
+                      (IsPermanent(failure.reason) || !failure.backoff.IsDue(now));
   }
+}
+
+VersionTracker::Attempt VersionTracker::BeginAttempt(uint64_t number, TimePoint now) const {
+  Attempt attempt{.log = published_.at(number), .signature = SignatureOf(number), .began = now};
+  if (const auto old = loaded_.find(number); old != loaded_.end() && !MustReload(*old->second))
+    attempt.newer_than = old->second->deltas->snapshot();
+  return attempt;
 }
 
 std::optional<VersionAction> VersionTracker::NextAction() const {
@@ -77,13 +166,14 @@ std::optional<VersionAction> VersionTracker::NextAction() const {
 std::vector<VersionStatus> VersionTracker::Statuses() const {
   NewestFirst<VersionStatus> by_number;
   for (const auto& [number, version] : loaded_) by_number[number] = {number, false, true};
-  for (const auto& [number, folder] : published_) {
+  for (const auto& [number, log] : published_) {
     const auto loaded = loaded_.find(number);
     const auto failure = failures_.find(number);
     by_number[number] = {
         .number = number,
         .loaded = loaded != loaded_.end(),
-        .republished = loaded != loaded_.end() && loaded->second->folder.ready != folder.ready,
+        .outdated = loaded != loaded_.end() &&
+                    (MustReload(*loaded->second) || GainsFromSnapshot(*loaded->second)),
         .blocked = failure != failures_.end() && failure->second.blocked};
   }
   std::vector<VersionStatus> statuses;
@@ -92,10 +182,24 @@ std::vector<VersionStatus> VersionTracker::Statuses() const {
   return statuses;
 }
 
-void VersionTracker::OnLoaded(std::shared_ptr<const ModelVersion> version) {
+absl::Status VersionTracker::OnLoaded(std::shared_ptr<const ModelVersion> version) {
   const uint64_t number = version->number;
+  if (const auto old = loaded_.find(number);
+      old != loaded_.end() && !Continues(*version, *old->second)) {
+    HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*version, *old->second));
+    ++replaced_;
+    Log(LogLevel::kWarning, "version replaced, as its files or its deltas have changed",
+        {{"model", options_.name},
+         {"version", number},
+         {"id", FormatDigest(version->id())},
+         {"delta", version->deltas->applied()},
+         {"old_id", FormatDigest(old->second->id())},
+         {"old_delta", old->second->deltas->applied()}});
+  }
   failures_.erase(number);
   loaded_[number] = std::move(version);
+  is_lagging_ = is_lagging_ && stall_->version > number;
+  return absl::OkStatus();
 }
 
 void VersionTracker::UnloadUnwanted() {
@@ -103,16 +207,22 @@ void VersionTracker::UnloadUnwanted() {
     loaded_.erase(next->number);
 }
 
-void VersionTracker::OnFailed(uint64_t number, const absl::Status& reason,
-                              std::vector<FileStamp> signature, TimePoint began, TimePoint now) {
-  Failure& failure = failures_[number];
-  const bool same_files = failure.signature == signature;
-  if (has_folder_ && (!same_files || failure.reason != reason)) {
-    Log(LogLevel::kError, "version refused",
-        {{"model", options_.name}, {"version", number}, {"error", Message(reason)}});
+void VersionTracker::OnFailed(Attempt attempt, absl::Status reason, TimePoint now) {
+  const VersionFolder& folder = attempt.log->folder();
+  if (IsPermanent(reason) && SignatureOf(folder.number) != attempt.signature)
+    reason = Incomplete("its files changed while it loaded: {}", Message(reason));
+  Failure& failure = failures_[folder.number];
+  const bool same_files = failure.attempt.signature == attempt.signature;
+  // A file that has never loaded fails the start or the config, which reports it.
+  const bool is_reported = !has_folder_ && !has_default() && !IsIncomplete(reason);
+  if (!is_reported && (!same_files || failure.reason != reason)) {
+    Log(LogLevel::kError, attempt.newer_than ? "snapshot refused" : "version refused",
+        {{"model", options_.name}, {"version", folder.number}, {"error", Message(reason)}});
   }
-  failure = {reason, std::move(signature), same_files ? failure.backoff : Backoff()};
-  failure.backoff.RecordFailure(began, now);
+  Backoff backoff = same_files ? failure.backoff : Backoff();
+  if (attempt.is_costly) backoff.RecordFailure(attempt.began, now);
+  const bool had_deltas = folder.ListLog().value_or(LogListing()).last > 0;
+  failure = {std::move(reason), std::move(attempt), backoff, had_deltas};
 }
 
 void VersionTracker::OnMemoryFreed() {
@@ -122,7 +232,8 @@ void VersionTracker::OnMemoryFreed() {
 }
 
 absl::Status VersionTracker::CheckHasDefault() const {
-  if (has_default() || (published_.empty() && loaded_.empty())) return absl::OkStatus();
+  if (has_default() || Awaited() != nullptr || (published_.empty() && loaded_.empty()))
+    return absl::OkStatus();
   const uint64_t default_version = options_.versions.default_version;
   const auto failure = default_version == 0 ? failures_.begin() : failures_.find(default_version);
   if (failure != failures_.end()) return failure->second.reason;
@@ -134,28 +245,30 @@ absl::Status VersionTracker::CheckCanReplace(const VersionTracker& before) const
     return FailedPrecondition("model {} is being served, and {} has no version to replace it with",
                               Quote(options_.name), options_.checkpoint.native());
   }
-  if (std::error_code ignored;
-      !equivalent(before.options_.checkpoint, options_.checkpoint, ignored))
-    return absl::OkStatus();
+  if (!AreSameFile(before.options_.checkpoint, options_.checkpoint)) return absl::OkStatus();
   for (const auto& [number, old] : before.loaded_) {
     if (const auto failure = failures_.find(number); failure != failures_.end())
       return failure->second.reason;
-    const auto loaded = loaded_.find(number);
-    if (loaded == loaded_.end() || loaded->second->folder.ready != old->folder.ready) continue;
-    const DeltaProgress& deltas = *loaded->second->deltas;
-    if (deltas.applied >= old->deltas->applied) continue;
-    return WithContext(fmt::format("version {} of model {} would lose delta {}", number,
-                                   Quote(options_.name), deltas.applied + 1),
-                       deltas.stuck ? deltas.refusal : NotFound("its file is gone"));
+    if (const auto loaded = loaded_.find(number); loaded != loaded_.end())
+      HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*loaded->second, *old));
   }
   return absl::OkStatus();
 }
 
 VersionSet VersionTracker::ToServe() const {
-  VersionSet set{.options = options_.versions};
+  VersionSet set{.options = options_.versions, .replaced = replaced_};
   for (const VersionStatus& missing : MissingVersions(Statuses(), options_.versions))
     set.refused += failures_.count(missing.number);
-  if (has_default()) {
+  set.newer = std::distance(
+      published_.begin(),
+      loaded_.empty() ? published_.end() : published_.lower_bound(loaded_.begin()->first));
+  if (const Failure* awaited = Awaited()) {
+    set.is_behind = true;
+    set.why_empty =
+        Unavailable("model {} is waiting for all of version {}; the server's log says why",
+                    Quote(options_.name), awaited->attempt.log->folder().number);
+  } else if (has_default()) {
+    set.is_behind = is_lagging_ || DefaultVersion()->files->is_damaged();
     for (const auto& [number, version] : loaded_) set.versions.push_back(version);
   } else {
     set.why_empty =

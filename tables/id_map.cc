@@ -13,6 +13,7 @@
 namespace hotrow {
 namespace {
 
+// Snapshots store DigestOfIds(), which depends on this.
 constexpr uint64_t kIdsPerRead = 65'536;
 
 // How far ahead to prefetch, because each lookup in a large map misses the CPU's caches.
@@ -62,23 +63,37 @@ uint64_t IdMap::CountIds(const FoundTable& table) {
   return (table.ids ? *table.ids : table.tensor).shape[0];
 }
 
+absl::StatusOr<std::vector<int64_t>> IdMap::ReadIds(const StoredTensor& ids, uint64_t first,
+                                                    uint64_t count) {
+  const size_t width = ids.dtype == "I32" ? sizeof(int32_t) : sizeof(int64_t);
+  std::vector<std::byte> bytes(count * width);
+  HOTROW_RETURN_IF_ERROR(ids.file->Read(ids.offset + first * width, bytes));
+  std::vector<int64_t> run(count);
+  for (size_t i = 0; i < count; ++i) {
+    const std::byte* at = &bytes[i * width];
+    run[i] = width == sizeof(int32_t) ? LoadUnaligned<int32_t>(at) : LoadUnaligned<int64_t>(at);
+  }
+  return run;
+}
+
 absl::Status IdMap::ReadIds(
     const StoredTensor& ids,
     absl::FunctionRef<absl::Status(uint64_t first, std::span<const int64_t>)> use) {
-  const size_t width = ids.dtype == "I32" ? sizeof(int32_t) : sizeof(int64_t);
-  std::vector<std::byte> bytes;
-  std::vector<int64_t> run;
   for (uint64_t first = 0; first < ids.shape[0]; first += kIdsPerRead) {
-    run.resize(std::min(kIdsPerRead, ids.shape[0] - first));
-    bytes.resize(run.size() * width);
-    HOTROW_RETURN_IF_ERROR(ids.file->Read(ids.offset + first * width, bytes));
-    for (size_t i = 0; i < run.size(); ++i) {
-      const std::byte* at = &bytes[i * width];
-      run[i] = width == sizeof(int32_t) ? LoadUnaligned<int32_t>(at) : LoadUnaligned<int64_t>(at);
-    }
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<int64_t> run,
+                            ReadIds(ids, first, std::min(kIdsPerRead, ids.shape[0] - first)));
     HOTROW_RETURN_IF_ERROR(use(first, run));
   }
   return ids.file->CheckUnchanged();
+}
+
+absl::StatusOr<uint64_t> IdMap::DigestOfIds(const StoredTensor& ids) {
+  uint64_t digest = 0;
+  HOTROW_RETURN_IF_ERROR(ReadIds(ids, [&](uint64_t, std::span<const int64_t> run) {
+    digest = Xxh3(std::as_bytes(run), digest);
+    return absl::OkStatus();
+  }));
+  return digest;
 }
 
 absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
@@ -93,7 +108,6 @@ absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
   map.bytes_ = Estimate(table);
   keyed ? map.row_of_key_.reserve(CountIds(table)) : map.row_of_id_.reserve(CountIds(table));
   const auto add = [&](uint64_t first, std::span<const int64_t> run) {
-    map.checksum_ = Crc(map.checksum_, std::as_bytes(run));
     auto position = static_cast<int64_t>(first);
     for (const int64_t value : run) {
       HOTROW_RETURN_IF_ERROR(keyed ? map.AddKey(position, value) : map.AddRow(position, value));

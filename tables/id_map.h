@@ -41,15 +41,20 @@ class IdMap {
   // by keys.
   static uint64_t CountIds(const FoundTable& table);
 
+  static absl::StatusOr<std::vector<int64_t>> ReadIds(const StoredTensor& ids, uint64_t first,
+                                                      uint64_t count);
+
   // Reads a tensor of ids in chunks, and calls `use` with each chunk and its first position.
   static absl::Status ReadIds(
       const StoredTensor& ids,
       absl::FunctionRef<absl::Status(uint64_t first, std::span<const int64_t>)> use);
 
+  // The digest of the ids' values, whatever type they are stored as.
+  static absl::StatusOr<uint64_t> DigestOfIds(const StoredTensor& ids);
+
   static absl::StatusOr<IdMap> Load(const FoundTable& table);
 
   IdMapping mapping() const { return mapping_; }
-  uint32_t checksum() const { return checksum_; }
   size_t bytes() const { return bytes_; }
 
   // Returns whether an id in a request is padding, which adds nothing to a sum and is not counted
@@ -76,7 +81,6 @@ class IdMap {
   IdMapping mapping_ = IdMapping::kNone;
   int64_t rows_ = 0;
   std::optional<int64_t> padding_id_;  // Unset for an unpooled table, which gives that id its row.
-  uint32_t checksum_ = 0;
   size_t bytes_ = 0;
   absl::flat_hash_map<int64_t, int64_t> row_of_key_;
   std::vector<int64_t> row_of_id_;

@@ -122,8 +122,7 @@ absl::Status TableSource::Convert(RowRange range, std::byte* out) const {
 }
 
 std::vector<RowRange> SampleRows(const TableSource& table) {
-  // Shards compare their samples, so changing either number makes a release refuse the one before
-  // as a peer.
+  // A table's exponent is chosen from this sample, so changing either number can change its rows.
   constexpr uint64_t kRuns = 64;
   constexpr uint64_t kValuesInRun = 4096;
   const uint64_t run = CeilDiv(kValuesInRun, table.format().dim);

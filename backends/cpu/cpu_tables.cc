@@ -32,6 +32,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
     } else {
       HOTROW_ASSIGN_OR_RETURN(const ByteRange range, table.FileRange());
       HOTROW_ASSIGN_OR_RETURN(set->tables_[i].mapping, Mapping::Create(table.tensor().file, range));
+      set->tables_[i].file_offset = range.offset;
       set->views_.push_back(
           {table.format(), set->tables_[i].mapping->begin(), table.stored_stride()});
     }
@@ -63,12 +64,8 @@ absl::StatusOr<cache::HotRows> CpuTables::ListHotRows() const {
   return cache_ ? cache_->ListHotRows() : cache::HotRows(views_.size());
 }
 
-size_t CpuTables::OverlayBytesAfter(std::span<const RowUpdate> updates) const {
-  size_t bytes = overlay_bytes_;
-  for (const RowUpdate& update : updates) {
-    if (tables_[update.table].mapping) bytes += overlays_[update.table].GrowthFor(update.rows);
-  }
-  return bytes;
+size_t CpuTables::OverlayGrowth(const RowUpdate& update) const {
+  return tables_[update.table].mapping ? overlays_[update.table].GrowthFor(update.rows) : 0;
 }
 
 absl::Status CpuTables::Update(const RowUpdate& update) {

@@ -25,6 +25,7 @@ class CpuTables final : public TableSet {
     Placement placement;
     std::optional<Mapping> mapping;  // Unset if the table is resident.
     TableView storage;               // All of the table's rows, in RAM or in the mapping.
+    uint64_t file_offset = 0;        // Of the mapping's first row.
   };
 
   // Mapped files are not counted, since the kernel can drop their pages at any time.
@@ -37,7 +38,8 @@ class CpuTables final : public TableSet {
 
   MemoryUse memory() const override { return {.host = memory_.host + overlay_bytes_}; }
   absl::StatusOr<cache::HotRows> ListHotRows() const override;
-  size_t OverlayBytesAfter(std::span<const RowUpdate> updates) const override;
+  size_t overlay_bytes() const override { return overlay_bytes_; }
+  size_t OverlayGrowth(const RowUpdate& update) const override;
   absl::Status Update(const RowUpdate& update) override;
 
   // The views to pass to the pooling kernel. A cached table, or a mapped one with updated rows, has

@@ -3,16 +3,24 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/rate_limiter.h"
 #include "base/status.h"
 #include "base/system/mapping.h"
 #include "base/text.h"
+#include "cache/cpu/trusted_files.h"
 #include "kernels/cpu/permute.h"
 #include "kernels/cpu/pool.h"
 
 namespace hotrow::cpu {
+namespace {
+
+// The most that one item may copy from a file that is not trusted.
+constexpr size_t kMaxVerifiedBytes = 64 * kMiB;
+
+}  // namespace
 
 RunningBatch::RunningBatch(const Batch& batch, BufferPool::Buffer output, bool buffers_are_low,
                            Backend::Done done)
@@ -44,12 +52,7 @@ void RunningBatch::Pool(std::span<const WorkItem> items) {
 }
 
 void RunningBatch::Finish() {
-  FailItemsOfChangedFiles();
-  // A fault abandons the rest of its task, so each item is run again by itself to find which fail.
-  for (size_t i = 0; faulted_ && i < items().size(); ++i) {
-    if (!TryPool(items().subspan(i, 1))) Fail(i, DataLoss("reading its mapped file failed"));
-  }
-  if (faulted_) FailItemsOfChangedFiles();
+  PoolDoubtfulItemsAgain();
   if (pin_) result_.cache_counts = pin_->TakeCounts();
   pin_.reset();  // This frees the epoch slot before `done`, which may start another batch.
   Permute(batch_.copies, output_.get());
@@ -83,19 +86,49 @@ void RunningBatch::ResolveOverlays() {
   }
 }
 
-// Fails the items whose table's file has been modified. This runs after pooling, since a write
-// changes a file's modification time before its bytes. Cache hits fail too, because another batch
-// may have cached rows that it read after the change.
-void RunningBatch::FailItemsOfChangedFiles() {
-  const InputFile* checked = nullptr;
-  absl::Status status;
+// What an item read through a mapping is in doubt if the file's stamp has changed. This runs after
+// pooling, since a write changes a file's stamp before its bytes. A fault abandons the rest of its
+// task, so after one each item is run again by itself.
+void RunningBatch::PoolDoubtfulItemsAgain() {
+  cache::TrustedFiles trusted(began_);
+  const bool cache_used_mappings = pin_ && pin_->uses_mappings();
   for (size_t i = 0; i < items_.size(); ++i) {
-    const std::optional<Mapping>& mapping = tables().table(items_[i].table).mapping;
-    if (!mapping) continue;
-    if (std::exchange(checked, &mapping->file()) != &mapping->file())
-      status = checked->CheckUnchanged();
-    if (!status.ok()) Fail(i, status);
+    const CpuTables::Table& table = tables().table(items_[i].table);
+    const bool used_mapping =
+        table.mapping && (table.placement == Placement::kMapped || cache_used_mappings);
+    const bool in_doubt = used_mapping && !trusted.Contains(table.mapping->file());
+    if (!in_doubt && (!faulted_ || TryPool(items_.subspan(i, 1)))) continue;
+    if (const absl::Status status = PoolVerified(batch_.items[i]); !status.ok()) Fail(i, status);
   }
+}
+
+// Pools an item from copies of its rows, each checked against what its file held at the load.
+absl::Status RunningBatch::PoolVerified(WorkItem item) {
+  const CpuTables::Table& table = tables().table(item.table);
+  const RowFormat format = table.storage.format;
+  absl::flat_hash_map<int64_t, std::unique_ptr<std::byte[]>> copies;
+  std::vector<int64_t> addresses(item.rows.begin(), item.rows.end());
+  for (int64_t& entry : addresses) {
+    if (entry == kPadding) continue;
+    const std::byte* row = tables().overlay(item.table).Find(entry);
+    if (row == nullptr) {
+      std::unique_ptr<std::byte[]>& copy = copies[entry];
+      if (!copy) {
+        if (copies.size() * format.stride() > kMaxVerifiedBytes)
+          return Unavailable("{} is being checked for changes", table.mapping->file().path());
+        copy = std::make_unique<std::byte[]>(format.stride() + kRowOverread);
+        HOTROW_RETURN_IF_ERROR(table.mapping->file().ReadVerified(
+            table.file_offset + entry * table.storage.stride, {copy.get(), format.size()}));
+      }
+      row = copy.get();
+    }
+    entry = reinterpret_cast<int64_t>(row);
+  }
+  item.table = 0;
+  item.rows = addresses;
+  const TableView view = ByAddress(format);
+  cpu::Pool({&view, 1}, {&item, 1}, output_.get());
+  return absl::OkStatus();
 }
 
 // The item's status is UNAVAILABLE, so that clients try another replica.

@@ -42,10 +42,12 @@ class RunningBatch {
  private:
   bool TryPool(std::span<const WorkItem> items);
   void ResolveOverlays();
-  void FailItemsOfChangedFiles();
+  void PoolDoubtfulItemsAgain();
+  absl::Status PoolVerified(WorkItem item);
   void Fail(size_t item, const absl::Status& cause);
 
   const Batch batch_;
+  const TimePoint began_ = SystemClock().Now();
   BufferPool::Buffer output_;
   Backend::Done done_;
   BatchResult result_;

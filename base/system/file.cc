@@ -14,15 +14,25 @@
 
 #include "base/bits.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace hotrow {
 
 namespace {
 
-WallTime ModifiedAt(const struct stat& info) {
-  return WallTime(std::chrono::seconds(info.st_mtim.tv_sec) +
-                  std::chrono::nanoseconds(info.st_mtim.tv_nsec));
+constexpr size_t kDigestBlock = BlockDigests::kBlockBytes;
+
+WallTime TimeOf(const timespec& time) {
+  return WallTime(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+}
+
+absl::Status TooLarge(std::string_view path, size_t max_bytes) {
+  return InvalidArgument("{}: larger than the limit of {}", path, FormatSize(max_bytes));
+}
+
+FileStamp StampOf(const struct stat& info) {
+  return {static_cast<uint64_t>(info.st_size), TimeOf(info.st_mtim), TimeOf(info.st_ctim)};
 }
 
 }  // namespace
@@ -41,43 +51,64 @@ absl::Status ErrnoStatus(std::string_view what) {
 
 FileStamp FileStamp::Of(const std::filesystem::path& path) {
   struct stat info{};
-  if (stat(path.c_str(), &info) != 0) return {};
-  return {info.st_ino, static_cast<uint64_t>(info.st_size), ModifiedAt(info)};
+  return stat(path.c_str(), &info) == 0 ? StampOf(info) : FileStamp();
 }
 
-absl::StatusOr<InputFile> InputFile::Open(const std::filesystem::path& path) {
+bool CheckedStamp::Holds(const FileStamp& current) const {
+  const WallTime settled = stamp.changed + std::chrono::seconds(2);  // The coarsest clock's tick.
+  return current == stamp && (checked >= settled || std::chrono::system_clock::now() < settled);
+}
+
+absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(
+    const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info{};
   if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoStatus(path.native());
   if (!S_ISREG(info.st_mode)) return InvalidArgument("{}: not a regular file", path.native());
-  return InputFile(std::move(fd), path, info.st_size, ModifiedAt(info));
+  const std::shared_ptr<InputFile> file(
+      new InputFile(std::move(fd), path, {StampOf(info), std::chrono::system_clock::now()}));
+  file->digests_ = std::make_unique<BlockDigests>(file->size());
+  return file;
 }
 
-absl::StatusOr<InputFile> InputFile::ForRandomReads(bool direct) const {
+absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::ForRandomReads(bool direct) const {
   Descriptor fd(open(fmt::format("/proc/self/fd/{}", fd_.get()).c_str(),
                      O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0)));
   if (!fd.valid()) return ErrnoStatus(path_ + (direct ? ": direct I/O" : ""));
   posix_fadvise(fd.get(), 0, 0, POSIX_FADV_RANDOM);
-  InputFile file(std::move(fd), path_, size_, modified_);
+  const std::shared_ptr<InputFile> file(new InputFile(std::move(fd), path_, opened_));
   if (!direct) return file;
 
   // Only a recent kernel would say what size of block a file needs, but any refuses a wrong one.
   const auto block = std::make_unique<Block>();
-  for (file.block_bytes_ = 512; file.block_bytes_ <= Block::kBytes; file.block_bytes_ *= 2) {
-    if (pread(file.descriptor(), block.get(), file.block_bytes_, 0) >= 0) return file;
+  for (file->block_bytes_ = 512; file->block_bytes_ <= Block::kBytes; file->block_bytes_ *= 2) {
+    if (pread(file->descriptor(), block.get(), file->block_bytes_, 0) >= 0) return file;
   }
   return ErrnoStatus(path_ + ": direct I/O");
 }
 
-absl::Status InputFile::CheckUnchanged() const {
+FileStamp InputFile::Stamp() const {
   struct stat info{};
-  if (fstat(fd_.get(), &info) != 0) return ErrnoStatus(path_);
-  if (!*changed_ && std::cmp_equal(info.st_size, size_) && ModifiedAt(info) == modified_)
-    return absl::OkStatus();
-  *changed_ = true;
-  return DataLoss("{}: {} while in use", path_,
-                  std::cmp_less(info.st_size, size_) ? "truncated" : "changed");
+  return fstat(fd_.get(), &info) == 0 ? StampOf(info) : FileStamp();
+}
+
+absl::Status InputFile::CheckUnchanged() const {
+  const FileStamp now = Stamp();
+  if (now.size == size() && now.modified == opened_.stamp.modified) return absl::OkStatus();
+  return DataLoss("{}: {} while in use", path_, now.size < size() ? "truncated" : "changed");
+}
+
+bool InputFile::IsTrustedSince(TimePoint start) const {
+  const FileStamp now = Stamp();
+  const MutexLock lock(mutex_);
+  return now == trusted_ && trusted_since_ <= start;
+}
+
+void InputFile::Trust(const FileStamp& stamp) const {
+  const MutexLock lock(mutex_);
+  trusted_ = stamp;
+  trusted_since_ = SystemClock().Now();
 }
 
 ByteRange InputFile::BlocksOf(ByteRange range) const {
@@ -86,7 +117,51 @@ ByteRange InputFile::BlocksOf(ByteRange range) const {
 }
 
 absl::Status InputFile::Read(uint64_t offset, std::span<std::byte> out) const {
-  if (!direct()) return ReadAtLeast(offset, out, out.size());
+  if (direct()) return ReadDirect(offset, out);
+  HOTROW_RETURN_IF_ERROR(ReadAtLeast(offset, out, out.size()));
+  return digests_ && !out.empty() ? Remember(offset, out) : absl::OkStatus();
+}
+
+absl::StatusOr<std::string> InputFile::ReadAll(size_t max_bytes) const {
+  if (size() > max_bytes) return TooLarge(path_, max_bytes);
+  std::string text(size(), '\0');
+  HOTROW_RETURN_IF_ERROR(Read(0, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+absl::Status InputFile::Remember(uint64_t offset, std::span<const std::byte> bytes) const {
+  const uint64_t end = offset + bytes.size();
+  if (end > size()) return DataLoss("{}: changed while in use", path_);
+  const uint64_t whole_from = RoundUp(offset, kDigestBlock);
+  const uint64_t whole_to = end == size() ? end : end - end % kDigestBlock;
+  if (whole_from < whole_to) {
+    digests_->Add(whole_from / kDigestBlock,
+                  bytes.subspan(whole_from - offset, whole_to - whole_from));
+  }
+  // The blocks at the two ends are read now, while they are in the page cache.
+  for (const uint64_t block : {offset / kDigestBlock, (end - 1) / kDigestBlock}) {
+    if (digests_->Has(block)) continue;
+    alignas(kCacheLine) std::array<std::byte, kDigestBlock> buffer;
+    const uint64_t start = block * kDigestBlock;
+    const std::span contents(buffer.data(), std::min(kDigestBlock, size() - start));
+    HOTROW_RETURN_IF_ERROR(ReadAtLeast(start, contents, contents.size()));
+    digests_->Add(block, contents);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InputFile::ReadVerified(uint64_t offset, std::span<std::byte> out) const {
+  const uint64_t start = offset - offset % kDigestBlock;
+  const size_t bytes = std::min(RoundUp(offset + out.size(), kDigestBlock), size()) - start;
+  const auto blocks = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  HOTROW_RETURN_IF_ERROR(ReadAtLeast(start, {blocks.get(), bytes}, bytes));
+  if (!digests_->Match(start / kDigestBlock, {blocks.get(), bytes}))
+    return DataLoss("{}: changed while in use", path_);
+  std::copy_n(&blocks[offset - start], out.size(), out.begin());
+  return absl::OkStatus();
+}
+
+absl::Status InputFile::ReadDirect(uint64_t offset, std::span<std::byte> out) const {
   const ByteRange range = BlocksOf({offset, out.size()});
   const size_t skipped = offset - range.offset;
   const auto blocks = std::make_unique_for_overwrite<Block[]>(CeilDiv(range.bytes, Block::kBytes));
@@ -114,10 +189,8 @@ absl::Status InputFile::ReadAtLeast(uint64_t offset, std::span<std::byte> out,
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
   const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd.valid()) return ErrnoStatus(path.native());
-  absl::Status too_large =
-      InvalidArgument("{}: larger than the limit of {}", path.native(), FormatSize(max_bytes));
   if (struct stat info{}; fstat(fd.get(), &info) == 0 && std::cmp_greater(info.st_size, max_bytes))
-    return too_large;
+    return TooLarge(path.native(), max_bytes);
   std::string text;
   std::array<char, 16 * kKiB> buffer;
   while (text.size() <= max_bytes) {
@@ -126,7 +199,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
     if (got == 0) return text;
     text.append(buffer.data(), got);
   }
-  return too_large;
+  return TooLarge(path.native(), max_bytes);
 }
 
 absl::StatusOr<OutputFile> OutputFile::Create(const std::filesystem::path& path) {
@@ -167,10 +240,26 @@ absl::Status OutputFile::Commit(IfPresent if_present) {
   }
   if (result != 0) return ErrnoStatus(path_);
   temporary_.clear();
-  // So that after a power cut no file that was committed later is there without this one.
-  const std::filesystem::path folder = std::filesystem::path(path_).replace_filename(".");
-  if (const Descriptor fd(open(folder.c_str(), O_RDONLY | O_CLOEXEC)); fd.valid()) fsync(fd.get());
+  SyncFolder(std::filesystem::path(path_).replace_filename("."));
   return absl::OkStatus();
+}
+
+void SyncFolder(const std::filesystem::path& folder) {
+  if (const Descriptor fd(open(folder.c_str(), O_RDONLY | O_CLOEXEC)); fd.valid()) fsync(fd.get());
+}
+
+// Unprintable names are refused, because messages show paths unescaped and a NUL would end the path
+// early.
+bool IsNameWithinFolder(const std::string& name) {
+  const std::filesystem::path path = std::filesystem::path(name).lexically_normal();
+  return !path.empty() && path.is_relative() && *path.begin() != ".." && Printable(name) == name;
+}
+
+// The paths are compared too, since on FUSE a file's inode number may change between two calls.
+bool AreSameFile(const std::filesystem::path& a, const std::filesystem::path& b) {
+  std::error_code error;
+  const std::filesystem::path resolved = canonical(a, error);
+  return !error && (resolved == canonical(b, error) || equivalent(a, b, error));
 }
 
 absl::Status CheckDiskSpace(const std::filesystem::path& path, uint64_t bytes) {

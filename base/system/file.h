@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -12,8 +11,12 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/clock.h"
+#include "base/system/block_digests.h"
+#include "base/threads/mutex.h"
 
 namespace hotrow {
 
@@ -48,57 +51,93 @@ struct alignas(4096) Block {
 
 using WallTime = std::chrono::system_clock::time_point;
 
-// Identifies the state of the file at a path. It changes whenever the file is written to or
-// replaced.
+// Changes whenever a file is written to or replaced, and at other times too, so it only tells when
+// to look at the contents again. It leaves out the inode number, which FUSE does not keep.
 struct FileStamp {
   // Returns a stamp of zeros if there is no such file.
   static FileStamp Of(const std::filesystem::path& path);
 
   auto operator<=>(const FileStamp&) const = default;
 
-  uint64_t inode = 0;
   uint64_t size = 0;
   WallTime modified;
+  WallTime changed;  // Unlike `modified`, no program can set this back.
 };
 
-// A regular file, open for reading. Thread-safe.
+// A file's stamp at the time when its contents were checked.
+struct CheckedStamp {
+  // Whether the check still stands for a file that now has the stamp `current`. A write that was
+  // under way, or that came within one tick of the file system's clock, may not change the stamp.
+  // So a check of a file that was very new expires, once.
+  bool Holds(const FileStamp& current) const;
+
+  FileStamp stamp;
+  WallTime checked = WallTime::max();  // The largest if the contents matched a known digest.
+};
+
+// A regular file, open for reading. It remembers what it has read (block_digests.h), so it can tell
+// a file that was only touched from one that was written to. Thread-safe.
 class InputFile {
  public:
-  static absl::StatusOr<InputFile> Open(const std::filesystem::path& path);
+  static absl::StatusOr<std::shared_ptr<const InputFile>> Open(const std::filesystem::path& path);
 
   // Opens the same file again, even if it has been renamed, with read-ahead off. If `direct`,
-  // reads bypass the page cache.
-  absl::StatusOr<InputFile> ForRandomReads(bool direct) const;
+  // reads bypass the page cache. The result does not remember what it reads.
+  absl::StatusOr<std::shared_ptr<const InputFile>> ForRandomReads(bool direct) const;
 
   const std::string& path() const { return path_; }
-  uint64_t size() const { return size_; }
+  uint64_t size() const { return opened_.stamp.size; }
+  const CheckedStamp& opened() const { return opened_; }
   int descriptor() const { return fd_.get(); }
   bool direct() const { return block_bytes_ > 1; }
+  const BlockDigests& digests() const { return *digests_; }
+
+  // The stamp that the file has now, even if it has been renamed or removed.
+  FileStamp Stamp() const;
 
   // The range to read in order to get `range`. For direct I/O, that is the whole blocks around it.
   ByteRange BlocksOf(ByteRange range) const;
 
-  // Fails, now and from then on, if the file has been written to since it was opened. Renaming or
-  // removing it does no harm.
+  // Fails if the file's size or modification time has changed since it was opened.
   absl::Status CheckUnchanged() const;
 
   // Fills all of `out`, or fails.
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
+  absl::StatusOr<std::string> ReadAll(size_t max_bytes) const;
+
+  // Fills `out` with what an earlier Read() found there, or fails with DATA_LOSS.
+  absl::Status ReadVerified(uint64_t offset, std::span<std::byte> out) const;
+
+  // Whether every read since `start`, by any means, has got the file's original bytes. That is not
+  // known from when the stamp changes until Trust() is called with the new one.
+  bool IsTrustedSince(TimePoint start) const;
+
+  // Records that the file had all of its original bytes while it had this stamp.
+  void Trust(const FileStamp& stamp) const;
 
  private:
-  InputFile(Descriptor fd, std::string path, uint64_t size, WallTime modified)
-      : fd_(std::move(fd)), path_(std::move(path)), size_(size), modified_(modified) {}
+  InputFile(Descriptor fd, std::string path, const CheckedStamp& opened)
+      : fd_(std::move(fd)), path_(std::move(path)), opened_(opened), trusted_(opened.stamp) {}
 
   // Fills at least the first `needed` bytes of `out`.
   absl::Status ReadAtLeast(uint64_t offset, std::span<std::byte> out, size_t needed) const;
+  absl::Status ReadDirect(uint64_t offset, std::span<std::byte> out) const;
 
-  Descriptor fd_;
-  std::string path_;
-  uint64_t size_;
-  WallTime modified_;
+  // Records the blocks that `bytes`, which were read from `offset`, have any part of.
+  absl::Status Remember(uint64_t offset, std::span<const std::byte> bytes) const;
+
+  const Descriptor fd_;
+  const std::string path_;
+  const CheckedStamp opened_;
   size_t block_bytes_ = 1;
-  std::unique_ptr<std::atomic<bool>> changed_ = std::make_unique<std::atomic<bool>>();
+  std::unique_ptr<BlockDigests> digests_;
+
+  mutable Mutex mutex_;
+  mutable FileStamp trusted_ ABSL_GUARDED_BY(mutex_);
+  mutable TimePoint trusted_since_ ABSL_GUARDED_BY(mutex_) = TimePoint::min();
 };
+
+using InputFiles = std::vector<std::shared_ptr<const InputFile>>;
 
 // Reads all of a small file, which may be a pipe or in /proc.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes);
@@ -131,6 +170,16 @@ class OutputFile {
   std::string temporary_;
   uint64_t appended_ = 0;
 };
+
+// Flushes a folder's entries to disk, so that after a power cut nothing that was made later is
+// there without them.
+void SyncFolder(const std::filesystem::path& folder);
+
+// Whether a name that a file gives for another is a relative path that stays within its folder.
+bool IsNameWithinFolder(const std::string& name);
+
+// Whether two paths lead to one file or folder.
+bool AreSameFile(const std::filesystem::path& a, const std::filesystem::path& b);
 
 // Fails, giving the sizes, if the disk that would hold `path` is known to have no room for it.
 absl::Status CheckDiskSpace(const std::filesystem::path& path, uint64_t bytes);

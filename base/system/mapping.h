@@ -20,7 +20,7 @@ class Mapping {
 
   uintptr_t begin() const { return begin_; }
 
-  // What has been read is right only if the file is unchanged afterwards.
+  // What has been read is right only if the file IsTrustedSince() the read began.
   const InputFile& file() const { return *file_; }
 
  private:

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "cache/cpu/trusted_files.h"
 #include "cache/runs.h"
 
 namespace hotrow::cache {
@@ -157,7 +158,7 @@ void BatchPin::Read(std::span<UniqueMiss* const> rows) {
     }
     if (miss->address == 0) {
       miss->address = backing.mapped.base + offset;
-
+      uses_mappings_ = true;
       continue;
     }
     reads.push_back({backing.file.get(),
@@ -166,8 +167,12 @@ void BatchPin::Read(std::span<UniqueMiss* const> rows) {
     misses_read.push_back(miss);
   }
   if (reads.empty()) return;
+  const TimePoint began = SystemClock().Now();
   cache_.reader_->Read(reads);
+  TrustedFiles trusted(began);
   for (size_t i = 0; i < reads.size(); ++i) {
+    const InputFile& file = *cache_.backing_files_[counts_[misses_read[i]->run].table].loaded;
+    if (!trusted.Contains(file)) reads[i].status = file.ReadVerified(reads[i].offset, reads[i].out);
     if (reads[i].status.ok()) continue;
     misses_read[i]->status = std::move(reads[i].status);
     --counts_[misses_read[i]->run].fetched_rows;

@@ -39,6 +39,9 @@ class BatchPin {
   // The batch's items. In those of cached tables, `rows` holds addresses instead of row numbers.
   std::span<const WorkItem> items() const { return items_; }
 
+  // Whether Fetch() left any row to be read through its table's memory mapping.
+  bool uses_mappings() const { return uses_mappings_; }
+
   // Returns the batch's statistics. Call it once, after any Fetch().
   std::vector<Counts> TakeCounts() { return std::move(counts_); }
 
@@ -83,6 +86,7 @@ class BatchPin {
   std::vector<std::unique_ptr<std::byte[]>> spills_;
   std::span<std::byte> spill_free_;
   size_t spilled_ = 0;
+  bool uses_mappings_ = false;
 };
 
 }  // namespace hotrow::cache

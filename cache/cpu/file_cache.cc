@@ -41,10 +41,10 @@ absl::StatusOr<std::unique_ptr<FileCache>> FileCache::Create(std::span<const Tab
     const StoredTensor& tensor = tables[i].tensor();
     std::shared_ptr<const InputFile>& file = reopened[tensor.file.get()];
     if (!file) {
-      HOTROW_ASSIGN_OR_RETURN(InputFile again, tensor.file->ForRandomReads(options.direct_io));
-      file = std::make_shared<const InputFile>(std::move(again));
+      HOTROW_ASSIGN_OR_RETURN(file, tensor.file->ForRandomReads(options.direct_io));
     }
-    cache->backing_files_[i] = {file, tables[i].FileRange()->offset, mapped[i], &overlays[i]};
+    cache->backing_files_[i] = {tensor.file, file, tables[i].FileRange()->offset, mapped[i],
+                                &overlays[i]};
   }
   return cache;
 }

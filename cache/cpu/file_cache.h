@@ -25,6 +25,8 @@
 //    way that is loading is not a hit.
 // 6. A batch clears all of its own loading marks before it waits for another batch's, so batches
 //    cannot deadlock.
+// 7. A row that was read after its file's stamp changed is read again, and checked against what the
+//    file held at the load. So a cached row is right, whatever happens to the file.
 //
 // While every lookup hits, nothing is evicted, and updating stamps and frequencies would cost as
 // much as the lookups. So after 64 batches with no miss, only one batch in 64 is tracked, until the
@@ -95,7 +97,8 @@ class FileCache {
 
   // Where a cached table's rows are read from on a miss.
   struct BackingFile {
-    std::shared_ptr<const InputFile> file;
+    std::shared_ptr<const InputFile> loaded;  // It knows what the file held when it was loaded.
+    std::shared_ptr<const InputFile> file;    // The same file, opened for random reads.
     uint64_t offset = 0;
     TableView mapped;  // The table's memory mapping, whose stride is that of the file.
     const Overlay* overlay = nullptr;

@@ -45,6 +45,9 @@ struct VersionOptions {
 
   // The most memory, per version, for rows that deltas change in tables that stay in their files.
   size_t overlay_size = 256 * kMiB;
+
+  // How long the default version may be unable to follow its log before the server is not ready.
+  Duration max_lag = std::chrono::minutes(5);
 };
 
 // Each setting of a table comes from the first of these that states it: a flag that names the

@@ -1,5 +1,6 @@
 #include "engine/model/model_plan.h"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -8,7 +9,6 @@
 #include "engine/model/table_choice.h"
 #include "tables/calibration.h"
 #include "tables/formats/checkpoint.h"
-#include "tables/id_map.h"
 
 namespace hotrow {
 namespace {
@@ -58,10 +58,40 @@ uint64_t BytesOf(std::span<const TableSource> tables) {
 }
 
 absl::Status ModelPlan::Calibrate(const LoadOptions& options) {
-  for (TableSource& table : sources) {
-    HOTROW_ASSIGN_OR_RETURN(table, hotrow::Calibrate(table, options));
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (!sources[i].is_encoded()) continue;
+    // The base decides, so that a snapshot changes no row.
+    HOTROW_ASSIGN_OR_RETURN(const TableSource fitted,
+                            hotrow::Calibrate(snapshot ? base[i] : sources[i], options));
+    sources[i] = sources[i].WithExponent(fitted.format().exponent);
   }
   return absl::OkStatus();
+}
+
+absl::Status ModelPlan::StartFrom(const Snapshot& start) {
+  HOTROW_ASSIGN_OR_RETURN(sources, start.Substitute(base));
+  snapshot = start;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> ModelPlan::Verify(const LoadOptions& options) const {
+  const DigestOptions reading{options.threads, options.stop};
+  if (!snapshot) return files.Verify(reading);
+  const InputFile& file = *sources[0].tensor().file;
+  HOTROW_RETURN_IF_ERROR(snapshot->manifest.CheckDigest(kCheckpointFile, file, reading));
+  HOTROW_RETURN_IF_ERROR(Reverify(file, reading));
+  const bool skip_base = std::ranges::none_of(sources, &TableSource::is_encoded);
+  HOTROW_ASSIGN_OR_RETURN(const uint64_t id, files.Verify(reading, skip_base));
+  if (id == snapshot->folded().model_id) return id;
+  return FailedPrecondition("it was folded from other weights");
+}
+
+absl::StatusOr<std::vector<IdMap>> ModelPlan::LoadIdMaps() const {
+  std::vector<IdMap> id_maps(sources.size());
+  for (size_t i = 0; i < id_maps.size(); ++i) {
+    HOTROW_ASSIGN_OR_RETURN(id_maps[i], IdMap::Load(sources[i].found()));
+  }
+  return id_maps;
 }
 
 std::vector<RowFormat> ModelPlan::Formats() const {
@@ -87,15 +117,22 @@ absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& option
 absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version) {
   const std::filesystem::path path =
       version.path.empty() ? options.checkpoint : version.Checkpoint();
-  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path, options.ignored));
+  HOTROW_ASSIGN_OR_RETURN(SourceFiles files, SourceFiles::Open(version));
+  absl::StatusOr<Checkpoint> opened = Checkpoint::Open(path, options.ignored);
+  // A header that seems damaged may only not have arrived.
+  if (absl::IsDataLoss(opened.status())) HOTROW_RETURN_IF_ERROR(files.CheckManifest({}));
+  HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, std::move(opened));
   HOTROW_ASSIGN_OR_RETURN(const std::vector<ChosenTable> chosen, ChooseTables(checkpoint, options));
   HOTROW_ASSIGN_OR_RETURN(std::vector<TableSource> sources, OpenSources(checkpoint, chosen));
   std::vector<TableSpec> specs;
   std::vector<FoundTable> served;
+  InputFiles id_files;
   for (const TableSource& source : sources) {
     specs.push_back(SpecOf(source));
     served.push_back(source.found());
+    if (const auto& ids = source.found().ids) id_files.push_back(ids->file);
   }
+  HOTROW_RETURN_IF_ERROR(files.Add(checkpoint.path(), checkpoint.files(), id_files));
   std::vector<std::string> unserved;
   for (const FoundTable& table : checkpoint.Unserved(served)) unserved.push_back(table.name);
   HOTROW_ASSIGN_OR_RETURN(
@@ -106,7 +143,8 @@ absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const Version
                    options.cache.value_or(cache::Options()),
                    version,
                    std::move(unserved),
-                   checkpoint.OtherMatrices(served)};
+                   checkpoint.OtherMatrices(served),
+                   std::move(files)};
 }
 
 absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options) {

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,9 +12,13 @@
 #include "cache/options.h"
 #include "engine/model/model_options.h"
 #include "engine/model/schema.h"
-#include "tables/formats/version_folder.h"
+#include "tables/id_map.h"
 #include "tables/parallel_load.h"
 #include "tables/table_source.h"
+#include "tables/updates/delta_log.h"
+#include "tables/updates/snapshot.h"
+#include "tables/updates/source_files.h"
+#include "tables/updates/version_folder.h"
 
 namespace hotrow {
 
@@ -26,6 +31,14 @@ struct ModelPlan {
   // Fits each table's conversion to the magnitude of its values. Call it before reading any rows.
   absl::Status Calibrate(const LoadOptions& options);
 
+  // Takes the tables' rows from a snapshot instead of from the base. Call it before Calibrate().
+  absl::Status StartFrom(const Snapshot& start);
+
+  // Returns the model's id. Call it after the rows have been read: it reads the rest of their
+  // files, and fails unless all that was read belongs to that id.
+  absl::StatusOr<uint64_t> Verify(const LoadOptions& options) const;
+
+  absl::StatusOr<std::vector<IdMap>> LoadIdMaps() const;
   std::vector<RowFormat> Formats() const;  // One for each table.
 
   // A sentence that names the matrices that are not served, or an empty string if there are none.
@@ -38,6 +51,10 @@ struct ModelPlan {
   VersionFolder folder;
   std::vector<std::string> unserved;        // The names of the checkpoint's other tables.
   std::vector<std::string> other_matrices;  // The keys of all unserved matrices, tables or not.
+  SourceFiles files;
+  std::vector<TableSource> base = sources;  // As they were before StartFrom().
+  std::optional<Snapshot> snapshot;
+  std::shared_ptr<DeltaLog> log = std::make_shared<DeltaLog>(folder);
 };
 
 // Lists a model's published versions, the newest first, and fails if there is none. A checkpoint

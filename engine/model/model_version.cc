@@ -1,7 +1,9 @@
 #include "engine/model/model_version.h"
 
+#include <array>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cache/stats/monitor.h"
@@ -23,6 +25,23 @@ absl::StatusOr<DeviceTables> LoadDevice(const ShardAssignment::Device& assigned,
   return device;
 }
 
+// The files of the tables that are not resident.
+InputFiles FilesInUse(const ShardAssignment& assignment) {
+  InputFiles files;
+  for (const ShardAssignment::Device& device : assignment.devices) {
+    for (const TableSource& table : device.sources) {
+      if (table.placement() != Placement::kResident) files.push_back(table.tensor().file);
+    }
+  }
+  return files;
+}
+
+std::unique_ptr<DeltaProgress> ProgressAt(const std::optional<Snapshot>& snapshot, uint64_t id) {
+  if (!snapshot) return std::make_unique<DeltaProgress>(LogPosition{0, id}, WallTime(), 0);
+  return std::make_unique<DeltaProgress>(snapshot->position(), snapshot->written_at,
+                                         snapshot->folded().left_out_rows);
+}
+
 }  // namespace
 
 MemoryUse ModelVersion::memory() const {
@@ -38,36 +57,39 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                                                               ShardId shard) {
   const std::string model = "model " + Quote(plan.name);
   HOTROW_RETURN_IF_ERROR(WithContext(model, plan.Calibrate(options)));
-  std::vector<IdMap> id_maps(plan.sources.size());
-  for (size_t i = 0; i < id_maps.size(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(id_maps[i], WithContext(model, IdMap::Load(plan.sources[i].found())));
-  }
+  HOTROW_ASSIGN_OR_RETURN(std::vector<IdMap> id_maps, WithContext(model, plan.LoadIdMaps()));
   ShardAssignment assignment(plan, shard, backends.size());
   std::vector<DeviceTables> devices(backends.size());
   for (size_t i = 0; i < devices.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(
         devices[i], WithContext(model, LoadDevice(assignment.devices[i], *backends[i], options)));
   }
-  HOTROW_ASSIGN_OR_RETURN(
-      const Fingerprint fingerprint,
-      WithContext(model, Fingerprint::Of(plan, id_maps, assignment.over_shards)));
-  HOTROW_ASSIGN_OR_RETURN(const uint32_t stored,
-                          WithContext(model, ChecksumOfStoredTables(plan, id_maps)));
-  return std::make_shared<const ModelVersion>(ModelVersion{
-      .name = std::move(plan.name),
-      .number = plan.folder.number,
-      .schema = std::move(plan.schema),
-      .formats = plan.Formats(),
-      .id_maps = std::move(id_maps),
-      .shard = shard,
-      .fingerprint = fingerprint,
-      .client_fingerprint = uint64_t{fingerprint.plan ^ fingerprint.checkpoint} << 32 | stored,
-      .over_shards = std::move(assignment.over_shards),
-      .over_devices = std::move(assignment.over_devices),
-      .devices = std::move(devices),
-      .save_interval = plan.cache.save_interval,
-      .folder = std::move(plan.folder),
-      .unserved = std::move(plan.unserved)});
+  HOTROW_ASSIGN_OR_RETURN(const uint32_t checksum,
+                          WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));
+  HOTROW_ASSIGN_OR_RETURN(const uint64_t id, WithContext(model, plan.Verify(options)));
+  const uint64_t client_fingerprint =
+      CombineDigests(std::array<uint64_t, 2>{Crc(checksum, plan.name), id});
+  const InputFiles in_use =
+      backends[0]->serves_from_files() ? FilesInUse(assignment) : InputFiles();
+  return std::make_shared<const ModelVersion>(
+      ModelVersion{.name = std::move(plan.name),
+                   .number = plan.folder.number,
+                   .schema = std::move(plan.schema),
+                   .formats = plan.Formats(),
+                   .id_maps = std::move(id_maps),
+                   .shard = shard,
+                   .fingerprint = {checksum, id},
+                   .client_fingerprint = client_fingerprint,
+                   .over_shards = std::move(assignment.over_shards),
+                   .over_devices = std::move(assignment.over_devices),
+                   .devices = std::move(devices),
+                   .save_interval = plan.cache.save_interval,
+                   .folder = std::move(plan.folder),
+                   .unserved = std::move(plan.unserved),
+                   .reads_files = !in_use.empty(),
+                   .files = plan.files.Watch(in_use),
+                   .log = std::move(plan.log),
+                   .deltas = ProgressAt(plan.snapshot, id)});
 }
 
 }  // namespace hotrow

@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -13,12 +12,15 @@
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "cache/state_file.h"
+#include "engine/model/delta_progress.h"
 #include "engine/model/fingerprint.h"
 #include "engine/model/model_plan.h"
 #include "engine/model/schema.h"
 #include "engine/model/shard_assignment.h"
 #include "engine/sharding/shard_plan.h"
 #include "tables/id_map.h"
+#include "tables/updates/delta_log.h"
+#include "tables/updates/file_watch.h"
 
 namespace hotrow {
 
@@ -39,21 +41,8 @@ struct DeviceTables {
   std::optional<cache::StateFile> state_file;
 };
 
-// Which deltas a version has applied. One thread at a time applies them, and any may read the
-// atomics.
-struct DeltaProgress {
-  std::atomic<uint64_t> begun = 0;    // The number of the last delta that has changed any row.
-  std::atomic<uint64_t> applied = 0;  // The number of the last that is applied in full.
-  std::atomic<WallTime> written_at;   // When that one's file was written.
-  std::atomic<bool> stuck = false;    // The next one is refused, or is missing.
-
-  // The last delta that was refused, the reason, and versions.overlay_size at the time.
-  FileStamp refused;
-  absl::Status refusal;
-  size_t overlay_size = 0;
-};
-
 struct ModelVersion {
+  uint64_t id() const { return fingerprint.model_id; }
   MemoryUse memory() const;
 
   std::string name;
@@ -72,7 +61,10 @@ struct ModelVersion {
 
   VersionFolder folder;
   std::vector<std::string> unserved;  // The names of the checkpoint's other tables.
-  std::unique_ptr<DeltaProgress> deltas = std::make_unique<DeltaProgress>();
+  bool reads_files = false;           // Whether lookups read any table from its file.
+  std::unique_ptr<FileWatch> files;
+  std::shared_ptr<DeltaLog> log;
+  std::unique_ptr<DeltaProgress> deltas;
 };
 
 // Loads the slices that `shard` holds. The backends must outlive the version.

@@ -35,6 +35,8 @@ struct RequestView {
   OutputType output_type = OutputType::kFloat32;
   std::span<const bool> unsigned_ids;
   std::span<const bool> unweighted;
+  uint64_t model_id = 0;
+  bool all_shards = false;
 
   // For protocols that give all of the ids one type.
   bool all_ids_unsigned = false;
@@ -53,6 +55,7 @@ struct PartView {
   Fingerprint fingerprint;
   uint32_t shard = 0;               // The shard that the caller believes it is calling.
   std::span<const WorkItem> items;  // Each is answered with a tensor of its own.
+  LogPosition position;             // The last delta that the caller has begun.
 };
 
 // One output of a request: a row-major matrix with the columns of its features side by side.

@@ -53,6 +53,7 @@ struct LookupPlan {
   std::vector<Section> sections;
   std::vector<size_t> row_bytes;  // The size of a row of each tensor.
   size_t output_bytes = 0;
+  bool asks_every_rank = false;  // Even those that have nothing to look up.
 };
 
 }  // namespace hotrow

@@ -299,6 +299,7 @@ absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema
                              FormatSize(plan.lookup_plan.output_bytes),
                              FormatSize(limits.max_response_size));
   }
+  plan.lookup_plan.asks_every_rank = request.all_shards;
   return plan;
 }
 

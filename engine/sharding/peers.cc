@@ -8,6 +8,7 @@
 
 #include "base/spans.h"
 #include "base/status.h"
+#include "base/text.h"
 
 namespace hotrow {
 namespace {
@@ -36,7 +37,8 @@ class PeerExecutor final : public LookupExecutor {
     items.reserve(lookup_plan.sections.size());
     for (const LookupPlan::Section& section : lookup_plan.sections)
       items.push_back(section.lookups[0].item);
-    peers_.Ask({version_.name, version_.number, version_.fingerprint, shard_, items},
+    peers_.Ask({version_.name, version_.number, version_.fingerprint, shard_, items,
+                version_.deltas->PositionAt(version_.deltas->begun())},
                DeadlineForPeer(context, timeout_), context.cancelled,
                [this, lookup_plan = std::move(lookup_plan),
                 done = std::move(done)](absl::StatusOr<PartAnswer> part) mutable {
@@ -50,6 +52,9 @@ class PeerExecutor final : public LookupExecutor {
       return Failure(
           Internal("it sent {} bytes in place of {}", part.bytes, lookup_plan.output_bytes));
     }
+    if (const absl::Status same = CheckSameHistory(version_, {part.deltas.highest, part.history});
+        !same.ok())
+      return Failure(same);
     LookupResult answer{.deltas = part.deltas};
     answer.tensors.reserve(lookup_plan.sections.size());
     std::span data(part.data.get(), part.bytes);
@@ -77,6 +82,12 @@ class PeerExecutor final : public LookupExecutor {
 std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
                                                 uint32_t shard, Duration timeout) {
   return std::make_unique<PeerExecutor>(peers, version, shard, timeout);
+}
+
+absl::Status CheckSameHistory(const ModelVersion& version, LogPosition peers_position) {
+  if (!version.deltas->Contradicts(peers_position)) return absl::OkStatus();
+  return Unavailable("the shards disagree on the deltas up to {} of version {} of model {}",
+                     peers_position.delta, version.number, Quote(version.name));
 }
 
 bool AllPeersServe(Peers& peers, const ModelVersion& version, uint64_t number, TimePoint now,

@@ -21,6 +21,7 @@ struct PartAnswer {
   Lease data;
   size_t bytes = 0;
   DeltaRange deltas = {0, 0};
+  uint64_t history = 0;  // The peer's, at `deltas.highest`.
 };
 
 class Peers {
@@ -43,6 +44,10 @@ class Peers {
 // deadline. `peers` and `version` must outlive it.
 std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
                                                 uint32_t shard, Duration timeout);
+
+// Fails if a peer is at a position that `version` has passed by another history, as while the
+// shards reload after a delta was withdrawn. Their rows must not be merged.
+absl::Status CheckSameHistory(const ModelVersion& version, LogPosition peers_position);
 
 // Implements Engine::PeersServe().
 bool AllPeersServe(Peers& peers, const ModelVersion& version, uint64_t number, TimePoint now,

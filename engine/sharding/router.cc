@@ -23,13 +23,13 @@ class Router::Gather {
         forward_stop_(context.cancelled, RequestStop{stop_}) {}
 
   // The last of its parts to end deletes the gather.
-  static void Start(std::unique_ptr<Gather> owned, RequestContext context) {
+  static void Start(std::unique_ptr<Gather> owned, RequestContext context, bool asks_every_rank) {
     Gather* gather = owned.release();
     context.cancelled = gather->stop_.get_token();
     context.reserved += gather->scatter_.part_bytes();
     const std::span<LookupPlan> parts = gather->scatter_.parts();
     for (uint32_t rank = 0; rank < parts.size(); ++rank) {
-      if (parts[rank].sections.empty()) continue;
+      if (parts[rank].sections.empty() && !asks_every_rank) continue;
       ++gather->awaited_;
       gather->router_.executors_[rank]->Run(std::move(parts[rank]), context,
                                             [gather, rank](LookupResult answer) {
@@ -132,7 +132,7 @@ void Router::Run(LookupPlan lookup_plan, const RequestContext& context, Done don
         {WithContext("with the partial results of its shards or devices", reservation.status())});
   Gather::Start(std::make_unique<Gather>(*this, std::move(scatter), *std::move(reservation),
                                          context, std::move(done)),
-                context);
+                context, lookup_plan.asks_every_rank);
 }
 
 const ShardPlan::Part* Router::WholeOf(uint32_t table, uint32_t replica_rank) const {
@@ -143,6 +143,7 @@ const ShardPlan::Part* Router::WholeOf(uint32_t table, uint32_t replica_rank) co
 
 std::optional<uint32_t> Router::SoleRank(const LookupPlan& lookup_plan,
                                          uint32_t replica_rank) const {
+  if (lookup_plan.asks_every_rank) return std::nullopt;
   std::optional<uint32_t> rank;
   for (const LookupPlan::Section& section : lookup_plan.sections) {
     for (const LookupPlan::FeatureLookup& lookup : section.lookups) {

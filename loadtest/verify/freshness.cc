@@ -28,8 +28,8 @@ absl::StatusOr<UpdateState> Published(const ModelOptions& model, uint64_t pinned
   const auto version =
       pinned == 0 ? versions.begin() : std::ranges::find(versions, pinned, &VersionFolder::number);
   if (version == versions.end()) return UpdateState{pinned};
-  HOTROW_ASSIGN_OR_RETURN(const auto deltas, version->ListDeltas());
-  return UpdateState{version->number, deltas.empty() ? 0 : deltas.rbegin()->first};
+  HOTROW_ASSIGN_OR_RETURN(const LogListing log, version->ListLog());
+  return UpdateState{version->number, log.last};
 }
 
 absl::Status CheckReplicas(const client::Client& replicas, const v1::LookupRequest& request,

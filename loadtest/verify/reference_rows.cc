@@ -70,51 +70,71 @@ absl::StatusOr<ReferenceRows> ReferenceRows::Open(const Reference& reference, Ve
     HOTROW_ASSIGN_OR_RETURN(plan, PlanVersion(model, folder));
   }
   ReferenceRows rows;
-  rows.folder_ = std::move(folder);
+  rows.log_ = std::make_unique<DeltaLog>(std::move(folder));
   for (const FoundTable& table : checkpoint.tables()) rows.checkpoint_tables_.push_back(table.name);
+  std::vector<TableSource> base;
   for (const v1::Feature& feature : described.features()) {
-    const auto known = std::ranges::find(rows.tables_, feature.table(),
-                                         [](const Table& each) { return each.served.rows.name(); });
-    rows.table_of_.push_back(known - rows.tables_.begin());
-    if (known != rows.tables_.end()) continue;
-    HOTROW_ASSIGN_OR_RETURN(const TableSource table,
+    const auto known = std::ranges::find(base, feature.table(), &TableSource::name);
+    rows.table_of_.push_back(known - base.begin());
+    if (known != base.end()) continue;
+    HOTROW_ASSIGN_OR_RETURN(TableSource table,
                             WithContext(path.native(), plan ? FindPlanned(*plan, feature)
                                                             : OpenDescribed(checkpoint, feature)));
-    HOTROW_RETURN_IF_ERROR(WithContext(path.native(), rows.AddTable(table)));
+    base.push_back(std::move(table));
   }
-  if (plan && plan->sources.size() > rows.tables_.size()) {
+  if (plan && plan->sources.size() > base.size()) {
     return InvalidArgument("the config has {}, and the server only {}",
-                           Plural(plan->sources.size(), "table"), rows.tables_.size());
+                           Plural(plan->sources.size(), "table"), base.size());
   }
+  HOTROW_RETURN_IF_ERROR(WithContext(path.native(), rows.AddTables(base)));
   return rows;
 }
 
-absl::Status ReferenceRows::AddTable(const TableSource& table) {
-  HOTROW_ASSIGN_OR_RETURN(TableSource served, Calibrate(table, {.threads = UsableCpus()}));
-  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(table.found(), Precision::kFp32));
-  HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(table.found()));
+// Starts as early as the folder allows, so that as little as possible rests on a fold being right.
+absl::Status ReferenceRows::AddTables(std::span<const TableSource> base) {
+  HOTROW_ASSIGN_OR_RETURN(const LogView log, log_->Look(0, {}, 0));
+  std::vector<TableSource> tables(base.begin(), base.end());
+  for (auto next = log.snapshots.rbegin(); next != log.snapshots.rend(); ++next) {
+    if (position_ == log.Anchor() || !log.RouteFrom(position_).entries.empty()) break;
+    if (auto substitutes = next->Substitute(base); substitutes.ok()) {
+      tables = *std::move(substitutes);
+      position_ = next->position();
+    }
+  }
+  first_delta_ = position_.delta;
+  for (size_t i = 0; i < base.size(); ++i) HOTROW_RETURN_IF_ERROR(AddTable(base[i], tables[i]));
+  return absl::OkStatus();
+}
+
+absl::Status ReferenceRows::AddTable(const TableSource& base, const TableSource& rows) {
+  TableSource served = rows;
+  if (rows.is_encoded()) {
+    HOTROW_ASSIGN_OR_RETURN(const TableSource fitted, Calibrate(base, {.threads = UsableCpus()}));
+    served = rows.WithExponent(fitted.format().exponent);
+  }
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(rows.found(), Precision::kFp32));
+  HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(rows.found()));
   tables_.push_back({{std::move(served)}, {std::move(source)}, std::move(id_map)});
   return absl::OkStatus();
 }
 
-absl::Status ReferenceRows::ReadDeltas(uint64_t last) {
-  if (deltas_read_ >= last) return absl::OkStatus();
-  HOTROW_ASSIGN_OR_RETURN(const auto files, folder_.ListDeltas());
-  for (; deltas_read_ < last; ++deltas_read_) {
-    const auto file = files.find(deltas_read_ + 1);
-    if (file == files.end()) {
-      return NotFound(
-          "the server has applied delta {}, which is not here; give the folder of versions",
-          deltas_read_ + 1);
-    }
-    HOTROW_RETURN_IF_ERROR(ApplyDelta(file->first, file->second, &Table::served));
-    HOTROW_RETURN_IF_ERROR(ApplyDelta(file->first, file->second, &Table::source));
+absl::Status ReferenceRows::ReadDeltas(uint64_t lowest, uint64_t highest) {
+  if (lowest < first_delta_)
+    return NotFound("the server answered from delta {}, and the folder now starts at {}", lowest,
+                    first_delta_);
+  if (position_.delta >= highest) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(const LogView log, log_->Look(0, {}, position_.delta));
+  for (const LogEntry& entry : log.RouteFrom(position_).entries) {
+    HOTROW_RETURN_IF_ERROR(ApplyDelta(entry.file, &Table::served));
+    HOTROW_RETURN_IF_ERROR(ApplyDelta(entry.file, &Table::source));
+    position_ = entry.position;
   }
-  return absl::OkStatus();
+  if (position_.delta >= highest) return absl::OkStatus();
+  return NotFound("the server has applied delta {}, which is not here; give the folder of versions",
+                  position_.delta + 1);
 }
 
-absl::Status ReferenceRows::ApplyDelta(uint64_t number, const std::filesystem::path& path,
-                                       History Table::* history) {
+absl::Status ReferenceRows::ApplyDelta(const DeltaFile& delta, History Table::* history) {
   std::vector<DeltaTarget> targets;
   targets.reserve(tables_.size() + checkpoint_tables_.size());
   for (const Table& table : tables_) {
@@ -122,16 +142,16 @@ absl::Status ReferenceRows::ApplyDelta(uint64_t number, const std::filesystem::p
     targets.push_back({rows.name(), rows.format(), &table.id_map});
   }
   for (const std::string& name : checkpoint_tables_) targets.push_back({name});
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableDelta> deltas, ReadDelta(path, targets));
-  for (const TableDelta& delta : deltas) {
-    for (size_t i = 0; i < delta.rows.size(); ++i) {
-      const std::span data = delta.DataOf(i);
-      (tables_[delta.target].*history)
-          .changes[delta.rows[i]][number]
+  const auto record = [&](const DeltaPiece& piece) {
+    for (size_t i = 0; i < piece.rows.size(); ++i) {
+      const std::span data = piece.DataOf(i);
+      (tables_[piece.target].*history)
+          .changes[piece.rows[i]][delta.number]
           .assign(data.begin(), data.end());
     }
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  };
+  return ReadDelta(delta, targets, record).status();
 }
 
 absl::StatusOr<std::vector<ReferenceRow>> ReferenceRows::ValuesOf(size_t feature, int64_t row,

@@ -6,15 +6,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/model/model_options.h"
 #include "hotrow/v1/embeddings.pb.h"
-#include "tables/formats/version_folder.h"
 #include "tables/id_map.h"
 #include "tables/table_source.h"
+#include "tables/updates/delta_log.h"
 
 namespace hotrow::loadtest {
 
@@ -42,8 +44,9 @@ class ReferenceRows {
   const TableSource& table(size_t feature) const { return TableOf(feature).served.rows; }
   const IdMap& id_map(size_t feature) const { return TableOf(feature).id_map; }
 
-  // Reads the deltas up to number `last`. Returns NOT_FOUND if one is missing.
-  absl::Status ReadDeltas(uint64_t last);
+  // Reads the deltas up to number `highest`. Returns NOT_FOUND if the folder lacks any that a reply
+  // with this range of deltas needs.
+  absl::Status ReadDeltas(uint64_t lowest, uint64_t highest);
 
   // Returns each value that a row has had from delta `lowest` to delta `highest`.
   absl::StatusOr<std::vector<ReferenceRow>> ValuesOf(size_t feature, int64_t row, uint64_t lowest,
@@ -66,15 +69,16 @@ class ReferenceRows {
 
   const Table& TableOf(size_t feature) const { return tables_[table_of_[feature]]; }
 
-  absl::Status AddTable(const TableSource& table);
-  absl::Status ApplyDelta(uint64_t number, const std::filesystem::path& path,
-                          History Table::* history);
+  absl::Status AddTables(std::span<const TableSource> base);
+  absl::Status AddTable(const TableSource& base, const TableSource& rows);
+  absl::Status ApplyDelta(const DeltaFile& delta, History Table::* history);
 
-  VersionFolder folder_;
+  std::unique_ptr<DeltaLog> log_;
   std::vector<std::string> checkpoint_tables_;
   std::vector<Table> tables_;
   std::vector<size_t> table_of_;  // Each feature's index in `tables_`.
-  uint64_t deltas_read_ = 0;
+  uint64_t first_delta_ = 0;      // The last in the snapshot that the rows are read from, if any.
+  LogPosition position_;          // How far the deltas have been read.
 };
 
 }  // namespace hotrow::loadtest

@@ -170,7 +170,7 @@ absl::StatusOr<double> Verifier::Check(const v1::LookupRequest& request,
                                        const v1::LookupResponse& response) {
   HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(request.dtype()));
   HOTROW_ASSIGN_OR_RETURN(ReferenceRows * rows, RowsOf(response.model_version()));
-  HOTROW_RETURN_IF_ERROR(rows->ReadDeltas(response.highest_delta()));
+  HOTROW_RETURN_IF_ERROR(rows->ReadDeltas(response.delta(), response.highest_delta()));
   const std::map<std::string_view, Bags> inputs = BagsByInput(request);
   const std::vector<Group> groups = LayoutOf(request);
   if (response.tensors_size() != std::ssize(groups)) {

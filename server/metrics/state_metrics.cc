@@ -19,16 +19,36 @@ void AddVersions(prometheus::Registry& registry, const std::string& model,
   gauge("hotrow_previous_configs",
         "Earlier configs of the model that are kept for shards that have not reloaded.",
         set.previous.size());
+  gauge("hotrow_versions_behind", "Published versions that are newer than every loaded one.",
+        set.newer);
+  AddCounter(registry, "hotrow_replaced_versions_total",
+             "Times that a served version was loaded again with other contents.",
+             {{"model", model}})
+      .Increment(static_cast<double>(set.replaced));
   if (!snapshot.version) return;
-  const DeltaProgress& deltas = *snapshot.version->deltas;
+  const DeltaProgress::State deltas = snapshot.version->deltas->state();
   gauge("hotrow_model_version", "The default version.", snapshot.version->number);
   gauge("hotrow_last_delta", "The last delta that the default version has applied.",
-        deltas.applied.load());
+        deltas.applied.delta);
   gauge("hotrow_last_delta_timestamp_seconds", "When that delta's file was written.",
-        Seconds(deltas.written_at.load().time_since_epoch()));
-  gauge("hotrow_refused_deltas", "Versions whose next delta is refused or missing.",
-        std::ranges::count_if(set.versions,
-                              [](const auto& each) { return each->deltas->stuck.load(); }));
+        Seconds(deltas.written_at.time_since_epoch()));
+  gauge("hotrow_deltas_behind", "How far the default version's last delta is behind its folder's.",
+        std::max(deltas.report.last, deltas.applied.delta) - deltas.applied.delta);
+  gauge("hotrow_left_out_rows", "Rows in the default version's deltas that can never apply.",
+        deltas.left_out_rows);
+  gauge("hotrow_snapshot_delta",
+        "The last delta in the snapshot that the default version was loaded from.",
+        snapshot.version->deltas->snapshot());
+  size_t blocked = 0;
+  size_t strays = 0;
+  for (const auto& version : set.versions) {
+    const DeltaProgress::Report report = version->deltas->state().report;
+    blocked += report.blocked.ok() ? 0 : 1;
+    strays += report.strays.size();
+  }
+  gauge("hotrow_refused_deltas", "Versions whose deltas cannot be followed to the end.", blocked);
+  gauge("hotrow_stray_files", "Files among the served versions' deltas that are not deltas.",
+        strays);
 }
 
 void AddCache(prometheus::Registry& registry, const ModelVersion& version,

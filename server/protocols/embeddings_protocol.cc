@@ -63,13 +63,17 @@ class EmbeddingsCodec final : public Codec {
                        .outputs = groups_,
                        .output_type = output_type,
                        .unsigned_ids = AsSpan(request_.unsigned_ids()),
-                       .unweighted = AsSpan(request_.unweighted())};
+                       .unweighted = AsSpan(request_.unweighted()),
+                       .model_id = request_.model_id(),
+                       .all_shards = request_.all_shards()};
   }
 
   grpc::ByteBuffer Encode(Reply reply) const override {
     ReplyWriter writer;
     AppendNumberField(writer.framing(), v1::LookupResponse::kModelVersionFieldNumber,
                       reply.version->number);
+    AppendFixed64Field(writer.framing(), v1::LookupResponse::kModelIdFieldNumber,
+                       reply.version->id());
     AppendFixed64Field(writer.framing(), v1::LookupResponse::kFingerprintFieldNumber,
                        reply.version->client_fingerprint);
     if (reply.deltas.highest > 0) {

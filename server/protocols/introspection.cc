@@ -17,6 +17,8 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
   const Schema& schema = version.schema;
   model.set_name(version.name);
   model.set_version(version.number);
+  model.set_id(version.id());
+  model.set_delta(version.deltas->applied());
   model.set_fingerprint(version.client_fingerprint);
   for (const Feature& feature : schema.features()) {
     const TableSpec& table = schema.TableOf(feature);

@@ -68,9 +68,10 @@ class PartCodec final : public Codec {
     }
     return PartView{request_.model(),
                     request_.model_version(),
-                    {request_.plan_fingerprint(), request_.checkpoint_fingerprint()},
+                    {request_.plan_fingerprint(), request_.model_id()},
                     request_.shard(),
-                    items_};
+                    items_,
+                    {request_.delta(), request_.history()}};
   }
 
   grpc::ByteBuffer Encode(Reply reply) const override {
@@ -80,6 +81,8 @@ class PartCodec final : public Codec {
     AppendNumberField(writer.framing(), v1::PartResponse::kDeltaFieldNumber, reply.deltas.lowest);
     AppendNumberField(writer.framing(), v1::PartResponse::kHighestDeltaFieldNumber,
                       reply.deltas.highest);
+    AppendFixed64Field(writer.framing(), v1::PartResponse::kHistoryFieldNumber,
+                       reply.version->deltas->PositionAt(reply.deltas.highest).history);
     AppendFieldHeader(writer.framing(), v1::PartResponse::kDataFieldNumber, bytes);
     for (const TensorView& tensor : reply.tensors) writer.AppendBorrowed(tensor.chunks);
     return std::move(writer).Finish(std::move(reply));
@@ -100,7 +103,9 @@ grpc::ByteBuffer EncodePartRequest(const PartView& part) {
   head.set_model(std::string(part.model));
   head.set_model_version(part.model_version);
   head.set_plan_fingerprint(part.fingerprint.plan);
-  head.set_checkpoint_fingerprint(part.fingerprint.checkpoint);
+  head.set_model_id(part.fingerprint.model_id);
+  head.set_delta(part.position.delta);
+  head.set_history(part.position.history);
   head.set_shard(part.shard);
   ReplyWriter writer;
   std::string& out = writer.framing();
@@ -136,6 +141,8 @@ absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferP
       sound = in.ReadVarint64(&answer.deltas.lowest);
     } else if (tag == (v1::PartResponse::kHighestDeltaFieldNumber << 3 | kVarint)) {
       sound = in.ReadVarint64(&answer.deltas.highest);
+    } else if (tag == (v1::PartResponse::kHistoryFieldNumber << 3 | kFixed64)) {
+      sound = in.ReadLittleEndian64(&answer.history);
     } else if (tag == (v1::PartResponse::kDataFieldNumber << 3 | kDelimited)) {
       int bytes = 0;
       if (!in.ReadVarintSizeAsInt(&bytes) || std::cmp_greater(bytes, size)) break;

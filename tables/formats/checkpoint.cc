@@ -39,9 +39,9 @@ absl::Status NeedsExporting(const std::filesystem::path& path, std::string_view 
 
 // Returns the first bytes of a file, which are enough to tell its format.
 absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
-  HOTROW_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  std::string start(std::min<uint64_t>(file.size(), 9), '\0');
-  HOTROW_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(start))));
+  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  std::string start(std::min<uint64_t>(file->size(), 9), '\0');
+  HOTROW_RETURN_IF_ERROR(file->Read(0, std::as_writable_bytes(std::span(start))));
   return start;
 }
 
@@ -160,6 +160,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path,
       HOTROW_ASSIGN_OR_RETURN(const StoredTensor tensor, ReadNpy(path));
       // Any array is listed, so that one which cannot be a table is later refused with the reason.
       checkpoint.tensors_ = {tensor};
+      checkpoint.files_ = {tensor.file};
       checkpoint.tables_ = {tensor.name.ends_with(".weight") ? AsTable(tensor, {})
                                                              : FoundTable{tensor.name, tensor}};
       return checkpoint;
@@ -188,6 +189,7 @@ absl::Status Checkpoint::ReadTables(TensorFile file, std::span<const std::string
     if (!known && !is_ignored(key)) unknown_metadata_.push_back(key);
   }
   tensors_ = std::move(file.tensors);
+  files_ = std::move(file.files);
   return absl::OkStatus();
 }
 
@@ -234,11 +236,8 @@ absl::StatusOr<StoredTensor> Checkpoint::FindIds(std::string_view name) const {
 }
 
 bool Checkpoint::Uses(const std::filesystem::path& file) const {
-  const auto is_there = [&](const StoredTensor& tensor) {
-    std::error_code error;
-    return equivalent(file, tensor.file->path(), error);
-  };
-  return std::ranges::any_of(tensors_, is_there);
+  return std::ranges::any_of(files_,
+                             [&](const auto& own) { return AreSameFile(file, own->path()); });
 }
 
 absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,

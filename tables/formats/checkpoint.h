@@ -35,7 +35,8 @@ class Checkpoint {
   // Returns the tables that a packed file lists, or else those that FindTables() finds.
   std::span<const FoundTable> tables() const { return tables_; }
 
-  // Returns whether any of the checkpoint's tensors is stored in `file`.
+  // The files that the checkpoint consists of, and whether `file` is one of them.
+  const InputFiles& files() const { return files_; }
   bool Uses(const std::filesystem::path& file) const;
 
   // Returns the tensor `name` as a table, even if tables() does not list it. In a packed file, it
@@ -66,6 +67,7 @@ class Checkpoint {
   absl::Status ReadTables(TensorFile file, std::span<const std::string> ignored);
 
   std::filesystem::path path_;
+  InputFiles files_;
   std::vector<StoredTensor> tensors_;
   std::vector<FoundTable> tables_;
   std::vector<std::string> unknown_metadata_;

@@ -1,13 +1,14 @@
 #include "tables/formats/delta.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/checksum.h"
 #include "base/status.h"
+#include "base/system/file_digest.h"
 #include "base/text.h"
 #include "fmt/ranges.h"
 #include "tables/table_source.h"
@@ -15,100 +16,202 @@
 namespace hotrow {
 namespace {
 
+constexpr const char* kDigestKey = "hotrow.digest";
+constexpr size_t kDeltaPieceBytes = kMiB;
+
+// A sealed delta's digest is that of its file with zeros for the digest's own digits.
+absl::StatusOr<uint64_t> WithoutOwnDigits(uint64_t digest, const InputFile& file,
+                                          std::string_view digits) {
+  std::string block(std::min(file.size(), BlockDigests::kBlockBytes), '\0');
+  const std::span bytes = std::as_writable_bytes(std::span(block));
+  HOTROW_RETURN_IF_ERROR(file.ReadVerified(0, bytes));
+  digest -= Xxh3(bytes);
+  if (const size_t at = block.find(digits); at != std::string::npos)
+    block.replace(at, digits.size(), digits.size(), '0');
+  return digest + Xxh3(bytes);
+}
+
+absl::Status ReadSeal(Metadata seal, const InputFile& file, DeltaFile& delta) {
+  const auto number = ParseNumber<uint64_t>(seal["hotrow.number"]);
+  const auto follows = ParseNumber<uint64_t>(seal["hotrow.follows"]);
+  const auto history = ParseDigest(seal["hotrow.history"]);
+  HOTROW_ASSIGN_OR_RETURN(delta.digest, WithoutOwnDigits(delta.digest, file, seal[kDigestKey]));
+  if (ParseDigest(seal[kDigestKey]) != delta.digest || !number || !follows || !history) {
+    return DataLoss(
+        "{}: its bytes are not those that were published, so it is still being copied "
+        "or is damaged",
+        file.path());
+  }
+  if (number != delta.number || follows >= number)
+    return DataLoss("{}: it was published as delta {}", file.path(), *number);
+  delta.parent = {*follows, *history};
+  return absl::OkStatus();
+}
+
 struct TensorPair {
+  uint64_t CountRows() const {
+    const StoredTensor& either = ids != nullptr ? *ids : *rows;
+    return either.shape.empty() ? 1 : either.shape[0];
+  }
+
   const StoredTensor* ids = nullptr;
   const StoredTensor* rows = nullptr;
 };
 
-// Returns the ids and rows tensors of each table, by its index in `targets`.
-absl::StatusOr<std::map<size_t, TensorPair>> PairUp(std::span<const StoredTensor> tensors,
-                                                    std::span<const DeltaTarget> targets) {
-  std::map<size_t, TensorPair> pairs;
-  for (const StoredTensor& tensor : tensors) {
-    const bool is_ids = tensor.name.ends_with(".ids");
-    if (!is_ids && !tensor.name.ends_with(".rows")) {
-      return InvalidArgument("tensor {} is neither TABLE.ids nor TABLE.rows", Quote(tensor.name));
-    }
-    const std::string table = tensor.name.substr(0, tensor.name.rfind('.'));
-    const auto target = std::ranges::find(targets, table, &DeltaTarget::table);
-    if (target == targets.end()) {
-      std::vector<std::string_view> names;
-      for (const DeltaTarget& each : targets) names.emplace_back(each.table);
-      return NotFound("unknown table {}; {}", Quote(table), Suggest(table, names));
-    }
-    if (target->id_map == nullptr) continue;
-    TensorPair& pair = pairs[target - targets.begin()];
-    (is_ids ? pair.ids : pair.rows) = &tensor;
-  }
-  return pairs;
-}
-
-absl::Status CheckShapes(const TensorPair& pair, RowFormat format) {
-  if (pair.ids == nullptr || pair.rows == nullptr) {
+absl::StatusOr<TableSource> OpenRows(const TensorPair& pair, RowFormat format) {
+  if (pair.ids == nullptr || pair.rows == nullptr)
     return InvalidArgument("it has no {}", pair.ids == nullptr ? "ids" : "rows");
-  }
   HOTROW_RETURN_IF_ERROR(IdMap::CheckIds(*pair.ids));
-  if (pair.rows->shape == std::vector<uint64_t>{pair.ids->shape[0], format.dim})
-    return absl::OkStatus();
-  return InvalidArgument("its rows are [{}], not [{}, {}]", fmt::join(pair.rows->shape, ", "),
-                         pair.ids->shape[0], format.dim);
+  if (pair.rows->shape != std::vector<uint64_t>{pair.ids->shape[0], format.dim}) {
+    return InvalidArgument("its rows are [{}], not [{}, {}]", fmt::join(pair.rows->shape, ", "),
+                           pair.ids->shape[0], format.dim);
+  }
+  HOTROW_ASSIGN_OR_RETURN(const TableSource rows,
+                          TableSource::Create({pair.rows->name, *pair.rows}, format.precision));
+  return rows.WithExponent(format.exponent);
 }
 
-absl::Status ReadChanges(const TensorPair& pair, const DeltaTarget& target, TableDelta& delta) {
-  HOTROW_RETURN_IF_ERROR(CheckShapes(pair, target.format));
-  if (pair.ids->shape[0] == 0) return absl::OkStatus();
-  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create({pair.rows->name, *pair.rows},
-                                                                  target.format.precision));
-  source = source.WithExponent(target.format.exponent);
-  const size_t stride = target.format.stride();
-  absl::flat_hash_map<int64_t, size_t> positions;
-  std::vector<std::byte> run;
-  const IdType type = IdMap::TypeOf(*pair.ids);
-  return IdMap::ReadIds(*pair.ids, [&](uint64_t first, std::span<const int64_t> ids) {
-    run.resize(ids.size() * stride);
-    HOTROW_RETURN_IF_ERROR(source.Read({first, ids.size()}, run.data()));
-    for (size_t i = 0; i < ids.size(); ++i) {
+// A set of row numbers that takes little memory whether they are dense or sparse.
+class RowSet {
+ public:
+  // Returns whether the row is new.
+  bool Insert(int64_t row) {
+    uint64_t& word = words_[row / 64];
+    return std::exchange(word, word | uint64_t{1} << row % 64) != word;
+  }
+
+ private:
+  absl::flat_hash_map<int64_t, uint64_t> words_;
+};
+
+class DeltaReader {
+ public:
+  DeltaReader(std::span<const DeltaTarget> targets,
+              absl::FunctionRef<absl::Status(const DeltaPiece&)> use)
+      : targets_(targets), use_(use) {}
+
+  absl::StatusOr<DeltaCounts> Read(std::span<const StoredTensor> tensors) {
+    std::map<std::string, TensorPair> pairs;
+    for (const StoredTensor& tensor : tensors) {
+      const std::string table = tensor.name.substr(0, tensor.name.rfind('.'));
+      if (tensor.name.ends_with(".ids")) {
+        pairs[table].ids = &tensor;
+      } else if (tensor.name.ends_with(".rows")) {
+        pairs[table].rows = &tensor;
+      } else {
+        counts_.rows += TensorPair{&tensor}.CountRows();
+        LeaveOut(TensorPair{&tensor}.CountRows(), "tensor {} is neither TABLE.ids nor TABLE.rows",
+                 Quote(tensor.name));
+      }
+    }
+    for (const auto& [table, pair] : pairs) HOTROW_RETURN_IF_ERROR(ReadTable(table, pair));
+    return counts_;
+  }
+
+ private:
+  template <typename... Args>
+  void LeaveOut(uint64_t rows, fmt::format_string<Args...> reason, Args&&... args) {
+    if (counts_.left_out == 0) counts_.reason = fmt::format(reason, std::forward<Args>(args)...);
+    counts_.left_out += rows;
+  }
+
+  absl::Status ReadTable(const std::string& table, const TensorPair& pair) {
+    const uint64_t count = pair.CountRows();
+    counts_.rows += count;
+    const auto target = std::ranges::find(targets_, table, &DeltaTarget::table);
+    if (target == targets_.end()) {
+      std::vector<std::string_view> names;
+      for (const DeltaTarget& each : targets_) names.emplace_back(each.table);
+      counts_.unmatched += count;
+      LeaveOut(count, "unknown table {}; {}", Quote(table), Suggest(table, names));
+      return absl::OkStatus();
+    }
+    if (target->id_map == nullptr || count == 0) return absl::OkStatus();
+    const absl::StatusOr<TableSource> rows = OpenRows(pair, target->format);
+    if (!rows.ok()) {
+      LeaveOut(count, "table {}: {}", Quote(table), Message(rows.status()));
+      return absl::OkStatus();
+    }
+    // Going backwards, the first of a row that is met is the one that counts.
+    const uint64_t row_bytes = std::max(rows->stored_stride(), target->format.stride());
+    const uint64_t step = CeilDiv(kDeltaPieceBytes, row_bytes + sizeof(int64_t));
+    RowSet changed;
+    for (uint64_t end = count; end > 0; end -= std::min(end, step)) {
+      const RowRange range{end - std::min(end, step), std::min(end, step)};
+      HOTROW_RETURN_IF_ERROR(ReadPiece(*target, *pair.ids, *rows, range, changed));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadPiece(const DeltaTarget& target, const StoredTensor& id_tensor,
+                         const TableSource& rows, RowRange range, RowSet& changed) {
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
+                            IdMap::ReadIds(id_tensor, range.first, range.count));
+    const IdType type = IdMap::TypeOf(id_tensor);
+    const size_t stride = target.format.stride();
+    std::vector<std::byte> converted(range.count * stride);
+    const bool all_fit = rows.Read(range, converted.data()).ok();
+
+    DeltaPiece piece{static_cast<size_t>(&target - targets_.data())};
+    for (size_t i = range.count; i-- > 0;) {
       const int64_t row = target.id_map->RowOf(ids[i], type);
       if (row == IdMap::kUnknown || (ids[i] == kPadding && type == IdType::kSigned)) {
-        return InvalidArgument("id {}, at position {}, has no row", FormatId(ids[i], type),
-                               first + i);
+        ++counts_.unmatched;
+        LeaveOut(1, "table {}: id {}, at position {}, has no row", Quote(target.table),
+                 FormatId(ids[i], type), range.first + i);
+        continue;
       }
-      if (row == kPadding) continue;
-      const auto [position, is_new] = positions.emplace(row, delta.rows.size());
-      if (is_new) delta.rows.push_back(row);
-      delta.data.resize(delta.rows.size() * stride);
-      std::memcpy(&delta.data[position->second * stride], &run[i * stride], stride);
+      if (row == kPadding) continue;  // It was pruned.
+      const std::span data(&converted[i * stride], stride);
+      if (const absl::Status fits =
+              all_fit ? absl::OkStatus() : rows.Read({range.first + i, 1}, data.data());
+          !fits.ok()) {
+        if (!absl::IsInvalidArgument(fits)) return fits;
+        LeaveOut(1, "{}", Message(fits));
+      } else if (changed.Insert(row)) {
+        piece.rows.push_back(row);
+        piece.data.insert(piece.data.end(), data.begin(), data.end());
+      }
     }
-    return absl::OkStatus();
-  });
-}
+    HOTROW_RETURN_IF_ERROR(id_tensor.file->CheckUnchanged());
+    return piece.rows.empty() ? absl::OkStatus() : use_(piece);
+  }
 
-absl::StatusOr<std::vector<TableDelta>> ReadTables(std::span<const StoredTensor> tensors,
-                                                   std::span<const DeltaTarget> targets) {
-  if (tensors.empty()) return std::vector<TableDelta>();
-  const InputFile& file = *tensors[0].file;
-  if (file.size() > kMaxDeltaBytes) {
-    return ResourceExhausted(
-        "it has {} bytes, and a delta may have {}; split it, or publish a version", file.size(),
-        kMaxDeltaBytes);
-  }
-  HOTROW_ASSIGN_OR_RETURN(const auto pairs, PairUp(tensors, targets));
-  std::vector<TableDelta> deltas;
-  for (const auto& [target, pair] : pairs) {
-    deltas.push_back({target});
-    HOTROW_RETURN_IF_ERROR(WithContext("table " + Quote(targets[target].table),
-                                       ReadChanges(pair, targets[target], deltas.back())));
-  }
-  HOTROW_RETURN_IF_ERROR(file.CheckUnchanged());
-  return deltas;
-}
+  const std::span<const DeltaTarget> targets_;
+  const absl::FunctionRef<absl::Status(const DeltaPiece&)> use_;
+  DeltaCounts counts_;
+};
 
 }  // namespace
 
-absl::StatusOr<std::vector<TableDelta>> ReadDelta(const std::filesystem::path& path,
-                                                  std::span<const DeltaTarget> targets) {
-  HOTROW_ASSIGN_OR_RETURN(const TensorFile file, ReadSafetensors(path));
-  return WithContext(path.native(), ReadTables(file.tensors, targets));
+absl::StatusOr<DeltaFile> DeltaFile::Check(uint64_t number,
+                                           const std::shared_ptr<const InputFile>& file,
+                                           const std::stop_token& stop) {
+  HOTROW_ASSIGN_OR_RETURN(const TensorFile contents, ReadSafetensors(file));
+  HOTROW_ASSIGN_OR_RETURN(const uint64_t digest, DigestOf(*file, {.stop = stop}));
+  DeltaFile delta{number, {number - 1}, digest, file->path(), file->opened().stamp};
+  if (contents.metadata.contains(kDigestKey))
+    HOTROW_RETURN_IF_ERROR(ReadSeal(contents.metadata, *file, delta));
+  return delta;
+}
+
+DeltaCounts& DeltaCounts::operator+=(const DeltaCounts& other) {
+  if (left_out == 0) reason = other.reason;
+  rows += other.rows;
+  left_out += other.left_out;
+  unmatched += other.unmatched;
+  return *this;
+}
+
+absl::StatusOr<DeltaCounts> ReadDelta(const DeltaFile& delta, std::span<const DeltaTarget> targets,
+                                      absl::FunctionRef<absl::Status(const DeltaPiece&)> use) {
+  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(delta.path));
+  if (file->opened().stamp != delta.stamp) {
+    HOTROW_ASSIGN_OR_RETURN(const DeltaFile again, DeltaFile::Check(delta.number, file, {}));
+    if (again.digest != delta.digest) return DataLoss("{}: changed while in use", file->path());
+  }
+  HOTROW_ASSIGN_OR_RETURN(const TensorFile contents, ReadSafetensors(file));
+  return DeltaReader(targets, use).Read(contents.tensors);
 }
 
 }  // namespace hotrow

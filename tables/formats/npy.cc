@@ -99,10 +99,9 @@ absl::Status ReadNpyHeader(const InputFile& file, StoredTensor& tensor) {
 }  // namespace
 
 absl::StatusOr<StoredTensor> ReadNpy(const std::filesystem::path& path) {
-  HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
   StoredTensor tensor{{Printable(path.stem().native())}};
-  HOTROW_RETURN_IF_ERROR(WithContext(path.native(), ReadNpyHeader(file, tensor)));
-  tensor.file = std::make_shared<const InputFile>(std::move(file));
+  HOTROW_ASSIGN_OR_RETURN(tensor.file, InputFile::Open(path));
+  HOTROW_RETURN_IF_ERROR(WithContext(path.native(), ReadNpyHeader(*tensor.file, tensor)));
   return tensor;
 }
 

@@ -154,7 +154,7 @@ absl::StatusOr<TensorFile> ListTensors(const std::shared_ptr<const InputFile>& f
     tensor.file = file;
     tensor.offset += data_start;
   }
-  return TensorFile{std::move(tensors), ParseMetadata(header)};
+  return TensorFile{std::move(tensors), ParseMetadata(header), {file}};
 }
 
 // The tensors' names, by the file that should hold them.
@@ -169,14 +169,11 @@ absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
   ShardMap shards;
   for (const auto& [name, entry] : weight_map->items()) {
     const std::string file = entry.is_string() ? entry.get<std::string>() : "";
-    const std::filesystem::path path = std::filesystem::path(file).lexically_normal();
-    // Unprintable names are refused, because messages show paths unescaped and a NUL would end the
-    // path early.
-    if (path.empty() || path.is_absolute() || *path.begin() == ".." || Printable(file) != file) {
+    if (!IsNameWithinFolder(file)) {
       return DataLoss("tensor {} must be in a file within the index's folder, not {}", Quote(name),
                       Quote(file));
     }
-    shards[path].insert(name);
+    shards[std::filesystem::path(file).lexically_normal()].insert(name);
   }
   return shards;
 }
@@ -195,21 +192,26 @@ absl::StatusOr<uint64_t> TensorSpec::CountBytes() const {
 }
 
 absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path) {
-  HOTROW_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
-  return WithContext(path.native(),
-                     ListTensors(std::make_shared<const InputFile>(std::move(file))));
+  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  return ReadSafetensors(file);
+}
+
+absl::StatusOr<TensorFile> ReadSafetensors(const std::shared_ptr<const InputFile>& file) {
+  return WithContext(file->path(), ListTensors(file));
 }
 
 absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path) {
-  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxHeaderBytes));
+  HOTROW_ASSIGN_OR_RETURN(const auto index, InputFile::Open(path));
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, index->ReadAll(kMaxHeaderBytes));
   HOTROW_ASSIGN_OR_RETURN(ShardMap shards, WithContext(path.native(), ParseIndex(text)));
-  TensorFile all;
+  TensorFile all{.files = {index}};
   for (auto& [file, missing] : shards) {
     HOTROW_ASSIGN_OR_RETURN(auto stored, ReadSafetensors(path.parent_path() / file));
     for (StoredTensor& tensor : stored.tensors) {
       if (missing.erase(tensor.name) != 0) all.tensors.push_back(std::move(tensor));
     }
     all.metadata.merge(stored.metadata);
+    all.files.push_back(stored.files[0]);
     if (!missing.empty()) {
       return DataLoss("{}: tensor {} is not in {}", path.native(), Quote(*missing.begin()),
                       Quote(file.native()));

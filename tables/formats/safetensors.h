@@ -42,10 +42,12 @@ using Metadata = std::map<std::string, std::string>;
 struct TensorFile {
   std::vector<StoredTensor> tensors;  // In no particular order.
   Metadata metadata;
+  InputFiles files;  // The file, or the index and those that it names.
 };
 
 // Reads the header of one file, and none of its data.
 absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
+absl::StatusOr<TensorFile> ReadSafetensors(const std::shared_ptr<const InputFile>& file);
 
 // Lists the tensors that an index (`*.index.json`) spreads over the files beside it, and the
 // metadata of those files.

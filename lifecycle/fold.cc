@@ -1,0 +1,205 @@
+#include "lifecycle/fold.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "lifecycle/deltas.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/formats/packed.h"
+#include "tables/updates/staged_folder.h"
+
+namespace hotrow {
+namespace {
+
+absl::Status NeedsConfig(std::string_view evidence) {
+  return FailedPrecondition(
+      "{}, so the servers may map ids or name tables by their config; pass that with --config",
+      evidence);
+}
+
+absl::Status CheckNoUnusedArray(const ModelPlan& plan) {
+  for (const std::filesystem::path& array : plan.folder.Arrays()) {
+    if (array != plan.folder.Checkpoint())
+      return NeedsConfig(fmt::format("{} may hold a table's ids", Printable(array.native())));
+  }
+  return absl::OkStatus();
+}
+
+// Gives `write` each row that the deltas change, in order. It adds to `packed` what it has folded.
+absl::Status WriteDeltas(const FoldOptions& options, const ModelPlan& plan, const Route& route,
+                         RowWriter write, Packed& packed) {
+  if (route.entries.empty()) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<IdMap> id_maps, plan.LoadIdMaps());
+  const std::vector<DeltaTarget> targets =
+      DeltaTargetsOf(plan.schema, plan.Formats(), id_maps, plan.unserved);
+  const auto write_piece = [&](const DeltaPiece& piece) {
+    if (options.stop.stop_requested()) return Cancelled("it was stopped");
+    for (size_t i = 0; i < piece.rows.size(); ++i)
+      HOTROW_RETURN_IF_ERROR(write(piece.target, piece.rows[i], piece.DataOf(i)));
+    return absl::OkStatus();
+  };
+  for (const LogEntry& entry : route.entries) {
+    HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets, write_piece));
+    packed.counts += counts;
+    packed.folded.left_out_rows += counts.left_out;
+    // The deltas may have been listed before the model's id was known.
+    HOTROW_ASSIGN_OR_RETURN(packed.folded.position, Advance(packed.folded.position, entry.file));
+  }
+  if (options.from_config || 2 * packed.counts.unmatched <= packed.counts.rows)
+    return absl::OkStatus();
+  return NeedsConfig(fmt::format("most of the deltas' ids have no row ({})", packed.counts.reason));
+}
+
+absl::StatusOr<ModelPlan> PlanFrom(const LogStart& start, const FoldOptions& options,
+                                   const VersionFolder& version) {
+  HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanVersion(options.model, version));
+  if (!options.from_config && !start.route.entries.empty())
+    HOTROW_RETURN_IF_ERROR(CheckNoUnusedArray(plan));
+  if (start.snapshot != nullptr) HOTROW_RETURN_IF_ERROR(plan.StartFrom(*start.snapshot));
+  return plan;
+}
+
+absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const Route& route,
+                             const std::filesystem::path& file, OutputFile::IfPresent if_present) {
+  LoadOptions reading{.threads = options.threads, .stop = options.stop};
+  HOTROW_RETURN_IF_ERROR(plan.Calibrate(reading));
+  Packed packed{plan.sources.size(), plan.table_bytes(), plan.LeftOut()};
+  if (plan.snapshot)
+    packed.folded = {.position = plan.snapshot->position(),
+                     .left_out_rows = plan.snapshot->folded().left_out_rows};
+  HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
+  if (options.begin_progress) reading.on_progress = options.begin_progress(packed.bytes);
+  const auto finish = [&](RowWriter write) {
+    HOTROW_ASSIGN_OR_RETURN(packed.folded.model_id, plan.Verify(reading));
+    if (!plan.snapshot) packed.folded.position = {0, packed.folded.model_id};
+    return WriteDeltas(options, plan, route, write, packed);
+  };
+  HOTROW_RETURN_IF_ERROR(WritePacked(file, plan.sources, reading, if_present, finish));
+  return packed;
+}
+
+// Calls `attempt` for the newest start that suits the options, and then older ones if need be.
+absl::Status FromBestStart(const FoldOptions& options, const VersionFolder& version,
+                           absl::FunctionRef<absl::Status(ModelPlan, const Route&)> attempt) {
+  HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(version));
+  return DeltaLog(version).TryEachStart(
+      files.claimed_id(), options.stop, [&](const LogStart& start) {
+        HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanFrom(start, options, version));
+        return attempt(std::move(plan), start.route);
+      });
+}
+
+absl::Status WriteManifest(const FoldOptions& options, const StagedFolder& staged,
+                           std::optional<Manifest::Folded> folded) {
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Of(staged.path(), kCheckpointFile,
+                                                          {options.threads, options.stop}));
+  manifest.folded = std::move(folded);
+  return manifest.Write(staged.path());
+}
+
+absl::StatusOr<Packed> AddSnapshot(const FoldOptions& options, ModelPlan plan, const Route& route) {
+  const VersionFolder version = plan.folder;
+  std::error_code ignored;
+  create_directory(version.snapshots(), ignored);
+  SyncFolder(version.path);
+  HOTROW_ASSIGN_OR_RETURN(const StagedFolder staged, StagedFolder::Create(version.snapshots()));
+  HOTROW_ASSIGN_OR_RETURN(Packed packed,
+                          Write(options, std::move(plan), route, staged.path() / kCheckpointFile,
+                                OutputFile::IfPresent::kFail));
+  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, packed.folded));
+  const uint64_t delta = packed.folded.position.delta;
+  HOTROW_RETURN_IF_ERROR(RaiseMark(version.path, kLastDeltaMark, delta));
+  // One that is there already has other settings or is damaged, or comes from a fold beside this
+  // one.
+  const std::filesystem::path target = version.snapshots() / std::to_string(delta);
+  absl::Status status;
+  while (absl::IsAlreadyExists(status = staged.RenameTo(target)))
+    HOTROW_RETURN_IF_ERROR(RemoveAtOnce(target));
+  HOTROW_RETURN_IF_ERROR(status);
+  return packed;
+}
+
+absl::Status RemoveOld(const VersionFolder& version, const Manifest::Folded& newest, bool prune) {
+  HOTROW_ASSIGN_OR_RETURN(const LogListing log, version.ListLog());
+  std::vector<uint64_t> alike;  // In rising order.
+  for (const auto& [number, path] : log.snapshots) {
+    const absl::StatusOr<Snapshot> snapshot = Snapshot::Open(path);
+    if (snapshot.ok() && number < newest.position.delta &&
+        snapshot->folded().model_id == newest.model_id &&
+        snapshot->folded().origins == newest.origins &&
+        snapshot->folded().precisions == newest.precisions)
+      alike.push_back(number);
+  }
+  if (alike.empty()) return absl::OkStatus();
+  const uint64_t previous = alike.back();
+  for (const auto& [number, path] : log.snapshots) {
+    if (number < previous && (prune || std::ranges::count(alike, number) > 0))
+      HOTROW_RETURN_IF_ERROR(RemoveAtOnce(path));
+  }
+  for (const auto& [number, path] : log.deltas) {
+    if (prune && number <= previous && unlink(path.c_str()) != 0 && errno != ENOENT)
+      return ErrnoStatus(path.native());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Packed> PackToFile(const FoldOptions& options, const VersionFolder& version,
+                                  const std::filesystem::path& file,
+                                  OutputFile::IfPresent if_present) {
+  Packed packed;
+  HOTROW_RETURN_IF_ERROR(FromBestStart(options, version, [&](ModelPlan plan, const Route& route) {
+    HOTROW_ASSIGN_OR_RETURN(packed, Write(options, std::move(plan), route, file, if_present));
+    return absl::OkStatus();
+  }));
+  return packed;
+}
+
+absl::StatusOr<Packed> PackToNewVersion(const FoldOptions& options, const VersionFolder& version,
+                                        const std::filesystem::path& folder, uint64_t& number) {
+  RemoveAbandoned(folder);
+  HOTROW_ASSIGN_OR_RETURN(const StagedFolder staged, StagedFolder::Create(folder));
+  HOTROW_ASSIGN_OR_RETURN(
+      Packed packed,
+      PackToFile(options, version, staged.path() / kCheckpointFile, OutputFile::IfPresent::kFail));
+  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, std::nullopt));
+  HOTROW_ASSIGN_OR_RETURN(number, LastVersion(folder));
+  absl::Status status;
+  while (absl::IsAlreadyExists(status = staged.RenameTo(folder / std::to_string(++number)))) {
+  }
+  HOTROW_RETURN_IF_ERROR(status);
+  HOTROW_RETURN_IF_ERROR(RaiseMark(folder, kLastVersionMark, number));
+  return packed;
+}
+
+absl::StatusOr<std::optional<Packed>> Fold(const FoldOptions& options, const VersionFolder& version,
+                                           bool prune) {
+  for (const auto& folder : {version.path.parent_path(), version.deltas(), version.snapshots()})
+    RemoveAbandoned(folder);
+  HOTROW_ASSIGN_OR_RETURN(const LogListing log, version.ListLog());
+  if (log.last == 0) return std::nullopt;
+  std::optional<Packed> packed;
+  Manifest::Folded newest;
+  HOTROW_RETURN_IF_ERROR(FromBestStart(options, version, [&](ModelPlan plan, const Route& route) {
+    if (route.entries.empty() && !plan.snapshot) return absl::OkStatus();
+    if (route.entries.empty() && std::ranges::none_of(plan.sources, &TableSource::is_encoded)) {
+      newest = plan.snapshot->folded();
+      return absl::OkStatus();
+    }
+    HOTROW_ASSIGN_OR_RETURN(packed, AddSnapshot(options, std::move(plan), route));
+    newest = packed->folded;
+    return absl::OkStatus();
+  }));
+  HOTROW_RETURN_IF_ERROR(RemoveOld(version, newest, prune));
+  return packed;
+}
+
+}  // namespace hotrow

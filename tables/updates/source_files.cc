@@ -1,0 +1,119 @@
+#include "tables/updates/source_files.h"
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include "base/status.h"
+#include "tables/formats/checkpoint.h"
+
+namespace hotrow {
+
+absl::StatusOr<SourceFiles> SourceFiles::Open(const VersionFolder& version) {
+  SourceFiles files;
+  files.version_ = version;
+  if (version.path.empty()) return files;
+  HOTROW_ASSIGN_OR_RETURN(files.ready_, InputFile::Open(version.path / kReadyFile));
+  HOTROW_ASSIGN_OR_RETURN(files.manifest_, Manifest::Read(*files.ready_));
+  if (files.manifest_) HOTROW_RETURN_IF_ERROR(files.manifest_->CheckSizes(version.path));
+  return files;
+}
+
+absl::Status SourceFiles::Add(const std::filesystem::path& checkpoint, const InputFiles& own,
+                              const InputFiles& ids) {
+  const auto name_of = [folder = checkpoint.parent_path()](const std::filesystem::path& file) {
+    return file.lexically_normal().lexically_proximate(folder.lexically_normal()).native();
+  };
+  for (const auto& file : own) weights_[name_of(file->path())] = file;
+
+  // Which files make up a version in a folder does not depend on the config.
+  std::vector<std::string> names;
+  if (manifest_) {
+    for (const auto& [name, file] : manifest_->files) names.push_back(name);
+  } else if (!version_.path.empty()) {
+    arrays_ = version_.Arrays();
+    for (const std::filesystem::path& array : arrays_) names.push_back(array.filename());
+  }
+  for (const auto& file : ids) {
+    if (std::ranges::count(own, file) > 0) continue;
+    const std::string name = name_of(file->path());
+    const bool belongs = version_.path.empty() || std::ranges::count(names, name) > 0;
+    if (!belongs || !weights_.emplace(name, file).second) others_.push_back(file);
+  }
+  for (const std::string& name : names) {
+    if (weights_.contains(name)) continue;
+    HOTROW_ASSIGN_OR_RETURN(weights_[name], InputFile::Open(version_.path / name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SourceFiles::CheckManifest(const DigestOptions& options) const {
+  if (!manifest_) return absl::OkStatus();
+  for (const auto& [name, listed] : manifest_->files) {
+    HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(version_.path / name));
+    HOTROW_RETURN_IF_ERROR(manifest_->CheckDigest(name, *file, options));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> SourceFiles::Verify(const DigestOptions& options, bool skip_base) const {
+  const auto digest = [&](const InputFile& file) -> absl::StatusOr<uint64_t> {
+    HOTROW_ASSIGN_OR_RETURN(const uint64_t sum, DigestOf(file, options));
+    HOTROW_RETURN_IF_ERROR(Reverify(file, options));
+    return sum;
+  };
+  for (const auto& file : others_) HOTROW_RETURN_IF_ERROR(digest(*file).status());
+  if (manifest_ && skip_base) return claimed_id();
+  Manifest found;
+  for (const auto& [name, file] : weights_) {
+    HOTROW_ASSIGN_OR_RETURN(found.files[name].digest, digest(*file));
+    if (manifest_) HOTROW_RETURN_IF_ERROR(manifest_->CheckDigest(name, *file, options));
+  }
+  return found.ModelId();
+}
+
+std::unique_ptr<FileWatch> SourceFiles::Watch(const InputFiles& in_use) const {
+  const auto as_read = [](const InputFile& file) {
+    return FileWatch::File{file.path(), {file.size(), file.digests().sum()}, file.opened()};
+  };
+  std::vector<FileWatch::File> files;
+  for (const auto& [name, file] : weights_) {
+    files.push_back(as_read(*file));
+    if (const bool is_listed = manifest_ && manifest_->files.contains(name); is_listed)
+      files.back() = {file->path(), manifest_->files.at(name), {file->opened().stamp}};
+  }
+  for (const auto& file : others_) files.push_back(as_read(*file));
+  if (ready_) files.push_back(as_read(*ready_));
+  return std::make_unique<FileWatch>(version_, std::move(files),
+                                     ready_ && !manifest_ ? std::optional(arrays_) : std::nullopt,
+                                     in_use);
+}
+
+std::vector<FileStamp> SignatureOf(const VersionFolder& version,
+                                   const std::filesystem::path& checkpoint) {
+  namespace fs = std::filesystem;
+  std::vector<FileStamp> stamps;
+  if (version.path.empty()) {
+    stamps.push_back(
+        FileStamp::Of(IsExportFolder(checkpoint) ? checkpoint / kCheckpointFile : checkpoint));
+    if (const auto opened = Checkpoint::Open(checkpoint); opened.ok()) {
+      for (const auto& file : opened->files()) stamps.push_back(file->opened().stamp);
+    }
+    return stamps;
+  }
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(version.path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with('.') || name.starts_with(kLastDeltaMark) ||
+        entry->path() == version.deltas()) {
+      entry.disable_recursion_pending();
+    } else if (std::error_code ignored; !entry->is_directory(ignored)) {
+      stamps.push_back(FileStamp::Of(entry->path()));
+    }
+  }
+  std::ranges::sort(stamps);
+  return stamps;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,58 @@
+// The files that one version of a model is read from, and the id that they give it. Not
+// thread-safe.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/system/file_digest.h"
+#include "tables/formats/manifest.h"
+#include "tables/updates/file_watch.h"
+#include "tables/updates/version_folder.h"
+
+namespace hotrow {
+
+class SourceFiles {
+ public:
+  // Reads the version's manifest, if it has one, and fails with Incomplete() unless each file that
+  // it lists has its full size. Call this before the checkpoint is opened.
+  static absl::StatusOr<SourceFiles> Open(const VersionFolder& version);
+
+  // Adds the files that have been opened: the checkpoint's own, and any that hold only ids.
+  absl::Status Add(const std::filesystem::path& checkpoint, const InputFiles& own,
+                   const InputFiles& ids);
+
+  // The id that the manifest gives, or 0 if there is none.
+  uint64_t claimed_id() const { return manifest_ ? manifest_->ModelId() : 0; }
+
+  // Fails with Incomplete() if a file is not as the manifest lists it.
+  absl::Status CheckManifest(const DigestOptions& options) const;
+
+  // Returns the model's id, after reading whatever has not been read yet. It fails unless all that
+  // has been read belongs to that id. If `skip_base`, files that the manifest lists are left out.
+  absl::StatusOr<uint64_t> Verify(const DigestOptions& options, bool skip_base = false) const;
+
+  // Call this after Verify(). `in_use` are the files that lookups will go on reading.
+  std::unique_ptr<FileWatch> Watch(const InputFiles& in_use) const;
+
+ private:
+  VersionFolder version_;
+  std::optional<Manifest> manifest_;
+  std::shared_ptr<const InputFile> ready_;
+  std::map<std::string, std::shared_ptr<const InputFile>> weights_;  // By name. They make the id.
+  InputFiles others_;  // Files of ids that a config names, and that are no part of the version.
+  std::vector<std::filesystem::path> arrays_;  // As VersionFolder::Arrays() listed them.
+};
+
+// Changes whenever a file does that a version could be loaded from, apart from its deltas.
+std::vector<FileStamp> SignatureOf(const VersionFolder& version,
+                                   const std::filesystem::path& checkpoint);
+
+}  // namespace hotrow

@@ -1,0 +1,154 @@
+#include "tables/updates/version_folder.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <span>
+#include <system_error>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "tables/formats/checkpoint.h"
+#include "tables/formats/manifest.h"
+
+namespace hotrow {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Returns the entries whose names are a positive number between `prefix` and `suffix`.
+NumberedPaths Numbered(std::span<const fs::path> entries, std::string_view prefix = "",
+                       std::string_view suffix = "") {
+  NumberedPaths numbered;
+  for (const fs::path& entry : entries) {
+    const std::string name = entry.filename();
+    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
+    const auto number = ParseNumber<uint64_t>(
+        std::string_view(name).substr(prefix.size(), name.size() - prefix.size() - suffix.size()));
+    if (number > 0U) numbered[*number] = entry;
+  }
+  return numbered;
+}
+
+uint64_t Highest(const NumberedPaths& numbered) {
+  return numbered.empty() ? 0 : numbered.rbegin()->first;
+}
+
+bool HoldsWeights(const fs::path& file) {
+  constexpr std::array kSuffixes = {".safetensors", ".npy",  ".npz",    ".pt",      ".pth",
+                                    ".bin",         ".ckpt", ".distcp", ".metadata"};
+  return std::ranges::any_of(kSuffixes,
+                             [&](const char* suffix) { return file.native().ends_with(suffix); });
+}
+
+bool IsHidden(const fs::path& entry) { return entry.filename().native().starts_with('.'); }
+
+}  // namespace
+
+absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error), end; !error && next != end;
+       next.increment(error)) {
+    entries.push_back(next->path());
+  }
+  if (errno = error.value(); error && errno != ENOENT) return ErrnoStatus(folder.native());
+  std::ranges::sort(entries, {}, &fs::path::native);
+  return entries;
+}
+
+fs::path VersionFolder::Checkpoint() const {
+  for (const char* name : {kCheckpointFile, "model.safetensors.index.json", "model.npy"}) {
+    if (std::error_code ignored; exists(path / name, ignored)) return path / name;
+  }
+  return path / kCheckpointFile;
+}
+
+bool VersionFolder::IsPublished() const {
+  std::error_code error;
+  return exists(path / kReadyFile, error) || error;
+}
+
+std::vector<fs::path> VersionFolder::Arrays() const {
+  std::vector<fs::path> arrays = EntriesOf(path).value_or(std::vector<fs::path>());
+  std::erase_if(
+      arrays, [](const fs::path& entry) { return entry.extension() != ".npy" || IsHidden(entry); });
+  return arrays;
+}
+
+// A writer adds a delta before its mark, and a fold adds a snapshot before it removes any delta. So
+// in this order, neither can make a delta seem to be missing.
+absl::StatusOr<LogListing> VersionFolder::ListLog() const {
+  if (path.empty()) return LogListing();
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_version, EntriesOf(path));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_deltas, EntriesOf(deltas()));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_snapshots, EntriesOf(snapshots()));
+  LogListing log{Numbered(in_deltas, "", ".safetensors"), Numbered(in_snapshots)};
+  for (const fs::path& entry : in_deltas) {
+    const NumberedPaths alone = Numbered({&entry, 1}, "", ".safetensors");
+    if (alone.empty() ? !IsHidden(entry) : log.deltas.at(Highest(alone)) != entry)
+      log.strays.push_back(entry.filename());
+  }
+  // A listing can miss a file that is added meanwhile, and yet have a later one.
+  for (auto delta = log.deltas.begin(); delta != log.deltas.end(); ++delta) {
+    const uint64_t next = delta->first + 1;
+    if (next >= Highest(log.deltas) || log.deltas.contains(next)) continue;
+    const fs::path file = deltas() / fmt::format("{}.safetensors", next);
+    if (std::error_code ignored; exists(file, ignored)) log.deltas[next] = file;
+  }
+  log.last = std::max(
+      {Highest(Numbered(in_version, kLastDeltaMark)), Highest(log.deltas), Highest(log.snapshots)});
+  return log;
+}
+
+bool IsPermanent(const absl::Status& refusal) {
+  return absl::IsDataLoss(refusal) || absl::IsInvalidArgument(refusal) ||
+         absl::IsNotFound(refusal) || absl::IsFailedPrecondition(refusal);
+}
+
+absl::StatusOr<std::vector<VersionFolder>> ListVersions(const fs::path& folder) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  std::vector<VersionFolder> versions;
+  for (const auto& [number, path] : Numbered(entries)) {
+    if (const VersionFolder version{number, path}; version.IsPublished())
+      versions.push_back(version);
+  }
+  std::ranges::reverse(versions);
+  if (!versions.empty()) return versions;
+  // Opening it as a checkpoint gives an error that says what else the folder might be.
+  const absl::Status why = hotrow::Checkpoint::Open(folder).status();
+  return why.ok() ? InvalidArgument("{}: it is no longer a folder of versions", folder.native())
+                  : why;
+}
+
+bool AwaitsFirstVersion(const fs::path& folder) {
+  const auto entries = EntriesOf(folder);
+  std::error_code ignored;
+  return is_directory(folder, ignored) && entries.ok() &&
+         std::ranges::none_of(*entries, HoldsWeights) &&
+         std::ranges::none_of(Numbered(*entries), [](const auto& entry) {
+           return VersionFolder{entry.first, entry.second}.IsPublished();
+         });
+}
+
+absl::StatusOr<uint64_t> LastVersion(const fs::path& folder) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  return std::max(Highest(Numbered(entries)), Highest(Numbered(entries, kLastVersionMark)));
+}
+
+absl::Status RaiseMark(const fs::path& folder, std::string_view mark, uint64_t number) {
+  const fs::path file = folder / fmt::format("{}{}", mark, number);
+  if (!Descriptor(open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666)).valid())
+    return ErrnoStatus(file.native());
+  SyncFolder(folder);
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  const NumberedPaths marks = Numbered(entries, mark);
+  for (const auto& [marked, path] : marks) {
+    if (std::error_code ignored; marked < Highest(marks)) remove(path, ignored);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow
