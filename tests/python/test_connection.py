@@ -1,4 +1,4 @@
-"""Deadlines, retries, balancing and TLS, for both clients."""
+"""Deadlines, retries, balancing, pins, waits and TLS, for both clients."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from cutting_relay import cutting_relay
 from grpc import StatusCode
-from mock_server import mock_server
+from mock_server import messages, mock_server
 from safetensors.numpy import save_file
 from serving import serve
 
@@ -156,6 +156,57 @@ def test_with_no_server_a_lookup_fails_and_a_wait_times_out(connect):
             client.lookup(INPUTS)
         with pytest.raises(hotrow.RpcError, match="DEADLINE_EXCEEDED"):
             client.wait_until_ready(0.1)
+        with pytest.raises(hotrow.RpcError, match=r"DEADLINE_EXCEEDED.*last seen: UNAVAILABLE"):
+            client.wait_for(1, timeout=0.5)
+
+
+def test_a_call_may_override_the_clients_id(connect, server):
+    client = connect(server.target, model_id=7)
+    for model_id in (None, 8, 0):
+        client.lookup(INPUTS, model_id=model_id)
+    assert [request.model_id for request in server.requests] == [7, 8, 0]
+
+
+def test_a_wait_ignores_the_clients_pins_and_needs_an_unbroken_run(connect, server):
+    deltas = iter([3] * 63 + [2] + [4] * 64)
+    server.answer = lambda *_: messages.LookupResponse(delta=next(deltas), highest_delta=4)
+    server.failures = [StatusCode.UNAVAILABLE, StatusCode.FAILED_PRECONDITION]
+    connect(server.target, model="a", model_version=1, model_id=7).wait_for(2, 3)
+    expected = messages.LookupRequest(model="a", model_version=2, dtype=1, all_shards=True)
+    assert server.requests == [expected] * (2 + 63 + 1 + 64)
+
+
+def test_retries_do_not_hide_a_loading_replica_from_a_wait(connect, server):
+    with mock_server() as loading:
+        loading.failures = [StatusCode.UNAVAILABLE] * 1000
+        client = connect(f"ipv4:{server.target},{loading.target}")
+        with pytest.raises(hotrow.RpcError, match="last seen: UNAVAILABLE: as told"):
+            client.wait_for(1, timeout=2)
+        loading.failures = []
+        client.wait_for(1)
+
+
+def test_a_wait_for_what_can_never_come_fails_at_once(connect, client):
+    waiting = connect(client.target, model="ranker")
+    with pytest.raises(hotrow.RpcError, match="NOT_FOUND"):
+        waiting.wait_for(1, model="absent")
+    for version, delta in [(0, 0), (1, -1)]:
+        with pytest.raises(ValueError, match="versions start at 1"):
+            waiting.wait_for(version, delta)
+
+
+def test_a_wait_that_runs_out_says_what_it_last_saw(connect, client):
+    waiting = connect(client.target, model="ranker")
+    waiting.wait_for(1)
+    for version, delta, seen in [
+        (2, 0, r".*version 2 .* not loaded"),
+        (1, 1, "a reply with delta 0"),
+    ]:
+        with pytest.raises(hotrow.RpcError, match=f"within 1 s; last seen: {seen}") as error:
+            waiting.wait_for(version, delta, timeout=1)
+        assert error.value.code == StatusCode.DEADLINE_EXCEEDED
+    with pytest.raises(hotrow.RpcError, match="of the 64 good replies"):
+        waiting.wait_for(1, timeout=0.3)
 
 
 def test_cancelling_a_task_cancels_its_call(server):
@@ -201,8 +252,10 @@ def test_tls(connect, pems, mutual):
         for tls in refused:
             with pytest.raises(hotrow.RpcError, match="UNAVAILABLE"):
                 connect(server.target, tls=tls, retries=0).lookup(INPUTS)
-        connect(server.target, tls=hotrow.Tls(**trust, **identity)).lookup(INPUTS)
+        client = connect(server.target, tls=hotrow.Tls(**trust, **identity))
+        client.lookup(INPUTS)
         assert len(server.requests) == 1
+        client.wait_for(1)
 
 
 def test_mutual_tls_with_the_real_server(pems):

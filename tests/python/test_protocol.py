@@ -37,13 +37,17 @@ def test_a_request_is_what_protobuf_reads(dtype):
         outputs=[{"features": group} for group in groups],
         dtype=f"DATA_TYPE_{dtype.upper()}",
         model_version=2**64 - 1,
+        model_id=2**64 - 3,
+        all_shards=True,
         unsigned_ids=[True, False],
         unweighted=[False, True],
         **fields,
     )
     assert_complete(expected, *expected.outputs)
     batch = hotrow.Batch(**fields, unsigned_ids=["a"], unweighted=["é" * 100])
-    encoded = _protocol.encode_lookup(batch, "ranker", 2**64 - 1, groups, dtype)
+    encoded = _protocol.encode_lookup(
+        batch, "ranker", 2**64 - 1, groups, dtype, model_id=2**64 - 3, all_shards=True
+    )
     assert messages.LookupRequest.FromString(encoded) == expected
 
 
@@ -64,6 +68,7 @@ def test_a_reply_is_read_in_place(name, dtype):
         model_version=2**40,
         delta=300,
         highest_delta=301,
+        model_id=2**64 - 3,
         fingerprint=2**64 - 2,
     )
     assert_complete(reply, reply.tensors[0])
@@ -71,7 +76,7 @@ def test_a_reply_is_read_in_place(name, dtype):
     answer = _protocol.decode_lookup(encoded)
 
     assert (answer.model_version, answer.delta, answer.highest_delta) == (2**40, 300, 301)
-    assert answer.fingerprint == 2**64 - 2
+    assert (answer.model_id, answer.fingerprint) == (2**64 - 3, 2**64 - 2)
     assert [each.unpooled for each in answer.tensors] == [True, False]
     assert list(answer) == ["a", "é"]
     assert [each.values.shape for each in answer.tensors] == [(3, 201), (0, 201)]
@@ -85,6 +90,7 @@ def test_a_description_has_every_field(pooling):
     feature = {name: f"its {name}" for name in names_of(hotrow.Feature)}
     feature |= {"table_rows": 2**33, "id_count": 2**34, "dim": 8192, "pooling": pooling}
     model = {"name": "ranker", "version": 7, "is_default": True, "fingerprint": 2**63 + 1}
+    model |= {"id": 2**63 + 2, "delta": 300}
     on_wire = feature | {"pooling": f"POOLING_{pooling.upper()}"}
     reply = messages.DescribeResponse(
         models=[{**model, "features": [on_wire]}], device="cpu", default_model="ranker"
@@ -105,6 +111,26 @@ def test_a_description_picks_the_model_that_a_lookup_would():
     for name, version in [("", 0), ("a", 3), ("c", 0)]:
         with pytest.raises(LookupError, match="one of: 'a' version 1, 'a' version 2, 'b'"):
             all_three.model(name, version)
+
+
+def test_a_description_picks_by_id_as_a_lookup_would():
+    ids = {1: 7, 2: 7, 3: 8, 4: 8, 5: 9}
+    loaded = [hotrow.Model("a", version, (), version == 3, id=ids[version]) for version in ids]
+    description = hotrow.Description(tuple(loaded), "cpu")
+    assert [description.model(model_id=each).version for each in (7, 8, 9)] == [2, 3, 5]
+    assert description.model("a", 1, 7).version == 1
+    for version, model_id in [(0, 6), (3, 7)]:
+        with pytest.raises(LookupError, match=f"with the id {model_id:016x} must pick one of"):
+            description.model("a", version, model_id)
+
+    without_id = hotrow.Model("a", 1, (), True)
+    assert hotrow.Description((without_id,), "cpu").model(model_id=7) == without_id
+
+
+@pytest.mark.parametrize("model_id", [-1, 2**64])
+def test_an_id_that_does_not_fit_is_refused(model_id):
+    with pytest.raises(ValueError, match="model_id must be"):
+        _protocol.encode_lookup(hotrow.Batch([], [], []), "", 0, model_id=model_id)
 
 
 def test_a_description_picks_the_default_model_and_no_other_in_its_place():

@@ -11,9 +11,14 @@ from typing import ClassVar, Self
 import grpc
 
 from hotrow import _inverse, _protocol
-from hotrow._batch import Bags, Inputs, as_batch, as_names
+from hotrow._batch import Bags, Batch, Inputs, as_batch, as_names
 from hotrow._channel import SERVICE, Tls, backoff_after, open_channel, was_cut_off
 from hotrow._protocol import DataType, Description, Embeddings
+
+# Calls go to the replicas in turn, so this many calls are taken to reach every replica.
+CALLS_TO_REACH_ALL = 64
+
+_LOOKUP = f"/{SERVICE}/Lookup"
 
 
 class RpcError(Exception):
@@ -29,6 +34,66 @@ class RpcError(Exception):
         return f"{self.target}: {self.code.name}: {self.message}"
 
 
+class _Wait:
+    """The decisions of `wait_for`. A client sends `request`, and reports each outcome here."""
+
+    # Pausing between good replies gives a new channel the time to connect to every replica.
+    _SECONDS_AFTER_GOOD = 0.005
+    _SECONDS_AFTER_BAD = 0.05
+    _SECONDS_FOR_CALL = 5.0
+    _NOT_YET = (
+        grpc.StatusCode.FAILED_PRECONDITION,
+        grpc.StatusCode.UNAVAILABLE,
+        grpc.StatusCode.DEADLINE_EXCEEDED,
+    )
+
+    def __init__(self, target: str, model: str, version: int, delta: int, timeout: float) -> None:
+        if version < 1 or delta < 0:
+            raise ValueError(f"versions start at 1 and deltas at 0, not {version} and {delta}")
+        self.request = _protocol.encode_lookup(Batch([], [], []), model, version, all_shards=True)
+        self._target = target
+        self._delta = delta
+        self._goal = f"version {version} with delta {delta} everywhere within {timeout:g} s"
+        self._deadline = time.monotonic() + timeout
+        self._good_replies = 0
+        self._last_setback = ""
+
+    def calls(self) -> Iterator[float]:
+        """Yields the timeout of each call until the wait is over. Raises if the time runs out."""
+        while self._good_replies < CALLS_TO_REACH_ALL:
+            if (seconds := self._deadline - time.monotonic()) <= 0:
+                raise self._timed_out()
+            yield min(seconds, self._SECONDS_FOR_CALL)
+
+    def pause_after_reply(self, reply: bytes) -> float:
+        delta = _protocol.decode_lookup(reply).delta
+        if delta < self._delta:
+            return self._start_again(f"a reply with delta {delta}")
+        self._good_replies += 1
+        return self._SECONDS_AFTER_GOOD
+
+    def pause_after_error(self, error: grpc.RpcError) -> float:
+        """Raises `error` unless waiting may cure it."""
+        if error.code() not in self._NOT_YET and not was_cut_off(error):
+            raise error
+        is_last_call = self._deadline - time.monotonic() < self._SECONDS_AFTER_BAD
+        if is_last_call and (self._last_setback or self._good_replies):
+            # The wait's own deadline may have ended this call, so the earlier ones say more.
+            return self._SECONDS_AFTER_BAD
+        return self._start_again(f"{error.code().name}: {error.details()}")
+
+    def _start_again(self, setback: str) -> float:
+        self._good_replies, self._last_setback = 0, setback
+        return self._SECONDS_AFTER_BAD
+
+    def _timed_out(self) -> RpcError:
+        seen = [self._last_setback] if self._last_setback else []
+        if self._good_replies or not seen:
+            seen.append(f"{self._good_replies} of the {CALLS_TO_REACH_ALL} good replies needed")
+        message = f"it did not serve {self._goal}; last seen: {', and then '.join(seen)}"
+        return RpcError(self._target, grpc.StatusCode.DEADLINE_EXCEEDED, message)
+
+
 class _BaseClient:
     _api: ClassVar[ModuleType]
 
@@ -38,6 +103,7 @@ class _BaseClient:
         *,
         model: str = "",
         model_version: int = 0,
+        model_id: int = 0,
         timeout: float = 5.0,
         retries: int = 2,
         tls: Tls | None = None,
@@ -49,6 +115,7 @@ class _BaseClient:
             target: `HOST:PORT`, or any gRPC target. Calls go to its addresses in turn.
             model: The model to use. If empty, the server uses its default model, or its only one.
             model_version: The version that lookups must have, or 0 for the server's default.
+            model_id: The `Model.id` that lookups must have, or 0 for any.
             timeout: Seconds for a call, with its retries.
             retries: How many times to resend a call that gets UNAVAILABLE or a cut-off reply.
             tls: The TLS settings. Without them, the connection is not encrypted.
@@ -57,10 +124,13 @@ class _BaseClient:
         self.target = target
         self.model = model
         self.model_version = model_version
+        self.model_id = model_id
         self.timeout = timeout
         self._retries = retries
-        self._channel = open_channel(self._api, target, retries, tls, channel_options or {})
-        self._lookup = self._channel.unary_unary(f"/{SERVICE}/Lookup")
+        self._tls = tls
+        self._channel_options = dict(channel_options or {})
+        self._channel = open_channel(self._api, target, retries, tls, self._channel_options)
+        self._lookup = self._channel.unary_unary(_LOOKUP)
         self._describe = self._channel.unary_unary(f"/{SERVICE}/Describe")
         self._watch_health = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
 
@@ -72,6 +142,7 @@ class _BaseClient:
         dtype: DataType,
         model: str | None,
         model_version: int | None,
+        model_id: int | None,
     ) -> tuple[bytes, Callable[[bytes], Embeddings]]:
         """Returns the encoded request, and a function that decodes its reply."""
         batch = as_batch(inputs, weights)
@@ -83,15 +154,26 @@ class _BaseClient:
             self.model_version if model_version is None else model_version,
             groups if inverse is None else _inverse.one_output_per_feature(groups),
             dtype,
+            model_id=self.model_id if model_id is None else model_id,
         )
 
         def decode(reply: bytes) -> Embeddings:
             answer = _protocol.decode_lookup(reply)
-            return (
-                answer if inverse is None else _inverse.expand_to_samples(answer, inverse, groups)
-            )
+            if inverse is None:
+                return answer
+            expanded = _inverse.expand_to_samples(answer, inverse, groups)
+            expanded.model_id = answer.model_id
+            return expanded
 
         return request, decode
+
+    def _wait(self, version: int, delta: int, model: str | None, timeout: float) -> _Wait:
+        return _Wait(self.target, self.model if model is None else model, version, delta, timeout)
+
+    def _channel_without_retries(self) -> grpc.Channel:
+        """Opens a channel for `wait_for`. A retry would hide a replica that is still loading."""
+        options = self._channel_options | {"grpc.enable_retries": 0}
+        return open_channel(self._api, self.target, 0, self._tls, options)
 
     def _timeout(self, timeout: float | None) -> float:
         return self.timeout if timeout is None else timeout
@@ -131,6 +213,7 @@ class Client(_BaseClient):
         dtype: DataType = "float32",
         model: str | None = None,
         model_version: int | None = None,
+        model_id: int | None = None,
         timeout: float | None = None,
         metadata: Iterable[tuple[str, str]] = (),
     ) -> Embeddings:
@@ -141,14 +224,16 @@ class Client(_BaseClient):
             weights: Weights for a dict of inputs, in the same shape. A feature may be left out.
             outputs: The features to put side by side in each of the answer's tensors.
             dtype: The answer's type. bfloat16 is returned as its bits, in uint16.
-            model: Overrides the client's setting. So do `model_version` and `timeout`.
+            model: Overrides the client's setting. So do `model_version`, `model_id` and `timeout`.
             metadata: Headers, such as `traceparent`.
 
         Raises:
             TypeError, ValueError: The inputs are malformed, and nothing was sent.
             RpcError: The server refused them, or did not answer.
         """
-        request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
+        request, decode = self._request(
+            inputs, weights, outputs, dtype, model, model_version, model_id
+        )
         headers = tuple(metadata)
         deadline = time.monotonic() + self._timeout(timeout)
         with self._calling():
@@ -174,6 +259,28 @@ class Client(_BaseClient):
             if not any(map(_protocol.is_serving, replies)):
                 raise self._never_ready()
             replies.cancel()
+
+    def wait_for(
+        self, version: int, delta: int = 0, *, model: str | None = None, timeout: float = 60.0
+    ) -> None:
+        """Waits until every replica and shard serves `version`, with at least `delta` applied.
+
+        It goes on waiting if the version is not loaded, or if no server is up. The client's
+        `model_version` and `model_id` do not apply.
+
+        Raises:
+            RpcError: The model is unknown, or the time ran out. The message then says what the
+                servers last answered, and the code is DEADLINE_EXCEEDED.
+        """
+        wait = self._wait(version, delta, model, timeout)
+        with self._calling(), self._channel_without_retries() as channel:
+            lookup = channel.unary_unary(_LOOKUP)
+            for seconds in wait.calls():
+                try:
+                    pause = wait.pause_after_reply(lookup(wait.request, timeout=seconds))
+                except grpc.RpcError as error:
+                    pause = wait.pause_after_error(error)
+                time.sleep(pause)
 
     def close(self) -> None:
         self._channel.close()
@@ -202,11 +309,14 @@ class AsyncClient(_BaseClient):
         dtype: DataType = "float32",
         model: str | None = None,
         model_version: int | None = None,
+        model_id: int | None = None,
         timeout: float | None = None,
         metadata: Iterable[tuple[str, str]] = (),
     ) -> Embeddings:
         """See `Client.lookup`."""
-        request, decode = self._request(inputs, weights, outputs, dtype, model, model_version)
+        request, decode = self._request(
+            inputs, weights, outputs, dtype, model, model_version, model_id
+        )
         headers = tuple(metadata)
         deadline = time.monotonic() + self._timeout(timeout)
         with self._calling():
@@ -234,6 +344,21 @@ class AsyncClient(_BaseClient):
                     replies.cancel()
                     return
         raise self._never_ready()
+
+    async def wait_for(
+        self, version: int, delta: int = 0, *, model: str | None = None, timeout: float = 60.0
+    ) -> None:
+        """See `Client.wait_for`."""
+        wait = self._wait(version, delta, model, timeout)
+        with self._calling():
+            async with self._channel_without_retries() as channel:
+                lookup = channel.unary_unary(_LOOKUP)
+                for seconds in wait.calls():
+                    try:
+                        pause = wait.pause_after_reply(await lookup(wait.request, timeout=seconds))
+                    except grpc.RpcError as error:
+                        pause = wait.pause_after_error(error)
+                    await asyncio.sleep(pause)
 
     async def close(self) -> None:
         await self._channel.close()

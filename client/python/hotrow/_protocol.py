@@ -34,7 +34,7 @@ class Embeddings(Mapping[str, Array]):
 
     A matrix has a row for each bag or, if its feature is unpooled, for each id. Every row comes
     from `model_version`. It reflects all deltas up to `delta`, and perhaps later ones up to
-    `highest_delta`. `fingerprint` is that of the `Model` that answered.
+    `highest_delta`. `model_id` and `fingerprint` are those of the `Model` that answered.
     """
 
     def __init__(
@@ -44,12 +44,14 @@ class Embeddings(Mapping[str, Array]):
         delta: int,
         highest_delta: int,
         fingerprint: int = 0,
+        model_id: int = 0,
     ) -> None:
         self.tensors = tuple(tensors)
         self.model_version = model_version
         self.delta = delta
         self.highest_delta = highest_delta
         self.fingerprint = fingerprint
+        self.model_id = model_id
         self._columns: dict[str, tuple[Array, slice]] = {}
         for tensor in self.tensors:
             first = 0
@@ -102,8 +104,11 @@ class Feature:
 class Model:
     """One loaded version of a model.
 
-    `fingerprint` is a checksum of its name, settings, id maps and sampled rows, which a config
-    reload can change under one version number. It is 0 if the server is too old to send one.
+    Attributes:
+        id: A digest of the version's files, which deltas and settings do not change. It is 0 if
+            the server is too old to send one, and so is `fingerprint`.
+        fingerprint: A digest of `id`, the model's name and its settings.
+        delta: The last delta that the process which was asked had applied.
     """
 
     name: str
@@ -111,6 +116,8 @@ class Model:
     features: tuple[Feature, ...]
     is_default: bool
     fingerprint: int = 0
+    id: int = 0
+    delta: int = 0
 
 
 @dataclass(frozen=True)
@@ -128,11 +135,11 @@ class Description:
     device: str
     default_model: str = ""
 
-    def model(self, name: str = "", version: int = 0) -> Model:
-        """Returns the loaded version that would answer a lookup with this model and version.
+    def model(self, name: str = "", version: int = 0, model_id: int = 0) -> Model:
+        """Returns the loaded version that would answer a lookup with this model, version and id.
 
         Raises:
-            LookupError: There is no such version, or the arguments fit more than one.
+            LookupError: There is no such version, or the arguments fit more than one model.
         """
         name = name or self.default_model
         if name and name == self.default_model and all(each.name != name for each in self.models):
@@ -141,23 +148,40 @@ class Description:
             model
             for model in self.models
             if name in ("", model.name)
-            and (model.version == version if version else model.is_default)
+            and version in (0, model.version)
+            and (version or model_id or model.is_default)
+            and (not model_id or model.id in (0, model_id))  # A server without ids ignores the pin.
         ]
-        if len(found) != 1:
-            loaded = ", ".join(f"{model.name!r} version {model.version}" for model in self.models)
-            raise LookupError(
-                f"model={name!r} and model_version={version} must pick one of: {loaded}"
+        if len({model.name for model in found}) != 1:
+            wanted = f"model={name!r} and model_version={version}{_with_id(model_id)}"
+            loaded = ", ".join(
+                f"{model.name!r} version {model.version}{_with_id(model.id) if model_id else ''}"
+                for model in self.models
             )
-        return found[0]
+            raise LookupError(f"{wanted} must pick one of: {loaded}")
+        return max(found, key=lambda model: (model.is_default, model.version))
+
+
+def _with_id(model_id: int) -> str:
+    return f" with the id {model_id:016x}" if model_id else ""
 
 
 def encode_lookup(
-    batch: Batch, model: str, model_version: int, outputs: Iterable[Iterable[str]], dtype: DataType
+    batch: Batch,
+    model: str,
+    model_version: int,
+    outputs: Iterable[Iterable[str]] = (),
+    dtype: DataType = "float32",
+    *,
+    model_id: int = 0,
+    all_shards: bool = False,
 ) -> bytes:
     if dtype not in _DATA_TYPES:
         raise ValueError(f"dtype must be one of {list(_DATA_TYPES)}, not {dtype!r}")
     if not 0 <= (model_version := operator.index(model_version)) < 2**64:
         raise ValueError(f"model_version must be from 1, or 0 for the default, not {model_version}")
+    if not 0 <= (model_id := operator.index(model_id)) < 2**64:
+        raise ValueError(f"model_id must be an unsigned 64-bit number, not {model_id}")
     parts: list[_wire.Bytes] = [
         _wire.texts(1, [model]),
         _wire.texts(2, batch.features),
@@ -172,6 +196,10 @@ def encode_lookup(
     for field, names in ((10, batch.unsigned_ids), (12, batch.unweighted)):
         if names:
             parts.append(_wire.delimited(field, bytes(name in names for name in batch.features)))
+    if model_id:
+        parts.append(_wire.fixed64(11, model_id))
+    if all_shards:
+        parts.append(_wire.number(13, 1))
     return b"".join(parts)
 
 
@@ -183,6 +211,7 @@ def decode_lookup(reply: bytes) -> Embeddings:
         model_version=message.number(2),
         delta=message.number(3),
         highest_delta=message.number(4),
+        model_id=message.number(5),
         fingerprint=message.number(6),
     )
 
@@ -206,6 +235,8 @@ def _decode_model(message: Message) -> Model:
         version=message.number(2),
         features=tuple(map(_decode_feature, message.messages(3))),
         is_default=bool(message.number(4)),
+        id=message.number(5),
+        delta=message.number(6),
         fingerprint=message.number(9),
     )
 

@@ -20,6 +20,10 @@ def number(field: int, value: int) -> bytes:
     return varint(field << 3 | _VARINT) + varint(value)
 
 
+def fixed64(field: int, value: int) -> bytes:
+    return varint(field << 3 | _FIXED64) + value.to_bytes(8, "little")
+
+
 def header(field: int, size: int) -> bytes:
     """Returns the tag and length that precede `size` bytes of a string, message or packed list."""
     return varint(field << 3 | _DELIMITED) + varint(size)
