@@ -1,4 +1,4 @@
-"""Stand-ins and `verify` follow the default model, and notice what a config reload changes."""
+"""Stand-ins and `verify` follow the default model, and notice new weights and settings."""
 
 import contextlib
 import copy
@@ -7,14 +7,17 @@ import json
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import models
 import pytest
 import torch
+import torchrec
 from mock_server import messages, mock_server, services
 from peers import assert_agree
+from safetensors.torch import save_file
 from serving import BUILD
 
 import hotrow
@@ -37,17 +40,10 @@ HARMLESS = {"tables": tables(wide={"unknown_ids": "zero"})}
 @pytest.fixture(scope="module")
 def trained():
     torch.manual_seed(1)
-    first = models.bags()
-    sparse = copy.deepcopy(first)
-    sparse.embedding_bags["wide"].weight.data[:] = 0
-    one_row = copy.deepcopy(sparse)
-    one_row.embedding_bags["wide"].weight.data[7] = 1
     return {
-        "first": first,
+        "first": models.bags(),
         "second": models.bags(),
         "weighted": models.bags(weighted=True),
-        "sparse": sparse,
-        "one_row": one_row,
         "keyed": models.with_keys(),
         "other_keyed": models.with_keys(),
     }
@@ -86,8 +82,11 @@ class Server:
 
     def reload(self, *entries, **keys):
         self._write(entries, keys)
-        self._process.send_signal(signal.SIGHUP)
+        self.poll()
         self.wait_for('msg="config applied"')
+
+    def poll(self):
+        self._process.send_signal(signal.SIGHUP)
 
     def stop(self):
         if self._process:
@@ -144,6 +143,13 @@ def client(server):
 def client_of(servers):
     """Returns a client that calls the servers in turn."""
     return CountingClient("ipv4:" + ",".join(server.address for server in servers), timeout=60)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def assert_answers_as(remote, module, batch=BATCH):
@@ -292,37 +298,79 @@ def test_another_checkpoint_is_refused_until_its_state_is_loaded(
             pinned(BATCH)
 
 
-def test_a_change_to_a_table_of_zeros_is_noticed(server, client, entry, trained):
-    server.reload(entry("sparse"))
-    remote = RemoteEmbeddingBagCollection(client)
-    server.reload(entry("sparse", **HARMLESS))
-    assert_answers_as(remote, trained["sparse"])
-    server.reload(entry("one_row"))
-    with pytest.raises(ValueError, match="table 'wide' no longer has the rows"):
-        remote(BATCH)
-
-
-@pytest.mark.parametrize("unknown_ids", ["last_row", "error"])
-def test_a_keyed_table_is_recognised_by_its_keys_or_its_spare_row(
-    server, client, entry, trained, unknown_ids
+def test_a_file_that_differs_in_one_row_is_refused_until_it_is_put_back(
+    new_server, entry, tmp_path
 ):
-    def keyed(checkpoint, **settings):
-        return entry(checkpoint, tables=[{"name": "item", "unknown_ids": unknown_ids}], **settings)
+    def replace_file(module):
+        before = client.lookup({}).model_id
+        hotrow.export(module, path)
+        wait_until(lambda: client.lookup({}).model_id != before)
 
-    server.reload(keyed("keyed"))
-    batch = models.raw_batch(25)
-    with_keys, without = RemoteEmbeddingBagCollection(client), RemoteEmbeddingBagCollection(client)
-    with_keys.load_state_dict(trained["keyed"].state_dict())
+    table = torchrec.EmbeddingBagConfig(100_000, 4, "item", feature_names=["a"])
+    module, server = torchrec.EmbeddingBagCollection([table]), new_server()
+    changed = copy.deepcopy(module)
+    changed.embedding_bags["item"].weight.data[54_321] += 1
+    server.start(entry(path := hotrow.export(module, tmp_path / "model")), poll_interval="50ms")
+    with client_of([server]) as client:
+        remote = RemoteEmbeddingBagCollection.like(module, client)
+        replace_file(changed)
+        with pytest.raises(ValueError, match=r"no longer has the rows .*its id is"):
+            remote(BATCH)
+        replace_file(module)
+        assert_answers_as(remote, module)
 
-    server.reload(keyed("keyed", precision="fp16"))
-    assert torch.equal(with_keys(batch).values(), without(batch).values())
 
-    server.reload(keyed("other_keyed"))
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ({}, {"tensor": "other"}, "has tensor 'other', not 'item'"),
+        ({}, {"id_map": "modulo"}, "had id_map none"),
+        ({"id_map": "remap", "id_tensor": "up"}, {"id_tensor": "down"}, "has id_tensor 'down'"),
+        (
+            {"tensor": "codes", "stored": {"layout": "tbe", "precision": "fp16", "dim": 8}},
+            {"stored": {"layout": "tbe", "precision": "bf16", "dim": 8}},
+            "has stored_precision 'bf16'",
+        ),
+        (
+            {"tensor": "short", "stored": {"layout": "tbe", "precision": "int4", "dim": 8}},
+            {"stored": {"layout": "fused", "precision": "int4", "dim": 8}},
+            "has stored_layout 'fused'",
+        ),
+    ],
+)
+def test_other_rows_of_the_same_file_are_refused(
+    new_server, entry, tmp_path, before, after, message
+):
+    def config(**settings):
+        table = {"name": "item", "tensor": "item", "features": ["a"], "pooling": "sum"}
+        return entry(path, tables=[table | before | settings])
+
+    tensors = {name: torch.randn(models.ROWS, 8) for name in ("item", "other")}
+    if "id_tensor" in before:
+        tensors |= {"up": torch.arange(models.ROWS), "down": torch.arange(models.ROWS).flip(0)}
+    for name, width in [("codes", 16), ("short", 8)]:
+        tensors[name] = torch.randint(60, (models.ROWS, width), dtype=torch.uint8)
+    save_file(tensors, path := tmp_path / "model.safetensors")
+    (server := new_server()).start(config())
+    with client_of([server]) as client:
+        remote = RemoteEmbeddingBagCollection(client)
+        values, model_id = remote(BATCH).values(), client.lookup({}).model_id
+        server.reload(config(**after))
+        assert client.lookup({}).model_id == model_id
+        with pytest.raises(ValueError, match=message):
+            remote(BATCH)
+        server.reload(config())
+        assert torch.equal(remote(BATCH).values(), values)
+
+
+def test_a_keyed_table_is_recognised_without_its_keys(server, client, entry):
+    server.reload(entry("keyed"))
+    remote, batch = RemoteEmbeddingBagCollection(client), models.raw_batch(25)
+    server.reload(entry("keyed", precision="fp16"))
+    assert torch.equal(remote(batch).values(), RemoteEmbeddingBagCollection(client)(batch).values())
+    server.reload(entry("other_keyed"))
     with pytest.raises(ValueError, match="no longer has the rows"):
-        with_keys(batch)
-    why = "cannot be shown to have" if unknown_ids == "error" else "no longer has"
-    with pytest.raises(ValueError, match=f"{why} the rows"):
-        without(batch)
+        remote(batch)
 
 
 def test_a_model_is_recognised_after_deltas(server, client, entry, trained, tmp_path):
@@ -353,16 +401,19 @@ def test_no_call_fails_while_replicas_differ(new_server, entry, trained, count, 
             assert hotrow.verify(module, client) == 1
 
 
-def test_a_replica_with_other_rows_is_never_used(new_server, entry, trained):
-    old, new = new_server(), new_server()
-    for replica in (old, new):
+def test_the_one_replica_that_has_the_weights_answers(new_server, entry, trained):
+    replicas, module = [new_server() for _ in range(8)], trained["first"]
+    for replica in replicas:
         replica.start(entry())
-    with client_of([old, new]) as client:
+    with client_of(replicas) as client:
         remote = RemoteEmbeddingBagCollection(client)
-        new.reload(entry("second"))
-        for _ in range(8):
-            with contextlib.suppress(ValueError):
-                assert_answers_as(remote, trained["first"])
+        for replica in replicas[1:]:
+            replica.reload(entry("second"))
+            for _ in replicas:
+                assert_answers_as(remote, module)
+        replicas[0].reload(entry("second"))
+        with pytest.raises(ValueError, match="no longer has the rows"):
+            remote(BATCH)
 
 
 def by_row(change):
@@ -370,16 +421,57 @@ def by_row(change):
     return [table | {"sharding": "row"} for table in change.get("tables", tables())]
 
 
-@pytest.fixture
-def shards(new_server, entry):
+def start_shards(new_server, entries, **keys):
     shards = [new_server(), new_server()]
     for rank, shard in enumerate(shards):
         shard.flags = [f"--shard={rank}"]
-        shard.keys = {"shards": [each.address for each in shards]}
-        shard.start(entry(tables=by_row({})), wait=False)
+        shard.keys = {"shards": [each.address for each in shards], **keys}
+        shard.start(entries[rank], wait=False)
     for shard in shards:
         shard.wait_for("msg=ready")
     return shards
+
+
+@pytest.fixture
+def shards(new_server, entry):
+    return start_shards(new_server, [entry(tables=by_row({}))] * 2)
+
+
+@pytest.mark.parametrize(("version", "delta"), [(1, 1), (2, 0)], ids=["delta", "version"])
+def test_a_wait_lasts_until_the_last_shard_has_polled(
+    new_server, entry, trained, tmp_path, version, delta
+):
+    def publish_and_poll(rank):
+        if delta:
+            hotrow.publish_delta({"narrow": ([0], torch.ones(1, 8))}, folders[rank], 1)
+        else:
+            hotrow.publish_version(trained["second"], folders[rank])
+        shards[rank].poll()
+
+    # Each has its own copy, because a shard polls at once when it sees that a peer is ahead.
+    folders = [tmp_path / "first", tmp_path / "last"]
+    for folder in folders:
+        hotrow.publish_version(trained["first"], folder)
+    entries = [entry(folder, tables=by_row({})) for folder in folders]
+    shards = start_shards(new_server, entries, poll_interval="600s")
+    with client_of(shards[:1]) as client:
+        publish_and_poll(0)
+        wait_until(lambda: (model := client.describe().model()).version + model.delta == 2)
+        seen = "a reply with delta 0" if delta else "version 2 .* not loaded"
+        with pytest.raises(hotrow.RpcError, match=f"DEADLINE_EXCEEDED.*{seen}"):
+            client.wait_for(version, delta, timeout=1.5)
+        publish_and_poll(1)
+        client.wait_for(version, delta)
+
+
+def test_a_wait_lasts_until_the_server_is_up(new_server, entry):
+    server = new_server()
+    with client_of([server]) as client, ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(client.wait_for, 1)
+        with pytest.raises(TimeoutError):
+            waiting.result(0.2)
+        server.start(entry())
+        waiting.result()
 
 
 @pytest.mark.parametrize(("change", "called"), [(HARMLESS, 1), (HARMLESS, 2), (RENAMED, 2)])
@@ -415,19 +507,42 @@ def test_verify_starts_again_if_the_model_changes(server, client, entry, trained
     assert client.describes == 2
 
 
-def test_a_reply_has_its_models_fingerprint(client):
+def test_verify_and_the_version_search_start_again_if_the_weights_change(
+    server, client, entry, trained, monkeypatch
+):
+    def describe_and_then_reload():
+        monkeypatch.undo()
+        description = client.describe()
+        server.reload(entry("second"))
+        return description
+
+    for use in (hotrow.verify, RemoteEmbeddingBagCollection.like):
+        monkeypatch.setattr(client, "describe", describe_and_then_reload)
+        use(trained["second"], client)
+        server.reload(entry("first"))
+
+
+def test_a_reply_has_its_models_id_and_fingerprint(client):
     batch = hotrow.Batch(["a"], [1], [1], inverse_indices={"a": [0, 0]})
-    assert client.lookup(batch).fingerprint == client.describe().model().fingerprint != 0
+    answer, model = client.lookup(batch), client.describe().model()
+    assert answer.model_id == model.id != 0
+    assert answer.fingerprint == model.fingerprint != 0
 
 
-def test_a_server_without_fingerprints_works_and_can_be_upgraded(server, trained):
+def test_a_server_without_ids_works_and_can_be_upgraded(server, entry, trained):
     def describe():
         reply = real.Describe(messages.DescribeRequest())
+        reply.models[0].id *= is_upgraded
         reply.models[0].fingerprint *= is_upgraded
         return reply
 
-    def answer(request, _):
-        reply = real.Lookup(request)
+    def answer(request, context):
+        request.model_id *= is_upgraded
+        try:
+            reply = real.Lookup(request)
+        except grpc.RpcError as error:
+            context.abort(error.code(), error.details())
+        reply.model_id *= is_upgraded
         reply.fingerprint *= is_upgraded
         return reply
 
@@ -444,3 +559,11 @@ def test_a_server_without_fingerprints_works_and_can_be_upgraded(server, trained
             client.describes = 0
             assert_answers_as(remote, trained["first"])
             assert client.describes == is_upgraded
+
+        # A reply from a replica that has not been upgraded does not make it forget the id.
+        is_upgraded = False
+        assert_answers_as(remote, trained["first"])
+        is_upgraded = True
+        server.reload(entry("second"))
+        with pytest.raises(ValueError, match="no longer has the rows"):
+            remote(BATCH)

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import shutil
 import signal
 import time
 
@@ -82,6 +83,49 @@ def test_the_stand_in_keeps_the_version_that_it_checked_unless_told_to_follow(tm
             following(batch)
         with pytest.raises(hotrow.RpcError, match="version 1"):
             pinned(batch)
+
+
+def test_the_stand_in_refuses_other_weights_under_a_number_that_was_rolled_back(tmp_path):
+    first, second, other, batch = models.bags(), models.bags(), models.bags(), models.batch()
+
+    def replace_version_2(module):
+        shutil.rmtree(tmp_path / "2")
+        poll(server, client, batch, model_version=1)
+        hotrow.publish_version(module, tmp_path, version=2)
+        poll(server, client, batch, model_version=2)
+
+    for module in (first, second):
+        hotrow.publish_version(module, tmp_path)
+    with start(tmp_path, "--device=cpu") as (server, client):
+        remote = hotrow.RemoteEmbeddingBagCollection.like(second, client)
+        replace_version_2(other)
+        with pytest.raises(ValueError, match=r"version 2 of .* no longer has the rows"):
+            remote(batch)
+        replace_version_2(second)
+        assert_agree(remote(batch).values(), second(batch).values().detach())
+
+
+def test_a_clients_id_picks_the_version_for_lookups_stand_ins_and_verify(tmp_path):
+    first, second, batch = models.bags(), models.bags(), models.batch()
+    for module in (first, second):
+        hotrow.publish_version(module, tmp_path)
+    with start(tmp_path, "--device=cpu") as (server, client):
+        client.model_id = client.describe().model(version=1).id
+        answer = client.lookup(batch)
+        assert (answer.model_version, answer.model_id) == (1, client.model_id)
+        assert hotrow.verify(first, client) == 1
+        for follow_latest in (False, True):
+            remote = hotrow.RemoteEmbeddingBagCollection(client, follow_latest=follow_latest)
+            remote.load_state_dict(second.state_dict())
+            assert_agree(remote(batch).values(), first(batch).values().detach())
+        with pytest.raises(hotrow.RpcError, match="FAILED_PRECONDITION"):
+            client.lookup(batch, model_version=2)
+
+        hotrow.publish_delta({"narrow": ([0], np.ones((1, 8)))}, tmp_path, 1)
+        server.send_signal(signal.SIGHUP)
+        client.wait_for(1, 1)
+        described = client.describe().model(model_id=client.model_id)
+        assert (described.version, described.delta) == (1, 1)
 
 
 def quantised_bags():

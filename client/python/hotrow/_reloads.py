@@ -7,7 +7,6 @@ sends no fingerprints has 0 in both places, so its replies always belong.
 """
 
 import functools
-import random
 import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -15,7 +14,7 @@ from typing import ParamSpec, TypeVar
 import grpc
 
 from hotrow._channel import MAX_ATTEMPTS, backoff_after
-from hotrow._client import Client, RpcError
+from hotrow._client import CALLS_TO_REACH_ALL, Client, RpcError
 from hotrow._protocol import Model
 
 # A version of a model as one config serves it: its name, version number and fingerprint.
@@ -38,26 +37,24 @@ def identity_of(model: Model) -> Identity:
     return model.name, model.version, model.fingerprint
 
 
-def same_weights(a: Model, b: Model) -> bool:
-    """Returns whether the fingerprints show that only settings differ between two models."""
-    return a.fingerprint != 0 and (a.fingerprint ^ b.fingerprint) & 0xFFFFFFFF == 0
-
-
-def replica_tries() -> range:
-    """Returns the tries that a call gets to reach a replica that has a given fingerprint.
-
-    Calls go to the replicas in turn, so with a fixed number every restart could meet the same ones.
-    """
-    return range(random.SystemRandom().randint(8, 16))
-
-
 def describe(client: Client, identity: Identity) -> Model:
     """Returns the description of the model that gave a reply, or raises a ModelChangedError."""
-    for _ in replica_tries():
+    for _ in range(CALLS_TO_REACH_ALL):
         for model in client.describe().models:
             if identity_of(model) == identity:
                 return model
     raise ModelChangedError.of(client, identity[0])
+
+
+def on_any_replica(lookup: Callable[[], _Result]) -> _Result:
+    """Repeats a lookup until it reaches a replica that has the version and the id that it pins."""
+    for _ in range(CALLS_TO_REACH_ALL - 1):
+        try:
+            return lookup()
+        except RpcError as error:
+            if error.code != grpc.StatusCode.FAILED_PRECONDITION:
+                raise
+    return lookup()
 
 
 def restart_if_model_changes(

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import grpc
@@ -11,7 +12,7 @@ from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, Pooling
 from torchrec.modules.embedding_modules import EmbeddingBagCollectionInterface
 from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingCollection
 
-from hotrow import _reloads, _served_rows, _version_match
+from hotrow import _reloads, _version_match
 from hotrow._batch import Batch, from_keyed_jagged
 from hotrow._channel import MAX_ATTEMPTS, backoff_after
 from hotrow._client import Client, RpcError
@@ -21,7 +22,6 @@ from hotrow._collection_checks import (
     check_weights,
     find_features,
 )
-from hotrow._packed import Table
 from hotrow._protocol import DataType, Embeddings, Feature, Model
 from hotrow._reloads import Identity, ModelChangedError, identity_of, restart_if_model_changes
 
@@ -33,6 +33,9 @@ _DATA_TYPES: dict[torch.dtype, DataType] = {
 
 # How many checked fingerprints a stand-in remembers.
 _REMEMBERED = 16
+
+# The settings that decide which of a checkpoint's values a table gives for an id.
+_ROW_SOURCES = ("tensor", "id_map", "id_tensor", "stored_layout", "stored_precision")
 
 # A server may give these for a request that was made for another config.
 _REFUSALS = (
@@ -48,8 +51,6 @@ class _Binding:
 
     model: Model
     features: Mapping[str, Feature]  # By TorchRec's names, in the order of the output's columns.
-    # The rows that suit the dense layers. It is empty if the stand-in follows the latest rows.
-    samples: Mapping[str, _served_rows.Sample] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -63,6 +64,7 @@ class _Checked:
     """
 
     def __init__(self, first: _Binding) -> None:
+        self.kept = first  # Its rows suit the dense layers, unless the stand-in follows the latest.
         self.latest = first
         self.bindings = {identity_of(first.model): first}
 
@@ -77,16 +79,16 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
     It has no parameters and no gradients.
 
     When it is created, it asks the server for the model's features, and raises a ValueError if they
-    do not match `tables`. From then on it uses the version that it checked, because a retrained
-    version's rows do not suit the dense layers around it. Loading a state dict that has the tables
-    moves it to the version that was made from them.
+    do not match `tables`. From then on it pins the version and the id that it checked, because a
+    retrained model's rows do not suit the dense layers around it. Loading a state dict that has the
+    tables moves it to the version that was made from them.
 
-    It also keeps to its model if the server's default model changes. If a config reload changes
-    that model, it carries on as long as the settings and rows still suit it, and otherwise raises a
-    ValueError until they do again. It notices a change by the fingerprint in each reply.
+    It also keeps to its model if the server's default model changes. If the version gets other
+    rows, or settings that do not suit it, it raises a ValueError until they are put back. It
+    notices new settings by the fingerprint in each reply.
 
     Args:
-        client: The client to call with. It names the model, and may pin the version.
+        client: The client to call with. It names the model, and may pin the version or the id.
         tables: The tables to look up. By default, all of the model's pooled tables.
         is_weighted: Whether the inputs' weights are sent. By default, if a table requires them.
         output_dtype: float32, float16 or bfloat16.
@@ -94,7 +96,6 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         model_version: The version to check and use, in place of the server's default.
     """
 
-    @restart_if_model_changes
     def __init__(
         self,
         client: Client,
@@ -108,18 +109,19 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         super().__init__()
         if output_dtype not in _DATA_TYPES:
             raise ValueError(f"output_dtype must be one of {list(_DATA_TYPES)}, not {output_dtype}")
-        model = client.describe().model(client.model, model_version or client.model_version)
+        version = model_version or client.model_version
+        model = client.describe().model(client.model, version, client.model_id)
         self._client = client
         self._output_dtype = output_dtype
         self._follows_latest = follow_latest
-        self._chooses_version = not (follow_latest or model_version or client.model_version)
+        self._chooses_version = not (follow_latest or version or client.model_id)
         self._tables = _pooled_tables(model) if tables is None else list(tables)
         if not self._tables or not all(table.feature_names for table in self._tables):
             raise ValueError("a collection needs pooled tables, each with its feature_names")
         features = find_features(model, self._tables)
         required = any(feature.weights == "required" for feature in features.values())
         self._is_weighted = required if is_weighted is None else is_weighted
-        self._adopt(self._bind(model, features), [])
+        self._checked = _Checked(self._bind(model, features))
 
     @classmethod
     @restart_if_model_changes
@@ -136,7 +138,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             raise TypeError(
                 f"it stands in for an EmbeddingBagCollection, not a {type(module).__name__}"
             )
-        chooses_version = not (follow_latest or client.model_version)
+        chooses_version = not (follow_latest or client.model_version or client.model_id)
         tables = _version_match.tables_of_module(module) if chooses_version else []
         origin = _version_match.find(tables, client) if tables else None
         remote = cls(
@@ -154,7 +156,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         check_is_plain(module, binding.features.values())
         if tables and not origin and _version_match.is_trained(tables, remote._tables):
             raise _version_match.not_found("collection")
-        remote._adopt(binding, tables if origin else [])
+        remote._checked = _Checked(binding)
         return remote
 
     @property
@@ -210,90 +212,101 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
                 )
         return _Binding(model, features)
 
-    def _adopt(self, binding: _Binding, own: Sequence[Table]) -> None:
-        """Moves to a model, and forgets the others. `own` has the collection's tables, if known."""
-        self._checked = _Checked(self._with_samples(binding, own))
+    def _keeps_to(self, model: Model) -> bool:
+        """Returns False if the stand-in follows the latest, or its client pins another model."""
+        return (
+            not self._follows_latest
+            and self._client.model_version in (0, model.version)
+            and self._client.model_id in (0, model.id)
+        )
 
-    def _with_samples(self, binding: _Binding, own: Sequence[Table]) -> _Binding:
-        """Records the model's rows as the ones that suit the dense layers."""
-        if self._follows_latest:
-            return binding
-        samples = _served_rows.take(self._client, binding.model, binding.features, own)
-        return replace(binding, samples=samples)
+    def _pins(self, kept: Model) -> tuple[int, int]:
+        """Returns the version and the id that lookups must have."""
+        if self._keeps_to(kept):
+            return kept.version, kept.id
+        return self._client.model_version, self._client.model_id
 
-    def _check(self, identity: Identity, previous: _Binding) -> _Binding:
-        """Raises a ValueError unless the model that gave a reply can take `previous`'s place."""
-        binding = self._bind(_reloads.describe(self._client, identity), previous.features)
-        if binding.model.version != previous.model.version:  # The caller asked for another one.
-            return self._with_samples(binding, [])
-        if not _reloads.same_weights(binding.model, previous.model):
-            _served_rows.check(self._client, binding.model, binding.features, previous.samples)
-        return replace(binding, samples=previous.samples)
+    def _check(self, model: Model, kept: _Binding) -> _Binding:
+        """Raises a ValueError unless `model` can take the place of `kept`."""
+        binding = self._bind(model, kept.features)
+        if self._keeps_to(kept.model):
+            _check_same_rows(binding, kept)
+        return binding
 
     def _checked_lookup(self, batch: Batch) -> Embeddings:
         """Looks up a batch, and returns only a reply from a model that has been checked."""
         checked = self._checked
-        asked = checked.latest
-        version = self._client.model_version or (0 if self._follows_latest else asked.model.version)
+        asked, kept = checked.latest, checked.kept
         for attempt in range(1, MAX_ATTEMPTS + 1):
             try:
                 # Calls go to the replicas in turn, so attempts that all made the same number of
                 # calls could all start at the same replica.
-                identity, answer = self._lookup(asked, batch, version, tries=attempt)
+                identity, answer = self._lookup(asked, kept.model, batch, tries=attempt)
                 if not (binding := checked.bindings.get(identity)):
-                    checked.add(binding := self._check(identity, checked.latest))
+                    binding = self._check(_reloads.describe(self._client, identity), kept)
+                    checked.add(binding)
             except ModelChangedError:
                 if attempt < MAX_ATTEMPTS:
                     time.sleep(backoff_after(attempt))
             except RpcError as error:
-                rebound = self._rebind_after(error, asked, version)
+                rebound = self._rebind_after(error, asked.model.name, kept)
                 if rebound is None or attempt == MAX_ATTEMPTS:
                     raise
                 asked = rebound
             else:
                 if binding is asked or binding.names == asked.names:
                     checked.latest = binding
+                    # A server that had no ids may have been upgraded to one that has them.
+                    if not (kept.model.id and self._keeps_to(kept.model)):
+                        checked.kept = binding
                     return answer
                 asked = binding
         raise ModelChangedError.of(self._client, asked.model.name)
 
     def _lookup(
-        self, binding: _Binding, batch: Batch, version: int, tries: int
+        self, asked: _Binding, kept: Model, batch: Batch, tries: int
     ) -> tuple[Identity, Embeddings]:
         """Sends a batch until a checked model answers. The last try's outcome always counts."""
+        version, model_id = self._pins(kept)
+        lookup = partial(
+            self._client.lookup,
+            batch,
+            outputs=[asked.names],
+            dtype=_DATA_TYPES[self._output_dtype],
+            model=asked.model.name,
+            model_version=version,
+            model_id=model_id,
+        )
         while True:
             tries -= 1
             try:
-                answer = self._client.lookup(
-                    batch,
-                    outputs=[binding.names],
-                    dtype=_DATA_TYPES[self._output_dtype],
-                    model=binding.model.name,
-                    model_version=version,
-                )
+                answer = _reloads.on_any_replica(lookup)
             except RpcError as error:
                 if not tries or error.code not in _REFUSALS:
                     raise
             else:
-                identity = binding.model.name, answer.model_version, answer.fingerprint
+                identity = asked.model.name, answer.model_version, answer.fingerprint
                 if not tries or identity in self._checked.bindings:
                     return identity, answer
 
-    def _rebind_after(self, error: RpcError, binding: _Binding, version: int) -> _Binding | None:
-        """Returns a binding to try next, if a changed config may explain the server's refusal."""
+    def _rebind_after(self, error: RpcError, name: str, kept: _Binding) -> _Binding | None:
+        """Returns a binding to try next, if changed names may explain the server's refusal.
+
+        Raises a ValueError if the server's model no longer suits the stand-in.
+        """
         if error.code not in _REFUSALS:
             return None
+        version, model_id = self._pins(kept.model)
         try:
             description = self._client.describe()
-            name = binding.model.name
             if all(model.name != name for model in description.models):
                 name = self._client.model  # If that is empty, it means the default model.
-            model = description.model(name, version)
+            # A version that has another id must be found too, so that it can be refused.
+            model = description.model(name, version, 0 if version else model_id)
         except (RpcError, LookupError):
             return None
-        rebound = self._bind(model, binding.features)
-        # The settings suit, so an invalid request is the fault of the batch.
-        return None if error.code == grpc.StatusCode.INVALID_ARGUMENT else rebound
+        rebound = self._check(model, kept)
+        return rebound if error.code == grpc.StatusCode.NOT_FOUND else None
 
     @restart_if_model_changes
     def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *_: object) -> None:
@@ -305,7 +318,27 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             name = self._checked.latest.model.name
             if not (origin := _version_match.find(tables, self._client, name)):
                 raise _version_match.not_found("state dict")
-            self._adopt(self._bind(origin, self._features), tables)
+            self._checked = _Checked(self._bind(origin, self._features))
+
+
+def _check_same_rows(new: _Binding, kept: _Binding) -> None:
+    """Raises a ValueError unless both read the same tensors of the same weights in the same way."""
+    changes = [
+        f"table {feature.table!r} has {setting} {now!r}, not {before!r}"
+        for key, feature in new.features.items()
+        for setting in _ROW_SOURCES
+        if (now := getattr(feature, setting)) != (before := getattr(kept.features[key], setting))
+    ]
+    # A server that is too old to have ids gives 0.
+    if kept.model.id and new.model.id not in (0, kept.model.id):
+        changes = [f"its id is {new.model.id:016x}, not {kept.model.id:016x}"]
+    if changes:
+        raise ValueError(
+            f"version {new.model.version} of model {new.model.name!r} no longer has the rows that "
+            f"were checked ({changes[0]}), so it may not suit the model's other layers; restore "
+            "the server's config and checkpoint, load the state dict that the new one was made "
+            "from, or make a new stand-in"
+        )
 
 
 def _pooled_tables(model: Model) -> list[EmbeddingBagConfig]:

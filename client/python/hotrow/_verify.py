@@ -8,11 +8,11 @@ import numpy as np
 
 from hotrow._arrays import Array
 from hotrow._batch import Batch, Inputs, as_batch
-from hotrow._client import Client, RpcError
+from hotrow._client import CALLS_TO_REACH_ALL, Client, RpcError
 from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
-from hotrow._reloads import ModelChangedError, replica_tries, restart_if_model_changes
+from hotrow._reloads import ModelChangedError, restart_if_model_changes
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
@@ -28,8 +28,8 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
 
     It tries sample ids (known, unknown, padded and weighted), and allows for the rounding of the
     precision that each table is served at. It returns the version that it checked, which is the
-    client's, or else the server's default. If a config reload changes the model meanwhile, it
-    starts again.
+    one that the client pins, or else the server's default. If the model's weights or settings
+    change meanwhile, it starts again.
 
     Args:
         model: A module or a dict of modules, as for `export`. It is not changed.
@@ -47,7 +47,7 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
 def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
     from hotrow.export import _comparison, _modules  # They import torch.
 
-    served = client.describe().model(client.model, client.model_version)
+    served = client.describe().model(client.model, client.model_version, client.model_id)
     try:
         layers = _modules.find_layers(model)
     except ExportError as error:
@@ -104,21 +104,28 @@ def lookup_feature(client: Client, model: Model, feature: Feature, bags: FlatBag
         ModelChangedError: The server no longer answers with that model.
     """
     batch = Batch([feature.input], bags.lengths, bags.ids, bags.weights)
-    for _ in replica_tries():
+    failure = ModelChangedError.of(client, model.name)
+    for _ in range(CALLS_TO_REACH_ALL):
         try:
             answer = client.lookup(
-                batch, outputs=[[feature.name]], model=model.name, model_version=model.version
+                batch,
+                outputs=[[feature.name]],
+                model=model.name,
+                model_version=model.version,
+                model_id=model.id,
             )
         except RpcError as error:
             if error.code == grpc.StatusCode.INVALID_ARGUMENT:
                 message = f"the server refuses what the model answers: {error.message}"
                 raise LookupError(message) from None
-            if error.code != grpc.StatusCode.NOT_FOUND:
+            if error.code == grpc.StatusCode.FAILED_PRECONDITION:
+                failure = ModelChangedError(error.target, error.code, error.message)
+            elif error.code != grpc.StatusCode.NOT_FOUND:
                 raise
         else:
             if answer.fingerprint == model.fingerprint:
                 return answer
-    raise ModelChangedError.of(client, model.name)
+    raise failure
 
 
 class _Server:

@@ -102,27 +102,12 @@ def not_found(source: str) -> ValueError:
     )
 
 
-def spread_ids(count: int) -> Array:
-    """Returns the numbers of the rows to sample from a table of `count` rows."""
-    return np.concatenate([np.arange(run.start, run.stop) for run in _runs(count)])
-
-
-def sample_keys(table: Table) -> Array:
-    """Returns the ids to sample from a table that maps raw ids to rows."""
-    return _sample(table).ids
-
-
 def _sample(table: Table) -> _Sample:
-    count = table.rows.count
-    rows = np.vstack([table.rows.format.decode(table.rows.read(run)) for run in _runs(count)])
-    ids = table.id_map.ids[spread_ids(count)] if table.id_map else spread_ids(count)
+    runs = _runs(table.rows.count)
+    rows = np.vstack([table.rows.format.decode(table.rows.read(run)) for run in runs])
+    numbers = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    ids = table.id_map.ids[numbers] if table.id_map else numbers
     return _Sample(table, ids[ids != NO_KEY], rows[ids != NO_KEY])
-
-
-def few_enough(changed: Array, magnitudes: Array, after_deltas: bool) -> bool:
-    """Returns whether a table still matches its sample, given which of the rows have changed."""
-    # Rows of zeros do not count, because they match in unrelated tables too.
-    return bool(changed.sum() <= ((magnitudes > 0).sum() / 2 if after_deltas else 0))
 
 
 def _runs(count: int) -> list[slice]:
@@ -144,5 +129,6 @@ def _distance(sample: _Sample, client: Client, model: Model) -> float:
     magnitudes = np.abs(sample.rows).max(axis=1)
     allowed = conversion_error(table, feature.precision, magnitudes, magnitudes.max())
     changed = errors > allowed + 1e-6 * magnitudes
-    fits = few_enough(changed, magnitudes, after_deltas=answer.highest_delta > 0)
-    return float(errors.sum()) if fits else math.inf
+    # Rows of zeros do not count, because they match in unrelated tables too.
+    may_change = (magnitudes > 0).sum() / 2 if answer.highest_delta else 0
+    return float(errors.sum()) if changed.sum() <= may_change else math.inf
