@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "base/enum_names.h"
 #include "base/status.h"
@@ -25,6 +26,7 @@ void PrintModels(const v1::DescribeResponse& description) {
   for (const v1::Model& model : description.models()) {
     fmt::print("model {}, version {}, on {}\n", Printable(model.name()), model.version(),
                Printable(description.device()));
+    fmt::print("id {}, delta {}\n", FormatDigest(model.id()), model.delta());
     std::vector<TextRow> rows = {{"FEATURE", "INPUT", "TABLE", "ROWS", "DIM", "POOLING"}};
     for (const v1::Feature& feature : model.features()) {
       const absl::StatusOr<Pooling> pooling = FromWire(feature.pooling());

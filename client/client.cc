@@ -167,6 +167,35 @@ std::future<Client::Result> Client::LookupAsync(const v1::LookupRequest& request
   return future;
 }
 
+absl::Status Client::WaitFor(const std::string& model, uint64_t version, uint64_t delta,
+                             std::chrono::nanoseconds timeout) const {
+  // Calls go to the replicas in turn, so this many in a row ask every one.
+  constexpr int kConsecutiveReplies = 64;
+  constexpr std::chrono::milliseconds kPause(50);
+  v1::LookupRequest request;
+  request.set_model(model);
+  request.set_model_version(version);
+  request.set_all_shards(true);
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  for (int good = 0; good < kConsecutiveReplies;) {
+    const auto left = deadline - std::chrono::steady_clock::now();
+    const Result reply = Lookup(request, std::max<std::chrono::nanoseconds>(left, kPause));
+    if (absl::IsNotFound(reply.status()) || absl::IsInvalidArgument(reply.status()))
+      return reply.status();
+    good = reply.ok() && reply->delta() >= delta ? good + 1 : 0;
+    if (good > 0) continue;
+    if (std::chrono::steady_clock::now() + kPause >= deadline) {
+      return absl::DeadlineExceededError("not every server has delta " + std::to_string(delta) +
+                                         " of version " + std::to_string(version) + ": " +
+                                         (reply.ok()
+                                              ? "one is at delta " + std::to_string(reply->delta())
+                                              : std::string(reply.status().message())));
+    }
+    std::this_thread::sleep_for(kPause);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::DescribeResponse> Client::Describe(Timeout timeout) const {
   return connection_->Call(&Connection::Stub::Describe, v1::DescribeRequest(), timeout);
 }

@@ -24,7 +24,7 @@ models:
     checkpoint: model.safetensors
     # pooling, weights, precision, placement, unknown_ids, padding_id: for tables that set none
     # ignore: [epoch, sparse._feature_processors]
-    versions: {keep: 2, default: latest, overlay_size: 256MiB}
+    versions: {keep: 2, default: latest, overlay_size: 256MiB, max_lag: 5m}
     cache:
       size: 10%
       policy: lru

@@ -44,6 +44,18 @@ absl::Status CheckKeepsDeltas(const ModelVersion& version, const ModelVersion& o
                      state.report.blocked);
 }
 
+// Fails if `version` has settings under which more of the deltas' rows are left out.
+absl::Status CheckKeepsRows(const ModelVersion& version, const ModelVersion& old) {
+  const uint64_t left_out = version.deltas->state().left_out_rows;
+  const uint64_t before = old.deltas->state().left_out_rows;
+  if (left_out <= before || !Continues(version, old)) return absl::OkStatus();
+  // If the old copy has not met all of the deltas yet, it may come to leave out as many.
+  const bool are_level = version.deltas->applied() == old.deltas->applied();
+  return (are_level ? InvalidArgument : Unavailable)(
+      "version {} of model {} would lose {} of its deltas; the log says why", version.number,
+      Quote(version.name), Plural(left_out - before, "row"));
+}
+
 }  // namespace
 
 VersionTracker VersionTracker::WithOptions(ModelOptions options) const {
@@ -249,8 +261,10 @@ absl::Status VersionTracker::CheckCanReplace(const VersionTracker& before) const
   for (const auto& [number, old] : before.loaded_) {
     if (const auto failure = failures_.find(number); failure != failures_.end())
       return failure->second.reason;
-    if (const auto loaded = loaded_.find(number); loaded != loaded_.end())
-      HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*loaded->second, *old));
+    const auto loaded = loaded_.find(number);
+    if (loaded == loaded_.end()) continue;
+    HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*loaded->second, *old));
+    HOTROW_RETURN_IF_ERROR(CheckKeepsRows(*loaded->second, *old));
   }
   return absl::OkStatus();
 }

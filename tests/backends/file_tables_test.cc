@@ -32,19 +32,17 @@ class FileTables : public testing::Test {
   }
   void Restore() const { dir_.Write("packed", whole_); }
 
-  void ExpectToStopForGood(Scenario scenario, size_t more_bytes) const {
+  void ExpectOnlyLostRowsToFail(Scenario scenario, size_t more_bytes) const {
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{2, 40}, {2}});
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1, 2}, {2}});
-    const auto expect_failure = [&](const char* why) {
-      const BatchResult result = RunAndWait(*backend_, scenario.batch());
-      const auto failure = IsError(Code::kUnavailable, "table 't'", path_.native(), why);
-      EXPECT_THAT(result.statuses, ElementsAre(failure, failure));
-      Must(result.device_fault);
-    };
     KeepRows(40, more_bytes);
-    expect_failure("truncated");
+    const BatchResult result = RunAndWait(*backend_, scenario.batch());
+    EXPECT_THAT(result.statuses,
+                ElementsAre(IsError(Code::kUnavailable, "table 't'", path_.native(), "truncated"),
+                            absl::OkStatus()));
+    Must(result.device_fault);
     Restore();
-    expect_failure("changed");
+    EXPECT_THAT(RunAndWait(*backend_, scenario.batch()).statuses, IsEmpty());
   }
 
   TempDir dir_;
@@ -53,36 +51,46 @@ class FileTables : public testing::Test {
   std::unique_ptr<Backend> backend_;
 };
 
-TEST_F(FileTables, AShortReadStopsTheTable) {
+TEST_F(FileTables, AShortReadFailsItsItem) {
   for (const cache::Reader reader : {cache::Reader::kAuto, cache::Reader::kPread}) {
     for (const double share : {0.25, 1.0}) {
-      ExpectToStopForGood(Open(Placement::kCached, {.size = {.share = share}, .reader = reader}),
-                          100);
+      ExpectOnlyLostRowsToFail(
+          Open(Placement::kCached, {.size = {.share = share}, .reader = reader}), 100);
     }
   }
 }
 
-TEST_F(FileTables, AShortReadThroughAMappingStopsTheTable) {
+TEST_F(FileTables, AShortReadThroughAMappingFailsItsItem) {
   for (const size_t task_cost : {size_t{1}, kMiB}) {
     for (const size_t more_bytes : {0, 100}) {  // A fault, and then zeros with none.
-      ExpectToStopForGood(Open(Placement::kMapped, {}, {.threads = 3, .task_cost = task_cost}),
-                          more_bytes);
+      ExpectOnlyLostRowsToFail(Open(Placement::kMapped, {}, {.threads = 3, .task_cost = task_cost}),
+                               more_bytes);
     }
   }
 }
 
-TEST_F(FileTables, AWriteStopsTheTableEvenIfTheSizeAndTimeAreKept) {
-  for (const Placement placement : {Placement::kMapped, Placement::kCached}) {
-    std::filesystem::remove(path_);
-    const Scenario scenario = Open(placement);
-    scenario.Gather({60});
+TEST_F(FileTables, AnOverwrittenRowIsNeverServedEvenIfTheSizeAndTimeAreKept) {
+  for (const auto& [placement, spill_size] :
+       {std::pair(Placement::kMapped, kMiB), {Placement::kCached, kMiB}, {Placement::kCached, 0}}) {
+    Scenario scenario = Open(placement, {{.share = 0.25}}, {.spill_size = spill_size});
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, {RowsFrom(0, kRows), {kRows}});
+    scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1, 2}, {2}});
     const auto time = last_write_time(path_);
-    dir_.Write("packed", std::string(whole_.size(), '\0'));
-    for (const auto each : {time + std::chrono::seconds(1), time}) {
-      last_write_time(path_, each);
-      EXPECT_THAT([&] { scenario.Gather({60}); }, testing::ThrowsMessage<std::exception>(
-                                                      testing::HasSubstr("changed while in use")));
-    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of an old kernel's clock.
+    dir_.Write("packed", whole_.substr(0, whole_.size() - 4) + std::string(4, '\0'));
+    last_write_time(path_, time);
+    EXPECT_THAT(RunAndWait(*backend_, scenario.batch()).statuses,
+                ElementsAre(IsError(Code::kUnavailable, "changed while in use"), absl::OkStatus()));
+    Restore();
+    scenario.Gather(RowsFrom(0, kRows));  // So the cache has kept no wrong row either.
+  }
+}
+
+TEST_F(FileTables, TouchingTheFileChangesNothing) {
+  for (const Placement placement : {Placement::kMapped, Placement::kCached}) {
+    const Scenario scenario = Open(placement);
+    last_write_time(path_, last_write_time(path_) + std::chrono::seconds(1));
+    scenario.Gather(RowsFrom(0, kRows));
   }
 }
 

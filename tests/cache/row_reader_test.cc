@@ -31,7 +31,7 @@ TEST_P(RowReader, ReadsAnyRangesAndFailsThoseThatPassTheEnd) {
   std::string bytes(100'003, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random.Below(256));
   const TempDir dir;
-  const auto file = Must(InputFile::Open(dir.Write("f", bytes))).ForRandomReads(direct);
+  const auto file = Must(InputFile::Open(dir.Write("f", bytes)))->ForRandomReads(direct);
   const auto reader = NewReader(kind);
   if (!file.ok() && direct) GTEST_SKIP() << Message(file.status());
   if (!reader.ok() && kind == Reader::kIoUring) GTEST_SKIP() << Message(reader.status());
@@ -42,7 +42,7 @@ TEST_P(RowReader, ReadsAnyRangesAndFailsThoseThatPassTheEnd) {
     while (reads.size() < count) {
       std::string& row = rows.emplace_back(random.Pick<size_t>({1, 80, 512, 9000}), '\0');
       const size_t near_end = bytes.size() - row.size() + random.Pick<size_t>({0, 1, 5000});
-      reads.push_back({&*file, random.OneIn(5) ? near_end : random.Below(90'000),
+      reads.push_back({file->get(), random.OneIn(5) ? near_end : random.Below(90'000),
                        std::as_writable_bytes(std::span(row))});
     }
     (*reader)->Read(reads);
@@ -79,11 +79,11 @@ void Forbid(uint32_t system_call) {
 
 TEST(RowReaderDeathTest, PreadStandsInWhereIoUringIsForbidden) {
   const TempDir dir;
-  const InputFile file = Must(Must(InputFile::Open(dir.Write("f", "abc"))).ForRandomReads(false));
+  const auto file = Must(Must(InputFile::Open(dir.Write("f", "abc")))->ForRandomReads(false));
   const auto read_without = [&](uint32_t system_call) {
     Forbid(system_call);
     std::byte byte{};
-    cache::RowRead read{&file, 1, {&byte, 1}};
+    cache::RowRead read{file.get(), 1, {&byte, 1}};
     Must(NewReader(Reader::kAuto))->Read({&read, 1});
     fmt::print(stderr, "{}\n", Message(NewReader(Reader::kIoUring).status()));
     _exit(static_cast<int>(byte));

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "hotrow/client.h"
 #include "tests/cli/cluster.h"
 
 namespace hotrow::test {
@@ -67,10 +68,29 @@ TEST_F(Updates, AStaggeredRolloutWithDeltasAndARollbackFailsAndMixesNothing) {
   EXPECT_GT(replicas_[0].Metric(R"(hotrow_last_delta_timestamp_seconds{model="m"})"), 1e9);
 }
 
+TEST_F(Updates, WaitForReturnsOnceEveryShardHasTheDelta) {
+  using namespace std::chrono_literals;
+  Publish(1);
+  Configure(2, 1,
+            fmt::format("poll_interval: 1h\nmodels: [{{name: m, checkpoint: {}}}]",
+                        folder_.path().native()));
+  StartAll();
+  const auto client = Must(client::Client::Connect(replicas_[0].target()));
+  Must(client.WaitFor("m", 1, 0));
+  EXPECT_THAT(client.WaitFor("other", 1, 0), IsError(Code::kNotFound));
+  EXPECT_THAT(client.WaitFor("m", 2, 0, 200ms), IsError(Code::kDeadlineExceeded, "version 2"));
+  AddDelta(1, 1);
+  EXPECT_THAT(client.WaitFor("m", 1, 1, 200ms), IsError(Code::kDeadlineExceeded, "at delta 0"));
+  replicas_[1].process->Signal(SIGHUP);  // The other shard hears of the delta from this one.
+  Must(client.WaitFor("m", 1, 1));
+  EXPECT_EQ(replicas_[0].Metric(R"(hotrow_last_delta{model="m"})"), 1);
+}
+
 TEST_F(Updates, VerifyingNoticesADeltaThatTheServerHasWrong) {
   Publish(1);
   AddDelta(1, 1);
-  const Process server(Serve({folder_.path()}));
+  const auto config = folder_.Write("c.yaml", "poll_interval: 1h");
+  const Process server(Serve({folder_.path(), "--config", config}));
   const std::vector<std::string> verify = {
       "loadtest",           fmt::format("--target=127.0.0.1:{}", server.Port()),
       "--duration=300ms",   "--warm-up=0",
@@ -79,35 +99,6 @@ TEST_F(Updates, VerifyingNoticesADeltaThatTheServerHasWrong) {
   EXPECT_EQ(Hotrow(verify).code, 0);
   folder_.AddDelta(1, 1, SetRows("b", {7}, 8, 1));
   EXPECT_THAT(Complaint(Hotrow(verify)), HasSubstr("but the checkpoint gives"));
-}
-
-TEST_F(Updates, PackFoldsDeltasIntoANewVersionWhichPollingFinds) {
-  folder_.Publish(7, Safetensors({CountingMatrix("a")}));
-  folder_.AddDelta(7, 1, SetRows("a", {1, 2}, 4, 100));
-  folder_.AddDelta(7, 2, SetRows("a", {2}, 4, 200));
-  const Process server(Serve({folder_.path()}));
-  const Client client(server.Port());
-  const auto lookup = [&] {
-    return Must(client.Lookup(ParseRequest("features: 'a' lengths: 3 ids: [0, 1, 2]")));
-  };
-  EXPECT_EQ(lookup().delta(), 2);
-  EXPECT_EQ(FloatsOf(lookup().tensors(0))[0], 301);
-
-  EXPECT_THAT(Hotrow({"pack", folder_.path(), "--output", folder_.path()}).out,
-              HasSubstr("version 7 with 2 deltas\npublished version 8"));
-  ASSERT_TRUE(Eventually([&] { return lookup().model_version() == 8; }));
-  EXPECT_EQ(lookup().delta(), 0);
-  EXPECT_EQ(FloatsOf(lookup().tensors(0))[0], 301);
-  EXPECT_EQ(Must(client.Describe()).models_size(), 2);
-
-  folder_.AddDelta(7, 4, SetRows("a", {2}, 4, 0));
-  EXPECT_THAT(
-      Complaint(Hotrow({"pack", folder_.path(), "--model-version=7", "--output", folder_.path()})),
-      HasSubstr("delta 3 is missing"));
-  EXPECT_FALSE(exists(folder_.path() / "9"));
-  create_directory(folder_.path() / "9");
-  EXPECT_THAT(Complaint(Hotrow({"pack", folder_.path(), "--output", folder_.path()})),
-              HasSubstr("9 is not published yet"));
 }
 
 }  // namespace

@@ -245,10 +245,11 @@ TEST(Config, VersionsHaveADefaultAndShardsKeepTwo) {
   const auto versions = [](const char* keys) {
     return fmt::format("models: [{{name: m, versions: {{{}}}}}]\n", keys);
   };
-  EXPECT_THAT(Must(ParseConfig(versions("keep: 3, default: 7, overlay_size: 1KiB"), "c.yaml"))
-                  .models[0]
-                  .versions,
-              testing::FieldsAre(3, 7, kKiB));
+  EXPECT_THAT(
+      Must(ParseConfig(versions("keep: 3, default: 7, overlay_size: 1KiB, max_lag: off"), "c.yaml"))
+          .models[0]
+          .versions,
+      testing::FieldsAre(3, 7, kKiB, Duration::max()));
   EXPECT_EQ(
       Must(ParseConfig(versions("default: Latest"), "c.yaml")).models[0].versions.default_version,
       0);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 
 #include "base/enum_names.h"
 #include "base/units.h"
@@ -171,13 +172,18 @@ absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::p
   const IdMap map = Must(IdMap::Load(found));
   const RowFormat format{table.precision.value_or(Precision::kFp32), 3};
   const std::vector<DeltaTarget> targets = {{"t", format, &map}, {"u", format}};
-  HOTROW_ASSIGN_OR_RETURN(std::vector<TableDelta> deltas, ReadDelta(path, targets));
-  for (auto& [target, rows, data] : deltas) {
-    std::ranges::sort(rows);
-    Require(target == 0 && data.size() == rows.size() * format.stride(), "a delta has whole rows");
-    Require(rows.empty() || (rows.front() >= 0 && rows.back() < 4), "its rows are the table's");
-    Require(std::ranges::adjacent_find(rows) == rows.end(), "its rows are distinct");
-  }
+  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
+  HOTROW_ASSIGN_OR_RETURN(const DeltaFile delta, DeltaFile::Check(1, file, {}));
+  std::set<int64_t> changed;
+  const auto counts = ReadDelta(delta, targets, [&](const DeltaPiece& piece) {
+    Require(piece.target == 0 && piece.data.size() == piece.rows.size() * format.stride(),
+            "a delta has whole rows");
+    for (const int64_t row : piece.rows)
+      Require(row >= 0 && row < 4 && changed.insert(row).second,
+              "its rows are the table's, once each");
+    return absl::OkStatus();
+  });
+  Require(counts.ok(), "a delta that is whole can be applied");
   return absl::OkStatus();
 }
 

@@ -196,9 +196,8 @@ std::vector<std::string> RequestSeeds() {
   const Fingerprint fingerprint = ticket->outcome().reply.version->fingerprint;
   const auto part = [&](const char* text) {
     return MessageSeed<v1::PartRequest>(
-        kPart, fmt::format(
-                   "model: 'm' model_version: 1 plan_fingerprint: {} checkpoint_fingerprint: {} {}",
-                   fingerprint.plan, fingerprint.checkpoint, text));
+        kPart, fmt::format("model: 'm' model_version: 1 plan_fingerprint: {} model_id: {} {}",
+                           fingerprint.plan, fingerprint.model_id, text));
   };
   return {
       lookup("features: 'a' lengths: [2, 0, 1] ids: [1, 2, -1]"),

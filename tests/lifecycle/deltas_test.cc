@@ -77,7 +77,7 @@ TEST_P(DeltasOnDevice, NoReaderSeesARowTornOrOlderThanItsReplySays) {
       while (replies < delta) std::this_thread::yield();
       model.Poll();
     }
-    EXPECT_EQ(model.snapshot().version->deltas->applied, 20);
+    EXPECT_EQ(model.snapshot().version->deltas->applied(), 20);
   }
 }
 
@@ -98,30 +98,77 @@ class Deltas : public testing::Test {
   TestEngine engine_{{&backends_[0], &backends_[1]}, {{.tensors = {}}}, {}, {}, nullptr};
 };
 
-TEST_F(Deltas, ABadOrMissingOneChangesNothingAndHoldsBackTheRestUntilItIsMended) {
-  ManagedModel model(engine_, folder_, {.defaults = {.precision = Precision::kFp16}});
+TEST_F(Deltas, OneThatIsMissingOrCutShortHoldsBackTheRestUntilItIsWhole) {
+  ManagedModel model(engine_, folder_);
   Must(model.Start());
   folder_.AddDelta(1, 2, SetRows("a", {2}, 4, 2));
-  EXPECT_THAT(LogOf(model), testing::HasSubstr("missing, though delta 2"));
-  for (const auto& [tensors, why] : std::vector<std::pair<std::vector<TestTensor>, std::string>>{
-           {SetRows("a", {1, 10}, 4, 1), "id 10, at position 1"},
-           {SetRows("a", {-1}, 4, 1), "id -1"},
-           {SetRows("a", {1}, 3, 1), "not [1, 4]"},
-           {SetRows("a", {1}, 4, NAN), "NaN"},
-           {SetRows("b", {1}, 4, 1), "unknown table 'b'"},
-           {{SetRows("a", {1}, 4, 1)[0]}, "has no rows"},
-           {{CountingMatrix("a")}, "neither"}}) {
-    folder_.AddDelta(1, 1, tensors);
-    EXPECT_THAT(LogOf(model), testing::HasSubstr(why));
+  EXPECT_THAT(LogOf(model), testing::HasSubstr("delta 1 is missing"));
+  const std::string whole = Safetensors(SetRows("a", {1}, 4, 1));
+  for (const std::string& part :
+       {whole.substr(0, 3), std::string(whole.size(), '\0'), whole.substr(0, whole.size() - 1)}) {
+    folder_.Write("1/deltas/1.safetensors", part);
+    EXPECT_THAT(LogOf(model), testing::HasSubstr("delta refused"));
     EXPECT_EQ(LogOf(model), "");
-    EXPECT_TRUE(model.snapshot().version->deltas->stuck);
     EXPECT_THAT(engine_.Send(Bag({1, 2}))->rows(), ElementsAre(0));
   }
-  folder_.AddDelta(1, 1, SetRows("a", {1}, 4, 1));
+  folder_.Write("1/deltas/1.safetensors", whole);
   model.Poll();
-  EXPECT_FALSE(model.snapshot().version->deltas->stuck);
+  Must(model.snapshot().version->deltas->state().report.blocked);
   for (int device = 0; device < 2; ++device)
     EXPECT_THAT(engine_.Send(Bag({1, 2}))->rows(), ElementsAre(3));
+}
+
+TEST_F(Deltas, WhatCanNeverApplyIsLeftOutAndTheRestGoesOn) {
+  ManagedModel model(engine_, folder_, {.defaults = {.precision = Precision::kFp16}});
+  Must(model.Start());
+  const auto one_row = [](int64_t id, uint64_t dim, float value) {
+    return SetRows("a", {id}, dim, value);
+  };
+  uint64_t delta = 0;
+  for (const auto& [tensors, why] : std::vector<std::pair<std::vector<TestTensor>, std::string>>{
+           {SetRows("a", {2, 10}, 4, 7), "id 10, at position 1"},
+           {one_row(-1, 4, 1), "id -1"},
+           {one_row(1, 3, 1), "not [1, 4]"},
+           {one_row(1, 4, NAN), "NaN"},
+           {one_row(1, 4, 1e5), "overflow fp16"},
+           {SetRows("b", {1}, 4, 1), "unknown table 'b'"},
+           {{one_row(1, 4, 1)[0]}, "has no rows"},
+           {{CountingMatrix("a", 1)}, "neither"}}) {
+    folder_.AddDelta(1, ++delta, tensors);
+    EXPECT_THAT(LogOf(model),
+                testing::AllOf(testing::HasSubstr("rows left out"), testing::HasSubstr(why)));
+    EXPECT_EQ(model.snapshot().version->deltas->state().left_out_rows, delta);
+    const auto ticket = engine_.Send(Bag({1, 2}));
+    EXPECT_THAT(ticket->rows(), ElementsAre(7));
+    EXPECT_THAT(ticket->outcome().reply.deltas, testing::FieldsAre(delta, delta));
+  }
+  folder_.AddDelta(
+      1, ++delta, {SetRows("a", {1, 1}, 4, 0)[0], Matrix("a.rows", 4, {3, 3, 3, 3, 5, 5, 5, 1e5})});
+  model.Poll();
+  EXPECT_THAT(engine_.Send(Bag({1}))->rows(), ElementsAre(3));
+}
+
+TEST_F(Deltas, OneOfSeveralPiecesKeepsTheLastOfEachRow) {
+  ManagedModel model(engine_, folder_);
+  Must(model.Start());
+  std::vector<int64_t> ids(100'000);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = i == 7 ? 9 : static_cast<int64_t>(i % 2);
+  folder_.AddDelta(1, 1, {SetRows("a", ids, 4, 0)[0], CountingMatrix("a.rows", ids.size())});
+  model.Poll();
+  EXPECT_THAT(engine_.Send({.features = {"a"}, .lengths = {1, 1, 1}, .ids = {0, 1, 9}})->rows(),
+              ElementsAre(99'999, 100'000, 8));
+}
+
+TEST_F(Deltas, StrayFilesAreReportedOnce) {
+  ManagedModel model(engine_, folder_);
+  Must(model.Start());
+  folder_.AddDelta(1, 1, SetRows("a", {1}, 4, 1));
+  for (const std::string name : {"0.safetensors", "01.safetensors", "2.safetensor", ".hidden"})
+    folder_.Write("1/deltas/" + name, "");
+  EXPECT_THAT(LogOf(model), testing::HasSubstr("'0.safetensors', '01.safetensors'"));
+  EXPECT_EQ(LogOf(model), "");
+  EXPECT_THAT(model.snapshot().version->deltas->state().report.strays, testing::SizeIs(3));
+  EXPECT_THAT(engine_.Send(Bag({1}))->rows(), ElementsAre(1));
 }
 
 TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
@@ -136,12 +183,21 @@ TEST_F(Deltas, TheirIdsAreMappedAndTheLastOfARowCounts) {
               ElementsAre(3, 2, 0));
 }
 
-TEST_F(Deltas, ATableThatIsSplitByColumnRefusesThem) {
-  ManagedModel model(engine_, folder_,
-                     {.tables = {{.name = "a", .settings = {.sharding = Sharding::kColumn}}}});
-  Must(model.Start());
-  folder_.AddDelta(1, 1, SetRows("a", {1}, 4, 1));
-  EXPECT_THAT(LogOf(model), testing::HasSubstr("split by column"));
+TEST_F(Deltas, ATableThatIsSplitByColumnGetsTheRowsThatAWholeOneDoes) {
+  Random random(1);
+  folder_.Publish(1, Safetensors({RandomMatrix("a", 10, 13, random)}));
+  folder_.AddDelta(1, 1, {SetRows("a", {4, 2}, 13, 0)[0], RandomMatrix("a.rows", 2, 13, random)});
+  TestManager manager(engine_);
+  for (const Precision precision :
+       {Precision::kFp32, Precision::kFp8, Precision::kInt8, Precision::kInt2}) {
+    std::vector<std::vector<float>> answers;
+    for (const Sharding sharding : {Sharding::kTable, Sharding::kColumn}) {
+      Must(
+          manager.Apply({{{"m", folder_.path(), {{"a", {}, {.sharding = sharding}, precision}}}}}));
+      answers.push_back(engine_.Send(Bag({2, 3, 4}))->values());
+    }
+    EXPECT_EQ(answers[0], answers[1]);
+  }
 }
 
 TEST_F(Deltas, TheOverlayIsBoundedButARowMayChangeAnyNumberOfTimes) {

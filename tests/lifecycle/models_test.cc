@@ -214,19 +214,18 @@ TEST_F(ModelChanges, ARenamedModelKeepsTheHotRowsOfItsStateFile) {
   EXPECT_THAT(*manager_.snapshot().cache->tables[0], testing::FieldsAre(2, 0));
 }
 
-TEST_F(ModelChanges, TheClientsFingerprintKeepsItsLowHalfUnlessTheWeightsChange) {
-  const auto fingerprint = [&](const ModelOptions& model) {
+TEST_F(ModelChanges, SettingsChangeTheFingerprintAndOnlyWeightsChangeTheId) {
+  const auto load = [&](const ModelOptions& model) {
     Must(manager_.Apply({{model}}));
-    return manager_.snapshot().version->client_fingerprint;
+    const auto version = manager_.snapshot().version;
+    return std::pair(version->client_fingerprint, version->id());
   };
-  const uint64_t first = fingerprint(a_);
+  const auto [fingerprint, id] = load(a_);
   ModelOptions int8 = a_;
   int8.defaults.precision = Precision::kInt8;
-  for (const ModelOptions& model : {WithMean(a_), int8}) {
-    EXPECT_NE(fingerprint(model), first);
-    EXPECT_EQ(fingerprint(model) << 32, first << 32);
-  }
-  EXPECT_NE(fingerprint({"a", b_.checkpoint}) << 32, first << 32);
+  for (const ModelOptions& model : {WithMean(a_), int8})
+    EXPECT_THAT(load(model), testing::Pair(testing::Ne(fingerprint), id));
+  EXPECT_THAT(load({"a", b_.checkpoint}), testing::Pair(testing::Ne(fingerprint), testing::Ne(id)));
 }
 
 TEST_F(ModelChanges, AChangeHasEveryDeltaEvenOneThatCameWhileOthersLoaded) {
@@ -250,7 +249,7 @@ TEST_F(ModelChanges, AChangeThatWouldLoseAVersionOrADeltaIsRefused) {
   fp16.defaults.precision = Precision::kFp16;
   fp16.checkpoint /= ".";  // The same folder, spelt another way.
   EXPECT_THAT(manager_.Apply({{fp16}}),
-              IsError(Code::kInvalidArgument, "version 2", "would lose delta 1"));
+              IsError(Code::kInvalidArgument, "version 2", "would lose 1 row"));
 
   folder_.Write("2/model.safetensors", "overwritten");
   EXPECT_THAT(manager_.Apply({{WithMean(in_folder_)}}), IsError(Code::kDataLoss, "2/model"));
@@ -263,11 +262,12 @@ TEST_F(ModelChanges, AChangeThatWouldLoseAVersionOrADeltaIsRefused) {
 
 TEST_F(ModelChanges, ALargerOverlayLetsInTheDeltaThatDidNotFit) {
   folder_.Publish(1, Filled(1));
-  folder_.AddDelta(1, 1, SetRows("a", {0, 1}, 4, 7));
   ModelOptions model = in_folder_;
   model.defaults.settings.placement = Placement::kMapped;
   model.versions.overlay_size = 1;
   Must(manager_.Apply({{model}}));
+  folder_.AddDelta(1, 1, SetRows("a", {0, 1}, 4, 7));
+  manager_.Poll();
   EXPECT_THAT(Ask("v")->rows(), ElementsAre(2));
   model.versions.overlay_size = kMiB;
   Must(manager_.Apply({{model}}));

@@ -14,7 +14,7 @@ std::string ActionsFor(std::vector<VersionStatus> versions, const VersionOptions
   while (const std::optional<VersionAction> action = NextAction(versions, options)) {
     VersionStatus& version = *std::ranges::find(versions, action->number, &VersionStatus::number);
     version.loaded = action->kind == VersionAction::kLoad;
-    version.republished = false;
+    version.outdated = false;
     actions += fmt::format("{}{}", version.loaded ? '+' : '-', version.number);
     if (actions.size() > 100) return "no end";
   }
@@ -48,7 +48,7 @@ TEST(VersionPolicy, RollsBackAtOnceButKeepsTheLastVersionUntilThereIsAnother) {
 }
 
 TEST(VersionPolicy, LoadsARepublishedVersionAgain) {
-  EXPECT_EQ(ActionsFor({{.number = 2, .loaded = true, .republished = true}, Loaded(1)}), "+2");
+  EXPECT_EQ(ActionsFor({{.number = 2, .loaded = true, .outdated = true}, Loaded(1)}), "+2");
 }
 
 TEST(Backoff, DoublesFromASecondToAMinuteAndWaitsAsLongAsASlowAttemptTook) {

@@ -93,7 +93,7 @@ TEST_F(Rollout, ALackOfDescriptorsIsNotTakenForAnEmptyFolderOrALastingFault) {
   getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit none{0, limit.rlim_max};
   setrlimit(RLIMIT_NOFILE, &none);
-  const absl::Status status = version.ListDeltas().status();
+  const absl::Status status = version.ListLog().status();
   setrlimit(RLIMIT_NOFILE, &limit);
   EXPECT_THAT(status, IsError(Code::kUnavailable, "Too many open files"));
   EXPECT_FALSE(IsPermanent(status));

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from serving import ROOT
 
 PACKAGE = ROOT / "client" / "python"
@@ -61,10 +63,15 @@ def test_a_fresh_environment(source, client, tables, tmp_path):
     python = tmp_path / "venv" / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--python", python]
     run(*pip, "install", "--quiet", "--no-compile", *source(tmp_path / "source"))
-    (checkpoint := tmp_path / "empty.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
+    save_file({"t": np.zeros((1, 1), "f4")}, checkpoint := tmp_path / "t.safetensors")
 
     found = json.loads(run(python, "-I", "-c", USE, client.target, checkpoint, cwd=tmp_path))
-    assert set(found.pop("installed")) - {"typing_extensions"} == {"grpcio", "hotrow", "numpy"}
+    assert set(found.pop("installed")) - {"typing_extensions"} == {
+        "grpcio",
+        "hotrow",
+        "numpy",
+        "xxhash",
+    }
     assert found == {"rows": 2 * [tables["genre"][1:3].tolist()], "delta": 1, "typed": True}
 
     export = [python, "-I", "-m", "hotrow.export", "model.pt", "out"]

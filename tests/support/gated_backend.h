@@ -62,6 +62,7 @@ class GatedBackend final : public Backend {
 
   std::string Describe() const override { return real_->Describe(); }
   size_t concurrency() const override { return 1; }
+  bool serves_from_files() const override { return true; }
   MemoryUse Capacity() const override { return {.host = 16 * kMiB}; }
   MemoryUse Estimate(std::span<const TableSource> tables,
                      const cache::Options& cache) const override {

@@ -66,7 +66,8 @@ class TestCluster final : private Peers {
     for (const TensorView& tensor : reply.tensors) bytes += BytesOf(tensor);
     auto data = std::make_unique<std::byte[]>(bytes.size());
     std::ranges::copy(std::as_bytes(std::span(bytes)), data.get());
-    return PartAnswer{std::move(data), bytes.size(), reply.deltas};
+    return PartAnswer{std::move(data), bytes.size(), reply.deltas,
+                      reply.version->deltas->PositionAt(reply.deltas.highest).history};
   }
 
   std::vector<std::atomic<size_t>> calls_;

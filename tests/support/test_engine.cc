@@ -55,13 +55,14 @@ Ticket::Ticket(Engine& engine, Request request, TimePoint deadline) : request_(s
   names_.emplace_back(request_.features.begin(), request_.features.end());
   std::promise<Outcome> promise;
   outcome_ = promise.get_future();
-  engine.Enqueue(
-      RequestView{request_.model, request_.model_version, names_.back(), request_.batch_sizes,
-                  request_.lengths, request_.ids, request_.weights, groups_, request_.output_type,
-                  request_.unsigned_ids, request_.unweighted},
-      deadline, cancellation_.get_token(), [promise = std::move(promise)](Outcome outcome) mutable {
-        std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
-      });
+  engine.Enqueue(RequestView{request_.model, request_.model_version, names_.back(),
+                             request_.batch_sizes, request_.lengths, request_.ids, request_.weights,
+                             groups_, request_.output_type, request_.unsigned_ids,
+                             request_.unweighted, request_.model_id, request_.all_shards},
+                 deadline, cancellation_.get_token(),
+                 [promise = std::move(promise)](Outcome outcome) mutable {
+                   std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
+                 });
 }
 
 bool Ticket::ended() const { return outcome_.wait_for(Duration()) == std::future_status::ready; }

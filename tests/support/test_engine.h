@@ -41,6 +41,8 @@ struct Request {
   uint64_t model_version = 0;
   absl::InlinedVector<bool, 4> unsigned_ids;
   absl::InlinedVector<bool, 4> unweighted;
+  uint64_t model_id = 0;
+  bool all_shards = false;
 };
 
 // One bag for feature "a".

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <future>
 #include <memory>
@@ -47,6 +48,12 @@ class Client {
   void LookupAsync(const v1::LookupRequest& request, std::function<void(Result)> done,
                    Timeout timeout = {}) const;
   std::future<Result> LookupAsync(const v1::LookupRequest& request, Timeout timeout = {}) const;
+
+  // Waits until every replica and shard behind the target serves that version of the model with the
+  // deltas up to `delta`. At the timeout it fails with DEADLINE_EXCEEDED, and says what it saw
+  // last.
+  absl::Status WaitFor(const std::string& model, uint64_t version, uint64_t delta,
+                       std::chrono::nanoseconds timeout = std::chrono::minutes(1)) const;
 
   absl::StatusOr<v1::DescribeResponse> Describe(Timeout timeout = {}) const;
   absl::StatusOr<v1::StatsResponse> Stats(Timeout timeout = {}) const;

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from hotrow import _safetensors
@@ -57,14 +56,6 @@ class Table:
         if self.id_map is None:
             return self.rows.count
         return len(self.id_map.ids) if self.id_map.kind == "remap" else None
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A table's width, and how many ids it knows. `ids` is None if they are keys, or are hashed."""
-
-    dim: int
-    ids: int | None
 
 
 def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
@@ -132,16 +123,3 @@ def _describe(table: Table) -> dict[str, Any]:
         **({"id_map": table.id_map.kind} if table.id_map else {}),
         **({"padding_id": table.padding_id} if table.padding_id is not None else {}),
     }
-
-
-def read_shapes(path: Path) -> dict[str, Shape] | None:
-    """Returns each table's shape by name, or None if the checkpoint is not packed."""
-    header = _safetensors.read_header(path)
-    if (entries := header.get(_safetensors.METADATA, {}).get(TABLES_KEY)) is None:
-        return None
-    shapes = {}
-    for entry in json.loads(entries):
-        indexed = {"none": "rows", "remap": "ids"}.get(entry.get("id_map", "none"))
-        ids = header[f"{entry['name']}.{indexed}"]["shape"][0] if indexed else None
-        shapes[entry["name"]] = Shape(entry["dim"], ids)
-    return shapes

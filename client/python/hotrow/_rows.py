@@ -84,6 +84,27 @@ class RowFormat:
         finite: Array = np.all(np.isfinite(values), axis=1)
         return finite
 
+    def holds(self, values: Array, exponent: int) -> Array:
+        """Returns, for each row of finite floats, whether the server can convert it to this format.
+
+        The table's values are stored divided by 2^`exponent`.
+        """
+        factor = np.float32(2.0**-exponent)
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = (each.astype("f4") * factor for each in (values.min(1), values.max(1)))
+            magnitudes = np.maximum(-low, high)
+            if self.is_integer:
+                bias = low.astype("f2")
+                scale = (high - bias.astype("f4")) / np.float32(2 ** BITS[self.precision] - 1)
+                fits = np.isfinite(bias) & np.isfinite(scale.astype("f2"))
+            elif self.precision == "fp8":
+                fits = magnitudes <= 240
+            elif self.precision == "bf16":  # From this value on, it rounds to infinity.
+                fits = magnitudes < np.uint32(0x7F7F8000).view("f4")
+            else:
+                fits = np.isfinite(magnitudes.astype("f4" if self.precision == "fp32" else "f2"))
+        return np.asarray(fits)
+
     def _scale_bias(self, rows: Array) -> Array:
         return np.ascontiguousarray(rows[:, self.size - SCALE_BIAS_BYTES : self.size]).view("<f2")
 

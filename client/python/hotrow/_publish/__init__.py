@@ -1,14 +1,14 @@
 """Adds versions and deltas to a model's folder, while servers read it and others write to it.
 
-A file is written completely before it gets a number, and the number is claimed by a system call
-that fails if it is taken. So no lock is needed, and a writer that dies leaves nothing that a server
-would load.
+A version or a delta is written completely before it gets a number, and the number is claimed by a
+system call that fails if it is taken. So no writer waits for another, and one that dies leaves
+nothing that a server would load.
 """
 
+import errno
+import json
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,15 +17,13 @@ from numpy.typing import ArrayLike
 
 from hotrow import _files, _packed, _safetensors
 from hotrow._arrays import Array, as_array, as_floats, as_ids
+from hotrow._publish import _checks, _digest, _folder, _log
 from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
 from hotrow.export import tables_of
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
-
-_READY = "READY"
-_MAX_DELTA_BYTES = 512 << 20  # The server's limit.
 
 
 def publish_version(
@@ -40,12 +38,13 @@ def publish_version(
         source: A module or dict of modules to export, or the path of a safetensors file or an
             exported folder to copy.
         folder: The model's `checkpoint` in the server's config.
-        version: By default, one more than the highest there. FileExistsError if it is taken.
+        version: By default, one more than the highest that the folder has had. FileExistsError if
+            it is taken.
     """
     if isinstance(source, str | os.PathLike):
         file = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
         _safetensors.read_header(file)
-        return add_version(_contents(file), Path(folder), version)
+        return add_version(_digest.contents_of(file), Path(folder), version)
     tables, check_file = tables_of(source)
     return add_version(_packed.encode(tables), Path(folder), version, check_file)
 
@@ -61,18 +60,22 @@ def add_version(
             raise ValueError(f"versions are numbered from 1, not {version!r}")
         if (folder / str(version)).exists():  # Fail early, before the time is spent on writing.
             raise FileExistsError(f"{folder} already has a version {version}")
-    with _files.staged(folder, checkpoint, check) as file:
-        if version is None:
-            version = _claim_next(folder, "", Path.mkdir)
-        else:
-            (folder / str(version)).mkdir()
-        subfolder = folder / str(version)
-        file.rename(subfolder / _packed.FILE_NAME)
-        _files.sync(subfolder)
-        (subfolder / _READY).touch()
-        _files.sync(subfolder / _READY)
-        _files.sync(subfolder)
-    return version
+    _files.make_folder(folder)
+    with _files.staged(folder, Path.mkdir) as staged:
+        digest = _digest.FileDigest()
+        _files.write(staged / _packed.FILE_NAME, digest.tee(checkpoint), check)
+        listed = {"size": digest.size, "digest": _digest.as_text(digest.value)}
+        manifest = {_folder.MANIFEST_KEY: 1, "files": {_packed.FILE_NAME: listed}}
+        _files.write(staged / _folder.READY, [json.dumps(manifest, indent=2).encode(), b"\n"])
+        _files.sync(staged)
+        used = [*_folder.numbered(folder), *_folder.numbered(folder, _folder.LAST_VERSION)]
+        number = version or max(used, default=0) + 1
+        while not _claim(staged, folder / str(number)):
+            if version:
+                raise FileExistsError(f"{folder} already has a version {version}")
+            number += 1
+    _folder.raise_mark(folder, _folder.LAST_VERSION, number)
+    return number
 
 
 def publish_delta(
@@ -88,48 +91,35 @@ def publish_delta(
         updates: For each table, its ids as requests send them, and a matrix with a row for each.
         folder: The folder of versions.
         version: The number of the version to update.
-        check: Whether to compare names, widths and ids with the version's tables, if it is packed.
-            Turn it off if the server's config renames them or maps their ids.
+        check: Whether to compare names, ids and values with the version's tables. Turn it off if
+            the server's config renames them, maps their ids or gives them a wider precision.
     """
     subfolder = Path(folder, str(version))
-    if not (subfolder / _READY).is_file():
+    if not (subfolder / _folder.READY).is_file():
         raise FileNotFoundError(f"{folder} has no published version {version}")
     if not updates:
         raise ValueError("a delta needs at least one table")
-    checkpoint = subfolder / _packed.FILE_NAME  # A version may have an index or a .npy instead.
-    shapes = _packed.read_shapes(checkpoint) if check and checkpoint.is_file() else None
+    _folder.read_manifest(subfolder)
+    arrays = {table: _as_update(table, *update) for table, update in updates.items()}
+    if check:
+        _checks.check_fit(arrays, subfolder)
     tensors: list[StreamedTensor] = []
-    for table, update in updates.items():
-        ids, rows = _as_update(table, *update)
-        if shapes is not None:
-            _check_fit(table, ids, rows, shapes)
+    for table, (ids, rows) in arrays.items():
         tensors += StreamedTensor.of(f"{table}.ids", ids), StreamedTensor.of(f"{table}.rows", rows)
-    with _files.staged(subfolder / "deltas", _safetensors.encode(tensors, {})) as file:
-        if (size := file.stat().st_size) > _MAX_DELTA_BYTES:
-            raise ValueError(
-                f"the delta has {size} bytes, and may have {_MAX_DELTA_BYTES}; "
-                "split it, or publish a version"
-            )
-        return _claim_next(file.parent, ".safetensors", partial(os.link, file))
+    return _log.append(subfolder, tensors)
 
 
-def _contents(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, 4 << 20), b"")
-
-
-def _claim_next(folder: Path, suffix: str, create: Callable[[Path], None]) -> int:
-    """Claims the next free number. `create` must raise FileExistsError if the path is taken."""
-    pattern = re.compile(f"([0-9]+){re.escape(suffix)}")
-    taken = [int(match[1]) for path in folder.iterdir() if (match := pattern.fullmatch(path.name))]
-    number = max(taken, default=0) + 1
-    while True:
-        try:
-            create(folder / f"{number}{suffix}")
-        except FileExistsError:
-            number += 1
-        else:
-            return number
+def _claim(staged: Path, version: Path) -> bool:
+    """Renames a staged folder, unless the name is taken."""
+    if version.exists():  # Renaming would replace an empty folder, which someone is about to fill.
+        return False
+    try:
+        staged.rename(version)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
 
 
 def _as_update(table: str, given_ids: ArrayLike, given_rows: ArrayLike) -> tuple[Array, Array]:
@@ -148,13 +138,3 @@ def _as_update(table: str, given_ids: ArrayLike, given_rows: ArrayLike) -> tuple
     if not (finite := np.isfinite(rows).all(axis=1)).all():
         raise ValueError(f"table {table!r}: the row of id {ids[~finite][0]} is not finite")
     return ids, rows
-
-
-def _check_fit(table: str, ids: Array, rows: Array, shapes: Mapping[str, _packed.Shape]) -> None:
-    """Checks a delta against its table, since one that a server refuses blocks all later ones."""
-    if (shape := shapes.get(table)) is None:
-        raise ValueError(f"the version has no table {table!r}, only {list(shapes)}")
-    if rows.shape[1] != shape.dim:
-        raise ValueError(f"table {table!r} has {shape.dim} columns, not {rows.shape[1]}")
-    if shape.ids is not None and len(outside := ids[(ids < 0) | (ids >= shape.ids)]):
-        raise ValueError(f"table {table!r} has ids from 0 to {shape.ids - 1}, not {outside[0]}")
