@@ -1,7 +1,7 @@
 hotrow_library(base
   SOURCES checksum.cc clock.cc log.cc text.cc units.cc system/address.cc system/block_digests.cc
           system/file.cc system/file_digest.cc system/mapping.cc system/pages.cc system/resources.cc
-          threads/delayed_tasks.cc threads/thread_pool.cc
+          threads/delayed_tasks.cc threads/priority.cc threads/thread_pool.cc
   PUBLIC absl::any_invocable absl::status absl::statusor absl::strings fmt::fmt Threads::Threads
   PRIVATE absl::time PkgConfig::xxhash spdlog::spdlog ZLIB::ZLIB)
 

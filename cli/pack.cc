@@ -1,8 +1,6 @@
 // hotrow pack: writes a model's tables as they are served, so that nothing is converted at load, or
 // folds a folder's deltas into snapshots.
 
-#include <sys/resource.h>
-
 #include <filesystem>
 #include <memory>
 #include <system_error>
@@ -11,6 +9,7 @@
 #include "base/status.h"
 #include "base/system/resources.h"
 #include "base/text.h"
+#include "base/threads/priority.h"
 #include "cli/commands.h"
 #include "cli/stop_signal.h"
 #include "cli/terminal/progress.h"
@@ -18,9 +17,6 @@
 
 namespace hotrow::cli {
 namespace {
-
-// A fold often shares a machine with servers, and is in no hurry.
-constexpr int kFoldNiceness = 19;
 
 // Packing can lose precision, so it never takes the place of what it is made from.
 absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
@@ -70,7 +66,7 @@ absl::Status FoldVersions(const PackFlags& flags, const FoldOptions& options) {
     return InvalidArgument(
         "--prune needs the servers' --config, as a snapshot suits only the settings that it was "
         "folded with");
-  setpriority(PRIO_PROCESS, 0, kFoldNiceness);
+  LowerPriority(Priority::kFolding);  // It often shares a machine with servers.
   if (flags.model_version == 0 && AwaitsFirstVersion(options.model.checkpoint)) {
     fmt::print("there is no version to fold\n");
     return absl::OkStatus();

@@ -38,13 +38,13 @@ absl::Status CheckAgreement(const PartView& part, const ModelVersion& version) {
     return FailedPrecondition("the shards disagree on version {} of model {}: {}", version.number,
                               Quote(version.name), how);
   };
-  if (part.fingerprint.plan != version.fingerprint.plan) {
-    return disagree("their plans differ; check the number of shards and the tables' settings");
-  }
-  if (part.fingerprint != version.fingerprint) {
+  if (part.fingerprint.model_id != version.id()) {
     return disagree(fmt::format("their checkpoints differ, and have the ids {} and {}",
                                 FormatDigest(part.fingerprint.model_id),
                                 FormatDigest(version.id())));
+  }
+  if (part.fingerprint.plan != version.fingerprint.plan) {
+    return disagree("their plans differ; check the number of shards and the tables' settings");
   }
   if (part.shard != version.shard.index) {
     return disagree(fmt::format("this process was started with --shard {}", version.shard.index));
@@ -313,6 +313,11 @@ void Engine::RetryOnceShardsAreLevel(std::unique_ptr<PendingRequest> pending) {
         std::move(pending));
   }
   retries_->Add(next, [this, pending = std::move(pending)]() mutable {
+    // Its copy of the version may have been replaced, and would then get no more deltas.
+    const RequestView& request = *pending->request;
+    pending->served =
+        pending->model->Choose(request.model_version, request.model_id).value_or(pending->served);
+    pending->fallbacks.reset();
     absl::StatusOr<RequestPlan> plan = Plan({}, *pending);
     Run(std::move(plan), std::move(pending));
     Dispatch();

@@ -1,23 +1,14 @@
 #include "lifecycle/background_tasks.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <future>
 #include <utility>
 
 #include "base/log.h"
+#include "base/threads/priority.h"
 #include "lifecycle/warm_start.h"
 
 namespace hotrow {
-namespace {
-
-// A load gets about a tenth of a core that requests want too. With less, it might hold one of the
-// allocator's or the kernel's locks for long.
-constexpr int kLoadNiceness = 10;
-
-}  // namespace
 
 BackgroundTasks::BackgroundTasks(const BackgroundOptions& options, ConfigWatcher* config,
                                  VersionManager& manager, Engine& engine, Clock& clock)
@@ -47,6 +38,7 @@ void BackgroundTasks::PollNow() {
 }
 
 TimePoint BackgroundTasks::UpdateModels() {
+  LowerPriority(Priority::kUpdates);
   const LoadContext context{[this](ModelPlan plan) { return LoadAtLowPriority(std::move(plan)); },
                             stop_.get_token()};
   if (config_ != nullptr)
@@ -56,6 +48,7 @@ TimePoint BackgroundTasks::UpdateModels() {
 }
 
 TimePoint BackgroundTasks::UpdateDeltas() {
+  LowerPriority(Priority::kUpdates);
   manager_.FollowDeltas(stop_.get_token());
   return clock_.Now() + options_.poll_interval;
 }
@@ -85,8 +78,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadAtLowPr
     ModelPlan plan) const {
   Log(LogLevel::kInfo, "loading", {{"model", plan.name}, {"version", plan.folder.number}});
   const auto load = [&] {
-    setpriority(PRIO_PROCESS, gettid(),
-                std::max(getpriority(PRIO_PROCESS, gettid()), kLoadNiceness));
+    LowerPriority(Priority::kLoading);
     return LoadModel(std::move(plan), engine_.backends(),
                      {.threads = options_.load_threads, .stop = stop_.get_token()}, options_.shard);
   };

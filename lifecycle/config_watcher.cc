@@ -14,7 +14,7 @@ namespace {
 void AddStamps(const ModelOptions& model, std::vector<FileStamp>& stamps) {
   stamps.push_back(FileStamp::Of(model.checkpoint));
   for (const VersionFolder& version : VersionsOf(model).value_or(std::vector<VersionFolder>())) {
-    std::ranges::copy(SignatureOf(version, model.checkpoint), std::back_inserter(stamps));
+    std::ranges::copy(SignatureOf(model, version), std::back_inserter(stamps));
   }
 }
 

@@ -59,19 +59,21 @@ absl::Status CheckOverlay(const ModelVersion& version, const DeltaFile& delta, s
                           const std::stop_token& stop) {
   size_t before = 0;
   for (const DeviceTables& device : version.devices) before += device.tables->overlay_bytes();
+  // A row takes at most 8 times as much of an overlay as of a delta, so a small delta need not be
+  // read.
+  if (before + 8 * delta.stamp.size * version.devices.size() <= overlay_size)
+    return absl::OkStatus();
   size_t after = before;
   const auto add = [&](const DeviceTables& device, const RowUpdate& update) {
     after += device.tables->OverlayGrowth(update);
     return absl::OkStatus();
   };
   HOTROW_RETURN_IF_ERROR(ForEachUpdate(version, delta, stop, add).status());
-  const size_t capacity = version.devices[0].backend->Capacity().host;
-  const size_t room = before + capacity - std::min(capacity, version.memory().host);
-  if (after == before || after <= std::min(overlay_size, room)) return absl::OkStatus();
+  if (after == before || after <= overlay_size) return absl::OkStatus();
   return ResourceExhausted(
-      "the changed rows would take {}, and {} {}; fold the deltas with hotrow pack",
-      FormatSize(after), overlay_size <= room ? "versions.overlay_size is" : "there is only",
-      FormatSize(std::min(overlay_size, room)));
+      "the changed rows would take {}, and versions.overlay_size is {}; fold the deltas with "
+      "hotrow pack",
+      FormatSize(after), FormatSize(overlay_size));
 }
 
 absl::Status WriteSome(const DeviceTables& device, RowUpdate& rest) {
@@ -121,17 +123,24 @@ absl::Status ApplyDelta(const ModelVersion& version, const LogEntry& entry, size
   return absl::OkStatus();
 }
 
-// Returns why it could not apply all of the entries.
-absl::Status Follow(const ModelVersion& version, const Route& route, size_t overlay_size,
-                    Engine* engine, const std::stop_token& stop) {
+// Sets the report's `blocked` to why it could not apply all of the entries.
+void Follow(const ModelVersion& version, const Route& route, size_t overlay_size, Engine* engine,
+            const std::stop_token& stop, DeltaProgress::Report& report) {
   for (const LogEntry& entry : route.entries) {
     // Only a sealed delta shows that it is not meant for weights that have replaced these.
-    if (!entry.file.is_sealed() && !version.files->IsCurrent()) return route.blocked;
-    HOTROW_RETURN_IF_ERROR(WithContext(
+    if (!entry.file.is_sealed() && !version.files->IsCurrent()) break;
+    // Finding that a delta does not fit takes as long as applying it, so it is not found again.
+    const std::pair attempt(entry.position, overlay_size);
+    if (report.too_large == attempt) return;
+    report.blocked = WithContext(
         fmt::format("delta {}", entry.position.delta),
-        CatchExhaustion([&] { return ApplyDelta(version, entry, overlay_size, engine, stop); })));
+        CatchExhaustion([&] { return ApplyDelta(version, entry, overlay_size, engine, stop); }));
+    report.too_large =
+        absl::IsResourceExhausted(report.blocked) ? std::optional(attempt) : std::nullopt;
+    if (!report.blocked.ok()) return;
   }
-  return route.blocked;
+  report.blocked = route.blocked;
+  report.too_large.reset();
 }
 
 void LogNews(const ModelVersion& version, const DeltaProgress::State& before,
@@ -160,21 +169,15 @@ void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engin
       CatchExhaustion([&] { return version.log->Look(version.id(), stop, before.applied.delta); });
   if (log.ok()) {
     const CatchUp plan = log->CatchUpFrom(before.applied, before.begun);
-    report = {log->last,        log->Anchor().delta, report.blocked,
-              plan.must_reload, log->strays,         overlay_size};
+    report.last = log->last;
+    report.snapshot = log->Anchor().delta;
+    report.must_reload = plan.must_reload;
+    report.strays = log->strays;
     version.deltas->SetReport(report);
-    // Finding that a delta does not fit takes as long as applying it, so it is not found again.
-    const bool still_does_not_fit =
-        absl::IsResourceExhausted(report.blocked) && !plan.must_reload &&
-        overlay_size == before.report.overlay_size && !plan.route.entries.empty() &&
-        plan.route.entries[0].position == before.report.next;
-    if (!still_does_not_fit)
-      report.blocked = Follow(version, plan.route, overlay_size, engine, stop);
-    for (const LogEntry& entry : plan.route.entries) {
-      if (entry.file.parent.delta == version.deltas->applied()) report.next = entry.position;
-    }
+    Follow(version, plan.route, overlay_size, engine, stop, report);
   } else {
     report.blocked = log.status();
+    report.too_large.reset();
   }
   if (absl::IsCancelled(report.blocked)) return;
   LogNews(version, before, report);

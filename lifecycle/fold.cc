@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "lifecycle/deltas.h"
@@ -49,6 +50,7 @@ absl::Status WriteDeltas(const FoldOptions& options, const ModelPlan& plan, cons
     HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets, write_piece));
     packed.counts += counts;
     packed.folded.left_out_rows += counts.left_out;
+    packed.folded.lacks_changes |= counts.unserved > 0;
     // The deltas may have been listed before the model's id was known.
     HOTROW_ASSIGN_OR_RETURN(packed.folded.position, Advance(packed.folded.position, entry.file));
   }
@@ -71,9 +73,11 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
   LoadOptions reading{.threads = options.threads, .stop = options.stop};
   HOTROW_RETURN_IF_ERROR(plan.Calibrate(reading));
   Packed packed{plan.sources.size(), plan.table_bytes(), plan.LeftOut()};
-  if (plan.snapshot)
-    packed.folded = {.position = plan.snapshot->position(),
-                     .left_out_rows = plan.snapshot->folded().left_out_rows};
+  if (plan.snapshot) {
+    packed.folded = plan.snapshot->folded();
+    // Whatever deltas changed in the tables that are dropped now is in no later snapshot.
+    if (packed.folded.origins.size() > plan.sources.size()) packed.folded.lacks_changes = true;
+  }
   HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
   if (options.begin_progress) reading.on_progress = options.begin_progress(packed.bytes);
   const auto finish = [&](RowWriter write) {
@@ -88,12 +92,10 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
 // Calls `attempt` for the newest start that suits the options, and then older ones if need be.
 absl::Status FromBestStart(const FoldOptions& options, const VersionFolder& version,
                            absl::FunctionRef<absl::Status(ModelPlan, const Route&)> attempt) {
-  HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(version));
-  return DeltaLog(version).TryEachStart(
-      files.claimed_id(), options.stop, [&](const LogStart& start) {
-        HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanFrom(start, options, version));
-        return attempt(std::move(plan), start.route);
-      });
+  return DeltaLog(version).TryEachStart(options.stop, [&](const LogStart& start) {
+    HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanFrom(start, options, version));
+    return attempt(std::move(plan), start.route);
+  });
 }
 
 absl::Status WriteManifest(const FoldOptions& options, const StagedFolder& staged,
@@ -118,11 +120,7 @@ absl::StatusOr<Packed> AddSnapshot(const FoldOptions& options, ModelPlan plan, c
   HOTROW_RETURN_IF_ERROR(RaiseMark(version.path, kLastDeltaMark, delta));
   // One that is there already has other settings or is damaged, or comes from a fold beside this
   // one.
-  const std::filesystem::path target = version.snapshots() / std::to_string(delta);
-  absl::Status status;
-  while (absl::IsAlreadyExists(status = staged.RenameTo(target)))
-    HOTROW_RETURN_IF_ERROR(RemoveAtOnce(target));
-  HOTROW_RETURN_IF_ERROR(status);
+  HOTROW_RETURN_IF_ERROR(staged.Replace(version.snapshots() / std::to_string(delta)));
   return packed;
 }
 
@@ -145,7 +143,7 @@ absl::Status RemoveOld(const VersionFolder& version, const Manifest::Folded& new
   }
   for (const auto& [number, path] : log.deltas) {
     if (prune && number <= previous && unlink(path.c_str()) != 0 && errno != ENOENT)
-      return ErrnoStatus(path.native());
+      return ErrnoStatus(path);
   }
   return absl::OkStatus();
 }
@@ -192,13 +190,18 @@ absl::StatusOr<std::optional<Packed>> Fold(const FoldOptions& options, const Ver
     if (route.entries.empty() && !plan.snapshot) return absl::OkStatus();
     if (route.entries.empty() && std::ranges::none_of(plan.sources, &TableSource::is_encoded)) {
       newest = plan.snapshot->folded();
-      return absl::OkStatus();
+      return plan.Verify({.threads = options.threads, .stop = options.stop}).status();
     }
     HOTROW_ASSIGN_OR_RETURN(packed, AddSnapshot(options, std::move(plan), route));
     newest = packed->folded;
     return absl::OkStatus();
   }));
-  HOTROW_RETURN_IF_ERROR(RemoveOld(version, newest, prune));
+  HOTROW_RETURN_IF_ERROR(RemoveOld(version, newest, prune && !newest.lacks_changes));
+  if (prune && newest.lacks_changes) {
+    Log(LogLevel::kWarning,
+        "nothing is pruned, since deltas change tables that the config leaves out",
+        {{"version", version.number}});
+  }
   return packed;
 }
 

@@ -22,9 +22,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::Load(
     return absl::OkStatus();
   };
   const auto load = [&] {
-    HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(log->folder()));
-    HOTROW_RETURN_IF_ERROR(
-        log->TryEachStart(files.claimed_id(), context.stop, load_from, newer_than));
+    HOTROW_RETURN_IF_ERROR(log->TryEachStart(context.stop, load_from, newer_than));
     return Warm(*version, model, context.stop);
   };
   HOTROW_RETURN_IF_ERROR(CatchExhaustion(load));
@@ -53,6 +51,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> VersionLoader::LoadFrom(
       start.route.entries.empty() ? 0 : start.route.entries.back().position.delta;
   if (!reached.report.must_reload && reached.applied.delta >= std::min(wanted, reached.report.last))
     return version;
+  if (absl::IsResourceExhausted(reached.report.blocked)) return reached.report.blocked;
   return Incomplete("{}", reached.report.blocked.ok() ? "its files changed while it loaded"
                                                       : Message(reached.report.blocked));
 }

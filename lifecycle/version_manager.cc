@@ -185,22 +185,9 @@ bool VersionManager::Step(VersionTracker& tracker, const ModelState& state,
   if (action->kind == VersionAction::kLoad) {
     FreeUnused();
     VersionTracker::Attempt attempt = tracker.BeginAttempt(action->number, engine_.clock().Now());
-    const auto load = [&] {
-      attempt.is_costly = false;
-      HOTROW_RETURN_IF_ERROR(
-          CatchExhaustion([&] { return attempt.log->CheckWhole(context.stop); }));
-      attempt.is_costly = true;
-      HOTROW_ASSIGN_OR_RETURN(auto version, loader_.Load(tracker.options(), attempt.log,
-                                                         attempt.newer_than, state, context));
-      const MutexLock lock(deltas_mutex_);
-      ApplyDeltas(*version, tracker.options().versions.overlay_size, nullptr, context.stop);
-      if (context.stop.stop_requested()) return Cancelled("it was stopped");
-      HOTROW_RETURN_IF_ERROR(tracker.OnLoaded(std::move(version)));
-      tracker.UnloadUnwanted();
-      serve();
-      return absl::OkStatus();
-    };
-    const absl::Status status = load();
+    absl::Status status = CatchExhaustion([&] { return attempt.log->CheckWhole(context.stop); });
+    attempt.is_costly = status.ok();
+    if (status.ok()) status = LoadAndSwap(attempt, tracker, state, context, serve);
     if (context.stop.stop_requested()) return false;
     if (status.ok()) return true;
     tracker.OnFailed(std::move(attempt), status, engine_.clock().Now());
@@ -208,6 +195,21 @@ bool VersionManager::Step(VersionTracker& tracker, const ModelState& state,
   tracker.UnloadUnwanted();
   serve();
   return true;
+}
+
+absl::Status VersionManager::LoadAndSwap(const VersionTracker::Attempt& attempt,
+                                         VersionTracker& tracker, const ModelState& state,
+                                         const LoadContext& context,
+                                         absl::FunctionRef<void()> serve) {
+  HOTROW_ASSIGN_OR_RETURN(auto version, loader_.Load(tracker.options(), attempt.log,
+                                                     attempt.newer_than, state, context));
+  const MutexLock lock(deltas_mutex_);
+  ApplyDeltas(*version, tracker.options().versions.overlay_size, nullptr, context.stop);
+  if (context.stop.stop_requested()) return Cancelled("it was stopped");
+  HOTROW_RETURN_IF_ERROR(tracker.OnLoaded(std::move(version)));
+  tracker.UnloadUnwanted();
+  serve();
+  return absl::OkStatus();
 }
 
 void VersionManager::Serve(const Model& model) {

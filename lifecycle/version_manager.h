@@ -106,6 +106,9 @@ class VersionManager {
   // stop has been requested.
   bool Step(VersionTracker& tracker, const ModelState& state, const LoadContext& context,
             absl::FunctionRef<void()> serve) ABSL_LOCKS_EXCLUDED(deltas_mutex_);
+  absl::Status LoadAndSwap(const VersionTracker::Attempt& attempt, VersionTracker& tracker,
+                           const ModelState& state, const LoadContext& context,
+                           absl::FunctionRef<void()> serve) ABSL_LOCKS_EXCLUDED(deltas_mutex_);
 
   // Gives the engine the model's loaded versions.
   void Serve(const Model& model);

@@ -23,8 +23,7 @@ bool GainsFromSnapshot(const ModelVersion& version) {
     return device.tables->overlay_bytes() > 0;
   };
   return report.snapshot > version.deltas->snapshot() &&
-         (std::ranges::any_of(version.devices, has_overlay) ||
-          absl::IsResourceExhausted(report.blocked));
+         (std::ranges::any_of(version.devices, has_overlay) || report.too_large);
 }
 
 // Whether `version` has everything that `old` has applied.
@@ -86,9 +85,9 @@ const VersionTracker::Failure* VersionTracker::Awaited() const {
   for (const auto& [number, failure] : failures_) {
     const bool would_be_default =
         (named == 0 || number == named) && (loaded == nullptr || number > loaded->number);
-    if (would_be_default && IsIncomplete(failure.reason) &&
-        (failure.had_deltas || loaded == nullptr))
-      return &failure;
+    if (!would_be_default) continue;
+    if (IsIncomplete(failure.reason) && loaded == nullptr) return &failure;
+    if (failure.had_deltas && !IsPermanent(failure.reason)) return &failure;
   }
   return nullptr;
 }
@@ -132,7 +131,8 @@ void VersionTracker::SetPublished(const std::vector<VersionFolder>& folders) {
 
 void VersionTracker::CheckLoaded(TimePoint now, const std::stop_token& stop) {
   if (has_default() && Awaited() == nullptr) waits_for_incomplete_ = false;
-  for (const auto& [number, version] : loaded_) version->files->Check({.stop = stop});
+  for (const auto& [number, version] : loaded_)
+    version->files->Check({.stop = stop, .in_background = true});
 
   const ModelVersion* version = DefaultVersion();
   const DeltaProgress::State state =
@@ -144,12 +144,12 @@ void VersionTracker::CheckLoaded(TimePoint now, const std::stop_token& stop) {
              stall_->delta != state.applied.delta) {
     stall_ = {version->number, state.applied.delta, now};
   }
-  is_lagging_ =
-      stall_ && !state.report.blocked.ok() && now - stall_->since >= options_.versions.max_lag;
+  is_lagging_ = stall_ && (!state.report.blocked.ok() || version->files->differs()) &&
+                now - stall_->since >= options_.versions.max_lag;
 }
 
 std::vector<FileStamp> VersionTracker::SignatureOf(uint64_t number) const {
-  return hotrow::SignatureOf(published_.at(number)->folder(), options_.checkpoint);
+  return hotrow::SignatureOf(options_, published_.at(number)->folder());
 }
 
 void VersionTracker::BeginRound(TimePoint now) {
@@ -188,6 +188,12 @@ std::vector<VersionStatus> VersionTracker::Statuses() const {
                     (MustReload(*loaded->second) || GainsFromSnapshot(*loaded->second)),
         .blocked = failure != failures_.end() && failure->second.blocked};
   }
+  // Versions get no deltas while they are not served, so none is loaded behind an awaited one.
+  if (const Failure* awaited = Awaited(); awaited != nullptr && awaited->had_deltas) {
+    for (auto& [number, status] : by_number)
+      status.blocked |=
+          !failures_.contains(number) && number < awaited->attempt.log->folder().number;
+  }
   std::vector<VersionStatus> statuses;
   statuses.reserve(by_number.size());
   for (const auto& [number, status] : by_number) statuses.push_back(status);
@@ -197,7 +203,8 @@ std::vector<VersionStatus> VersionTracker::Statuses() const {
 absl::Status VersionTracker::OnLoaded(std::shared_ptr<const ModelVersion> version) {
   const uint64_t number = version->number;
   if (const auto old = loaded_.find(number);
-      old != loaded_.end() && !Continues(*version, *old->second)) {
+      old != loaded_.end() &&
+      (!Continues(*version, *old->second) || version->fingerprint != old->second->fingerprint)) {
     HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*version, *old->second));
     ++replaced_;
     Log(LogLevel::kWarning, "version replaced, as its files or its deltas have changed",
@@ -226,8 +233,8 @@ void VersionTracker::OnFailed(Attempt attempt, absl::Status reason, TimePoint no
   Failure& failure = failures_[folder.number];
   const bool same_files = failure.attempt.signature == attempt.signature;
   // A file that has never loaded fails the start or the config, which reports it.
-  const bool is_reported = !has_folder_ && !has_default() && !IsIncomplete(reason);
-  if (!is_reported && (!same_files || failure.reason != reason)) {
+  const bool caller_reports = !has_folder_ && !has_default() && !IsIncomplete(reason);
+  if (!caller_reports && (!same_files || failure.reason != reason)) {
     Log(LogLevel::kError, attempt.newer_than ? "snapshot refused" : "version refused",
         {{"model", options_.name}, {"version", folder.number}, {"error", Message(reason)}});
   }

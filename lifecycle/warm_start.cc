@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,7 +17,7 @@ namespace hotrow {
 namespace {
 
 constexpr size_t RowsPerBatch(Traffic traffic) {
-  return traffic == Traffic::kServing ? 1024 : 65'536;
+  return traffic == Traffic::kServing ? 128 : 65'536;
 }
 
 // The sums are thrown away, so bags are long, and the output small.
@@ -47,7 +48,10 @@ absl::Status Replay(const DeviceTables& device, const cache::HotRows& hot, Traff
           rows.insert(rows.end(), std::max<size_t>(next->frequency(), 1),
                       static_cast<int64_t>(next->row()));
         }
+        const TimePoint began = SystemClock().Now();
         if (!rows.empty()) HOTROW_RETURN_IF_ERROR(Touch(device, table, rows));
+        // These batches run on the backend's own threads, so they leave requests half of the time.
+        if (traffic == Traffic::kServing) std::this_thread::sleep_for(SystemClock().Now() - began);
       }
     }
   }

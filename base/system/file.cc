@@ -54,11 +54,6 @@ FileStamp FileStamp::Of(const std::filesystem::path& path) {
   return stat(path.c_str(), &info) == 0 ? StampOf(info) : FileStamp();
 }
 
-bool CheckedStamp::Holds(const FileStamp& current) const {
-  const WallTime settled = stamp.changed + std::chrono::seconds(2);  // The coarsest clock's tick.
-  return current == stamp && (checked >= settled || std::chrono::system_clock::now() < settled);
-}
-
 absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(
     const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -67,7 +62,7 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(
   if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoStatus(path.native());
   if (!S_ISREG(info.st_mode)) return InvalidArgument("{}: not a regular file", path.native());
   const std::shared_ptr<InputFile> file(
-      new InputFile(std::move(fd), path, {StampOf(info), std::chrono::system_clock::now()}));
+      new InputFile(std::move(fd), path, CheckedStamp::Now(StampOf(info))));
   file->digests_ = std::make_unique<BlockDigests>(file->size());
   return file;
 }
@@ -100,14 +95,19 @@ absl::Status InputFile::CheckUnchanged() const {
 }
 
 bool InputFile::IsTrustedSince(TimePoint start) const {
-  const FileStamp now = Stamp();
+  struct stat info{};
+  const FileStamp now = fstat(fd_.get(), &info) == 0 ? StampOf(info) : FileStamp();
   const MutexLock lock(mutex_);
-  return now == trusted_ && trusted_since_ <= start;
+  const bool is_only_removed = !was_doubted_ && info.st_nlink == 0 && now.size == trusted_.size &&
+                               now.modified == trusted_.modified;
+  was_doubted_ |= now != trusted_ && !is_only_removed;
+  return !was_doubted_ && trusted_since_ <= start;
 }
 
 void InputFile::Trust(const FileStamp& stamp) const {
   const MutexLock lock(mutex_);
   trusted_ = stamp;
+  was_doubted_ = false;
   trusted_since_ = SystemClock().Now();
 }
 

@@ -64,15 +64,29 @@ struct FileStamp {
   WallTime changed;  // Unlike `modified`, no program can set this back.
 };
 
-// A file's stamp at the time when its contents were checked.
+// A file's stamp at the time when its contents were checked. A write that was under way, or that
+// came within one tick of the file system's clock, may not change the stamp. So a check of a file
+// that had only just changed expires, once.
 struct CheckedStamp {
-  // Whether the check still stands for a file that now has the stamp `current`. A write that was
-  // under way, or that came within one tick of the file system's clock, may not change the stamp.
-  // So a check of a file that was very new expires, once.
-  bool Holds(const FileStamp& current) const;
+  static CheckedStamp Now(const FileStamp& stamp) {
+    return {stamp, std::chrono::system_clock::now()};
+  }
+
+  // For contents that matched a known digest, and so were whole. It never expires.
+  static CheckedStamp ForGood(const FileStamp& stamp) { return {stamp, WallTime::max()}; }
+
+  // Whether the file had been still for long enough that this never expires.
+  bool is_final() const { return checked >= stamp.changed + kSettlingTime; }
+
+  // Whether the check still stands for a file that now has the stamp `current`.
+  bool Holds(const FileStamp& current) const {
+    return current == stamp && (is_final() || !Now(stamp).is_final());
+  }
+
+  static constexpr Duration kSettlingTime = std::chrono::seconds(2);  // The coarsest clock's tick.
 
   FileStamp stamp;
-  WallTime checked = WallTime::max();  // The largest if the contents matched a known digest.
+  WallTime checked;
 };
 
 // A regular file, open for reading. It remembers what it has read (block_digests.h), so it can tell
@@ -109,8 +123,10 @@ class InputFile {
   absl::Status ReadVerified(uint64_t offset, std::span<std::byte> out) const;
 
   // Whether every read since `start`, by any means, has got the file's original bytes. That is not
-  // known from when the stamp changes until Trust() is called with the new one.
+  // known from when the stamp changes until Trust() is called with the new one, unless all that
+  // has happened is that the file was removed.
   bool IsTrustedSince(TimePoint start) const;
+  bool IsTrusted() const { return IsTrustedSince(TimePoint::max()); }
 
   // Records that the file had all of its original bytes while it had this stamp.
   void Trust(const FileStamp& stamp) const;
@@ -135,6 +151,7 @@ class InputFile {
   mutable Mutex mutex_;
   mutable FileStamp trusted_ ABSL_GUARDED_BY(mutex_);
   mutable TimePoint trusted_since_ ABSL_GUARDED_BY(mutex_) = TimePoint::min();
+  mutable bool was_doubted_ ABSL_GUARDED_BY(mutex_) = false;  // Since `trusted_since_`.
 };
 
 using InputFiles = std::vector<std::shared_ptr<const InputFile>>;

@@ -9,6 +9,7 @@
 #include "base/bits.h"
 #include "base/status.h"
 #include "base/system/exhaustion.h"
+#include "base/threads/priority.h"
 
 namespace hotrow {
 namespace {
@@ -31,14 +32,18 @@ absl::Status ForEachPiece(const InputFile& file, const DigestOptions& options,
   };
   std::vector<absl::Status> statuses(std::min(options.threads, file.size() / kPieceBytes + 1));
   const auto run = [&](size_t thread) {
+    if (options.in_background) LowerPriority(Priority::kLoading);
     statuses[thread] = CatchExhaustion(work);
     if (!statuses[thread].ok()) next = file.size();
   };
-  {
+  const auto run_all = [&] {
     std::vector<std::jthread> helpers;
-    for (size_t i = 1; i < statuses.size(); ++i) helpers.emplace_back(run, i);
-    run(0);
-  }
+    for (size_t i = options.in_background ? 0 : 1; i < statuses.size(); ++i)
+      helpers.emplace_back(run, i);
+    if (!options.in_background) run(0);
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(CatchExhaustion(run_all));
   for (const absl::Status& status : statuses) HOTROW_RETURN_IF_ERROR(status);
   return absl::OkStatus();
 }
@@ -59,14 +64,14 @@ absl::StatusOr<uint64_t> DigestOf(const InputFile& file, const DigestOptions& op
 }
 
 absl::Status Reverify(const InputFile& file, const DigestOptions& options) {
-  if (file.IsTrustedSince(kNever)) return absl::OkStatus();
-  const FileStamp stamp = file.Stamp();
-  if (stamp.size != file.size()) return file.CheckUnchanged();
+  if (file.IsTrusted()) return absl::OkStatus();
+  const CheckedStamp check = CheckedStamp::Now(file.Stamp());
+  if (check.stamp.size != file.size()) return file.CheckUnchanged();
   HOTROW_RETURN_IF_ERROR(
       ForEachPiece(file, options, [&](uint64_t offset, std::span<std::byte> piece) {
         return file.ReadVerified(offset, piece);
       }));
-  file.Trust(stamp);
+  if (check.is_final()) file.Trust(check.stamp);
   return absl::OkStatus();
 }
 

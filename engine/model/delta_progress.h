@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -25,8 +27,9 @@ class DeltaProgress {
     absl::Status blocked;      // Why the version cannot follow the log to its end.
     bool must_reload = false;  // Only a new copy of the version can.
     std::vector<std::string> strays;
-    size_t overlay_size = 0;  // versions.overlay_size at the time.
-    LogPosition next;         // Where the first delta that was not applied would lead.
+
+    // Set if a delta did not fit: where it leads, and versions.overlay_size at the time.
+    std::optional<std::pair<LogPosition, size_t>> too_large;
   };
 
   // All of these are as of one moment.

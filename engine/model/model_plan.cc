@@ -114,6 +114,23 @@ absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& option
   return std::vector<VersionFolder>(1);
 }
 
+std::vector<FileStamp> SignatureOf(const ModelOptions& options, const VersionFolder& version) {
+  std::filesystem::path checkpoint =
+      version.path.empty() ? options.checkpoint : version.Checkpoint();
+  if (IsExportFolder(checkpoint)) checkpoint /= kCheckpointFile;
+  std::vector<FileStamp> stamps = version.Stamps();
+  stamps.push_back(FileStamp::Of(checkpoint));
+  if (checkpoint.extension() == ".json") {
+    for (const auto& part : PartsOfIndex(checkpoint)) stamps.push_back(FileStamp::Of(part));
+  }
+  for (const TableOptions& table : options.tables) {
+    if (table.id_tensor.ends_with(".npy"))
+      stamps.push_back(FileStamp::Of(checkpoint.parent_path() / table.id_tensor));
+  }
+  std::ranges::sort(stamps);
+  return stamps;
+}
+
 absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version) {
   const std::filesystem::path path =
       version.path.empty() ? options.checkpoint : version.Checkpoint();

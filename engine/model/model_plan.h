@@ -61,6 +61,9 @@ struct ModelPlan {
 // that is a file is version 1.
 absl::StatusOr<std::vector<VersionFolder>> VersionsOf(const ModelOptions& options);
 
+// Changes whenever a file does that the version could be loaded from, apart from its deltas.
+std::vector<FileStamp> SignatureOf(const ModelOptions& options, const VersionFolder& version);
+
 absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const VersionFolder& version);
 
 // The version that a server would start with as its default: the one that the options name, or

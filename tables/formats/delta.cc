@@ -19,7 +19,8 @@ namespace {
 constexpr const char* kDigestKey = "hotrow.digest";
 constexpr size_t kDeltaPieceBytes = kMiB;
 
-// A sealed delta's digest is that of its file with zeros for the digest's own digits.
+// A sealed delta's digest is that of its file with zeros for the digest's own digits, which
+// are in its first block.
 absl::StatusOr<uint64_t> WithoutOwnDigits(uint64_t digest, const InputFile& file,
                                           std::string_view digits) {
   std::string block(std::min(file.size(), BlockDigests::kBlockBytes), '\0');
@@ -31,6 +32,7 @@ absl::StatusOr<uint64_t> WithoutOwnDigits(uint64_t digest, const InputFile& file
   return digest + Xxh3(bytes);
 }
 
+// A key that `seal` lacks reads as empty.
 absl::Status ReadSeal(Metadata seal, const InputFile& file, DeltaFile& delta) {
   const auto number = ParseNumber<uint64_t>(seal["hotrow.number"]);
   const auto follows = ParseNumber<uint64_t>(seal["hotrow.follows"]);
@@ -126,6 +128,7 @@ class DeltaReader {
       LeaveOut(count, "unknown table {}; {}", Quote(table), Suggest(table, names));
       return absl::OkStatus();
     }
+    if (target->id_map == nullptr) counts_.unserved += count;
     if (target->id_map == nullptr || count == 0) return absl::OkStatus();
     const absl::StatusOr<TableSource> rows = OpenRows(pair, target->format);
     if (!rows.ok()) {
@@ -200,6 +203,7 @@ DeltaCounts& DeltaCounts::operator+=(const DeltaCounts& other) {
   rows += other.rows;
   left_out += other.left_out;
   unmatched += other.unmatched;
+  unserved += other.unserved;
   return *this;
 }
 

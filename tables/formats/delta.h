@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <stop_token>
@@ -34,7 +33,7 @@ struct DeltaFile {
   uint64_t number = 0;
   LogPosition parent;  // What it follows. Only a sealed delta gives the history.
   uint64_t digest = 0;
-  std::filesystem::path path;
+  std::string path;
   FileStamp stamp;
 };
 
@@ -66,6 +65,7 @@ struct DeltaCounts {
   uint64_t rows = 0;
   uint64_t left_out = 0;   // Those that can never apply.
   uint64_t unmatched = 0;  // Those that were left out because their table or id is unknown.
+  uint64_t unserved = 0;   // Those that were ignored because their table is not served.
   std::string reason;      // Why one of them was left out.
 };
 

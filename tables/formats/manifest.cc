@@ -32,6 +32,7 @@ Manifest ManifestFrom(const nlohmann::json& json) {
     manifest.folded = {DigestAt(*folded, "model_id"),
                        {folded->at("delta").get<uint64_t>(), DigestAt(*folded, "history")},
                        folded->at("left_out_rows").get<uint64_t>(),
+                       folded->at("lacks_changes").get<bool>(),
                        folded->at("origins"),
                        folded->at("precisions")};
   }
@@ -74,6 +75,7 @@ absl::Status Manifest::Write(const std::filesystem::path& folder) const {
                         {"delta", folded->position.delta},
                         {"history", FormatDigest(folded->position.history)},
                         {"left_out_rows", folded->left_out_rows},
+                        {"lacks_changes", folded->lacks_changes},
                         {"origins", folded->origins},
                         {"precisions", folded->precisions}};
   }

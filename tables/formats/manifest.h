@@ -37,6 +37,7 @@ struct Manifest {
     uint64_t model_id = 0;
     LogPosition position;
     uint64_t left_out_rows = 0;
+    bool lacks_changes = false;  // Its deltas may change tables that it does not have.
     std::map<std::string, std::string> origins;     // By table; see snapshot.h.
     std::map<std::string, std::string> precisions;  // By table.
   };

@@ -220,6 +220,15 @@ absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& pat
   return all;
 }
 
+std::vector<std::filesystem::path> PartsOfIndex(const std::filesystem::path& path) {
+  const auto index = InputFile::Open(path);
+  const std::string text = index.ok() ? (*index)->ReadAll(kMaxHeaderBytes).value_or("") : "";
+  std::vector<std::filesystem::path> parts;
+  for (const auto& [file, tensors] : ParseIndex(text).value_or(ShardMap()))
+    parts.push_back(path.parent_path() / file);
+  return parts;
+}
+
 absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,
                                               const Metadata& metadata, size_t alignment) {
   Json header = Json::object();

@@ -53,6 +53,9 @@ absl::StatusOr<TensorFile> ReadSafetensors(const std::shared_ptr<const InputFile
 // metadata of those files.
 absl::StatusOr<TensorFile> ReadSafetensorsIndex(const std::filesystem::path& path);
 
+// The paths of the files that an index names, or none if it cannot be read.
+std::vector<std::filesystem::path> PartsOfIndex(const std::filesystem::path& path);
+
 // Returns the length and header for a file that holds these tensors, in this order. The result is
 // padded to a multiple of `alignment`.
 absl::StatusOr<std::string> SafetensorsHeader(std::span<const TensorSpec> tensors,

@@ -1,10 +1,10 @@
 #include "tables/updates/delta_log.h"
 
 #include <algorithm>
-#include <string>
 
 #include "base/log.h"
 #include "base/status.h"
+#include "tables/updates/source_files.h"
 
 namespace hotrow {
 
@@ -19,14 +19,21 @@ absl::StatusOr<LogView> DeltaLog::Look(uint64_t model_id, const std::stop_token&
         (model_id == 0 || snapshot->folded().model_id == model_id))
       view.snapshots.insert(view.snapshots.begin(), *std::move(snapshot));
   }
-  listing.deltas.erase(listing.deltas.begin(),
-                       listing.deltas.upper_bound(std::min(after, view.Anchor().delta)));
   const MutexLock lock(mutex_);
-  std::erase_if(checked_, [&](const auto& entry) { return !listing.deltas.contains(entry.first); });
-  for (const auto& [number, path] : listing.deltas) {
-    view.deltas.emplace(number, Check(number, path, stop));
-    if (stop.stop_requested()) return Cancelled("it was stopped");
+  // A snapshot does not count if one of its deltas was withdrawn while it was being folded.
+  const auto withdraws_anchor = [&](const auto& entry) {
+    return entry.second.ok() && entry.second->parent.delta < view.Anchor().delta &&
+           entry.first > view.Anchor().delta;
+  };
+  for (;; view.snapshots.erase(view.snapshots.begin())) {
+    for (auto file = listing.deltas.upper_bound(std::min(after, view.Anchor().delta));
+         file != listing.deltas.end(); ++file) {
+      view.deltas.insert_or_assign(file->first, Check(file->first, file->second, stop));
+      if (stop.stop_requested()) return Cancelled("it was stopped");
+    }
+    if (std::ranges::none_of(view.deltas, withdraws_anchor)) break;
   }
+  std::erase_if(checked_, [&](const auto& entry) { return !view.deltas.contains(entry.first); });
   return view;
 }
 
@@ -38,46 +45,47 @@ absl::StatusOr<DeltaFile> DeltaLog::Check(uint64_t number, const std::filesystem
   HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
   Checked checked{file->opened(), DeltaFile::Check(number, file, stop)};
   if (!checked.delta.ok() && !IsPermanent(checked.delta.status())) return checked.delta;
-  if (checked.delta.ok() && checked.delta->is_sealed()) checked.stamp.checked = WallTime::max();
+  if (checked.delta.ok() && checked.delta->is_sealed())
+    checked.stamp = CheckedStamp::ForGood(checked.stamp.stamp);
   return (checked_[number] = std::move(checked)).delta;
 }
 
 absl::Status DeltaLog::CheckWhole(const std::stop_token& stop) {
-  HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(0, stop));
+  HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(folder_));
+  HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(files.claimed_id(), stop));
   return view.RouteFrom(view.Anchor()).blocked;
 }
 
-absl::Status DeltaLog::TryEachStart(uint64_t model_id, const std::stop_token& stop,
+absl::Status DeltaLog::TryEachStart(const std::stop_token& stop,
                                     absl::FunctionRef<absl::Status(const LogStart&)> attempt,
                                     std::optional<uint64_t> newer_than) {
-  const auto try_start = [&](const Snapshot* snapshot) {
-    const LogPosition start = snapshot != nullptr ? snapshot->position() : LogPosition{0, model_id};
-    HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(model_id, stop, start.delta));
-    Route route = view.RouteFrom(start);
+  HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(folder_));
+  HOTROW_ASSIGN_OR_RETURN(const LogView newest, Look(files.claimed_id(), stop));
+  HOTROW_RETURN_IF_ERROR(newest.RouteFrom(newest.Anchor()).blocked);
+  const auto try_start = [&](const Snapshot* snapshot, LogPosition position) {
+    HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(newest.model_id, stop, position.delta));
+    Route route = view.RouteFrom(position);
     HOTROW_RETURN_IF_ERROR(route.blocked);
     return attempt({snapshot, std::move(route)});
   };
-  HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(model_id, stop));
-  HOTROW_RETURN_IF_ERROR(view.RouteFrom(view.Anchor()).blocked);
-  std::string passed_over;  // Why the newest snapshot was.
-  absl::Status status = Incomplete("it has no newer snapshot");
-  for (const Snapshot& snapshot : view.snapshots) {
-    if (snapshot.position().delta <= newer_than) break;
-    status = try_start(&snapshot);
-    if (!IsPermanent(status) && !IsIncomplete(status)) break;
-    if (passed_over.empty())
-      passed_over = fmt::format("snapshot {}: {}", snapshot.position().delta, Message(status));
+  absl::Status passed_over;  // Why the newest snapshot was.
+  const auto explain = [&](const absl::Status& outcome) {
+    if (passed_over.ok()) return outcome;
+    if (outcome.ok()) {
+      Log(LogLevel::kWarning, "a snapshot is not used, so its deltas must stay",
+          {{"folder", folder_.path.native()}, {"reason", Message(passed_over)}});
+    }
+    return WithContext(fmt::format("{}; and without it", Message(passed_over)), outcome);
+  };
+  for (const Snapshot& snapshot : newest.snapshots) {
+    if (newer_than && snapshot.position().delta <= *newer_than) break;
+    const absl::Status status = try_start(&snapshot, snapshot.position());
+    if (!IsPermanent(status) && !IsIncomplete(status)) return explain(status);
+    passed_over.Update(
+        FailedPrecondition("snapshot {}: {}", snapshot.position().delta, Message(status)));
   }
-  if (IsPermanent(status) || IsIncomplete(status)) {
-    if (newer_than && !passed_over.empty()) return Incomplete("{}", passed_over);
-    if (!newer_than) status = try_start(nullptr);
-  }
-  if (passed_over.empty()) return status;
-  if (status.ok()) {
-    Log(LogLevel::kWarning, "a snapshot is not used, so its deltas must stay",
-        {{"folder", folder_.path.native()}, {"reason", passed_over}});
-  }
-  return WithContext(passed_over + "; and without it", status);
+  if (!newer_than) return explain(try_start(nullptr, newest.Base()));
+  return passed_over.ok() ? Incomplete("it has no newer snapshot") : passed_over;
 }
 
 }  // namespace hotrow

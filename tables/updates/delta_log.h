@@ -34,13 +34,14 @@ class DeltaLog {
   absl::StatusOr<LogView> Look(uint64_t model_id, const std::stop_token& stop,
                                uint64_t after = UINT64_MAX);
 
-  // Fails with Incomplete() if a delta after the anchor is missing or is not whole.
+  // Fails with Incomplete() if a file of the version, or a delta after the anchor, is seen to be
+  // missing or not whole. It is cheap to call again.
   absl::Status CheckWhole(const std::stop_token& stop);
 
   // Calls `attempt` for each start from which the log is whole, the newest first, until it succeeds
   // or fails for a cause other than that start's files. If `newer_than` is given, only snapshots
   // past that delta count.
-  absl::Status TryEachStart(uint64_t model_id, const std::stop_token& stop,
+  absl::Status TryEachStart(const std::stop_token& stop,
                             absl::FunctionRef<absl::Status(const LogStart&)> attempt,
                             std::optional<uint64_t> newer_than = {});
 

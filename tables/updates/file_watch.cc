@@ -18,8 +18,7 @@ FileWatch::FileWatch(VersionFolder version, std::vector<File> files,
 
 void FileWatch::Check(const DigestOptions& options) {
   for (FileInUse& in_use : in_use_) CheckInUse(in_use, options);
-  damaged_ =
-      std::ranges::any_of(in_use_, [](const auto& each) { return each.damaged_at.has_value(); });
+  damaged_ = std::ranges::any_of(in_use_, &FileInUse::is_damaged);
 
   const MutexLock lock(mutex_);
   std::vector<File> files = files_;
@@ -41,11 +40,12 @@ bool FileWatch::IsStillAsLoaded(const DigestOptions& options) {
 }
 
 void FileWatch::CheckInUse(FileInUse& in_use, const DigestOptions& options) {
-  const FileStamp stamp = in_use.file->Stamp();
-  if (stamp == in_use.damaged_at) return;
+  const CheckedStamp check = CheckedStamp::Now(in_use.file->Stamp());
+  if (in_use.file->IsTrusted() || (in_use.checked && in_use.checked->Holds(check.stamp))) return;
   const absl::Status status = Reverify(*in_use.file, options);
-  if (status.ok()) in_use.damaged_at.reset();
-  if (absl::IsDataLoss(status) && !std::exchange(in_use.damaged_at, stamp))
+  if (!status.ok() && !absl::IsDataLoss(status)) return;
+  in_use.checked = check;
+  if (!std::exchange(in_use.is_damaged, !status.ok()) && !status.ok())
     Log(LogLevel::kError, "a file that is being served was overwritten",
         {{"error", Message(status)}});
 }
@@ -54,14 +54,9 @@ void FileWatch::CheckFile(File& file, const DigestOptions& options) const {
   const FileStamp stamp = FileStamp::Of(file.path);
   const bool is_still = std::exchange(file.last_seen, stamp) == stamp;
   if (file.checked.Holds(stamp)) return;
-  const auto is_verified = [&](const FileInUse& each) {
-    return each.file->path() == file.path && each.file->Stamp() == stamp &&
-           each.file->IsTrustedSince(kNever);
-  };
   // A checkpoint that is a file may be removed once it is loaded.
-  const bool is_removed = version_.path.empty() && stamp == FileStamp();
-  if (is_removed || (stamp != file.checked.stamp && std::ranges::any_of(in_use_, is_verified))) {
-    file.checked = {stamp};
+  if (version_.path.empty() && stamp == FileStamp()) {
+    file.checked = CheckedStamp::ForGood(stamp);
     file.differs = false;
     return;
   }
@@ -70,7 +65,7 @@ void FileWatch::CheckFile(File& file, const DigestOptions& options) const {
   const bool is_declared_whole =
       !version_.path.empty() && FileStamp::Of(version_.path / kReadyFile).changed >= stamp.changed;
   if (!is_still && !is_declared_whole) return;
-  const CheckedStamp checked{stamp, std::chrono::system_clock::now()};
+  const CheckedStamp checked = CheckedStamp::Now(stamp);
   absl::StatusOr<uint64_t> digest = NotFound("it has another size");
   if (stamp != FileStamp() && stamp.size == file.loaded.size) {
     const auto opened = InputFile::Open(file.path);
@@ -78,7 +73,7 @@ void FileWatch::CheckFile(File& file, const DigestOptions& options) const {
   }
   if (!digest.ok() && !IsPermanent(digest.status())) return;
   file.differs = !digest.ok() || *digest != file.loaded.digest;
-  file.checked = file.differs ? checked : CheckedStamp{stamp};
+  file.checked = checked;
 }
 
 bool FileWatch::IsCurrent() const {

@@ -49,7 +49,8 @@ class FileWatch {
  private:
   struct FileInUse {
     std::shared_ptr<const InputFile> file;
-    std::optional<FileStamp> damaged_at;
+    std::optional<CheckedStamp> checked;  // Unset until its stamp changes.
+    bool is_damaged = false;
   };
 
   static void CheckInUse(FileInUse& in_use, const DigestOptions& options);

@@ -55,6 +55,7 @@ Route LogView::RouteFrom(LogPosition start) const {
         first, end, [&](const auto& entry) { return Advance(at, *entry.second).ok(); });
     if (next == end) break;
     at = *Advance(at, *next->second);
+    // Without the model's id, deltas that were made by hand have no history to compare.
     if (at.delta == anchor.delta && at.history == 0) at = anchor;
     passed_anchor |= at == anchor;
     route.entries.push_back({*next->second, at});
@@ -72,7 +73,8 @@ CatchUp LogView::CatchUpFrom(LogPosition applied, LogPosition begun) const {
   if (applied.delta < anchor.delta) {
     plan.must_reload = route.entries.empty();
   } else if (applied != anchor && !SkipTo(applied, route)) {
-    // While the log is not whole, the version's own rows are the best that there is.
+    // While the log is not whole, the version's own rows are the best that there is. If
+    // the break is in deltas that it has applied already, it goes on with the later ones.
     plan.must_reload = route.blocked.ok();
     const uint64_t reached = (route.entries.empty() ? anchor : route.entries.back().position).delta;
     const bool is_past_gap = !plan.must_reload && reached < applied.delta;

@@ -6,6 +6,7 @@
 //    own. One from hotrow's writer names the number and the history that it follows.
 //  - If two deltas follow one position, the later one counts. That is how a writer withdraws the
 //    deltas that it finds removed from the end of the log.
+//  - A snapshot that holds a withdrawn delta does not count.
 //  - The log is whole if its deltas lead from the anchor to the last number that has been used.
 
 #pragma once

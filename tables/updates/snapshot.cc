@@ -64,6 +64,8 @@ absl::StatusOr<Snapshot> Snapshot::Open(const std::filesystem::path& folder) {
 }
 
 absl::Status Snapshot::Describe(std::span<const TableSource> base, Manifest::Folded& folded) {
+  folded.origins.clear();
+  folded.precisions.clear();
   for (const TableSource& table : base) {
     HOTROW_ASSIGN_OR_RETURN(folded.origins[table.name()], OriginOf(table));
     folded.precisions[table.name()] = Name(table.format().precision);

@@ -1,11 +1,9 @@
 #include "tables/updates/source_files.h"
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include "base/status.h"
-#include "tables/formats/checkpoint.h"
 
 namespace hotrow {
 
@@ -80,40 +78,14 @@ std::unique_ptr<FileWatch> SourceFiles::Watch(const InputFiles& in_use) const {
   for (const auto& [name, file] : weights_) {
     files.push_back(as_read(*file));
     if (const bool is_listed = manifest_ && manifest_->files.contains(name); is_listed)
-      files.back() = {file->path(), manifest_->files.at(name), {file->opened().stamp}};
+      files.back() = {file->path(), manifest_->files.at(name),
+                      CheckedStamp::ForGood(file->opened().stamp)};
   }
   for (const auto& file : others_) files.push_back(as_read(*file));
   if (ready_) files.push_back(as_read(*ready_));
   return std::make_unique<FileWatch>(version_, std::move(files),
                                      ready_ && !manifest_ ? std::optional(arrays_) : std::nullopt,
                                      in_use);
-}
-
-std::vector<FileStamp> SignatureOf(const VersionFolder& version,
-                                   const std::filesystem::path& checkpoint) {
-  namespace fs = std::filesystem;
-  std::vector<FileStamp> stamps;
-  if (version.path.empty()) {
-    stamps.push_back(
-        FileStamp::Of(IsExportFolder(checkpoint) ? checkpoint / kCheckpointFile : checkpoint));
-    if (const auto opened = Checkpoint::Open(checkpoint); opened.ok()) {
-      for (const auto& file : opened->files()) stamps.push_back(file->opened().stamp);
-    }
-    return stamps;
-  }
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(version.path, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with('.') || name.starts_with(kLastDeltaMark) ||
-        entry->path() == version.deltas()) {
-      entry.disable_recursion_pending();
-    } else if (std::error_code ignored; !entry->is_directory(ignored)) {
-      stamps.push_back(FileStamp::Of(entry->path()));
-    }
-  }
-  std::ranges::sort(stamps);
-  return stamps;
 }
 
 }  // namespace hotrow

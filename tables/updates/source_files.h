@@ -51,8 +51,4 @@ class SourceFiles {
   std::vector<std::filesystem::path> arrays_;  // As VersionFolder::Arrays() listed them.
 };
 
-// Changes whenever a file does that a version could be loaded from, apart from its deltas.
-std::vector<FileStamp> SignatureOf(const VersionFolder& version,
-                                   const std::filesystem::path& checkpoint);
-
 }  // namespace hotrow

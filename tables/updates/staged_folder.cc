@@ -31,7 +31,7 @@ std::string LocalPrefix() {
 
 WallTime LastWritten(const std::filesystem::path& staged) {
   WallTime last = FileStamp::Of(staged).modified;
-  for (const auto& entry : EntriesOf(staged).value_or(std::vector<std::filesystem::path>()))
+  for (const auto& entry : EntriesOf(staged).value_or(std::vector<std::string>()))
     last = std::max(last, FileStamp::Of(entry).modified);
   return last;
 }
@@ -64,6 +64,18 @@ absl::Status StagedFolder::RenameTo(const std::filesystem::path& target) const {
   return absl::OkStatus();
 }
 
+absl::Status StagedFolder::Replace(const std::filesystem::path& target) const {
+  absl::Status status;
+  while (absl::IsAlreadyExists(status = RenameTo(target))) {
+    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) {
+      SyncFolder(target.parent_path());
+      return absl::OkStatus();
+    }
+    HOTROW_RETURN_IF_ERROR(RemoveAtOnce(target));  // Network file systems cannot swap.
+  }
+  return status;
+}
+
 absl::Status RemoveAtOnce(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(const StagedFolder bin, StagedFolder::Create(path.parent_path()));
   if (std::rename(path.c_str(), (bin.path() / "removed").c_str()) == 0 || errno == ENOENT)
@@ -73,15 +85,15 @@ absl::Status RemoveAtOnce(const std::filesystem::path& path) {
 
 void RemoveAbandoned(const std::filesystem::path& folder) {
   const std::string local = LocalPrefix();
-  for (const auto& entry : EntriesOf(folder).value_or(std::vector<std::filesystem::path>())) {
-    const std::string name = entry.filename();
+  for (const auto& entry : EntriesOf(folder).value_or(std::vector<std::string>())) {
+    const std::string_view name = FileNameOf(entry);
     if (!name.starts_with(kStagedPrefix) || !name.ends_with(kStagedSuffix)) continue;
     const Descriptor lock(open(entry.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     const bool is_free = flock(lock.get(), LOCK_EX | LOCK_NB) == 0;
     if (!is_free && errno == EWOULDBLOCK) continue;
     const bool is_old = LastWritten(entry) + kAbandonedAfter < std::chrono::system_clock::now();
     if (std::error_code ignored; (is_free && name.starts_with(local)) || is_old)
-      remove_all(entry, ignored);
+      std::filesystem::remove_all(entry, ignored);
   }
 }
 

@@ -26,6 +26,9 @@ class StagedFolder {
   // Fails with ALREADY_EXISTS if there is a folder at `target` that is not empty.
   absl::Status RenameTo(const std::filesystem::path& target) const;
 
+  // The same, but a folder that is there is swapped for this one, and then removed.
+  absl::Status Replace(const std::filesystem::path& target) const;
+
  private:
   StagedFolder(std::filesystem::path path, Descriptor lock)
       : path_(std::move(path)), lock_(std::move(lock)) {}

@@ -18,16 +18,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Returns the entries whose names are a positive number between `prefix` and `suffix`.
-NumberedPaths Numbered(std::span<const fs::path> entries, std::string_view prefix = "",
+// Returns the number in a name that is a positive number between `prefix` and `suffix`, or else 0.
+uint64_t NumberOf(std::string_view path, std::string_view prefix, std::string_view suffix) {
+  std::string_view name = FileNameOf(path);
+  if (!name.starts_with(prefix) || !name.ends_with(suffix)) return 0;
+  name = name.substr(prefix.size(), name.size() - prefix.size() - suffix.size());
+  return ParseNumber<uint64_t>(name).value_or(0);
+}
+
+NumberedPaths Numbered(std::span<const std::string> entries, std::string_view prefix = "",
                        std::string_view suffix = "") {
   NumberedPaths numbered;
-  for (const fs::path& entry : entries) {
-    const std::string name = entry.filename();
-    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
-    const auto number = ParseNumber<uint64_t>(
-        std::string_view(name).substr(prefix.size(), name.size() - prefix.size() - suffix.size()));
-    if (number > 0U) numbered[*number] = entry;
+  for (const std::string& entry : entries) {
+    if (const uint64_t number = NumberOf(entry, prefix, suffix); number > 0)
+      numbered[number] = entry;
   }
   return numbered;
 }
@@ -36,26 +40,25 @@ uint64_t Highest(const NumberedPaths& numbered) {
   return numbered.empty() ? 0 : numbered.rbegin()->first;
 }
 
-bool HoldsWeights(const fs::path& file) {
+bool HoldsWeights(std::string_view file) {
   constexpr std::array kSuffixes = {".safetensors", ".npy",  ".npz",    ".pt",      ".pth",
                                     ".bin",         ".ckpt", ".distcp", ".metadata"};
-  return std::ranges::any_of(kSuffixes,
-                             [&](const char* suffix) { return file.native().ends_with(suffix); });
+  return std::ranges::any_of(kSuffixes, [&](const char* suffix) { return file.ends_with(suffix); });
 }
 
-bool IsHidden(const fs::path& entry) { return entry.filename().native().starts_with('.'); }
+bool IsHidden(std::string_view path) { return FileNameOf(path).starts_with('.'); }
 
 }  // namespace
 
-absl::StatusOr<std::vector<fs::path>> EntriesOf(const fs::path& folder) {
-  std::vector<fs::path> entries;
+absl::StatusOr<std::vector<std::string>> EntriesOf(const fs::path& folder) {
+  std::vector<std::string> entries;
   std::error_code error;
   for (fs::directory_iterator next(folder, error), end; !error && next != end;
        next.increment(error)) {
     entries.push_back(next->path());
   }
   if (errno = error.value(); error && errno != ENOENT) return ErrnoStatus(folder.native());
-  std::ranges::sort(entries, {}, &fs::path::native);
+  std::ranges::sort(entries);
   return entries;
 }
 
@@ -72,24 +75,40 @@ bool VersionFolder::IsPublished() const {
 }
 
 std::vector<fs::path> VersionFolder::Arrays() const {
-  std::vector<fs::path> arrays = EntriesOf(path).value_or(std::vector<fs::path>());
-  std::erase_if(
-      arrays, [](const fs::path& entry) { return entry.extension() != ".npy" || IsHidden(entry); });
+  std::vector<fs::path> arrays;
+  for (const std::string& entry : EntriesOf(path).value_or(std::vector<std::string>())) {
+    if (entry.ends_with(".npy") && !IsHidden(entry)) arrays.emplace_back(entry);
+  }
   return arrays;
+}
+
+std::vector<FileStamp> VersionFolder::Stamps() const {
+  std::vector<FileStamp> stamps;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const bool is_mark = entry->path().filename().native().starts_with(kLastDeltaMark);
+    if (is_mark || IsHidden(entry->path().native()) || entry->path() == deltas()) {
+      entry.disable_recursion_pending();
+    } else if (std::error_code ignored; !entry->is_directory(ignored)) {
+      stamps.push_back(FileStamp::Of(entry->path()));
+    }
+  }
+  return stamps;
 }
 
 // A writer adds a delta before its mark, and a fold adds a snapshot before it removes any delta. So
 // in this order, neither can make a delta seem to be missing.
 absl::StatusOr<LogListing> VersionFolder::ListLog() const {
   if (path.empty()) return LogListing();
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_version, EntriesOf(path));
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_deltas, EntriesOf(deltas()));
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> in_snapshots, EntriesOf(snapshots()));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> in_version, EntriesOf(path));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> in_deltas, EntriesOf(deltas()));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> in_snapshots, EntriesOf(snapshots()));
   LogListing log{Numbered(in_deltas, "", ".safetensors"), Numbered(in_snapshots)};
-  for (const fs::path& entry : in_deltas) {
-    const NumberedPaths alone = Numbered({&entry, 1}, "", ".safetensors");
-    if (alone.empty() ? !IsHidden(entry) : log.deltas.at(Highest(alone)) != entry)
-      log.strays.push_back(entry.filename());
+  for (const std::string& entry : in_deltas) {
+    const uint64_t delta = NumberOf(entry, "", ".safetensors");
+    if (delta == 0 ? !IsHidden(entry) : log.deltas.at(delta) != entry)
+      log.strays.emplace_back(FileNameOf(entry));
   }
   // A listing can miss a file that is added meanwhile, and yet have a later one.
   for (auto delta = log.deltas.begin(); delta != log.deltas.end(); ++delta) {
@@ -109,7 +128,7 @@ bool IsPermanent(const absl::Status& refusal) {
 }
 
 absl::StatusOr<std::vector<VersionFolder>> ListVersions(const fs::path& folder) {
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> entries, EntriesOf(folder));
   std::vector<VersionFolder> versions;
   for (const auto& [number, path] : Numbered(entries)) {
     if (const VersionFolder version{number, path}; version.IsPublished())
@@ -134,7 +153,7 @@ bool AwaitsFirstVersion(const fs::path& folder) {
 }
 
 absl::StatusOr<uint64_t> LastVersion(const fs::path& folder) {
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> entries, EntriesOf(folder));
   return std::max(Highest(Numbered(entries)), Highest(Numbered(entries, kLastVersionMark)));
 }
 
@@ -143,10 +162,10 @@ absl::Status RaiseMark(const fs::path& folder, std::string_view mark, uint64_t n
   if (!Descriptor(open(file.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666)).valid())
     return ErrnoStatus(file.native());
   SyncFolder(folder);
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<fs::path> entries, EntriesOf(folder));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> entries, EntriesOf(folder));
   const NumberedPaths marks = Numbered(entries, mark);
   for (const auto& [marked, path] : marks) {
-    if (std::error_code ignored; marked < Highest(marks)) remove(path, ignored);
+    if (std::error_code ignored; marked < Highest(marks)) fs::remove(path, ignored);
   }
   return absl::OkStatus();
 }

@@ -24,7 +24,8 @@ namespace hotrow {
 inline constexpr std::string_view kLastVersionMark = "LAST_VERSION.";
 inline constexpr std::string_view kLastDeltaMark = "LAST_DELTA.";
 
-using NumberedPaths = std::map<uint64_t, std::filesystem::path>;
+// Paths are plain strings here, because a log of thousands of deltas is listed at every poll.
+using NumberedPaths = std::map<uint64_t, std::string>;
 
 // The names in one version's log.
 struct LogListing {
@@ -49,6 +50,9 @@ struct VersionFolder {
   // The .npy files in the folder. They count as part of a version that has no manifest.
   std::vector<std::filesystem::path> Arrays() const;
 
+  // The stamps of its files and its snapshots' files, in no particular order.
+  std::vector<FileStamp> Stamps() const;
+
   absl::StatusOr<LogListing> ListLog() const;
 
   uint64_t number = 1;
@@ -72,7 +76,11 @@ absl::StatusOr<uint64_t> LastVersion(const std::filesystem::path& folder);
 // Records that `number` has been used, and removes the lower marks of that kind.
 absl::Status RaiseMark(const std::filesystem::path& folder, std::string_view mark, uint64_t number);
 
-// Lists a folder in order of name. One that does not exist has no entries.
-absl::StatusOr<std::vector<std::filesystem::path>> EntriesOf(const std::filesystem::path& folder);
+inline std::string_view FileNameOf(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+// Lists the paths in a folder, in order of name. One that does not exist has no entries.
+absl::StatusOr<std::vector<std::string>> EntriesOf(const std::filesystem::path& folder);
 
 }  // namespace hotrow

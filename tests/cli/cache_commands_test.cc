@@ -161,13 +161,13 @@ TEST_F(CacheCommands, AStateFileCannotBeAnythingElse) {
   EXPECT_EQ(Hotrow({"inspect", Path("shop.safetensors")}).code, 0);
 }
 
-TEST_F(CacheCommands, ATableWhoseFileIsTruncatedStopsServingAndNamesIt) {
+TEST_F(CacheCommands, ATableWhoseFileIsTruncatedServesOnlyItsCachedRowsAndNamesIt) {
   const Process server(Serve({"--config", Config(""), "--device=cpu"}));
   ASSERT_EQ(Lookup(server, {"t=999"}).code, 0);
   std::filesystem::resize_file(big_, 1000);
   EXPECT_THAT(Complaint(Lookup(server, {"t=998"})),
               ContainsRegex("UNAVAILABLE: table 't' cannot be read: .*big.safetensors: truncated"));
-  EXPECT_THAT(Complaint(Lookup(server, {"t=999"})), HasSubstr("truncated"));
+  EXPECT_EQ(Lookup(server, {"t=999"}).code, 0);
   EXPECT_THAT(server.err(), HasSubstr("level=error msg=\"lookups are failing\""));
 }
 

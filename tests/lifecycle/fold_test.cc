@@ -27,7 +27,7 @@ class Folding : public testing::Test {
   std::vector<std::string> Names(const std::string& subfolder) const {
     std::vector<std::string> names;
     for (const auto& entry : Must(EntriesOf(folder_.path() / subfolder)))
-      names.push_back(entry.stem());
+      names.push_back(std::filesystem::path(entry).stem());
     return names;
   }
 

@@ -1,6 +1,10 @@
 """Versions and deltas appear whole, in order, and none is lost to another writer."""
 
+import itertools
 import os
+import re
+import shutil
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +15,7 @@ import pytest
 import torch
 from peers import fbgemm_tbe
 from safetensors.torch import load_file, save_file
+from serving import BUILD, serve
 from torch import nn
 
 import hotrow
@@ -23,7 +28,8 @@ def item(value=0.0):
 
 
 def listing(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(folder)) for path in files if "LAST_" not in path.name)
 
 
 def at_once(write, count=8):
@@ -45,11 +51,13 @@ def folder(tmp_path):
 
 def test_versions_follow_the_highest(folder):
     assert listing(folder) == ["1/READY", "1/model.safetensors"]
-    assert (folder / "1/READY").read_bytes() == b""
     assert hotrow.publish_version(item(), folder, version=9) == 9
     (folder / "10").mkdir()  # Someone is still copying it.
     (folder / "2025-notes").touch()
     assert hotrow.publish_version(item(), folder) == 11
+    shutil.rmtree(folder / "11")
+    assert hotrow.publish_version(item(), folder) == 12
+    assert [path.name for path in folder.glob("LAST_*")] == ["LAST_VERSION.12"]
     with pytest.raises(FileExistsError, match="already has a version 9"):
         hotrow.publish_version(item(), folder, version=9)
     with pytest.raises(ValueError, match="numbered from 1"):
@@ -61,7 +69,7 @@ def test_a_checkpoint_is_published_only_if_it_is_whole(folder, tmp_path):
     contents = path.read_bytes()
     assert hotrow.publish_version(path, folder) == 2
     assert (folder / "2/model.safetensors").read_bytes() == contents
-    assert hotrow.publish_delta({"named by the config": ([7], ROW)}, folder, 2) == 1
+    assert hotrow.publish_delta({"named by the config": ([7], ROW)}, folder, 2, check=False) == 1
     for damaged, message in [(contents[:-1], "header describes"), (b"PK" * 9, "not a safetensors")]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=message):
@@ -69,17 +77,77 @@ def test_a_checkpoint_is_published_only_if_it_is_whole(folder, tmp_path):
     assert not (folder / "3").exists()
 
 
-def test_a_version_of_another_format_takes_deltas(folder):
-    (folder / "1/model.safetensors").unlink()
-    np.save(folder / "1/model.npy", np.zeros((4, 2), np.float32))
-    assert hotrow.publish_delta({"model": ([3], ROW)}, folder, 1) == 1
+@pytest.mark.parametrize("kind", ["npy", "index", "state dict"])
+def test_a_version_that_was_made_by_hand_takes_checked_deltas(tmp_path, kind):
+    (version := tmp_path / "1").mkdir()
+    if kind == "npy":
+        np.save(version / "model.npy", np.zeros((4, 2), np.float32))
+    elif kind == "index":
+        save_file({"model": torch.zeros(4, 2)}, version / "part")
+        (version / "model.safetensors.index.json").write_text('{"weight_map": {"model": "./part"}}')
+    else:
+        tensors = {"ebc.embedding_bags.model.weight": torch.zeros(4, 2)}
+        save_file(tensors, version / "model.safetensors")
+    (version / "READY").write_text("done\n")
+    with pytest.raises(ValueError, match=r"from 0 to 3, not 4; .*check=False"):
+        hotrow.publish_delta({"model": ([4], ROW)}, tmp_path, 1)
+    np.save(version / "unrelated.npy", np.arange(3))
+    (version / "deltas").mkdir()
+    by_hand = {"model.ids": torch.tensor([2]), "model.rows": torch.ones(1, 2)}
+    save_file(by_hand, version / "deltas/1.safetensors")
+    assert hotrow.publish_delta({"model": ([3], 2 * ROW)}, tmp_path, 1) == 2
+    with serve(tmp_path, "--pooling=sum") as client:
+        assert client.lookup({"model": [[1, 2, 3]]})["model"].tolist() == [[3, 3]]
 
 
-def test_a_delta_that_a_server_would_find_too_large_is_not_published(folder, monkeypatch):
-    monkeypatch.setattr("hotrow._publish._MAX_DELTA_BYTES", 1000)
-    with pytest.raises(ValueError, match="may have 1000; split it"):
-        hotrow.publish_delta({"item": ([0] * 100, np.ones((100, 2)))}, folder, 1)
-    assert listing(folder) == ["1/READY", "1/model.safetensors"]
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8", "int8", "int4", "int2"])
+@pytest.mark.parametrize("magnitude", [1, 1e-9])
+def test_it_refuses_exactly_the_rows_that_a_server_would_leave_out(tmp_path, precision, magnitude):
+    save_file({"t": torch.full((1, 2), float(magnitude))}, source := tmp_path / "t.safetensors")
+    (folder := tmp_path / "versions").mkdir()
+    pack = [BUILD / "hotrow", "pack", source, "--precision", precision, "--output", folder]
+    subprocess.run(pack, check=True)
+    edges = [240, 240.01, 65519, 65520, 196_559, 196_560, 982_800, 16_707_600, 3.39e38, 3.4e38]
+    values = [*edges, *np.geomspace(1e-9, 1e9, 30)]
+    refused = []
+    for row in [[0, sign * value] for value in values for sign in (1, -1)]:
+        try:
+            hotrow.publish_delta({"t": ([0], [row])}, folder, 1)
+        except ValueError:
+            refused.append(hotrow.publish_delta({"t": ([0], [row])}, folder, 1, check=False))
+    assert refused
+    command = [
+        BUILD / "hotrow",
+        "serve",
+        folder,
+        "--listen=127.0.0.1:0",
+        "--metrics-listen=127.0.0.1:0",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        log = "".join(itertools.takewhile(lambda line: "msg=ready" not in line, server.stderr))
+        server.kill()
+    assert list(map(int, re.findall(r'"rows left out".* delta=(\d+)', log))) == refused
+
+
+def test_a_writer_that_was_paused_while_its_number_was_folded_away_loses_nothing(
+    folder, monkeypatch
+):
+    link = os.link
+
+    def link_late(source, target):
+        monkeypatch.setattr(os, "link", link)
+        (config := folder / "c.yaml").write_text("models: [{name: m, checkpoint: .}]")
+        for _ in range(2):
+            hotrow.publish_delta({"item": ([0], ROW)}, folder, 1)
+            subprocess.run(
+                [BUILD / "hotrow", "pack", "--config", config, "--fold", "--prune"], check=True
+            )
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", link_late)
+    assert hotrow.publish_delta({"item": ([1], 7 * ROW)}, folder, 1) == 3
+    with serve(folder) as client:
+        assert client.lookup({"item": [[0, 1]]})["item"].tolist() == [[1, 1], [7, 7]]
 
 
 def test_concurrent_writers_lose_no_version(tmp_path):
@@ -106,21 +174,22 @@ def test_data_is_on_the_disk_before_it_is_published(tmp_path, monkeypatch):
     def record(descriptor):
         path = Path(f"/proc/self/fd/{descriptor}").readlink().relative_to(tmp_path)
         visible = [Path(name).name for name in listing(tmp_path) if ".tmp" not in name]
-        steps.append(("hidden" if path.name.startswith(".") else str(path), *visible))
+        steps.append((re.sub(r"\.hotrow-.*?\.tmp", "hidden", str(path)), *visible))
 
     monkeypatch.setattr(os, "fsync", record)
     hotrow.publish_version(item(), tmp_path)
     hotrow.publish_delta({"item": ([0], ROW)}, tmp_path, 1)
     published = ("READY", "model.safetensors")
+    with_delta = ("READY", "1.safetensors", "model.safetensors")
     assert steps == [
+        ("hidden/model.safetensors",),
+        ("hidden/READY",),
         ("hidden",),
-        ("1", "model.safetensors"),
-        ("1/READY", *published),
-        ("1", *published),
         (".", *published),
         ("1", *published),
-        ("hidden", *published),
-        ("1/deltas", "READY", "1.safetensors", "model.safetensors"),
+        ("1/deltas/hidden", *published),
+        ("1/deltas", *with_delta),
+        ("1", *with_delta),
     ]
 
 
@@ -142,7 +211,10 @@ def test_a_deltas_tensors(folder, dtype):
 def test_a_deltas_ids_are_those_that_requests_send(tmp_path):
     pruned = fbgemm_tbe({"t": torch.ones(1, 8)}, "int8", index_remapping=[torch.tensor([-1, 0])])
     hotrow.publish_version({"keyed": models.with_keys(), "pruned": pruned}, tmp_path)
-    updates = {"item": ([-(2**60)], np.ones((1, 16))), "t": ([1], np.ones((1, 8)))}
+    key = int(load_file(tmp_path / "1/model.safetensors")["item.ids"].min())
+    with pytest.raises(ValueError, match="no key 12345"):
+        hotrow.publish_delta({"item": ([key, 12345], np.ones((2, 16)))}, tmp_path, 1)
+    updates = {"item": ([key], np.ones((1, 16))), "t": ([1], np.ones((1, 8)))}
     assert hotrow.publish_delta(updates, tmp_path, 1) == 1
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
         hotrow.publish_delta({"t": ([2], np.ones((1, 8)))}, tmp_path, 1)

@@ -59,7 +59,9 @@ class Server:
         return re.findall(r'msg="?(ready|not ready)', self.log())[-1:] == ["ready"]
 
     def metric(self, name):
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self._metrics) as page:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self._metrics
+        ) as page:
             found = re.search(rf"^hotrow_{name}{{.*}} (\S+)$", page.read().decode(), re.M)
         return float(found[1]) if found else None
 

@@ -23,12 +23,12 @@ import hotrow
 from hotrow._publish import _folder, _log
 
 SEEDS = range(int(os.environ.get("HOTROW_SEEDS", "2")))
-STEPS = int(os.environ.get("HOTROW_STEPS", "400"))
+STEPS = int(os.environ.get("HOTROW_STEPS", "300"))
 ROWS, DIM = 12, 4
-TABLES = ("by_row", "by_column")
+TABLES = ("by_row", "by_column", "replicated")
 CONFIG = """
 poll_interval: 5ms
-peer_timeout: 100ms
+peer_timeout: 50ms
 shards: ["127.0.0.1:{0}", "127.0.0.1:{1}"]
 models:
   - name: m
@@ -37,6 +37,7 @@ models:
     tables:
       - {{name: by_row, sharding: row, placement: cached}}
       - {{name: by_column, sharding: column, precision: fp16}}
+      - {{name: replicated, sharding: replicated, placement: mapped}}
 """
 
 
@@ -61,7 +62,7 @@ class World:
         self.states = {}  # For each version, each table's rows after each delta.
         self.live = {}  # For each published version, the deltas that are part of it.
         self.ids = {}
-        self.seen = {}  # The last delta of each version in the first replica's replies.
+        self.seen = {}  # The last delta of each version that each shard of the first replica gave.
         self.set_aside = {}  # The bytes of the deltas that are missing for now, by path.
         self.checked = self.exact = 0
         self.publish()
@@ -101,11 +102,11 @@ class World:
             values = [self.random.choice([*range(1, 2000, 99), 1e5]) for _ in ids]
             updates[table] = ids, np.repeat(values, DIM).reshape(-1, DIM)
             for row, value in zip(ids, values, strict=True):
-                if row < ROWS and (value < 1e5 or table == "by_row"):
+                if row < ROWS and (value < 1e5 or table != "by_column"):
                     rows[table][row] = value
         try:
             number = hotrow.publish_delta(updates, self.folder, version, check=False)
-        except FileNotFoundError:
+        except _log.BrokenLogError:
             assert self.set_aside
             return
         self.states[version][number] = rows
@@ -123,7 +124,9 @@ class World:
     def killed_fold(self):
         command = [BUILD / "hotrow", "pack", "--config", self.config, "--fold", "--prune"]
         if not self.set_aside:
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as fold:
+            with subprocess.Popen(
+                command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as fold:
                 time.sleep(self.random.uniform(0.01, 0.05))
                 fold.kill()
 
@@ -185,19 +188,20 @@ class World:
             for name in self.random.sample(names, self.random.randint(0, len(names))):
                 self.copy_file(copy, name, whole=self.random.random() < 0.7)
 
-    def ask(self, server, version=0):
+    def ask(self, server, version=0, tables=TABLES):
         """Checks a reply against the dictionary, and returns what it says that it is."""
         try:
-            inputs = {table: [list(range(ROWS))] for table in TABLES}
+            inputs = {table: [list(range(ROWS))] for table in tables}
             reply = server.client.lookup(inputs, model_version=version)
         except hotrow.RpcError as error:
-            assert error.code.name in ("UNAVAILABLE", "FAILED_PRECONDITION"), error
+            if error.code.name not in ("UNAVAILABLE", "FAILED_PRECONDITION"):
+                raise
             return None
         named = reply.model_version, reply.delta, reply.highest_delta
         require(reply.model_id == self.ids[reply.model_version], "other weights", named)
         states = self.states[reply.model_version]
         possible = [states[n] for n in states if reply.delta <= n <= reply.highest_delta]
-        for table in TABLES:
+        for table in tables:
             matches = [(reply[table] == state[table]).all(axis=1) for state in possible]
             require(np.any(matches, axis=0).all(), "wrong rows", table, named)
         self.checked += 1
@@ -207,11 +211,13 @@ class World:
     def check_all(self):
         for server in self.servers:
             server.log()  # It is still running.
-            named = self.ask(server, self.random.choice([0, self.some_version()]))
-            if named and server in self.servers[:2]:
-                version, delta, highest = named
-                require(highest >= self.seen.get(version, 0), "it went backwards", named)
-                self.seen[version] = max(delta, self.seen.get(version, 0))
+            for table in TABLES:
+                named = self.ask(server, self.random.choice([0, self.some_version()]), [table])
+                if named and server in self.servers[:2]:
+                    version, delta, highest = named
+                    seen = self.seen.get((server, version), 0)
+                    require(highest >= seen, "it went backwards", named)
+                    self.seen[server, version] = max(delta, seen)
 
     def settle(self):
         """Once the folder is whole and still, every server has every acknowledged delta."""

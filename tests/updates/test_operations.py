@@ -159,13 +159,37 @@ def test_a_server_that_lacks_a_delta_is_not_ready(model, removed):
         reaches(server, range(6), range(6))
 
 
-def test_a_writer_adds_nothing_that_no_server_could_reach(model):
+@pytest.mark.parametrize("fault", ["missing", "cut short", "replaced", "other weights"])
+def test_a_writer_adds_nothing_that_no_server_could_reach(model, fault):
     model.publish(0)
+    (model.folder / "1/READY").write_text("")
     for number in (1, 2, 3):
         model.set([number], number)
-    model.delta_file(2).unlink()
-    with pytest.raises(FileNotFoundError, match=r"2\.safetensors is missing"):
+    time.sleep(0.02)  # A tick of an old kernel's clock.
+    if fault == "missing":
+        model.delta_file(2).unlink()
+    elif fault == "cut short":
+        os.truncate(model.delta_file(2), 100)
+    elif fault == "replaced":
+        save_file({}, model.delta_file(2))
+    else:
+        model.file(1).rename(model.folder / "1/model.safetensors")
+    with pytest.raises(ValueError, match="no server could apply another delta"):
         model.set([4], 4)
+
+
+def test_a_fold_that_overlaps_a_withdrawal_does_not_count(model):
+    model.publish(0)
+    model.set([1], 1)
+    model.set([2], 666)
+    model.fold()
+    (model.folder / "1/snapshots").rename(model.root / "not yet in place")
+    model.delta_file(2).unlink()
+    model.set([3], 3)
+    (model.root / "not yet in place").rename(model.folder / "1/snapshots")
+    model.set([4], 4)
+    with Server(model.config) as server:
+        reaches(server, [1, 2, 3, 4], [1, 0, 3, 4])
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
@@ -264,7 +288,9 @@ def test_a_large_delta_needs_little_memory(model):
         pages = int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[0])
         limit = pages * resource.getpagesize() + (120 << 20)
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
-        hotrow.publish_delta({"t": (np.arange(count), np.ones((count, dim), "f4"))}, model.folder, 1)
+        hotrow.publish_delta(
+            {"t": (np.arange(count), np.ones((count, dim), "f4"))}, model.folder, 1
+        )
         assert model.delta_file(1).stat().st_size > 101 << 20
         reaches(server, [0, count - 1], [1, 1])
         assert "refused" not in server.log()
@@ -314,7 +340,9 @@ def test_what_the_first_release_wrote_loads_whole_and_takes_new_deltas(model):
         for key, answer in expected.items():
             name, version, feature = key.split("/")
             ids = {"plain": range(8), "keyed": range(10, 90, 10)}[feature]
-            reply = server.client.lookup({feature: [[each] for each in ids]}, model=name, model_version=int(version))
+            reply = server.client.lookup(
+                {feature: [[each] for each in ids]}, model=name, model_version=int(version)
+            )
             np.testing.assert_array_equal(reply[feature], answer, err_msg=key)
 
     with Server(model.config) as server:

@@ -161,9 +161,7 @@ class _BaseClient:
             answer = _protocol.decode_lookup(reply)
             if inverse is None:
                 return answer
-            expanded = _inverse.expand_to_samples(answer, inverse, groups)
-            expanded.model_id = answer.model_id
-            return expanded
+            return _inverse.expand_to_samples(answer, inverse, groups)
 
         return request, decode
 

@@ -32,7 +32,12 @@ def expand_to_samples(
         outputs = [pooled, *unpooled] if pooled else unpooled
     joined = [_join([tensors[name] for name in group], inverse) for group in outputs]
     return Embeddings(
-        joined, answer.model_version, answer.delta, answer.highest_delta, answer.fingerprint
+        joined,
+        answer.model_version,
+        answer.delta,
+        answer.highest_delta,
+        answer.fingerprint,
+        answer.model_id,
     )
 
 

@@ -99,7 +99,7 @@ def publish_delta(
         raise FileNotFoundError(f"{folder} has no published version {version}")
     if not updates:
         raise ValueError("a delta needs at least one table")
-    _folder.read_manifest(subfolder)
+    _folder.read_manifest(subfolder)  # It raises if the version is not whole.
     arrays = {table: _as_update(table, *update) for table, update in updates.items()}
     if check:
         _checks.check_fit(arrays, subfolder)

@@ -69,11 +69,16 @@ def arrays(version: Path) -> list[Path]:
     return [path for path in version.glob("*.npy") if not path.name.startswith(".")]
 
 
+def base_files(version: Path) -> set[Path]:
+    """Returns the files that a version which has no manifest consists of."""
+    return {*checkpoint_files(version), *arrays(version)}
+
+
 def model_id(version: Path) -> int:
     """Returns a version's id. If it has no manifest, that means reading all of it."""
     if manifest := read_manifest(version):
         digests = {name: int(file["digest"], 16) for name, file in manifest["files"].items()}
     else:
-        files = {*checkpoint_files(version), *arrays(version)}
+        files = base_files(version)
         digests = {str(path.relative_to(version)): _digest.of_file(path) for path in files}
     return _digest.combine(*(digests[name] for name in sorted(digests)))

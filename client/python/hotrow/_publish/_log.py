@@ -2,17 +2,23 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from hotrow import _files, _safetensors
 from hotrow._publish import _digest, _folder
 from hotrow._safetensors import StreamedTensor
 
 _SUFFIX = ".safetensors"
+
+
+class BrokenLogError(ValueError):
+    """A version's deltas do not lead from its base or its newest snapshot to the last of them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Seal:
     number: int
     parent: Position
     digest: int
+    model_id: int = 0
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -41,12 +48,14 @@ class Seal:
         if "hotrow.digest" not in metadata:
             return None
         parent = Position(int(metadata["hotrow.follows"]), int(metadata["hotrow.history"], 16))
-        return cls(int(metadata["hotrow.number"]), parent, int(metadata["hotrow.digest"], 16))
+        digest, model_id = (int(metadata[f"hotrow.{key}"], 16) for key in ("digest", "model_id"))
+        return cls(int(metadata["hotrow.number"]), parent, digest, model_id)
 
     def metadata(self) -> dict[str, str]:
         """Each value has a fixed width, so that a seal can be replaced in a written file."""
         return {
             "hotrow.digest": _digest.as_text(self.digest),
+            "hotrow.model_id": _digest.as_text(self.model_id),
             "hotrow.number": f"{self.number:020}",
             "hotrow.follows": f"{self.parent.delta:020}",
             "hotrow.history": _digest.as_text(self.parent.history),
@@ -59,70 +68,102 @@ class Seal:
         return block
 
 
+@lru_cache(maxsize=1 << 16)
+def _read_delta(path: str, number: int, _stamp: tuple[int, int, int]) -> Seal | str:
+    """Returns a delta's seal, or why it is not whole. One made by hand gets a seal of history 0."""
+    try:
+        seal = Seal.read(Path(path))
+    except ValueError as error:
+        return str(error)
+    if seal is None:
+        return Seal(number, Position(number - 1, 0), _digest.of_file(Path(path)))
+    if seal.number != number or seal.parent.delta >= number:
+        return f"{path} was published as delta {seal.number}"
+    return seal
+
+
 class Log:
-    """One look at a version's log."""
+    """One look at a version's log. It reads the deltas' seals, and trusts their bytes to match."""
 
     def __init__(self, version: Path) -> None:
         # In this order, neither a writer nor a fold can make a delta seem to be missing.
         marks = _folder.numbered(version, _folder.LAST_DELTA)
         self._version = version
-        self._deltas = _folder.numbered(version / "deltas", suffix=_SUFFIX)
+        self._names = _folder.numbered(version / "deltas", suffix=_SUFFIX)
         self._snapshots = _folder.numbered(version / "snapshots")
-        self.last = max([0, *marks, *self._deltas, *self._snapshots])
-        self._anchor = self._newest_snapshot()
+        self.last = max([0, *marks, *self._names, *self._snapshots])
+        self.model_id = self._find_model_id()
 
-    def end(self) -> Position:
-        """Returns the position that the next delta follows, or raises if no server can reach it.
+    def positions(self) -> list[Position]:
+        """Returns the anchor and each position after it, or raises if no server can reach the end.
 
         Deltas that have been removed from the end are passed over, which withdraws them for good.
         """
-        floor = self._anchor.delta if self._anchor else 0
-        if (unusable := max(self._snapshots, default=0)) > max([floor, *self._deltas]):
-            raise ValueError(f"{self._version / 'snapshots' / str(unusable)} is not whole")
-        number = max([floor, *self._deltas])
-        has_gap = any(each not in self._deltas for each in range(floor + 1, number))
-        end = None
-        by_hand: list[int] = []  # The deltas after the last one that is sealed, the latest first.
-        while number > floor and (has_gap or end is None):
-            if seal := Seal.read(self._path(number)):
-                if seal.number != number or seal.parent.delta >= number:
-                    raise ValueError(f"{self._path(number)} was published as delta {seal.number}")
-                end = end or seal.parent.then(number, seal.digest)
-            elif end is None:
-                by_hand.append(number)
-            number = seal.parent.delta if seal else number - 1
-        end = end or self._anchor or Position(0, _folder.model_id(self._version))
-        for number in reversed(by_hand):
-            end = end.then(number, _digest.of_file(self._path(number)))
-        return end
-
-    def passes_through(self, position: Position) -> bool:
-        """Returns whether the log is seen to lead on from a delta that was just added."""
-        is_folded = self._anchor is not None and self._anchor.delta >= position.delta
-        if self._anchor == position or (self.last == position.delta and not is_folded):
-            return True
-        with suppress(ValueError, FileNotFoundError):
-            seal = Seal.read(self._path(position.delta + 1))
-            return seal.parent == position if seal else not is_folded
-        return False
-
-    def _path(self, number: int) -> Path:
-        # A listing can miss a file that is added meanwhile, and yet have a later one.
-        path = self._version / "deltas" / self._deltas.get(number, f"{number}{_SUFFIX}")
-        if not path.exists():
-            raise FileNotFoundError(
-                f"{path} is missing, so no server can apply a later delta; put it back, remove "
-                "the later ones too, or publish a new version"
+        base = Position(0, self.model_id)
+        for anchor in [*self._snapshot_positions(), base]:
+            deltas = {number: self.delta(number) for number in self._names if number > anchor.delta}
+            seals = [seal for _, seal in sorted(deltas.items()) if isinstance(seal, Seal)]
+            # A snapshot does not count if one of its deltas was withdrawn while it was folded.
+            if all(seal.parent.delta >= anchor.delta for seal in seals):
+                break
+        following = defaultdict(list)
+        for seal in seals:
+            following[seal.parent.delta].append(seal)
+        positions = [anchor]
+        while True:
+            at = positions[-1]
+            fitting = [
+                each for each in following[at.delta] if each.parent.history in (0, at.history)
+            ]
+            if not fitting:
+                break
+            positions.append(at.then(fitting[-1].number, fitting[-1].digest))
+        if at.delta < max([0, *self._names, *self._snapshots]):
+            reason = self.delta(at.delta + 1)
+            if isinstance(reason, Seal):
+                reason = (
+                    f"delta {reason.number} was written for other weights, or after other deltas"
+                )
+            raise BrokenLogError(
+                f"{self._version}: {reason}, so no server could apply another delta; restore the "
+                "files, remove that delta and all later deltas and snapshots, or publish a version"
             )
-        return path
+        return positions
 
-    def _newest_snapshot(self) -> Position | None:
+    def delta(self, number: int) -> Seal | str:
+        path = f"{self._version}/deltas/{self._names.get(number, f'{number}{_SUFFIX}')}"
+        try:
+            info = os.stat(path)  # noqa: PTH116
+            return _read_delta(path, number, (info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+        except FileNotFoundError:
+            return f"delta {number} is missing"
+
+    def _snapshot_positions(self) -> list[Position]:
+        """Returns those of this model's snapshots that seem whole, the newest first."""
+        return [
+            Position(number, int(folded["history"], 16))
+            for number, folded in self._read_snapshots()
+            if folded["delta"] == number and int(folded["model_id"], 16) == self.model_id
+        ]
+
+    def _read_snapshots(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for number in sorted(self._snapshots, reverse=True):
             with suppress(ValueError, FileNotFoundError):
                 folder = self._version / "snapshots" / self._snapshots[number]
                 if folded := (_folder.read_manifest(folder) or {}).get("snapshot"):
-                    return Position(folded["delta"], int(folded["history"], 16))
-        return None
+                    yield number, folded
+
+    def _find_model_id(self) -> int:
+        """A version with no manifest is read only if it has changed since the last delta."""
+        last = self.delta(max(self._names, default=0))
+        if isinstance(last, Seal) and last.model_id and not _folder.read_manifest(self._version):
+            with suppress(FileNotFoundError):
+                written = (self._version / "deltas" / self._names[last.number]).stat().st_mtime_ns
+                if all(
+                    path.stat().st_ctime_ns < written for path in _folder.base_files(self._version)
+                ):
+                    return last.model_id
+        return _folder.model_id(self._version)
 
 
 def append(version: Path, tensors: Sequence[StreamedTensor]) -> int:
@@ -138,31 +179,43 @@ def append(version: Path, tensors: Sequence[StreamedTensor]) -> int:
         file.seek(0)
         first_block = file.read(_digest.BLOCK_BYTES)
         while True:
-            number, parent = _next_place(version)
-            unsigned = Seal(number, parent, 0).written_over(first_block)
-            seal = Seal(
-                number, parent, _digest.with_first_block(digest.value, first_block, unsigned)
+            log, positions = _look(version)
+            seal = Seal(log.last + 1, positions[-1], 0, log.model_id)
+            unsigned = seal.written_over(first_block)
+            seal = replace(
+                seal, digest=_digest.with_first_block(digest.value, first_block, unsigned)
             )
             file.seek(0)
             file.write(seal.written_over(first_block))
             file.flush()
             os.fsync(file.fileno())
-            with suppress(FileExistsError):
-                os.link(path, deltas / f"{number}{_SUFFIX}")
+            try:
+                os.link(path, deltas / f"{seal.number}{_SUFFIX}")
                 break
+            except FileExistsError:
+                if (
+                    os.fstat(file.fileno()).st_nlink > 1
+                ):  # NFS can report this of a link that it made.
+                    break
     _files.sync(deltas)
-    _folder.raise_mark(version, _folder.LAST_DELTA, number)
-    # While this writer was paused, the number may have been used, folded and freed again.
-    if Log(version).passes_through(parent.then(number, seal.digest)):
-        return number
-    return append(version, tensors)
+    is_new = max(_folder.numbered(version, _folder.LAST_DELTA), default=0) < seal.number
+    _folder.raise_mark(version, _folder.LAST_DELTA, seal.number)
+    return seal.number if is_new or _is_built_upon(version, seal) else append(version, tensors)
 
 
-def _next_place(version: Path) -> tuple[int, Position]:
-    """Returns the number of the next delta, and the position that it follows."""
-    try:
-        log = Log(version)
-        return log.last + 1, log.end()
-    except FileNotFoundError:  # A fold may have removed a delta during the look.
-        log = Log(version)
-        return log.last + 1, log.end()
+def _is_built_upon(version: Path, seal: Seal) -> bool:
+    """Returns whether a later delta or a snapshot shows that this delta is part of the log.
+
+    If not, its number may have been used and removed while its writer was paused.
+    """
+    position = seal.parent.then(seal.number, seal.digest)
+    _, positions = _look(version)
+    return position == positions[0] or position in positions[:-1]
+
+
+def _look(version: Path) -> tuple[Log, list[Position]]:
+    # A listing can miss a delta that is added meanwhile, and a fold may remove one that it has.
+    for _ in range(2):
+        with suppress(BrokenLogError):
+            return (log := Log(version)), log.positions()
+    return (log := Log(version)), log.positions()

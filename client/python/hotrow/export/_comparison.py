@@ -163,11 +163,6 @@ def conversion_error(
     """
     if precision == table.rows.format.precision:
         return 0
-    return rounding_error(precision, magnitudes, largest)
-
-
-def rounding_error(precision: str, magnitudes: Array, largest: float) -> Array:
-    """Returns `conversion_error` for a table that had some other precision."""
     share, amount = _CONVERSION_ERRORS[precision]
     error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
     return error
