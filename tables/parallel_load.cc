@@ -17,12 +17,20 @@ namespace {
 // The size of a range. It is small enough to stay in a core's cache between reading and converting.
 constexpr uint64_t kRangeBytes = 256 * kKiB;
 
+// A thread takes this many ranges in a row. Otherwise several threads would fault in each huge page
+// of a table at once, and the kernel would clear a page for each of them.
+constexpr uint64_t kRangesInRun = 64;
+
+uint64_t RowsInRange(const TableSource& table) {
+  return CeilDiv(kRangeBytes, std::max(table.stored_stride(), table.format().stride()));
+}
+
 struct TableRange {
   size_t table;
   RowRange range;
 };
 
-// Hands out ranges in order, and collects their results. Thread-safe.
+// Hands out runs of ranges in order, and collects the results. Thread-safe.
 class RangeQueue {
  public:
   RangeQueue(std::span<const TableSource> tables, const LoadOptions& options)
@@ -33,8 +41,7 @@ class RangeQueue {
     if (status_.ok() && options_.stop.stop_requested()) status_ = Cancelled("it was stopped");
     if (!status_.ok() || table_ == tables_.size()) return std::nullopt;
     const TableSource& table = tables_[table_];
-    const uint64_t row_bytes = std::max(table.stored_stride(), table.format().stride());
-    const uint64_t count = std::min(CeilDiv(kRangeBytes, row_bytes), table.rows() - row_);
+    const uint64_t count = std::min(kRangesInRun * RowsInRange(table), table.rows() - row_);
     const TableRange task{table_, {row_, count}};
     row_ += count;
     if (row_ == table.rows()) std::tie(table_, row_) = std::pair(table_ + 1, 0);
@@ -72,10 +79,16 @@ class RangeQueue {
 absl::Status LoadInParallel(std::span<const TableSource> tables, const LoadOptions& options,
                             absl::FunctionRef<absl::Status(size_t table, RowRange range)> load) {
   RangeQueue queue(tables, options);
+  const auto load_run = [&](const TableRange& run) {
+    const uint64_t step = RowsInRange(tables[run.table]);
+    const uint64_t end = run.range.first + run.range.count;
+    for (uint64_t first = run.range.first; first < end; first += step)
+      HOTROW_RETURN_IF_ERROR(load(run.table, {first, std::min(step, end - first)}));
+    return absl::OkStatus();
+  };
   const auto work = [&] {
-    while (const auto task = queue.Next()) {
-      queue.Report(*task, CatchExhaustion([&] { return load(task->table, task->range); }));
-    }
+    while (const auto run = queue.Next())
+      queue.Report(*run, CatchExhaustion([&] { return load_run(*run); }));
   };
   {
     std::vector<std::jthread> helpers;

@@ -19,7 +19,7 @@ namespace hotrow {
 struct LoadOptions {
   size_t threads = 1;
 
-  // Called with the size of each range that is finished. It is never called by two threads at once.
+  // Called with the size of each part that is finished. It is never called by two threads at once.
   std::function<void(uint64_t bytes)> on_progress;
 
   // Ends the load early, with CANCELLED.
