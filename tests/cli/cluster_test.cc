@@ -147,7 +147,7 @@ TEST_F(Cluster, APartThatDoesNotFitItsTableIsRefused) {
   };
   EXPECT_THAT(status("\xff"), IsError(Code::kInvalidArgument, "PartRequest"));
   EXPECT_THAT(status("\x32\x02\x28\x05"), IsError(Code::kInvalidArgument, "item 0"));
-  EXPECT_THAT(status("\x0a\x01m"), IsError(Code::kFailedPrecondition, "plans differ"));
+  EXPECT_THAT(status("\x0a\x01m"), IsError(Code::kFailedPrecondition, "checkpoints differ"));
 }
 
 TEST_F(Cluster, TheShardMustBeNamedAndExist) {

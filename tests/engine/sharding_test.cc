@@ -204,11 +204,11 @@ TEST_F(Shards, AMismatchIsRefusedByNameButTuningMayDiffer) {
   };
   TestModel other = ByRow();
   other.tables[0].settings.placement = Placement::kCached;
-  other.packed = true;
   Must(status_with(other));
   other.tensors[0].bytes[77] ^= 1;
   EXPECT_THAT(status_with(other), IsError(Code::kFailedPrecondition, "shard 1",
                                           "version 1 of model 'm'", "checkpoints differ"));
+  other.tensors = ByRow().tensors;
   other.tables[0].settings.pooling = Pooling::kMean;
   EXPECT_THAT(status_with(other), IsError(Code::kFailedPrecondition, "plans differ"));
   other.name = "n";

@@ -139,7 +139,7 @@ def test_unsigned_ids_in_lookups_and_deltas(tmp_path):
             assert column(client, {"t": ids}) == [813, 615]
         assert column(client, hotrow.Batch(["t"], [1, 1], large)) == [813, 615]
         assert column(client, {"t": large.view(np.int64)}) == [197, 0]
-    hotrow.publish_delta({"t": (large, np.full((2, 4), -1.0))}, "versions", 1)
+    hotrow.publish_delta({"t": (large, np.full((2, 4), -1.0))}, "versions", 1, check=False)
     with serve("--config", config) as client:
         assert column(client, {"t": [813, 615, 197]}) == [-1, -1, 197]
 

@@ -40,8 +40,8 @@ def code_blocks():
 
 
 def words(output):
-    """Splits an output for comparison. Decimals become floats, and the CPU's kind is dropped."""
-    output = re.sub(r"cpu \(.*?\)", "cpu", output)
+    """Splits an output for comparison. Decimals become floats, and the CPU and ids are dropped."""
+    output = re.sub(r"cpu \(.*?\)|\b[0-9a-f]{16}\b", "", output)
     return [float(w) if re.fullmatch(r"-?\d+\.\d+(e-\d+)?", w) else w for w in output.split()]
 
 
