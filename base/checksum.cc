@@ -28,7 +28,8 @@ std::string FormatDigest(uint64_t digest) { return fmt::format("{:016x}", digest
 std::optional<uint64_t> ParseDigest(std::string_view text) {
   uint64_t digest = 0;
   const char* end = std::to_address(text.end());
-  if (text.size() != 16 || std::from_chars(text.data(), end, digest, 16).ptr != end)
+  if (text.size() != 16 ||
+      std::from_chars(std::to_address(text.begin()), end, digest, 16).ptr != end)
     return std::nullopt;
   return digest;
 }

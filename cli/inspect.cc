@@ -89,6 +89,17 @@ void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& devic
   PrintTable(std::move(rows));
 }
 
+// Fails if a server could not follow the version's deltas to their end.
+absl::Status PrintLog(const ModelPlan& plan) {
+  HOTROW_ASSIGN_OR_RETURN(const LogView log, plan.log->Look(plan.files.claimed_id(), {}));
+  if (log.last == 0) return absl::OkStatus();
+  fmt::print("version {} has deltas up to {}, and {}\n", plan.folder.number, log.last,
+             log.snapshots.empty()
+                 ? "no snapshot"
+                 : fmt::format("a snapshot of those up to {}", log.Anchor().delta));
+  return WithContext(plan.folder.path.native(), log.RouteFrom(log.Anchor()).blocked);
+}
+
 }  // namespace
 
 absl::Status Inspect(const InspectFlags& flags) {
@@ -102,6 +113,7 @@ absl::Status Inspect(const InspectFlags& flags) {
   for (const ModelPlan& plan : plans) {
     bytes += PrintModel(plan);
     if (shards > 1 || config.device.count() > 1) PrintAllotments(plan, shards, config.device);
+    HOTROW_RETURN_IF_ERROR(PrintLog(plan));
   }
   if (plans.size() > 1) {
     fmt::print("all {} models: {} in memory\n", plans.size(), FormatSize(bytes));

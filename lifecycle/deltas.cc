@@ -153,7 +153,7 @@ void LogNews(const ModelVersion& version, const DeltaProgress::State& before,
          {"error", Message(now.blocked)}});
   }
   if (!std::ranges::includes(before.report.strays, now.strays)) {
-    Log(LogLevel::kWarning, "these files are not deltas, which are named NUMBER.safetensors",
+    Log(LogLevel::kWarning, "these files are withdrawn deltas, or are not named NUMBER.safetensors",
         {{"folder", version.folder.deltas().native()}, {"files", QuoteSome(now.strays)}});
   }
 }
@@ -165,8 +165,8 @@ void ApplyDeltas(const ModelVersion& version, size_t overlay_size, Engine* engin
   if (version.folder.path.empty() || !version.folder.IsPublished()) return;
   const DeltaProgress::State before = version.deltas->state();
   DeltaProgress::Report report = before.report;
-  const absl::StatusOr<LogView> log =
-      CatchExhaustion([&] { return version.log->Look(version.id(), stop, before.applied.delta); });
+  const absl::StatusOr<LogView> log = CatchExhaustion(
+      [&] { return version.log->Look(version.base_id, stop, before.applied.delta); });
   if (log.ok()) {
     const CatchUp plan = log->CatchUpFrom(before.applied, before.begun);
     report.last = log->last;

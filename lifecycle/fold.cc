@@ -50,7 +50,8 @@ absl::Status WriteDeltas(const FoldOptions& options, const ModelPlan& plan, cons
     HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets, write_piece));
     packed.counts += counts;
     packed.folded.left_out_rows += counts.left_out;
-    packed.folded.lacks_changes |= counts.unserved > 0;
+    packed.folded.unmatched_rows += counts.unmatched;
+    packed.folded.changed.insert(counts.tables.begin(), counts.tables.end());
     // The deltas may have been listed before the model's id was known.
     HOTROW_ASSIGN_OR_RETURN(packed.folded.position, Advance(packed.folded.position, entry.file));
   }
@@ -73,11 +74,7 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
   LoadOptions reading{.threads = options.threads, .stop = options.stop};
   HOTROW_RETURN_IF_ERROR(plan.Calibrate(reading));
   Packed packed{plan.sources.size(), plan.table_bytes(), plan.LeftOut()};
-  if (plan.snapshot) {
-    packed.folded = plan.snapshot->folded();
-    // Whatever deltas changed in the tables that are dropped now is in no later snapshot.
-    if (packed.folded.origins.size() > plan.sources.size()) packed.folded.lacks_changes = true;
-  }
+  if (plan.snapshot) packed.folded = plan.snapshot->folded();
   HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
   if (options.begin_progress) reading.on_progress = options.begin_progress(packed.bytes);
   const auto finish = [&](RowWriter write) {
@@ -124,25 +121,43 @@ absl::StatusOr<Packed> AddSnapshot(const FoldOptions& options, ModelPlan plan, c
   return packed;
 }
 
+// Returns why the deltas may hold rows that some server needs and the snapshot lacks, or "".
+std::string WhyKeepDeltas(const Manifest::Folded& newest, std::span<const uint64_t> unlike) {
+  if (!unlike.empty()) {
+    return fmt::format("snapshot {} has other settings; remove it if no server has those",
+                       unlike.back());
+  }
+  for (const std::string& table : newest.changed) {
+    if (!newest.origins.contains(table))
+      return fmt::format("they change table {}, which the config does not serve", Quote(table));
+  }
+  return newest.unmatched_rows > 0 ? "some of their ids have no row under this config" : "";
+}
+
 absl::Status RemoveOld(const VersionFolder& version, const Manifest::Folded& newest, bool prune) {
   HOTROW_ASSIGN_OR_RETURN(const LogListing log, version.ListLog());
-  std::vector<uint64_t> alike;  // In rising order.
+  std::vector<uint64_t> alike;  // The older snapshots with the same settings, in rising order.
+  std::vector<uint64_t> unlike;
   for (const auto& [number, path] : log.snapshots) {
     const absl::StatusOr<Snapshot> snapshot = Snapshot::Open(path);
-    if (snapshot.ok() && number < newest.position.delta &&
-        snapshot->folded().model_id == newest.model_id &&
-        snapshot->folded().origins == newest.origins &&
-        snapshot->folded().precisions == newest.precisions)
-      alike.push_back(number);
+    if (!snapshot.ok() || number >= newest.position.delta) continue;
+    const Manifest::Folded& old = snapshot->folded();
+    const bool is_alike = old.model_id == newest.model_id && old.HasSettingsOf(newest);
+    (is_alike ? alike : unlike).push_back(number);
   }
   if (alike.empty()) return absl::OkStatus();
   const uint64_t previous = alike.back();
-  for (const auto& [number, path] : log.snapshots) {
-    if (number < previous && (prune || std::ranges::count(alike, number) > 0))
-      HOTROW_RETURN_IF_ERROR(RemoveAtOnce(path));
+  alike.pop_back();
+  for (const uint64_t number : alike)
+    HOTROW_RETURN_IF_ERROR(RemoveAtOnce(log.snapshots.at(number)));
+  if (!prune) return absl::OkStatus();
+  if (const std::string reason = WhyKeepDeltas(newest, unlike); !reason.empty()) {
+    Log(LogLevel::kWarning, "no deltas are pruned",
+        {{"version", version.number}, {"reason", reason}});
+    return absl::OkStatus();
   }
   for (const auto& [number, path] : log.deltas) {
-    if (prune && number <= previous && unlink(path.c_str()) != 0 && errno != ENOENT)
+    if (number <= previous && unlink(path.c_str()) != 0 && errno != ENOENT)
       return ErrnoStatus(path);
   }
   return absl::OkStatus();
@@ -186,22 +201,21 @@ absl::StatusOr<std::optional<Packed>> Fold(const FoldOptions& options, const Ver
   if (log.last == 0) return std::nullopt;
   std::optional<Packed> packed;
   Manifest::Folded newest;
-  HOTROW_RETURN_IF_ERROR(FromBestStart(options, version, [&](ModelPlan plan, const Route& route) {
+  const auto fold = [&](ModelPlan plan, const Route& route) {
     if (route.entries.empty() && !plan.snapshot) return absl::OkStatus();
-    if (route.entries.empty() && std::ranges::none_of(plan.sources, &TableSource::is_encoded)) {
+    Manifest::Folded wanted;
+    HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, wanted));
+    if (route.entries.empty() &&
+        (!options.from_config || wanted.HasSettingsOf(plan.snapshot->folded()))) {
       newest = plan.snapshot->folded();
       return plan.Verify({.threads = options.threads, .stop = options.stop}).status();
     }
     HOTROW_ASSIGN_OR_RETURN(packed, AddSnapshot(options, std::move(plan), route));
     newest = packed->folded;
     return absl::OkStatus();
-  }));
-  HOTROW_RETURN_IF_ERROR(RemoveOld(version, newest, prune && !newest.lacks_changes));
-  if (prune && newest.lacks_changes) {
-    Log(LogLevel::kWarning,
-        "nothing is pruned, since deltas change tables that the config leaves out",
-        {{"version", version.number}});
-  }
+  };
+  HOTROW_RETURN_IF_ERROR(FromBestStart(options, version, fold));
+  HOTROW_RETURN_IF_ERROR(RemoveOld(version, newest, prune));
   return packed;
 }
 

@@ -50,7 +50,7 @@ absl::StatusOr<Packed> PackToNewVersion(const FoldOptions& options, const Versio
 
 // Adds a snapshot with all of the version's deltas, and returns nothing if it has one already. Of
 // the snapshots with the same settings, it keeps the newest two, since servers may still be reading
-// the older. If `prune`, it also removes the deltas and all other snapshots from before that one.
+// the older. If `prune`, it also removes the deltas in that one, unless any server may need them.
 absl::StatusOr<std::optional<Packed>> Fold(const FoldOptions& options, const VersionFolder& version,
                                            bool prune);
 

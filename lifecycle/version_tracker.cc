@@ -203,8 +203,7 @@ std::vector<VersionStatus> VersionTracker::Statuses() const {
 absl::Status VersionTracker::OnLoaded(std::shared_ptr<const ModelVersion> version) {
   const uint64_t number = version->number;
   if (const auto old = loaded_.find(number);
-      old != loaded_.end() &&
-      (!Continues(*version, *old->second) || version->fingerprint != old->second->fingerprint)) {
+      old != loaded_.end() && !Continues(*version, *old->second)) {
     HOTROW_RETURN_IF_ERROR(CheckKeepsDeltas(*version, *old->second));
     ++replaced_;
     Log(LogLevel::kWarning, "version replaced, as its files or its deltas have changed",

@@ -23,7 +23,10 @@ constexpr size_t RowsPerBatch(Traffic traffic) {
 // The sums are thrown away, so bags are long, and the output small.
 constexpr uint32_t kRowsPerBag = 256;
 
-absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const int64_t> rows) {
+absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const int64_t> rows,
+                   Traffic traffic) {
+  if (rows.empty()) return absl::OkStatus();
+  const TimePoint began = SystemClock().Now();
   std::vector<uint32_t> lengths(rows.size() / kRowsPerBag, kRowsPerBag);
   lengths.push_back(rows.size() % kRowsPerBag);
   const size_t stride = device.slices[table].columns * sizeof(float);
@@ -32,6 +35,8 @@ absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const i
   const BatchResult result = RunAndWait(*device.backend, {.tables = device.tables.get(),
                                                           .items = {&item, 1},
                                                           .output_bytes = lengths.size() * stride});
+  // The batch ran on the backend's own threads, so requests now get those for as long.
+  if (traffic == Traffic::kServing) std::this_thread::sleep_for(SystemClock().Now() - began);
   return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];
 }
 
@@ -48,10 +53,7 @@ absl::Status Replay(const DeviceTables& device, const cache::HotRows& hot, Traff
           rows.insert(rows.end(), std::max<size_t>(next->frequency(), 1),
                       static_cast<int64_t>(next->row()));
         }
-        const TimePoint began = SystemClock().Now();
-        if (!rows.empty()) HOTROW_RETURN_IF_ERROR(Touch(device, table, rows));
-        // These batches run on the backend's own threads, so they leave requests half of the time.
-        if (traffic == Traffic::kServing) std::this_thread::sleep_for(SystemClock().Now() - began);
+        HOTROW_RETURN_IF_ERROR(Touch(device, table, rows, traffic));
       }
     }
   }
@@ -106,6 +108,7 @@ std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap&
                                     const IdMap& to) {
   if (!NeedsTensor(from.mapping())) return hot;
   absl::flat_hash_map<uint64_t, cache::HotRow> by_row;
+  MakeRoom(by_row, hot.size());
   for (const cache::HotRow entry : hot) by_row.emplace(entry.row(), entry);
   hot.clear();
   from.ForEach([&](int64_t id, int64_t row) {

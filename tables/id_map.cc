@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "base/text.h"
 #include "fmt/ranges.h"
 
@@ -106,7 +107,7 @@ absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
 
   const bool keyed = map.mapping_ == IdMapping::kKeys;
   map.bytes_ = Estimate(table);
-  keyed ? map.row_of_key_.reserve(CountIds(table)) : map.row_of_id_.reserve(CountIds(table));
+  keyed ? MakeRoom(map.row_of_key_, CountIds(table)) : map.row_of_id_.reserve(CountIds(table));
   const auto add = [&](uint64_t first, std::span<const int64_t> run) {
     auto position = static_cast<int64_t>(first);
     for (const int64_t value : run) {

@@ -71,7 +71,6 @@ size_t CpuTables::OverlayGrowth(const RowUpdate& update) const {
 absl::Status CpuTables::Update(const RowUpdate& update) {
   const Table& table = tables_[update.table];
   cache::Overlay& overlay = overlays_[update.table];
-  const size_t overlay_before = overlay.bytes();
   std::span<const std::byte> rest = update.data;
   for (const int64_t row : update.rows) {
     const std::span<const std::byte> data = TakeFront(rest, table.storage.format.stride());
@@ -80,11 +79,12 @@ absl::Status CpuTables::Update(const RowUpdate& update) {
                         std::bit_cast<std::byte*>(table.storage.base + row * table.storage.stride));
       continue;
     }
+    const size_t overlay_before = overlay.bytes();
     overlay.Put(row, data.data());
+    overlay_bytes_ += overlay.bytes() - overlay_before;
     views_[update.table] = ByAddress(table.storage.format);
     if (table.placement == Placement::kCached) cache_->Refresh(update.table, row, data);
   }
-  overlay_bytes_ += overlay.bytes() - overlay_before;
   return absl::OkStatus();
 }
 

@@ -61,7 +61,7 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::Open(
   struct stat info{};
   if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoStatus(path.native());
   if (!S_ISREG(info.st_mode)) return InvalidArgument("{}: not a regular file", path.native());
-  const std::shared_ptr<InputFile> file(
+  std::shared_ptr<InputFile> file(
       new InputFile(std::move(fd), path, CheckedStamp::Now(StampOf(info))));
   file->digests_ = std::make_unique<BlockDigests>(file->size());
   return file;
@@ -72,7 +72,7 @@ absl::StatusOr<std::shared_ptr<const InputFile>> InputFile::ForRandomReads(bool 
                      O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0)));
   if (!fd.valid()) return ErrnoStatus(path_ + (direct ? ": direct I/O" : ""));
   posix_fadvise(fd.get(), 0, 0, POSIX_FADV_RANDOM);
-  const std::shared_ptr<InputFile> file(new InputFile(std::move(fd), path_, opened_));
+  std::shared_ptr<InputFile> file(new InputFile(std::move(fd), path_, opened_));
   if (!direct) return file;
 
   // Only a recent kernel would say what size of block a file needs, but any refuses a wrong one.

@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/spans.h"
+#include "base/system/exhaustion.h"
 #include "base/units.h"
 #include "tables/row_format.h"
 
@@ -36,15 +37,15 @@ class Overlay {
     return entry == rows_.end() ? nullptr : entry->second;
   }
 
+  // If memory runs out, this throws and changes no row.
   void Put(int64_t row, const std::byte* data) {
-    std::byte*& copy = rows_[row];
-    if (copy == nullptr) {
-      if (free_.size() < stride_) {
-        chunks_.push_back(std::make_unique<std::byte[]>(kChunkBytes + kRowOverread));
-        free_ = {chunks_.back().get(), kChunkBytes};
-      }
-      copy = TakeFront(free_, stride_).data();
+    if (free_.size() < stride_) {
+      chunks_.push_back(std::make_unique<std::byte[]>(kChunkBytes + kRowOverread));
+      free_ = {chunks_.back().get(), kChunkBytes};
     }
+    MakeRoom(rows_, 1);
+    std::byte*& copy = rows_[row];
+    if (copy == nullptr) copy = TakeFront(free_, stride_).data();
     std::memcpy(copy, data, stride_);
   }
 

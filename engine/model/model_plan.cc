@@ -77,10 +77,17 @@ absl::Status ModelPlan::StartFrom(const Snapshot& start) {
 absl::StatusOr<uint64_t> ModelPlan::Verify(const LoadOptions& options) const {
   const DigestOptions reading{options.threads, options.stop};
   if (!snapshot) return files.Verify(reading);
-  const InputFile& file = *sources[0].tensor().file;
-  HOTROW_RETURN_IF_ERROR(snapshot->manifest.CheckDigest(kCheckpointFile, file, reading));
-  HOTROW_RETURN_IF_ERROR(Reverify(file, reading));
-  const bool skip_base = std::ranges::none_of(sources, &TableSource::is_encoded);
+  bool skip_base = true;
+  const InputFile* folded = nullptr;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const bool is_from_base = sources[i].tensor().file == base[i].tensor().file;
+    if (!is_from_base) folded = sources[i].tensor().file.get();
+    skip_base &= !is_from_base && !sources[i].is_encoded();
+  }
+  if (folded != nullptr) {
+    HOTROW_RETURN_IF_ERROR(snapshot->manifest.CheckDigest(kCheckpointFile, *folded, reading));
+    HOTROW_RETURN_IF_ERROR(Reverify(*folded, reading));
+  }
   HOTROW_ASSIGN_OR_RETURN(const uint64_t id, files.Verify(reading, skip_base));
   if (id == snapshot->folded().model_id) return id;
   return FailedPrecondition("it was folded from other weights");

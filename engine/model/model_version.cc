@@ -66,7 +66,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
   }
   HOTROW_ASSIGN_OR_RETURN(const uint32_t checksum,
                           WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));
-  HOTROW_ASSIGN_OR_RETURN(const uint64_t id, WithContext(model, plan.Verify(options)));
+  HOTROW_ASSIGN_OR_RETURN(const uint64_t base_id, WithContext(model, plan.Verify(options)));
+  const uint64_t id = plan.files.PublicId(base_id);
   const uint64_t client_fingerprint =
       CombineDigests(std::array<uint64_t, 2>{Crc(checksum, plan.name), id});
   const InputFiles in_use =
@@ -88,8 +89,9 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                    .unserved = std::move(plan.unserved),
                    .reads_files = !in_use.empty(),
                    .files = plan.files.Watch(in_use),
+                   .base_id = base_id,
                    .log = std::move(plan.log),
-                   .deltas = ProgressAt(plan.snapshot, id)});
+                   .deltas = ProgressAt(plan.snapshot, base_id)});
 }
 
 }  // namespace hotrow

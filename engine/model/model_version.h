@@ -63,6 +63,7 @@ struct ModelVersion {
   std::vector<std::string> unserved;  // The names of the checkpoint's other tables.
   bool reads_files = false;           // Whether lookups read any table from its file.
   std::unique_ptr<FileWatch> files;
+  uint64_t base_id = 0;  // Where its log starts. See SourceFiles::PublicId().
   std::shared_ptr<DeltaLog> log;
   std::unique_ptr<DeltaProgress> deltas;
 };

@@ -130,8 +130,10 @@ absl::Status ReferenceRows::ReadDeltas(uint64_t lowest, uint64_t highest) {
     position_ = entry.position;
   }
   if (position_.delta >= highest) return absl::OkStatus();
-  return NotFound("the server has applied delta {}, which is not here; give the folder of versions",
-                  position_.delta + 1);
+  return NotFound(
+      "the server has applied delta {}, which is not here; give the folder of versions, and prune "
+      "none during the test",
+      position_.delta + 1);
 }
 
 absl::Status ReferenceRows::ApplyDelta(const DeltaFile& delta, History Table::* history) {

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/checksum.h"
 #include "base/status.h"
+#include "base/system/exhaustion.h"
 #include "base/system/file_digest.h"
 #include "base/text.h"
 #include "fmt/ranges.h"
@@ -78,6 +79,7 @@ class RowSet {
  public:
   // Returns whether the row is new.
   bool Insert(int64_t row) {
+    MakeRoom(words_, 1);
     uint64_t& word = words_[row / 64];
     return std::exchange(word, word | uint64_t{1} << row % 64) != word;
   }
@@ -120,6 +122,7 @@ class DeltaReader {
   absl::Status ReadTable(const std::string& table, const TensorPair& pair) {
     const uint64_t count = pair.CountRows();
     counts_.rows += count;
+    counts_.tables.insert(Printable(table));
     const auto target = std::ranges::find(targets_, table, &DeltaTarget::table);
     if (target == targets_.end()) {
       std::vector<std::string_view> names;
@@ -128,7 +131,6 @@ class DeltaReader {
       LeaveOut(count, "unknown table {}; {}", Quote(table), Suggest(table, names));
       return absl::OkStatus();
     }
-    if (target->id_map == nullptr) counts_.unserved += count;
     if (target->id_map == nullptr || count == 0) return absl::OkStatus();
     const absl::StatusOr<TableSource> rows = OpenRows(pair, target->format);
     if (!rows.ok()) {
@@ -203,7 +205,7 @@ DeltaCounts& DeltaCounts::operator+=(const DeltaCounts& other) {
   rows += other.rows;
   left_out += other.left_out;
   unmatched += other.unmatched;
-  unserved += other.unserved;
+  tables.insert(other.tables.begin(), other.tables.end());
   return *this;
 }
 

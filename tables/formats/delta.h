@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -63,10 +64,10 @@ struct DeltaCounts {
   DeltaCounts& operator+=(const DeltaCounts& other);
 
   uint64_t rows = 0;
-  uint64_t left_out = 0;   // Those that can never apply.
-  uint64_t unmatched = 0;  // Those that were left out because their table or id is unknown.
-  uint64_t unserved = 0;   // Those that were ignored because their table is not served.
-  std::string reason;      // Why one of them was left out.
+  uint64_t left_out = 0;         // Those that can never apply.
+  uint64_t unmatched = 0;        // Those that were left out because their table or id is unknown.
+  std::set<std::string> tables;  // All that they name, served or not.
+  std::string reason;            // Why one of them was left out.
 };
 
 // Converts a delta about a mebibyte at a time, and gives each piece to `use`. No row comes twice:

@@ -16,6 +16,9 @@ constexpr const char* kManifestKey = "hotrow.manifest";
 constexpr int kManifestVersion = 1;
 constexpr size_t kMaxManifestBytes = 16 * kMiB;
 
+// Enough for a byte order mark and a blank line.
+constexpr size_t kMaxBytesBeforeBrace = 8;
+
 // These throw if the JSON is not as expected.
 
 uint64_t DigestAt(const nlohmann::json& object, const char* key) {
@@ -32,7 +35,8 @@ Manifest ManifestFrom(const nlohmann::json& json) {
     manifest.folded = {DigestAt(*folded, "model_id"),
                        {folded->at("delta").get<uint64_t>(), DigestAt(*folded, "history")},
                        folded->at("left_out_rows").get<uint64_t>(),
-                       folded->at("lacks_changes").get<bool>(),
+                       folded->at("unmatched_rows").get<uint64_t>(),
+                       folded->at("changed"),
                        folded->at("origins"),
                        folded->at("precisions")};
   }
@@ -45,7 +49,7 @@ absl::StatusOr<std::optional<Manifest>> Manifest::Read(const InputFile& ready) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ready.ReadAll(kMaxManifestBytes));
   const auto json = nlohmann::json::parse(text, {}, false);
   // A file that is being copied is cut short, or has its full size before its bytes.
-  if (json.is_discarded() && (text.starts_with('{') || text.starts_with('\0')))
+  if (json.is_discarded() && (text.starts_with('\0') || text.find('{') < kMaxBytesBeforeBrace))
     return Incomplete("{}: its manifest is not whole", ready.path());
   if (!json.contains(kManifestKey)) return std::nullopt;
   if (json[kManifestKey] != kManifestVersion) {
@@ -75,7 +79,8 @@ absl::Status Manifest::Write(const std::filesystem::path& folder) const {
                         {"delta", folded->position.delta},
                         {"history", FormatDigest(folded->position.history)},
                         {"left_out_rows", folded->left_out_rows},
-                        {"lacks_changes", folded->lacks_changes},
+                        {"unmatched_rows", folded->unmatched_rows},
+                        {"changed", folded->changed},
                         {"origins", folded->origins},
                         {"precisions", folded->precisions}};
   }

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -34,10 +35,15 @@ struct Manifest {
 
   // What a snapshot stands for.
   struct Folded {
+    bool HasSettingsOf(const Folded& other) const {
+      return origins == other.origins && precisions == other.precisions;
+    }
+
     uint64_t model_id = 0;
     LogPosition position;
     uint64_t left_out_rows = 0;
-    bool lacks_changes = false;  // Its deltas may change tables that it does not have.
+    uint64_t unmatched_rows = 0;    // Those left out because their table or id was unknown.
+    std::set<std::string> changed;  // The tables that its deltas name.
     std::map<std::string, std::string> origins;     // By table; see snapshot.h.
     std::map<std::string, std::string> precisions;  // By table.
   };

@@ -33,6 +33,13 @@ absl::StatusOr<LogView> DeltaLog::Look(uint64_t model_id, const std::stop_token&
     }
     if (std::ranges::none_of(view.deltas, withdraws_anchor)) break;
   }
+  for (const auto& [number, delta] : view.deltas) {
+    if (!delta.ok()) continue;
+    for (auto withdrawn = listing.deltas.upper_bound(delta->parent.delta);
+         withdrawn->first < number; ++withdrawn)
+      view.strays.emplace_back(FileNameOf(withdrawn->second));
+  }
+  std::ranges::sort(view.strays);
   std::erase_if(checked_, [&](const auto& entry) { return !view.deltas.contains(entry.first); });
   return view;
 }

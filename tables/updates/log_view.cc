@@ -19,7 +19,13 @@ bool SkipTo(LogPosition position, Route& route) {
 
 absl::Status WhyBlocked(const LogView& log, LogPosition at) {
   const auto next = log.deltas.find(at.delta + 1);
-  if (next == log.deltas.end()) return Incomplete("delta {} is missing", at.delta + 1);
+  if (next == log.deltas.end()) {
+    const bool is_last =
+        log.deltas.upper_bound(at.delta) == log.deltas.end() && at.delta >= log.Anchor().delta;
+    return Incomplete(
+        "delta {} is missing{}", at.delta + 1,
+        is_last ? ", though the LAST_DELTA file or a snapshot shows that it was published" : "");
+  }
   if (!next->second.ok())
     return Incomplete("delta {}: {}", next->first, Message(next->second.status()));
   return Advance(at, *next->second).status();

@@ -60,7 +60,7 @@ struct LogView {
   uint64_t last = 0;
   std::vector<Snapshot> snapshots;  // Those that seem whole and are of this model, newest first.
   std::map<uint64_t, absl::StatusOr<DeltaFile>> deltas;  // By number. Each may not be whole.
-  std::vector<std::string> strays;
+  std::vector<std::string> strays;  // The names of files that are not deltas, or are withdrawn.
 };
 
 }  // namespace hotrow

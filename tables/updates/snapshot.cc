@@ -78,10 +78,12 @@ absl::StatusOr<std::vector<TableSource>> Snapshot::Substitute(
   HOTROW_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder / kCheckpointFile));
   std::vector<TableSource> tables;
   for (const TableSource& table : base) {
-    HOTROW_ASSIGN_OR_RETURN(
-        TableSource substitute,
-        WithContext("table " + Quote(table.name()), SubstituteTable(table, checkpoint, folded())));
-    tables.push_back(std::move(substitute));
+    const absl::StatusOr<TableSource> substitute = SubstituteTable(table, checkpoint, folded());
+    const bool base_will_do =
+        absl::IsFailedPrecondition(substitute.status()) && !folded().changed.contains(table.name());
+    if (!base_will_do)
+      HOTROW_RETURN_IF_ERROR(WithContext("table " + Quote(table.name()), substitute.status()));
+    tables.push_back(substitute.value_or(table));
   }
   return tables;
 }

@@ -30,7 +30,8 @@ struct Snapshot {
   const LogPosition& position() const { return folded().position; }
 
   // Returns the tables with their rows and ids taken from the snapshot, or FAILED_PRECONDITION if
-  // it does not suit them. Any that is_encoded() must then get the exponent of its base table.
+  // it does not suit one that its deltas change. Any that is_encoded() must then get the exponent
+  // of its base table.
   absl::StatusOr<std::vector<TableSource>> Substitute(std::span<const TableSource> base) const;
 
   std::filesystem::path folder;

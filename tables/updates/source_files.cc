@@ -1,8 +1,10 @@
 #include "tables/updates/source_files.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/status.h"
 
 namespace hotrow {
@@ -68,6 +70,15 @@ absl::StatusOr<uint64_t> SourceFiles::Verify(const DigestOptions& options, bool 
     if (manifest_) HOTROW_RETURN_IF_ERROR(manifest_->CheckDigest(name, *file, options));
   }
   return found.ModelId();
+}
+
+uint64_t SourceFiles::PublicId(uint64_t verified) const {
+  for (const auto& file : others_) {
+    const auto is_same = [&](const auto& entry) { return entry.second->path() == file->path(); };
+    if (std::ranges::none_of(weights_, is_same))
+      verified = CombineDigests(std::array{verified, file->digests().sum()});
+  }
+  return verified;
 }
 
 std::unique_ptr<FileWatch> SourceFiles::Watch(const InputFiles& in_use) const {

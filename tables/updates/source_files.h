@@ -39,6 +39,10 @@ class SourceFiles {
   // has been read belongs to that id. If `skip_base`, files that the manifest lists are left out.
   absl::StatusOr<uint64_t> Verify(const DigestOptions& options, bool skip_base = false) const;
 
+  // Returns the id that clients see. It is the one from Verify(), unless the config names files of
+  // ids that are no part of the version. Those change its answers too.
+  uint64_t PublicId(uint64_t verified) const;
+
   // Call this after Verify(). `in_use` are the files that lookups will go on reading.
   std::unique_ptr<FileWatch> Watch(const InputFiles& in_use) const;
 
@@ -47,7 +51,7 @@ class SourceFiles {
   std::optional<Manifest> manifest_;
   std::shared_ptr<const InputFile> ready_;
   std::map<std::string, std::shared_ptr<const InputFile>> weights_;  // By name. They make the id.
-  InputFiles others_;  // Files of ids that a config names, and that are no part of the version.
+  InputFiles others_;  // Files of ids that are no part of the version, or were opened twice.
   std::vector<std::filesystem::path> arrays_;  // As VersionFolder::Arrays() listed them.
 };
 

@@ -105,7 +105,7 @@ class World:
                 if row < ROWS and (value < 1e5 or table != "by_column"):
                     rows[table][row] = value
         try:
-            number = hotrow.publish_delta(updates, self.folder, version, check=False)
+            number = hotrow.publish_delta(updates, self.folder, version, check=False, withdraw=True)
         except _log.BrokenLogError:
             assert self.set_aside
             return

@@ -154,6 +154,9 @@ def test_a_server_that_lacks_a_delta_is_not_ready(model, removed):
         server.restart()
         eventually(lambda: f"delta {removed} is missing" in server.log())
         assert not server.is_ready()
+        inspect = subprocess.run([BUILD / "hotrow", "inspect", model.folder], capture_output=True)
+        assert inspect.returncode == 1
+        assert f"delta {removed} is missing" in inspect.stderr.decode()
         assert rows(server, [1]) is None
         (model.root / "aside").rename(model.delta_file(removed))
         reaches(server, range(6), range(6))
@@ -176,6 +179,81 @@ def test_a_writer_adds_nothing_that_no_server_could_reach(model, fault):
         model.file(1).rename(model.folder / "1/model.safetensors")
     with pytest.raises(ValueError, match="no server could apply another delta"):
         model.set([4], 4)
+
+
+def test_deltas_that_are_missing_for_a_while_are_not_withdrawn_unasked(model):
+    model.publish(0)
+    model.set([1], 1)
+    (model.folder / "1/deltas").rename(model.root / "aside")
+    with pytest.raises(ValueError, match="withdraw=True"):
+        model.set([2], 2)
+    (model.root / "aside").rename(model.folder / "1/deltas")
+    model.set([2], 2)
+    contents = model.delta_file(1).read_bytes()
+    for number in (1, 2):
+        model.delta_file(number).unlink()
+    with pytest.raises(ValueError, match="deltas 1 to 2 are missing"):
+        model.set([3], 3)
+    assert model.set([3], 3, withdraw=True) == 3
+    model.delta_file(1).write_bytes(contents)
+    with Server(model.config) as server:
+        reaches(server, [1, 2, 3], [0, 0, 3])
+        assert server.metric("stray_files") == 1
+
+
+@pytest.mark.parametrize("other", ["id map", "precision"])
+def test_a_fold_with_the_wrong_config_prunes_nothing(model, other):
+    model.publish(0)
+    right, wrong = ("id_map: modulo", "") if other == "id map" else ("", "precision: int4")
+    for number in range(1, 5):
+        model.configure(right if number == 1 and other == "precision" else wrong)
+        model.set([number + (ROWS if other == "id map" else 0)], number, check=False)
+        model.fold("--prune")
+    model.configure(right)
+    with Server(model.config) as server:
+        reaches(server, range(5), range(5))
+
+
+def test_a_table_that_no_delta_changed_can_be_served_after_pruning(model):
+    save_file({name: np.ones((ROWS, DIM), "f4") for name in "tu"}, source := model.root / "source")
+    hotrow.publish_version(source, model.folder)
+    for number in (1, 2):
+        model.set([number], 7)
+        model.fold("--prune")
+    assert not model.delta_file(1).exists()
+    model.config.write_text("models: [{name: m, checkpoint: versions, pooling: none}]")
+    with Server(model.config) as server:
+        reaches(server, [0, 1, 2], [1, 7, 7])
+        assert server.client.lookup({"u": [[1]]})["u"].tolist() == [[1] * DIM]
+
+
+def test_the_id_covers_keys_that_the_manifest_does_not_list(model):
+    model.publish(0, shape=(2, DIM))
+    np.save(model.folder / "1/keys.npy", np.array([0, 1]))
+    model.configure("id_map: keys, id_tensor: keys.npy")
+    model.set([0], 4)
+    with Server(model.config) as server:
+        reaches(server, [0, 1], [4, 0])
+        pin = server.client.describe().model().id
+        np.save(model.folder / "1/keys.npy", np.array([0, 5]))
+        reaches(server, [0, 5], [4, 0])
+        assert rows(server, [0], model_id=pin) is None
+
+
+def test_a_server_that_runs_out_of_memory_for_its_overlay_goes_on(model):
+    count = 2_000_000
+    model.publish(0, shape=(count, DIM))
+    model.configure("placement: mapped")
+    with Server(model.config) as server:
+        reaches(server, [0], [0])
+        pid = server.process.pid
+        data = int(Path(f"/proc/{pid}/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.prlimit(pid, resource.RLIMIT_DATA, (data + (40 << 20), resource.RLIM_INFINITY))
+        model.set(np.arange(count), 1)
+        eventually(lambda: "memory ran out" in server.log())
+        time.sleep(0.2)  # For several more tries.
+        resource.prlimit(pid, resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
+        reaches(server, [0, count - 1], [1, 1])
 
 
 def test_a_fold_that_overlaps_a_withdrawal_does_not_count(model):

@@ -84,6 +84,7 @@ def publish_delta(
     version: int,
     *,
     check: bool = True,
+    withdraw: bool = False,
 ) -> int:
     """Adds new values for some rows to a published version, and returns the delta's number.
 
@@ -93,6 +94,8 @@ def publish_delta(
         version: The number of the version to update.
         check: Whether to compare names, ids and values with the version's tables. Turn it off if
             the server's config renames them, maps their ids or gives them a wider precision.
+        withdraw: Whether to go on if more than one delta has been removed from the end of the log.
+            That withdraws them for good.
     """
     subfolder = Path(folder, str(version))
     if not (subfolder / _folder.READY).is_file():
@@ -106,7 +109,7 @@ def publish_delta(
     tensors: list[StreamedTensor] = []
     for table, (ids, rows) in arrays.items():
         tensors += StreamedTensor.of(f"{table}.ids", ids), StreamedTensor.of(f"{table}.rows", rows)
-    return _log.append(subfolder, tensors)
+    return _log.append(subfolder, tensors, withdraw)
 
 
 def _claim(staged: Path, version: Path) -> bool:

@@ -79,7 +79,8 @@ def _read_tables(version: Path) -> dict[str, _Table]:
 
     # A list of integers, in the checkpoint or beside it, may be an id map that a config names.
     may_map_ids = set(_folder.arrays(version)) - set(files) or any(
-        dtype in ("I64", "U64", "I32") and len(shape) == 1 for dtype, shape in tensors.values()
+        dtype in ("I64", "U64", "I32") and len(shape) == 1 and shape[0] > 1
+        for dtype, shape in tensors.values()
     )
     tables: dict[str, _Table] = {}
     for key, (dtype, shape) in tensors.items():

@@ -43,7 +43,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads(text)
     except ValueError:
-        if text.startswith((b"{", b"\0")):
+        if text.startswith(b"\0") or b"{" in text[:8]:
             raise ValueError(f"{folder / READY} is not a whole manifest") from None
         return None
     if not isinstance(manifest, dict) or MANIFEST_KEY not in manifest:

@@ -1,5 +1,6 @@
 """Appends to a version's log of deltas. tables/updates/log_view.h has the rules for reading it."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -15,6 +16,7 @@ from hotrow._publish import _digest, _folder
 from hotrow._safetensors import StreamedTensor
 
 _SUFFIX = ".safetensors"
+_RESTORE_OR_WITHDRAW = "restore the files, or pass withdraw=True to give up their rows for good"
 
 
 class BrokenLogError(ValueError):
@@ -48,7 +50,9 @@ class Seal:
         if "hotrow.digest" not in metadata:
             return None
         parent = Position(int(metadata["hotrow.follows"]), int(metadata["hotrow.history"], 16))
-        digest, model_id = (int(metadata[f"hotrow.{key}"], 16) for key in ("digest", "model_id"))
+        digest, model_id = (
+            int(metadata.get(f"hotrow.{key}", "0"), 16) for key in ("digest", "model_id")
+        )
         return cls(int(metadata["hotrow.number"]), parent, digest, model_id)
 
     def metadata(self) -> dict[str, str]:
@@ -166,10 +170,12 @@ class Log:
         return _folder.model_id(self._version)
 
 
-def append(version: Path, tensors: Sequence[StreamedTensor]) -> int:
+def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> int:
     """Publishes a delta, and returns its number."""
     deltas = version / "deltas"
     if not deltas.is_dir():
+        if not withdraw and _folder.numbered(version, _folder.LAST_DELTA) and not deltas.is_dir():
+            raise BrokenLogError(f"{deltas} is missing; {_RESTORE_OR_WITHDRAW}")
         deltas.mkdir(exist_ok=True)
         _files.sync(version)
     blank = Seal(0, Position(0, 0), 0)
@@ -180,6 +186,9 @@ def append(version: Path, tensors: Sequence[StreamedTensor]) -> int:
         first_block = file.read(_digest.BLOCK_BYTES)
         while True:
             log, positions = _look(version)
+            if not withdraw and log.last > positions[-1].delta + 1:
+                missing = f"deltas {positions[-1].delta + 1} to {log.last} are missing"
+                raise BrokenLogError(f"{version}: {missing}; {_RESTORE_OR_WITHDRAW}")
             seal = Seal(log.last + 1, positions[-1], 0, log.model_id)
             unsigned = seal.written_over(first_block)
             seal = replace(
@@ -198,9 +207,16 @@ def append(version: Path, tensors: Sequence[StreamedTensor]) -> int:
                 ):  # NFS can report this of a link that it made.
                     break
     _files.sync(deltas)
+    if not withdraw and seal.parent.delta + 1 < seal.number:
+        message = f"delta {seal.number - 1} of {version} had been removed, and is now withdrawn"
+        logging.getLogger("hotrow").warning(message)
     is_new = max(_folder.numbered(version, _folder.LAST_DELTA), default=0) < seal.number
     _folder.raise_mark(version, _folder.LAST_DELTA, seal.number)
-    return seal.number if is_new or _is_built_upon(version, seal) else append(version, tensors)
+    return (
+        seal.number
+        if is_new or _is_built_upon(version, seal)
+        else append(version, tensors, withdraw)
+    )
 
 
 def _is_built_upon(version: Path, seal: Seal) -> bool:
