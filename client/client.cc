@@ -169,8 +169,10 @@ std::future<Client::Result> Client::LookupAsync(const v1::LookupRequest& request
 
 absl::Status Client::WaitFor(const std::string& model, uint64_t version, uint64_t delta,
                              std::chrono::nanoseconds timeout) const {
-  // Calls go to the replicas in turn, so this many in a row ask every one.
+  // Calls go to the replicas in turn, so this many in a row ask every one. They are spaced out, to
+  // give a new channel the time to connect to all.
   constexpr int kConsecutiveReplies = 64;
+  constexpr std::chrono::milliseconds kSpacing(5);
   constexpr std::chrono::milliseconds kPause(50);
   v1::LookupRequest request;
   request.set_model(model);
@@ -183,15 +185,14 @@ absl::Status Client::WaitFor(const std::string& model, uint64_t version, uint64_
     if (absl::IsNotFound(reply.status()) || absl::IsInvalidArgument(reply.status()))
       return reply.status();
     good = reply.ok() && reply->delta() >= delta ? good + 1 : 0;
-    if (good > 0) continue;
-    if (std::chrono::steady_clock::now() + kPause >= deadline) {
+    if (good == 0 && std::chrono::steady_clock::now() + kPause >= deadline) {
       return absl::DeadlineExceededError("not every server has delta " + std::to_string(delta) +
                                          " of version " + std::to_string(version) + ": " +
                                          (reply.ok()
                                               ? "one is at delta " + std::to_string(reply->delta())
                                               : std::string(reply.status().message())));
     }
-    std::this_thread::sleep_for(kPause);
+    std::this_thread::sleep_for(good > 0 ? kSpacing : kPause);
   }
   return absl::OkStatus();
 }

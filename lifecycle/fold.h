@@ -26,8 +26,8 @@ struct FoldOptions {
   size_t threads = 1;
   std::stop_token stop;
 
-  // Called before a file is written, with its tables' size. The result is told of each part of
-  // that.
+  // Called before a file is written, with its tables' size. The function that it returns is then
+  // called with the size of each part that is done.
   std::function<std::function<void(uint64_t bytes)>(uint64_t total)> begin_progress;
 };
 

@@ -96,6 +96,11 @@ class Log:
         self._names = _folder.numbered(version / "deltas", suffix=_SUFFIX)
         self._snapshots = _folder.numbered(version / "snapshots")
         self.last = max([0, *marks, *self._names, *self._snapshots])
+        # A network file system may give an old listing, which must not withdraw a delta.
+        number = max([0, *self._names, *self._snapshots]) + 1
+        while number <= self.last and (version / "deltas" / f"{number}{_SUFFIX}").exists():
+            self._names[number] = f"{number}{_SUFFIX}"
+            number += 1
         self.model_id = self._find_model_id()
 
     def positions(self) -> list[Position]:
@@ -174,6 +179,7 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
     """Publishes a delta, and returns its number."""
     deltas = version / "deltas"
     if not deltas.is_dir():
+        # The folder is looked for again, since another writer may have just made it and the mark.
         if not withdraw and _folder.numbered(version, _folder.LAST_DELTA) and not deltas.is_dir():
             raise BrokenLogError(f"{deltas} is missing; {_RESTORE_OR_WITHDRAW}")
         deltas.mkdir(exist_ok=True)
@@ -185,11 +191,7 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
         file.seek(0)
         first_block = file.read(_digest.BLOCK_BYTES)
         while True:
-            log, positions = _look(version)
-            if not withdraw and log.last > positions[-1].delta + 1:
-                missing = f"deltas {positions[-1].delta + 1} to {log.last} are missing"
-                raise BrokenLogError(f"{version}: {missing}; {_RESTORE_OR_WITHDRAW}")
-            seal = Seal(log.last + 1, positions[-1], 0, log.model_id)
+            seal = _next_seal(version, withdraw)
             unsigned = seal.written_over(first_block)
             seal = replace(
                 seal, digest=_digest.with_first_block(digest.value, first_block, unsigned)
@@ -202,9 +204,8 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
                 os.link(path, deltas / f"{seal.number}{_SUFFIX}")
                 break
             except FileExistsError:
-                if (
-                    os.fstat(file.fileno()).st_nlink > 1
-                ):  # NFS can report this of a link that it made.
+                # NFS can report this of a link that it has made.
+                if os.fstat(file.fileno()).st_nlink > 1:
                     break
     _files.sync(deltas)
     if not withdraw and seal.parent.delta + 1 < seal.number:
@@ -212,11 +213,19 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
         logging.getLogger("hotrow").warning(message)
     is_new = max(_folder.numbered(version, _folder.LAST_DELTA), default=0) < seal.number
     _folder.raise_mark(version, _folder.LAST_DELTA, seal.number)
-    return (
-        seal.number
-        if is_new or _is_built_upon(version, seal)
-        else append(version, tensors, withdraw)
-    )
+    if is_new or _is_built_upon(version, seal):
+        return seal.number
+    return append(version, tensors, withdraw)
+
+
+def _next_seal(version: Path, withdraw: bool) -> Seal:
+    """Returns the seal for the next delta, without its digest."""
+    log, positions = _look(version)
+    end = positions[-1]
+    if not withdraw and log.last > end.delta + 1:
+        missing = f"deltas {end.delta + 1} to {log.last} are missing"
+        raise BrokenLogError(f"{version}: {missing}; {_RESTORE_OR_WITHDRAW}")
+    return Seal(log.last + 1, end, 0, log.model_id)
 
 
 def _is_built_upon(version: Path, seal: Seal) -> bool:
