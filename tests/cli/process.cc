@@ -38,7 +38,11 @@ Process::~Process() {
 }
 
 void Process::Signal(int signal) const {
-  if (pid_ != 0) kill(pid_, signal);
+  if (pid_ == 0) return;
+  kill(pid_, signal);
+  // The process's threads run on for a moment after SIGSTOP.
+  if (siginfo_t stopped{}; signal == SIGSTOP)
+    waitid(P_PID, pid_, &stopped, WSTOPPED | WEXITED | WNOWAIT);
 }
 
 void Process::LimitDescriptors(size_t count) const {
