@@ -15,17 +15,16 @@ namespace {
 // Whether `file` is the checkpoint, one of its shards, or part of one of its versions.
 bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint,
               std::span<const TableOptions> tables) {
-  std::error_code error;
   if (const auto versions = ListVersions(checkpoint); versions.ok()) {
     return std::ranges::any_of(*versions, [&](const VersionFolder& version) {
       return IsPartOf(file, version.Checkpoint(), tables);
     });
   }
   const absl::StatusOr<Checkpoint> opened = Checkpoint::Open(checkpoint);
-  if (equivalent(file, checkpoint, error)) return true;
+  if (AreSameFile(file, checkpoint)) return true;
   const auto has_its_ids = [&](const TableOptions& table) {
     const absl::StatusOr<StoredTensor> ids = opened->FindIds(table.id_tensor);
-    return ids.ok() && equivalent(file, ids->file->path(), error);
+    return ids.ok() && AreSameFile(file, ids->file->path());
   };
   return opened.ok() && (opened->Uses(file) || std::ranges::any_of(tables, has_its_ids));
 }
@@ -110,8 +109,7 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
 
 bool IsSourceFile(const std::filesystem::path& file, const ModelSource& source,
                   const Config& config) {
-  std::error_code error;
-  return equivalent(file, source.ConfigPath(), error) ||
+  return AreSameFile(file, source.ConfigPath()) ||
          std::ranges::any_of(config.models, [&](const ModelOptions& model) {
            return IsPartOf(file, model.checkpoint, model.tables);
          });

@@ -202,13 +202,14 @@ absl::StatusOr<std::optional<Packed>> Fold(const FoldOptions& options, const Ver
   std::optional<Packed> packed;
   Manifest::Folded newest;
   const auto fold = [&](ModelPlan plan, const Route& route) {
-    if (route.entries.empty() && !plan.snapshot) return absl::OkStatus();
-    Manifest::Folded wanted;
-    HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, wanted));
-    if (route.entries.empty() &&
-        (!options.from_config || wanted.HasSettingsOf(plan.snapshot->folded()))) {
-      newest = plan.snapshot->folded();
-      return plan.Verify({.threads = options.threads, .stop = options.stop}).status();
+    if (route.entries.empty()) {
+      if (!plan.snapshot) return absl::OkStatus();
+      Manifest::Folded wanted;
+      HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, wanted));
+      if (!options.from_config || wanted.HasSettingsOf(plan.snapshot->folded())) {
+        newest = plan.snapshot->folded();
+        return plan.Verify({.threads = options.threads, .stop = options.stop}).status();
+      }
     }
     HOTROW_ASSIGN_OR_RETURN(packed, AddSnapshot(options, std::move(plan), route));
     newest = packed->folded;

@@ -185,7 +185,8 @@ bool VersionManager::Step(VersionTracker& tracker, const ModelState& state,
   if (action->kind == VersionAction::kLoad) {
     FreeUnused();
     VersionTracker::Attempt attempt = tracker.BeginAttempt(action->number, engine_.clock().Now());
-    absl::Status status = CatchExhaustion([&] { return attempt.log->CheckWhole(context.stop); });
+    absl::Status status =
+        CatchExhaustion([&] { return attempt.log->LookIfWhole(context.stop).status(); });
     attempt.is_costly = status.ok();
     if (status.ok()) status = LoadAndSwap(attempt, tracker, state, context, serve);
     if (context.stop.stop_requested()) return false;

@@ -152,4 +152,11 @@ absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOption
       Quote(table.name()), Name(precision), magnitudes->largest(), std::ldexp(1.5, typical));
 }
 
+absl::StatusOr<TableSource> CalibrateFrom(const TableSource& base, const TableSource& table,
+                                          const LoadOptions& options) {
+  if (!table.is_encoded()) return table;
+  HOTROW_ASSIGN_OR_RETURN(const TableSource fitted, Calibrate(base, options));
+  return table.WithExponent(fitted.format().exponent);
+}
+
 }  // namespace hotrow

@@ -21,4 +21,9 @@ namespace hotrow {
 // headroom for larger values. A row that overflows despite the headroom fails when it is read.
 absl::StatusOr<TableSource> Calibrate(const TableSource& table, const LoadOptions& options = {});
 
+// The same for a table that may be a snapshot's copy of `base`. The base decides, so that folding
+// changes no row.
+absl::StatusOr<TableSource> CalibrateFrom(const TableSource& base, const TableSource& table,
+                                          const LoadOptions& options);
+
 }  // namespace hotrow

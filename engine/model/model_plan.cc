@@ -59,11 +59,8 @@ uint64_t BytesOf(std::span<const TableSource> tables) {
 
 absl::Status ModelPlan::Calibrate(const LoadOptions& options) {
   for (size_t i = 0; i < sources.size(); ++i) {
-    if (!sources[i].is_encoded()) continue;
-    // The base decides, so that a snapshot changes no row.
-    HOTROW_ASSIGN_OR_RETURN(const TableSource fitted,
-                            hotrow::Calibrate(snapshot ? base[i] : sources[i], options));
-    sources[i] = sources[i].WithExponent(fitted.format().exponent);
+    HOTROW_ASSIGN_OR_RETURN(sources[i],
+                            CalibrateFrom(snapshot ? base[i] : sources[i], sources[i], options));
   }
   return absl::OkStatus();
 }

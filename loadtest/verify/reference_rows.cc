@@ -107,11 +107,7 @@ absl::Status ReferenceRows::AddTables(std::span<const TableSource> base) {
 }
 
 absl::Status ReferenceRows::AddTable(const TableSource& base, const TableSource& rows) {
-  TableSource served = rows;
-  if (rows.is_encoded()) {
-    HOTROW_ASSIGN_OR_RETURN(const TableSource fitted, Calibrate(base, {.threads = UsableCpus()}));
-    served = rows.WithExponent(fitted.format().exponent);
-  }
+  HOTROW_ASSIGN_OR_RETURN(TableSource served, CalibrateFrom(base, rows, {.threads = UsableCpus()}));
   HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(rows.found(), Precision::kFp32));
   HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(rows.found()));
   tables_.push_back({{std::move(served)}, {std::move(source)}, std::move(id_map)});

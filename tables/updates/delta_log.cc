@@ -57,18 +57,17 @@ absl::StatusOr<DeltaFile> DeltaLog::Check(uint64_t number, const std::filesystem
   return (checked_[number] = std::move(checked)).delta;
 }
 
-absl::Status DeltaLog::CheckWhole(const std::stop_token& stop) {
+absl::StatusOr<LogView> DeltaLog::LookIfWhole(const std::stop_token& stop) {
   HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(folder_));
-  HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(files.claimed_id(), stop));
-  return view.RouteFrom(view.Anchor()).blocked;
+  HOTROW_ASSIGN_OR_RETURN(LogView view, Look(files.claimed_id(), stop));
+  HOTROW_RETURN_IF_ERROR(view.RouteFrom(view.Anchor()).blocked);
+  return view;
 }
 
 absl::Status DeltaLog::TryEachStart(const std::stop_token& stop,
                                     absl::FunctionRef<absl::Status(const LogStart&)> attempt,
                                     std::optional<uint64_t> newer_than) {
-  HOTROW_ASSIGN_OR_RETURN(const SourceFiles files, SourceFiles::Open(folder_));
-  HOTROW_ASSIGN_OR_RETURN(const LogView newest, Look(files.claimed_id(), stop));
-  HOTROW_RETURN_IF_ERROR(newest.RouteFrom(newest.Anchor()).blocked);
+  HOTROW_ASSIGN_OR_RETURN(const LogView newest, LookIfWhole(stop));
   const auto try_start = [&](const Snapshot* snapshot, LogPosition position) {
     HOTROW_ASSIGN_OR_RETURN(const LogView view, Look(newest.model_id, stop, position.delta));
     Route route = view.RouteFrom(position);

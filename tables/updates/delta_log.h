@@ -36,7 +36,7 @@ class DeltaLog {
 
   // Fails with Incomplete() if a file of the version, or a delta after the anchor, is seen to be
   // missing or not whole. It is cheap to call again.
-  absl::Status CheckWhole(const std::stop_token& stop);
+  absl::StatusOr<LogView> LookIfWhole(const std::stop_token& stop);
 
   // Calls `attempt` for each start from which the log is whole, the newest first, until it succeeds
   // or fails for a cause other than that start's files. If `newer_than` is given, only snapshots
