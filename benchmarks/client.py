@@ -46,7 +46,7 @@ def as_trace(request: Request) -> str:
 
 def as_keyed_jagged(request: Request) -> KeyedJaggedTensor:
     ids = torch.cat([bags.flatten() for bags in request.values()])
-    lengths = torch.cat([torch.full((SAMPLES,), bags.shape[1]) for bags in request.values()])
+    lengths = torch.cat([torch.full((len(bags),), bags.shape[1]) for bags in request.values()])
     return KeyedJaggedTensor(list(request), ids, lengths=lengths)
 
 
