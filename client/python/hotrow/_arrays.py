@@ -33,7 +33,8 @@ def as_ids(values: Any, what: str) -> Array:  # noqa: ANN401
         return _of_one_type(list(map(int, values)), what)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be integers of at most 64 bits, not {array.dtype.name}")
-    return array.astype("<u8" if array.dtype.str[1:] == "u8" else "<i8", copy=False)
+    is_unsigned = array.dtype.kind == "u" and array.itemsize == 8
+    return array.astype("<u8" if is_unsigned else "<i8", copy=False)
 
 
 def join_ids(arrays: Sequence[Array], what: str) -> Array:
@@ -56,7 +57,8 @@ def _of_one_type(ids: list[int], what: str) -> Array:
 
 def as_lengths(values: object, what: str) -> Array:
     array = as_ids(values, what)
-    if array.size and not 0 <= array.min() <= array.max() < 2**32:
+    # Read as unsigned, a negative number is too large, so one pass finds both faults.
+    if array.size and array.view("<u8").max() >= 2**32:
         raise ValueError(f"{what} must be from 0 to 2^32 - 1, not {array.min()} to {array.max()}")
     return array.astype("<u4")
 

@@ -92,7 +92,7 @@ Inputs: TypeAlias = Mapping[str, Bags] | KeyedJaggedTensor | Batch
 
 def as_names(names: Iterable[str], what: str) -> tuple[str, ...]:
     listed = tuple(names)
-    if isinstance(names, str) or not all(isinstance(name, str) for name in listed):
+    if isinstance(names, str) or not all(map(isinstance, listed, itertools.repeat(str))):
         raise TypeError(f"{what} must be a list of names, not {names!r}")
     return listed
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -52,12 +53,16 @@ class Embeddings(Mapping[str, Array]):
         self.highest_delta = highest_delta
         self.fingerprint = fingerprint
         self.model_id = model_id
-        self._columns: dict[str, tuple[Array, slice]] = {}
+
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Array, slice]]:
+        columns: dict[str, tuple[Array, slice]] = {}
         for tensor in self.tensors:
             first = 0
             for feature, dim in zip(tensor.features, tensor.dims, strict=True):
-                self._columns.setdefault(feature, (tensor.values, slice(first, first + dim)))
+                columns.setdefault(feature, (tensor.values, slice(first, first + dim)))
                 first += dim
+        return columns
 
     def __getitem__(self, feature: str) -> Array:
         values, columns = self._columns[feature]
@@ -185,7 +190,7 @@ def encode_lookup(
     parts: list[_wire.Bytes] = [
         _wire.texts(1, [model]),
         _wire.texts(2, batch.features),
-        _wire.delimited(3, b"".join(map(_wire.varint, batch.batch_sizes.tolist()))),
+        _wire.delimited(3, _wire.varints(tuple(batch.batch_sizes.tolist()))),
     ]
     # A packed list of fixed-width numbers is an array's own bytes.
     for field, array in ((4, batch.lengths), (5, batch.ids), (6, batch.weights)):

@@ -4,6 +4,7 @@ The protobuf library would make a Python object of each id in a request, and cop
 twice, which together take longer than the lookup.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -11,11 +12,24 @@ Bytes = bytes | memoryview
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
+# A caller's messages have the same names, tags and settings, call after call.
+_remembered = functools.lru_cache(maxsize=256)
+
 
 def varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+    encoded = []
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
 
 
+@_remembered
+def varints(values: tuple[int, ...]) -> bytes:
+    return b"".join(map(varint, values))
+
+
+@_remembered
 def number(field: int, value: int) -> bytes:
     return varint(field << 3 | _VARINT) + varint(value)
 
@@ -24,6 +38,7 @@ def fixed64(field: int, value: int) -> bytes:
     return varint(field << 3 | _FIXED64) + value.to_bytes(8, "little")
 
 
+@_remembered
 def header(field: int, size: int) -> bytes:
     """Returns the tag and length that precede `size` bytes of a string, message or packed list."""
     return varint(field << 3 | _DELIMITED) + varint(size)
@@ -34,6 +49,11 @@ def delimited(field: int, payload: bytes) -> bytes:
 
 
 def texts(field: int, values: Iterable[str]) -> bytes:
+    return _texts(field, tuple(values))
+
+
+@_remembered
+def _texts(field: int, values: tuple[str, ...]) -> bytes:
     return b"".join(delimited(field, value.encode()) for value in values)
 
 
@@ -41,11 +61,22 @@ def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
     """Returns the varint that starts at `at`, and the position after it."""
     value = shift = 0
     try:
+        if (byte := data[at]) < 0x80:
+            return byte, at + 1
         while (byte := data[at]) >= 0x80:
             value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
     except IndexError:
         raise ValueError("the message ends inside a number") from None
     return value | byte << shift, at + 1
+
+
+@_remembered
+def _read_varints(packed: bytes) -> tuple[int, ...]:
+    values, at = [], 0
+    while at < len(packed):
+        value, at = _read_varint(packed, at)
+        values.append(value)
+    return tuple(values)
 
 
 class Message:
@@ -81,10 +112,7 @@ class Message:
         """Returns a repeated varint field, whether it is packed or not."""
         values = list(self._numbers[field])
         for packed in self._views[field]:
-            at = 0
-            while at < len(packed):
-                value, at = _read_varint(packed, at)
-                values.append(value)
+            values += _read_varints(bytes(packed))
         return tuple(values)
 
     def view(self, field: int) -> memoryview:
