@@ -1,8 +1,10 @@
 """RemoteEmbeddingBagCollection stands in for the collection that was exported."""
 
 import dataclasses
+from unittest import mock
 
 import models
+import numpy as np
 import pytest
 import torch
 import torchrec
@@ -140,3 +142,103 @@ def test_a_fused_collection_that_mislabels_its_columns_is_refused(model, served)
     fused = FusedEmbeddingBagCollection(configs, torch.optim.SGD, {"lr": 0.1})
     with pytest.raises(ValueError, match="one another's names"):
         RemoteEmbeddingBagCollection.like(fused, served)
+
+
+SAMPLES = 320
+
+
+def ranking_batch(run_sizes, users=("a", "shared"), weighted=False, lowest_id=0):
+    """Ragged bags. Those of the features in `users` change only from one run to the next."""
+    generator = np.random.default_rng(2)
+    bags = []
+    for name in models.INPUTS:
+        for run, size in enumerate(run_sizes if name in users else [1] * SAMPLES):
+            length = (run + 3) % 5 if name in users else generator.integers(6)
+            bag = generator.integers(lowest_id, models.ROWS, length), generator.normal(size=length)
+            bags += [bag] * size
+    ids, weights = (torch.from_numpy(np.concatenate(each)) for each in zip(*bags, strict=True))
+    lengths = torch.tensor([len(bag) for bag, _ in bags])
+    return torchrec.KeyedJaggedTensor(
+        models.INPUTS, ids, weights.float() if weighted else None, lengths=lengths
+    )
+
+
+def bags_sent(remote, client, batch):
+    """Returns each input's number of bags, once the answer has the bits of a plain lookup's."""
+    with mock.patch.object(client, "lookup", wraps=client.lookup) as lookup:
+        answer = remote(batch)
+    dtype = str(remote.output_dtype()).removeprefix("torch.")
+    plain = client.lookup(batch, outputs=[answer.keys()], dtype=dtype).tensors[0].values
+    assert answer.values().shape == plain.shape
+    assert answer.values().view(torch.uint8).numpy().tobytes() == plain.tobytes()
+    sent = lookup.call_args.args[0]
+    return dict(zip(sent.features, sent.batch_sizes.tolist() or [SAMPLES] * 4, strict=True))
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["plain", "weighted"])
+def ranker(request, tmp_path_factory):
+    """A client of one collection's server, and whether that is weighted."""
+    exported = hotrow.export(models.bags(request.param), tmp_path_factory.mktemp("ranker"))
+    with serve(exported, "--device=cpu") as client:
+        yield client, request.param
+
+
+@pytest.mark.parametrize("output", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("run_sizes", [[SAMPLES], [100, 1, 150, 69]], ids=["one", "several"])
+@pytest.mark.parametrize("users", [["a", "shared"], ["c"], ["a", "b"], models.INPUTS, []], ids=str)
+def test_a_users_bags_are_sent_once(ranker, users, run_sizes, output):
+    client, weighted = ranker
+    remote = RemoteEmbeddingBagCollection(client, output_dtype=output)
+    batch = ranking_batch(run_sizes, users, weighted, lowest_id=-1)  # With padding.
+    expected = {name: len(run_sizes) if name in users else SAMPLES for name in models.INPUTS}
+    assert bags_sent(remote, client, batch) == expected
+
+
+@pytest.mark.parametrize("sample", [0, 7, SAMPLES - 1])
+@pytest.mark.parametrize("position", [0, 2], ids=["first", "last"])
+def test_a_feature_with_one_other_id_or_weight_is_sent_whole(ranker, sample, position):
+    client, weighted = ranker
+    batch = ranking_batch([SAMPLES], weighted=weighted)
+    if weighted:
+        batch["a"].weights()[position::3] = 0.0
+        batch["a"].weights()[3 * sample + position] = -0.0
+    else:
+        batch["a"].values()[3 * sample + position] ^= 1
+    sent = bags_sent(RemoteEmbeddingBagCollection(client), client, batch)
+    assert (sent["a"], sent["shared"]) == (SAMPLES, 1)
+
+
+def test_equal_ids_in_bags_of_other_lengths_are_not_repeats(ranker):
+    client, _ = ranker
+    lengths = torch.tensor([[2] * SAMPLES, [0] * SAMPLES, [2] * SAMPLES, [2] * SAMPLES])
+    lengths[0, 5:7] = torch.tensor([1, 3])
+    ids = torch.full((6 * SAMPLES,), 7)
+    weights = torch.ones(len(ids)) if ranker[1] else None
+    batch = torchrec.KeyedJaggedTensor(models.INPUTS, ids, weights, lengths=lengths.flatten())
+    sent = bags_sent(RemoteEmbeddingBagCollection(client), client, batch)
+    assert sent == {"c": SAMPLES, "shared": 1, "a": 1, "b": 1}
+
+
+def test_the_caller_owns_every_row_of_the_answer(model, served):
+    local, batch = model["plain"], ranking_batch([SAMPLES], models.INPUTS)
+    remote = RemoteEmbeddingBagCollection.like(local, served)
+    first, second = remote(batch), remote(batch)
+    first.values()[0] += 1
+    assert first.values().is_contiguous()
+    assert torch.equal(first.values()[1:], second.values()[1:])
+    assert_same(second, local(batch))
+
+
+@pytest.mark.parametrize(("run_sizes", "position"), [([SAMPLES], 0), ([100, 220], 300)])
+def test_a_bad_id_is_reported_at_its_place_in_the_callers_batch(model, served, run_sizes, position):
+    batch = ranking_batch(run_sizes)
+    batch["a"].values()[position:] = 99
+    with pytest.raises(hotrow.RpcError, match=f"id 99, at position {position}, is outside"):
+        RemoteEmbeddingBagCollection.like(model["plain"], served)(batch)
+
+
+def test_lengths_that_do_not_fit_the_ids_are_refused(model, served):
+    good = ranking_batch([SAMPLES])
+    batch = torchrec.KeyedJaggedTensor(good.keys(), good.values()[:-1], lengths=good.lengths())
+    with pytest.raises(hotrow.RpcError, match="its lengths add up to"):
+        RemoteEmbeddingBagCollection.like(model["plain"], served)(batch)

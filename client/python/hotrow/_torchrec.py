@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import grpc
@@ -22,8 +22,10 @@ from hotrow._collection_checks import (
     check_weights,
     find_features,
 )
+from hotrow._layout import Column, layout_of
 from hotrow._protocol import DataType, Embeddings, Feature, Model
 from hotrow._reloads import Identity, ModelChangedError, identity_of, restart_if_model_changes
+from hotrow._repeats import Runs, without_repeats
 
 _DATA_TYPES: dict[torch.dtype, DataType] = {
     torch.float32: "float32",
@@ -52,9 +54,21 @@ class _Binding:
     model: Model
     features: Mapping[str, Feature]  # By TorchRec's names, in the order of the output's columns.
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [feature.name for feature in self.features.values()]
+
+    @cached_property
+    def dims(self) -> list[int]:
+        return [feature.dim for feature in self.features.values()]
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        return frozenset(feature.input for feature in self.features.values())
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(Column(each.name, each.input, each.dim) for each in self.features.values())
 
 
 class _Checked:
@@ -169,11 +183,11 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
         return self._checked.latest.features
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
-        answer = self._checked_lookup(self._batch(features))
-        # This copies, because torch has neither read-only nor unaligned tensors.
-        values = torch.from_numpy(answer.tensors[0].values.copy()).view(self._output_dtype)
-        dims = [feature.dim for feature in self._features.values()]
-        return KeyedTensor(list(self._features), dims, values.to(features.device()))
+        binding, answer, runs = self._lookup_without_repeats(self._batch(features))
+        # This copies even a single tensor, because torch has no read-only or unaligned ones.
+        joined = layout_of(binding.columns, runs.features).join(answer.tensors, runs.sizes)
+        values = torch.from_numpy(joined).view(self._output_dtype).to(features.device())
+        return KeyedTensor(list(binding.features), list(binding.dims), values)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
         return self._tables
@@ -189,7 +203,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
 
     def _batch(self, features: KeyedJaggedTensor) -> Batch:
         """Converts the input to a Batch, without the keys that are for other collections."""
-        inputs, keys = {feature.input for feature in self._features.values()}, features.keys()
+        inputs, keys = self._checked.latest.inputs, features.keys()
         if missing := inputs.difference(keys):
             raise KeyError(f"the batch lacks the features {sorted(missing)}")
         inverse = features.inverse_indices_or_none()
@@ -233,7 +247,17 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             _check_same_rows(binding, kept)
         return binding
 
-    def _checked_lookup(self, batch: Batch) -> Embeddings:
+    def _lookup_without_repeats(self, batch: Batch) -> tuple[_Binding, Embeddings, Runs]:
+        shorter, runs = without_repeats(batch)
+        try:
+            return *self._checked_lookup(shorter, runs), runs
+        except RpcError as error:
+            if not runs.features or error.code != grpc.StatusCode.INVALID_ARGUMENT:
+                raise
+        # The refusal counts ids, so get one that counts those of the caller's own batch.
+        return *self._checked_lookup(batch, Runs()), Runs()
+
+    def _checked_lookup(self, batch: Batch, runs: Runs) -> tuple[_Binding, Embeddings]:
         """Looks up a batch, and returns only a reply from a model that has been checked."""
         checked = self._checked
         asked, kept = checked.latest, checked.kept
@@ -241,7 +265,7 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
             try:
                 # Calls go to the replicas in turn, so attempts that all made the same number of
                 # calls could all start at the same replica.
-                identity, answer = self._lookup(asked, kept.model, batch, tries=attempt)
+                identity, answer = self._lookup(asked, kept.model, batch, runs, tries=attempt)
                 if not (binding := checked.bindings.get(identity)):
                     binding = self._check(_reloads.describe(self._client, identity), kept)
                     checked.add(binding)
@@ -259,19 +283,19 @@ class RemoteEmbeddingBagCollection(EmbeddingBagCollectionInterface):  # type: ig
                     # A server that had no ids may have been upgraded to one that has them.
                     if not (kept.model.id and self._keeps_to(kept.model)):
                         checked.kept = binding
-                    return answer
+                    return binding, answer
                 asked = binding
         raise ModelChangedError.of(self._client, asked.model.name)
 
     def _lookup(
-        self, asked: _Binding, kept: Model, batch: Batch, tries: int
+        self, asked: _Binding, kept: Model, batch: Batch, runs: Runs, tries: int
     ) -> tuple[Identity, Embeddings]:
         """Sends a batch until a checked model answers. The last try's outcome always counts."""
         version, model_id = self._pins(kept)
         lookup = partial(
             self._client.lookup,
             batch,
-            outputs=[asked.names],
+            outputs=layout_of(asked.columns, runs.features).outputs,
             dtype=_DATA_TYPES[self._output_dtype],
             model=asked.model.name,
             model_version=version,
