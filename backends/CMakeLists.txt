@@ -1,6 +1,6 @@
 hotrow_library(backends
   SOURCES backend.cc buffer_pool.cc device.cc cpu/cpu_backend.cc cpu/cpu_tables.cc
-          cpu/running_batch.cc cpu/task_split.cc gpu/gpu_backend.cc gpu/gpu_tables.cc gpu/pipeline.cc
+          cpu/running_batch.cc cpu/task_split.cc gpu/gpu_backend.cc gpu/gpu_tables.cc gpu/output_layout.cc gpu/pipeline.cc
           gpu/plugin_loader.cc gpu/staging.cc
   PUBLIC hotrow::cache
   PRIVATE ${CMAKE_DL_LIBS})

@@ -63,26 +63,15 @@ class TableSet {
 struct Batch {
   const TableSet* tables = nullptr;    // From the same backend's Load().
   std::span<const WorkItem> items;     // Their outputs must not overlap.
-  std::span<const ColumnCopy> copies;  // These run after all of the items.
-  size_t output_bytes = 0;
+  std::span<const ColumnCopy> copies;  // These run last. Each reads the output of one item.
 
   // Set if the caller has no other batch to start, so that a short batch may run on its thread.
   bool may_run_inline = false;
 };
 
-// A reference to an output buffer, which is not reused while the reference exists. It may outlive
-// the backend.
-using Lease = std::shared_ptr<const std::byte[]>;
-
 struct BatchResult {
-  Lease output;
-
   // Empty if every item succeeded. Otherwise it has one status for each item.
   std::vector<absl::Status> statuses;
-
-  // Set if the backend is short of buffers. The caller should then copy what it needs from `output`
-  // and release it.
-  bool buffers_are_low = false;
 
   // An error if the device has failed permanently. Every item then fails too.
   absl::Status device_fault;
@@ -126,7 +115,7 @@ class Backend {
                                                          const LoadOptions& options) = 0;
 
   // Starts a batch. Calls `done` exactly once, on any thread, and possibly before returning. `done`
-  // may call Run().
+  // may call Run(). Nothing is written to the batch's outputs after `done` has been called.
   virtual void Run(const Batch& batch, Done done) = 0;
 };
 

@@ -14,7 +14,8 @@
 namespace hotrow {
 namespace {
 
-constexpr size_t kMergePoolSize = 256 * kMiB;
+// The most bytes of output buffers that are kept for reuse.
+constexpr size_t kOutputPoolSize = 256 * kMiB;
 
 size_t InputBytes(const RequestView& request) {
   size_t bytes = request.batch_sizes.size_bytes() + request.lengths.size_bytes() +
@@ -67,7 +68,7 @@ class DeviceExecutor final : public LookupExecutor {
       : batcher_(batcher), queue_(queue), device_(device) {}
 
   void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) override {
-    batcher_.Add(queue_, device_, lookup_plan, context, std::move(done));
+    batcher_.Add(queue_, device_, std::move(lookup_plan), context, std::move(done));
   }
 
  private:
@@ -86,6 +87,13 @@ struct Engine::PendingRequest {
     return absl::OkStatus();
   }
 
+  // Completes the reply, once the lookups have succeeded.
+  absl::Status CompleteOutput() {
+    HOTROW_RETURN_IF_ERROR(repeats.Run());
+    outcome.reply.output = output->lease();
+    return absl::OkStatus();
+  }
+
   RequestContext context;
   LookupDone done;
   std::optional<RequestView> request;  // Unset for a peer's part of a request.
@@ -93,7 +101,11 @@ struct Engine::PendingRequest {
   std::shared_ptr<ServedVersion> served;    // Null until the request has been accepted.
   std::optional<ServedVersions> fallbacks;  // Those not tried yet. Unset until a peer refuses.
   Outcome outcome;
-  std::vector<ResolvedBags> resolved;  // Some of the plan's items point into these.
+
+  // The plan's items point into these.
+  std::optional<OutputBuffer> output;
+  std::vector<ResolvedBags> resolved;
+  PlannedCopies repeats;
 };
 
 Engine::Engine(const EngineOptions& options, const ModelNames& models, Backends backends,
@@ -105,7 +117,8 @@ Engine::Engine(const EngineOptions& options, const ModelNames& models, Backends 
       peers_(peers),
       memory_pools_{std::make_shared<MemoryPool>(limits().max_in_flight_size),
                     std::make_shared<MemoryPool>(limits().max_in_flight_size)},
-      merge_buffers_(kMergePoolSize, AllocatePages) {
+      output_buffers_(kOutputPoolSize, AllocatePages) {
+  if (peers_ != nullptr) part_sender_.emplace(*peers_, options.peer_timeout);
   for (Backend* backend : backends_)
     batchers_.emplace_back(options.batching, *backend, clock, observer);
   if (peers_ != nullptr || backends_.size() > 1) retries_.emplace(clock);
@@ -164,7 +177,8 @@ Executors Engine::ExecutorsFor(ModelState& model, const ModelVersion& version) {
   const auto route = [&](const ShardPlan& plan, PerRank executors,
                          std::optional<uint32_t> local_rank) -> std::shared_ptr<LookupExecutor> {
     if (executors.size() == 1) return executors[0];
-    return std::make_shared<Router>(plan, std::move(executors), local_rank, merge_buffers_, clock_);
+    return std::make_shared<Router>(plan, std::move(executors), local_rank, output_buffers_,
+                                    clock_);
   };
   PerRank devices;
   for (size_t i = 0; i < batchers_.size(); ++i) {
@@ -174,8 +188,7 @@ Executors Engine::ExecutorsFor(ModelState& model, const ModelVersion& version) {
   const std::shared_ptr<LookupExecutor> local = route(version.over_devices, std::move(devices), {});
   PerRank shards(version.shard.count, local);
   for (uint32_t shard = 0; shard < shards.size(); ++shard) {
-    if (shard != version.shard.index)
-      shards[shard] = NewPeerExecutor(*peers_, version, shard, options_.peer_timeout);
+    if (shard != version.shard.index) shards[shard] = part_sender_->NewExecutor(version, shard);
   }
   return {route(version.over_shards, std::move(shards), version.shard.index), local};
 }
@@ -234,11 +247,12 @@ absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request, PendingReq
 }
 
 absl::StatusOr<RequestPlan> Engine::Plan(std::span<IdCounters* const> counters,
-                                         PendingRequest& pending) const {
+                                         PendingRequest& pending) {
   const RequestView& request = *pending.request;
   const ModelVersion& version = *pending.served->version;
-  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version.schema, limits()));
-  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.lookup_plan.output_bytes));
+  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version.schema, limits(),
+                                                        pending.output.emplace(output_buffers_)));
+  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.output_bytes));
   HOTROW_RETURN_IF_ERROR(ResolveIds(plan, version, counters));
   pending.outcome.reply.output_type = request.output_type;
   return plan;
@@ -256,8 +270,9 @@ absl::StatusOr<RequestPlan> Engine::Admit(const PartView& part, PendingRequest& 
   HOTROW_RETURN_IF_ERROR(CheckAgreement(part, version));
   NotePeersDelta(version, part.position.delta);
   HOTROW_ASSIGN_OR_RETURN(RequestPlan plan,
-                          PlanPart(part, version.over_shards.HeldBy(part.shard), limits()));
-  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(part) + plan.lookup_plan.output_bytes));
+                          PlanPart(part, version.over_shards.HeldBy(part.shard), limits(),
+                                   pending.output.emplace(output_buffers_)));
+  HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(part) + plan.output_bytes));
   return plan;
 }
 
@@ -265,6 +280,7 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
   if (!plan.ok()) return Finish({plan.status()}, std::move(pending));
   pending->outcome.reply.tensors = std::move(plan->tensors);
   pending->resolved = std::move(plan->resolved);
+  pending->repeats = std::move(plan->repeats);
   pending->outcome.reply.deltas = {pending->served->version->deltas->applied()};
   // These are copied because the request may end before LookupExecutor::Run() returns.
   const RequestContext context = pending->context;
@@ -306,6 +322,7 @@ void Engine::RetryOnceShardsAreLevel(std::unique_ptr<PendingRequest> pending) {
   const Duration waited = now - pending->context.arrived;
   const TimePoint next = now + std::max<Duration>(waited / 4, std::chrono::milliseconds(1));
   const DeltaRange deltas = std::exchange(pending->outcome.reply, {}).deltas;
+  pending->output.reset();
   if (next >= pending->context.deadline || waited >= options_.peer_timeout) {
     return Finish(
         {Unavailable("a table is split by column, and its parts are still between deltas {} and {}",
@@ -338,14 +355,11 @@ void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending
     if (deltas.lowest != deltas.highest && HasRowsSplitByColumn(outcome.reply, version))
       return RetryOnceShardsAreLevel(std::move(pending));
   }
-  outcome.status = std::move(result.status);
+  outcome.status = result.status.ok() ? pending->CompleteOutput() : std::move(result.status);
+  pending->output.reset();
   outcome.model = std::move(pending->model);
   outcome.times = result.times;
   if (outcome.status.ok()) {
-    for (size_t i = 0; i < result.tensors.size(); ++i) {
-      outcome.reply.tensors[i].chunks = std::move(result.tensors[i]);
-    }
-    outcome.reply.buffers = std::move(result.buffers);
     outcome.reply.version = pending->served->version;
   } else {
     outcome.reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
@@ -359,11 +373,14 @@ void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending
 }
 
 void Engine::Dispatch() {
+  // The peers come first, so that they work while this shard does.
+  if (part_sender_) part_sender_->Dispatch();
   for (Batcher& batcher : batchers_) batcher.Dispatch();
 }
 
 bool Engine::needs_dispatch() const {
-  return std::ranges::any_of(batchers_, &Batcher::needs_dispatch);
+  return (part_sender_ && part_sender_->needs_dispatch()) ||
+         std::ranges::any_of(batchers_, &Batcher::needs_dispatch);
 }
 
 void Engine::Drain() {
@@ -371,6 +388,7 @@ void Engine::Drain() {
     const MutexLock lock(mutex_);
     draining_ = true;
   }
+  if (part_sender_) part_sender_->Dispatch();
   for (Batcher& batcher : batchers_) batcher.Drain();
   const MutexLock lock(mutex_);
   while (unanswered_ > 0) answered_.Wait(mutex_);

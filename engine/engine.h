@@ -6,8 +6,11 @@
 //  2. Validate it (request/request_plan.h), and reserve its memory (request/memory_budget.h).
 //  3. Turn its ids into row numbers (request/resolve_ids.h).
 //  4. If there are several shards or devices, split it among them (sharding/router.h).
-//  5. Queue it for a device, batch it (batching/batcher.h), and run it (backends/backend.h).
-//  6. If it was split, merge the partial results (sharding/scatter.h).
+//  5. Queue it for a device, batch it (batching/batcher.h), and run it (backends/backend.h). A
+//     part for another shard is sent there instead (sharding/part_sender.h).
+//  6. If it was split, merge any partial results (sharding/scatter.h).
+//
+// All of a request's lookups write to one buffer (request/output_buffer.h), which is sent as it is.
 //
 // If another shard lacks the request's version, as during a rollout, the request starts again from
 // step 2 on the next version that may answer it (ModelState::FallbacksFor()).
@@ -41,6 +44,7 @@
 #include "engine/request/memory_budget.h"
 #include "engine/request/observer.h"
 #include "engine/request/request_plan.h"
+#include "engine/sharding/part_sender.h"
 #include "engine/sharding/peers.h"
 
 namespace hotrow {
@@ -75,7 +79,8 @@ class Engine {
   }
 
   // Lookup() in two steps, so that a caller who has several requests at hand can get them into one
-  // batch. A peer's part of a request is answered from this process alone.
+  // batch, and one call to each peer. A peer's part of a request is answered from this process
+  // alone.
   void Enqueue(const RequestView& request, TimePoint deadline, std::stop_token cancelled,
                LookupDone done);
   void Enqueue(const PartView& part, TimePoint deadline, std::stop_token cancelled,
@@ -137,8 +142,7 @@ class Engine {
                            PendingRequest& pending);
 
   // Validates a client's request against its version, reserves its memory and resolves its ids.
-  absl::StatusOr<RequestPlan> Plan(std::span<IdCounters* const> counters,
-                                   PendingRequest& pending) const;
+  absl::StatusOr<RequestPlan> Plan(std::span<IdCounters* const> counters, PendingRequest& pending);
 
   void Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingRequest> pending);
 
@@ -160,7 +164,8 @@ class Engine {
   Peers* const peers_;
   const PerOrigin<std::shared_ptr<MemoryPool>> memory_pools_;
   ModelRegistry registry_;
-  BufferPool merge_buffers_;
+  BufferPool output_buffers_;
+  std::optional<PartSender> part_sender_;  // Only if there are peers.
   RateLimiter fallback_log_limiter_{std::chrono::seconds(10)};
 
   Mutex mutex_;

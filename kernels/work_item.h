@@ -15,9 +15,22 @@
 
 namespace hotrow {
 
-enum class OutputType : uint8_t { kFloat32, kFloat16, kBfloat16 };
+// kFloat64 is for the partial sums of a long bag, and has no name because no reply has it. Every
+// bag of such an item must have at least kMinSegmentRows rows.
+enum class OutputType : uint8_t { kFloat32, kFloat16, kBfloat16, kFloat64 };
 constexpr auto NamesOf(OutputType) { return std::array{"float32", "float16", "bfloat16"}; }
-constexpr size_t SizeOf(OutputType type) { return type == OutputType::kFloat32 ? 4 : 2; }
+constexpr size_t SizeOf(OutputType type) {
+  if (type == OutputType::kFloat64) return 8;
+  return type == OutputType::kFloat32 ? 4 : 2;
+}
+
+// The CPU sums a bag in blocks of this many rows in fp32, and adds up the blocks in fp64. The sums
+// of codes and of biases together can be three times a bag's magnitude, so the error is at most
+// 3 * 48 * 2^-24 of that magnitude, which is below 1e-5.
+inline constexpr size_t kBlockRows = 48;
+
+// A bag that is too long for one batch is cut into segments, at multiples of this.
+inline constexpr size_t kMinSegmentRows = 256 * kBlockRows;
 
 // Where a table's rows are: row r starts at address `base + r * stride`.
 struct TableView {
@@ -30,10 +43,15 @@ struct TableView {
 // The caches use this to point the kernels at their slots.
 constexpr TableView ByAddress(RowFormat format) { return {format, 0, 1}; }
 
-// A range of columns of a matrix in a batch's output buffer.
+// A range of columns of a matrix in an output buffer.
 struct OutputColumns {
+  std::byte* Row(size_t row) const { return buffer + offset + row * stride; }
+
   size_t offset = 0;  // Bytes from the buffer's start to the first row's first column.
   size_t stride = 0;  // Bytes from one row to the next.
+
+  // In host memory, and aligned for the output type. It is null until a batch is formed.
+  std::byte* buffer = nullptr;
 };
 
 enum class Operation : uint8_t {
@@ -84,8 +102,12 @@ struct WorkItem {
 };
 
 // Copies pooled columns to another place in the output, so that a feature is pooled only once even
-// if several output groups contain it.
+// if several output groups contain it. If `from.stride` is 0, one row is copied to every row.
 struct ColumnCopy {
+  ColumnCopy Within(std::byte* buffer) const {
+    return {{from.offset, from.stride, buffer}, {to.offset, to.stride, buffer}, rows, row_bytes};
+  }
+
   OutputColumns from;
   OutputColumns to;
   size_t rows = 0;

@@ -30,11 +30,11 @@ absl::Status Touch(const DeviceTables& device, uint32_t table, std::span<const i
   std::vector<uint32_t> lengths(rows.size() / kRowsPerBag, kRowsPerBag);
   lengths.push_back(rows.size() % kRowsPerBag);
   const size_t stride = device.slices[table].columns * sizeof(float);
-  const WorkItem item{.table = table, .rows = rows, .lengths = lengths, .output = {0, stride}};
+  std::vector<std::byte> sums(lengths.size() * stride);
+  const WorkItem item{
+      .table = table, .rows = rows, .lengths = lengths, .output = {0, stride, sums.data()}};
   device.cache->RecordWarmUp({&item, 1});
-  const BatchResult result = RunAndWait(*device.backend, {.tables = device.tables.get(),
-                                                          .items = {&item, 1},
-                                                          .output_bytes = lengths.size() * stride});
+  const BatchResult result = RunAndWait(*device.backend, {device.tables.get(), {&item, 1}});
   // The batch ran on the backend's own threads, so requests now get those for as long.
   if (traffic == Traffic::kServing) std::this_thread::sleep_for(SystemClock().Now() - began);
   return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];

@@ -6,11 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "backends/buffer_pool.h"
 #include "backends/cpu/cpu_tables.h"
 #include "backends/cpu/running_batch.h"
 #include "backends/cpu/task_split.h"
-#include "base/system/pages.h"
 #include "base/system/resources.h"
 #include "base/threads/mutex.h"
 #include "base/threads/thread_pool.h"
@@ -51,9 +49,7 @@ class ParallelBatch {
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const CpuBackendOptions& options)
-      : options_(options),
-        buffers_(options.buffer_pool_size, AllocatePages),
-        workers_(options.threads) {}
+      : options_(options), workers_(options.threads) {}
 
   std::string Describe() const override { return fmt::format("cpu ({})", cpu::InstructionSet()); }
 
@@ -79,10 +75,7 @@ class CpuBackend final : public Backend {
   }
 
   void Run(const Batch& batch, Done done) override {
-    auto output = buffers_.Borrow(batch.output_bytes);
-    if (!output.ok()) return done({.statuses = std::vector(batch.items.size(), output.status())});
-    auto running = std::make_unique<RunningBatch>(batch, *std::move(output), buffers_.scarce(),
-                                                  std::move(done));
+    auto running = std::make_unique<RunningBatch>(batch, std::move(done));
     const cpu::CpuTables& tables = running->tables();
     const auto is_mapped = [&](const WorkItem& item) {
       return tables.table(item.table).placement == Placement::kMapped;
@@ -126,7 +119,6 @@ class CpuBackend final : public Backend {
   }
 
   const CpuBackendOptions options_;
-  BufferPool buffers_;
   Mutex mutex_;
   std::weak_ptr<ThreadPool> pread_threads_ ABSL_GUARDED_BY(mutex_);
   ThreadPool workers_;

@@ -24,7 +24,6 @@ struct CpuBackendOptions {
   size_t threads = 1;
   size_t task_cost = 512 * kKiB;
   size_t max_inline_cost = 16 * kMiB;
-  size_t buffer_pool_size = 256 * kMiB;
   size_t spill_size = 64 * kMiB;  // The most memory for one batch's cache misses that get no slot.
 };
 

@@ -22,13 +22,6 @@ constexpr size_t kMaxVerifiedBytes = 64 * kMiB;
 
 }  // namespace
 
-RunningBatch::RunningBatch(const Batch& batch, BufferPool::Buffer output, bool buffers_are_low,
-                           Backend::Done done)
-    : batch_(batch),
-      output_(std::move(output)),
-      done_(std::move(done)),
-      result_{.buffers_are_low = buffers_are_low} {}
-
 bool RunningBatch::Probe() {
   if (tables().cache() == nullptr) return false;
   if (!pin_) items_ = pin_.emplace(*tables().cache(), batch_.items).items();
@@ -55,13 +48,12 @@ void RunningBatch::Finish() {
   PoolDoubtfulItemsAgain();
   if (pin_) result_.cache_counts = pin_->TakeCounts();
   pin_.reset();  // This frees the epoch slot before `done`, which may start another batch.
-  Permute(batch_.copies, output_.get());
-  result_.output = std::move(output_);
+  Permute(batch_.copies);
   done_(std::move(result_));
 }
 
 bool RunningBatch::TryPool(std::span<const WorkItem> items) {
-  return ReadMappings([&] { cpu::Pool(tables().views(), items, output_.get()); });
+  return ReadMappings([&] { cpu::Pool(tables().views(), items); });
 }
 
 void RunningBatch::ResolveOverlays() {
@@ -127,7 +119,7 @@ absl::Status RunningBatch::PoolVerified(WorkItem item) {
   item.table = 0;
   item.rows = addresses;
   const TableView view = ByAddress(format);
-  cpu::Pool({&view, 1}, {&item, 1}, output_.get());
+  cpu::Pool({&view, 1}, {&item, 1});
   return absl::OkStatus();
 }
 

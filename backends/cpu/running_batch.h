@@ -7,10 +7,10 @@
 #include <atomic>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backends/backend.h"
-#include "backends/buffer_pool.h"
 #include "backends/cpu/cpu_tables.h"
 #include "cache/cpu/batch_pin.h"
 
@@ -18,8 +18,7 @@ namespace hotrow::cpu {
 
 class RunningBatch {
  public:
-  RunningBatch(const Batch& batch, BufferPool::Buffer output, bool buffers_are_low,
-               Backend::Done done);
+  RunningBatch(const Batch& batch, Backend::Done done) : batch_(batch), done_(std::move(done)) {}
 
   const CpuTables& tables() const { return static_cast<const CpuTables&>(*batch_.tables); }
 
@@ -48,7 +47,6 @@ class RunningBatch {
 
   const Batch batch_;
   const TimePoint began_ = SystemClock().Now();
-  BufferPool::Buffer output_;
   Backend::Done done_;
   BatchResult result_;
   std::span<const WorkItem> items_ = batch_.items;

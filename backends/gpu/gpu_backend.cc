@@ -7,6 +7,7 @@
 
 #include "backends/buffer_pool.h"
 #include "backends/gpu/gpu_tables.h"
+#include "backends/gpu/output_layout.h"
 #include "backends/gpu/pipeline.h"
 #include "base/status.h"
 #include "base/system/resources.h"
@@ -59,24 +60,30 @@ class GpuBackend final : public Backend {
       const absl::Status status = Pipeline::Await(*in_flight.slot);
       in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
       if (PendingBatch waiting = Unwatch(pending); waiting.done) {
-        waiting.done(status.ok() ? in_flight.TakeResult() : Failure(status, waiting.items));
+        BatchResult result = status.ok() ? in_flight.Deliver() : Failure(status, waiting.items);
+        in_flight.downloaded.reset();
+        waiting.done(std::move(result));
       }
     });
   }
 
  private:
   struct InFlight {
-    // Call this only after the output has been downloaded.
-    BatchResult TakeResult() {
+    // Call this only after the output has been downloaded, and only if the watchdog has not failed
+    // the batch, since its outputs may then be gone.
+    BatchResult Deliver() const {
+      layout.Deliver(downloaded.get());
+      BatchResult result;
       result.cache_counts.resize(counts.bytes / sizeof(cache::Counts));
-      std::copy_n(result.output.get() + counts.offset, counts.bytes,
+      std::copy_n(downloaded.get() + counts.offset, counts.bytes,
                   reinterpret_cast<std::byte*>(result.cache_counts.data()));
-      return std::move(result);
+      return result;
     }
 
     Pipeline::SlotPtr slot;
+    gpu::OutputLayout layout;
     ByteRange counts;
-    BatchResult result;
+    BufferPool::Buffer downloaded;
   };
 
   struct PendingBatch {
@@ -127,8 +134,9 @@ class GpuBackend final : public Backend {
   absl::StatusOr<InFlight> Start(const Batch& batch) {
     HOTROW_RETURN_IF_ERROR(fault());
     const auto& tables = static_cast<const gpu::GpuTables&>(*batch.tables);
-    const gpu::Staging staging{tables.views(),         batch.items,        batch.copies,
-                               runtime_->warp_width(), batch.output_bytes, tables.cache_storage()};
+    gpu::OutputLayout layout(tables.views(), batch.items, batch.copies);
+    const gpu::Staging staging{tables.views(),         layout.items(), layout.copies(),
+                               runtime_->warp_width(), layout.bytes(), tables.cache_storage()};
     const ByteRange counts = staging.CountsRange();
     const size_t output_bytes = counts.offset + counts.bytes;
     HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(output_bytes));
@@ -137,8 +145,7 @@ class GpuBackend final : public Backend {
     if (const absl::Status status = pipeline_->Submit(*slot, reply.get()); !status.ok()) {
       return RecordFault(status);
     }
-    return InFlight{
-        std::move(slot), counts, {.output = std::move(reply), .buffers_are_low = pinned_.scarce()}};
+    return InFlight{std::move(slot), std::move(layout), counts, std::move(reply)};
   }
 
   // Running out of memory fails only this batch. Any other error is a permanent device fault.

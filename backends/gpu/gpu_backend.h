@@ -28,7 +28,7 @@ struct GpuBackendOptions {
   size_t input_size = 4 * kMiB;
   size_t output_size = 16 * kMiB;
 
-  size_t buffer_pool_size = 256 * kMiB;  // The size of the pool of pinned output buffers.
+  size_t buffer_pool_size = 256 * kMiB;  // The size of the pool of pinned buffers for downloads.
 
   // The GPU is considered hung if a batch takes this long. The largest legal batch takes a few
   // seconds.

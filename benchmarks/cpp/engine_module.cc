@@ -35,8 +35,7 @@ class Benchmark {
   absl::Status Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
                       std::byte* out) {
     HOTROW_ASSIGN_OR_RETURN(const Reply reply, model_->Lookup(lengths, ids, output_type_));
-    if (out == nullptr) return absl::OkStatus();
-    for (const auto chunk : reply.tensors[0].chunks) out = std::ranges::copy(chunk, out).out;
+    if (out != nullptr) std::ranges::copy(reply.DataOf(reply.tensors[0]), out);
     return absl::OkStatus();
   }
 

@@ -46,14 +46,16 @@ Batcher::Batcher(const BatchingOptions& options, Backend& backend, Clock& clock,
 
 Batcher::~Batcher() { Drain(); }
 
-void Batcher::Add(ModelQueue& queue, const DeviceTables& device, const LookupPlan& lookup_plan,
+void Batcher::Add(ModelQueue& queue, const DeviceTables& device, LookupPlan lookup_plan,
                   const RequestContext& context, LookupExecutor::Done done) {
-  const auto request = std::make_shared<QueuedRequest>(
-      &device, context, std::move(done), lookup_plan.row_bytes.size(),
-      CutIntoSubRequests(lookup_plan, options_.cap()));
-  if (request->sub_requests.empty()) return request->Finish(context.arrived);
-  if (absl::Status refusal = Enqueue(queue, request); !refusal.ok())
-    request->done({std::move(refusal)});
+  const auto request =
+      std::make_shared<QueuedRequest>(&device, context, std::move(done), std::move(lookup_plan));
+  absl::Status refusal = request->Cut(options_.cap());
+  if (refusal.ok() && request->sub_requests.empty()) return request->Finish(context.arrived);
+  if (refusal.ok()) refusal = Enqueue(queue, request);
+  if (refusal.ok()) return;
+  request->long_bags_reservation = {};
+  request->done({std::move(refusal)});
 }
 
 absl::Status Batcher::Enqueue(ModelQueue& queue, const std::shared_ptr<QueuedRequest>& request) {
@@ -145,24 +147,22 @@ bool Batcher::Launch(Slot& slot, bool may_run_inline) {
   Batch batch = slot.batch.Assemble();
   batch.may_run_inline = may_run_inline;
   slot.observer->OnBatch(slot.batch.entries().size(), slot.batch.size().ids);
-  backend_.Run(batch, [this, &slot](BatchResult result) {
-    Complete(slot.batch, std::move(result));
+  backend_.Run(batch, [this, &slot](const BatchResult& result) {
+    Complete(slot.batch, result);
     if (slot.batch.HandOver()) RunBatches(&slot);
   });
   return slot.batch.HandOver();
 }
 
-void Batcher::Complete(InFlightBatch& batch, BatchResult result) {
+void Batcher::Complete(InFlightBatch& batch, const BatchResult& result) {
   if (!result.device_fault.ok()) observer_.OnDeviceFault(result.device_fault);
   const TimePoint now = clock_.Now();
   batch.Deliver(result, now);
-  const Duration fetch_time = result.fetch_time;
-  result = {};
   {
     const MutexLock lock(mutex_);
     for (InFlightBatch::Entry& entry : batch.entries()) {
       entry.request->status.Update(entry.status);
-      entry.request->fetch_time += fetch_time;
+      entry.request->fetch_time += result.fetch_time;
       if (--entry.request->holders > 0) entry.request = nullptr;
     }
   }

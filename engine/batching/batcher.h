@@ -68,7 +68,7 @@ class Batcher {
   // Queues a request. The caller must call Dispatch() soon. It is refused at once, as overload, if
   // the queue is full or if several are queued and it would wait for over half of the time to its
   // deadline. `queue` and `device` must stay alive until `done` is called.
-  void Add(ModelQueue& queue, const DeviceTables& device, const LookupPlan& lookup_plan,
+  void Add(ModelQueue& queue, const DeviceTables& device, LookupPlan lookup_plan,
            const RequestContext& context, LookupExecutor::Done done) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Starts as many batches as it can.
@@ -104,7 +104,7 @@ class Batcher {
   bool Launch(Slot& slot, bool may_run_inline) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Hands out a batch's results, and finishes the requests that were waiting only for it.
-  void Complete(InFlightBatch& batch, BatchResult result) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Complete(InFlightBatch& batch, const BatchResult& result) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Makes a slot idle again.
   void Release(Slot& slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

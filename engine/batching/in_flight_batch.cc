@@ -1,34 +1,53 @@
 #include "engine/batching/in_flight_batch.h"
 
-#include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "base/status.h"
 #include "cache/stats/monitor.h"
 
 namespace hotrow {
 
 void InFlightBatch::Add(std::shared_ptr<QueuedRequest> request, size_t sub_request) {
-  const size_t offset = size_.output_bytes;
   size_ = size_ + request->sub_requests[sub_request].size;
-  entries_.push_back({std::move(request), sub_request, offset});
+  entries_.push_back({std::move(request), sub_request});
 }
 
 Batch InFlightBatch::Assemble() {
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    const SubRequest& sub_request = entries_[i].request->sub_requests[entries_[i].sub_request];
-    for (const WorkItem& item : sub_request.items) sorted_.push_back({item.table, i, &item});
-    for (ColumnCopy copy : sub_request.copies) {
-      copy.from.offset += entries_[i].offset;
-      copy.to.offset += entries_[i].offset;
-      copies_.push_back(copy);
-    }
-  }
-  if (!std::is_sorted(sorted_.begin(), sorted_.end())) std::sort(sorted_.begin(), sorted_.end());
-  for (const SortedItem& each : sorted_) {
-    items_.emplace_back(*each.item).output.offset += entries_[each.entry].offset;
-  }
+  for (uint32_t i = 0; i < entries_.size(); ++i) entries_[i].status = Collect(i);
+  SortByTable();
+  for (const SortedItem& each : sorted_)
+    items_.emplace_back(*each.item).output.buffer = each.buffer;
   hand_overs_ = 0;
-  return {entries_[0].request->device->tables.get(), items_, copies_, size_.output_bytes};
+  return {entries_[0].request->device->tables.get(), items_, copies_};
+}
+
+absl::Status InFlightBatch::Collect(uint32_t entry) {
+  const QueuedRequest& request = *entries_[entry].request;
+  const OutputBuffer* placed = nullptr;  // Nearly all of a request's items write to one buffer.
+  OutputColumns output;
+  for (const PlannedItem& item : request.sub_requests[entries_[entry].sub_request].items) {
+    if (placed == nullptr || item.destination != placed) {
+      HOTROW_ASSIGN_OR_RETURN(output, item.Place());
+      placed = item.destination;
+    }
+    collected_.push_back({item.table, entry, &item, output.buffer});
+  }
+  if (!request.batch_runs_copies) return absl::OkStatus();
+  for (const ColumnCopy& copy : request.plan.copies.list) {
+    HOTROW_ASSIGN_OR_RETURN(std::byte * buffer, request.plan.copies.buffer->Get());
+    copies_.push_back(copy.Within(buffer));
+  }
+  return absl::OkStatus();
+}
+
+// A counting sort, since a batch of small requests has nearly as many items as ids.
+void InFlightBatch::SortByTable() {
+  table_starts_.assign(entries_[0].request->device->slices.size(), 0);
+  for (const SortedItem& each : collected_) ++table_starts_[each.table];
+  std::exclusive_scan(table_starts_.begin(), table_starts_.end(), table_starts_.begin(), 0U);
+  sorted_.resize(collected_.size());
+  for (const SortedItem& each : collected_) sorted_[table_starts_[each.table]++] = each;
 }
 
 void InFlightBatch::Deliver(const BatchResult& result, TimePoint now) {
@@ -38,14 +57,11 @@ void InFlightBatch::Deliver(const BatchResult& result, TimePoint now) {
   for (size_t i = 0; i < result.statuses.size(); ++i) {
     entries_[sorted_[i].entry].status.Update(result.statuses[i]);
   }
-  for (Entry& entry : entries_) {
-    if (entry.status.ok()) entry.request->Store(entry.sub_request, result, entry.offset);
-  }
 }
 
 void InFlightBatch::Clear() {
   entries_.clear();
-  sorted_.clear();
+  collected_.clear();
   items_.clear();
   copies_.clear();
   size_ = {};

@@ -20,7 +20,6 @@ class InFlightBatch {
   struct Entry {
     std::shared_ptr<QueuedRequest> request;
     size_t sub_request;
-    size_t offset;  // Where the sub-request's output starts in the batch's.
     absl::Status status;
   };
 
@@ -38,11 +37,12 @@ class InFlightBatch {
   void Add(std::shared_ptr<QueuedRequest> request, size_t sub_request);
 
   // Lists the entries' work items in table order, as the backend wants them. That permutes the
-  // sparse input without moving any id.
+  // sparse input without moving any id. An entry whose output cannot be allocated fails, and is
+  // left out.
   Batch Assemble();
 
-  // Gives each entry its part of the output, or else the first error among its items, and records
-  // the batch's cache hits and misses.
+  // Gives each entry the first error among its items, and records the batch's cache hits and
+  // misses.
   void Deliver(const BatchResult& result, TimePoint now);
 
   void Clear();
@@ -53,17 +53,21 @@ class InFlightBatch {
   bool HandOver() { return ++hand_overs_ == 2; }
 
  private:
-  // A work item, and the entry that it came from.
+  // A work item, the entry that it came from, and the buffer that it writes to.
   struct SortedItem {
     uint32_t table;
-    size_t entry;
+    uint32_t entry;
     const WorkItem* item;
-
-    auto operator<=>(const SortedItem&) const = default;
+    std::byte* buffer;
   };
+
+  absl::Status Collect(uint32_t entry);
+  void SortByTable();
 
   std::vector<Entry> entries_;
   BatchSize size_;
+  std::vector<SortedItem> collected_;
+  std::vector<uint32_t> table_starts_;
   std::vector<SortedItem> sorted_;  // In the order of `items_`.
   std::vector<WorkItem> items_;
   std::vector<ColumnCopy> copies_;

@@ -1,37 +1,38 @@
 #include "engine/batching/queued_request.h"
 
 #include <algorithm>
-#include <cstring>
-#include <memory>
 #include <utility>
+
+#include "base/status.h"
 
 namespace hotrow {
 
-void QueuedRequest::Store(size_t sub_request, const BatchResult& result, size_t offset) {
-  const std::byte* output = result.output.get() + offset;
-  if (result.buffers_are_low) {
-    const size_t bytes = sub_requests[sub_request].size.output_bytes;
-    auto copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
-    std::memcpy(copy.get(), output, bytes);
-    outputs[sub_request] = std::move(copy);
-  } else {
-    outputs[sub_request] = Lease(result.output, output);
+absl::Status QueuedRequest::Cut(const BatchSize& cap) {
+  const size_t segment_bytes = LongBags::BytesFor(plan.items);
+  if (segment_bytes > 0) {
+    HOTROW_ASSIGN_OR_RETURN(long_bags_reservation,
+                            context.budget->Reserve(segment_bytes, context.reserved));
+    long_bags.Cut(plan.items);
   }
+  sub_requests = CutIntoSubRequests(plan.items, cap);
+  if (sub_requests.size() != 1 || segment_bytes > 0) return absl::OkStatus();
+
+  BatchSize with_copies = sub_requests[0].size;
+  for (const ColumnCopy& copy : plan.copies.list)
+    with_copies.output_bytes += copy.rows * copy.row_bytes;
+  batch_runs_copies = with_copies.FitsIn(cap);
+  if (batch_runs_copies) sub_requests[0].size = with_copies;
+  return absl::OkStatus();
 }
 
 void QueuedRequest::Finish(TimePoint now) {
+  if (status.ok()) status = long_bags.Finish();
+  if (status.ok() && !batch_runs_copies) status = plan.copies.Run();
+  long_bags_reservation = {};
   const TimePoint start = started.value_or(now);
   const Duration fetch = std::min(fetch_time, now - start);
-  LookupResult answer{.status = status,
-                      .times = {{start - context.arrived, fetch, now - start - fetch}}};
-  if (status.ok()) {
-    answer.tensors.resize(tensors);
-    for (size_t i = 0; i < sub_requests.size(); ++i)
-      sub_requests[i].AddChunks(outputs[i].get(), answer.tensors);
-    answer.buffers = std::move(outputs);
-  }
-  outputs.clear();
-  std::exchange(done, nullptr)(std::move(answer));
+  std::exchange(done, nullptr)(
+      {.status = status, .times = {{start - context.arrived, fetch, now - start - fetch}}});
 }
 
 }  // namespace hotrow

@@ -4,9 +4,9 @@
 
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "base/clock.h"
+#include "engine/batching/long_bags.h"
 #include "engine/batching/sub_request.h"
 #include "engine/model/model_version.h"
 #include "engine/request/lookup_executor.h"
@@ -18,19 +18,22 @@ struct QueuedRequest {
   // further.
   absl::Status Check(TimePoint now) const { return status.ok() ? context.Check(now) : status; }
 
-  // Keeps the results of a sub-request, which are at `offset` in a batch's output. Different
-  // sub-requests may be stored from different threads at the same time.
-  void Store(size_t sub_request, const BatchResult& result, size_t offset);
+  // Cuts the plan into sub-requests. Call it once, before the request is queued.
+  absl::Status Cut(const BatchSize& cap);
 
-  // Calls `done`. No sub-request may be running.
+  // Completes the output, and calls `done`. No sub-request may be running.
   void Finish(TimePoint now);
 
   const DeviceTables* device = nullptr;  // `done` keeps its version alive.
   RequestContext context;
   LookupExecutor::Done done;
-  size_t tensors = 0;
-  std::vector<SubRequest> sub_requests;
-  Leases outputs = Leases(sub_requests.size());
+  LookupPlan plan;
+
+  // Cut() sets these.
+  SubRequests sub_requests;
+  LongBags long_bags;
+  MemoryBudget::Reservation long_bags_reservation;
+  bool batch_runs_copies = false;  // Otherwise they wait for every sub-request, until Finish().
 
   // The batcher's mutex guards the rest, until `holders` is zero.
   absl::Status status;

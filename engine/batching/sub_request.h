@@ -3,14 +3,11 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "engine/request/lookup_executor.h"
 #include "engine/request/lookup_plan.h"
-#include "kernels/work_item.h"
 
 namespace hotrow {
 
@@ -28,30 +25,18 @@ struct BatchSize {
   }
 };
 
-// Some rows of a request's tensors, as work for a backend. Its offsets count from the start of its
-// own output.
+// The part of a request that one batch takes.
 struct SubRequest {
-  // A run of whole rows of one of the reply's tensors.
-  struct Chunk {
-    uint32_t tensor;
-    size_t offset;
-    size_t bytes;
-  };
-
-  // Appends each chunk to its tensor, given the address of this sub-request's output.
-  void AddChunks(const std::byte* output, std::span<Chunks> tensors) const {
-    for (const Chunk& chunk : chunks)
-      tensors[chunk.tensor].emplace_back(output + chunk.offset, chunk.bytes);
-  }
-
-  std::vector<WorkItem> items;
-  std::vector<ColumnCopy> copies;  // For features that are in more than one tensor.
-  absl::InlinedVector<Chunk, 1> chunks;
+  std::span<const PlannedItem> items;
   BatchSize size;
 };
 
-// A sub-request exceeds `cap` only if one sample alone does. A request whose reply is empty makes
-// no sub-requests.
-std::vector<SubRequest> CutIntoSubRequests(const LookupPlan& lookup_plan, const BatchSize& cap);
+using SubRequests = absl::InlinedVector<SubRequest, 1>;
+
+// Returns sub-requests that point into `items`. If the items do not fit in one batch, they are put
+// in table order, and each sub-request takes as much of as few tables as it can, so that it finds
+// those tables' hot rows in the CPU's caches. An item is cut only between bags, so a sub-request
+// exceeds `cap` if one bag alone does. Items that write nothing are removed.
+SubRequests CutIntoSubRequests(std::vector<PlannedItem>& items, const BatchSize& cap);
 
 }  // namespace hotrow

@@ -1,5 +1,5 @@
 // The engine's requests and replies, which are the same for every wire protocol. A request borrows
-// its caller's memory, and a reply points into the buffers that the kernels wrote.
+// its caller's memory, and a reply points into the buffer that the kernels wrote.
 
 #pragma once
 
@@ -13,6 +13,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "base/system/file.h"
 #include "engine/model/model_version.h"
 #include "engine/request/lookup_executor.h"
 #include "engine/request/memory_budget.h"
@@ -60,24 +61,22 @@ struct PartView {
 
 // One output of a request: a row-major matrix with the columns of its features side by side.
 struct TensorView {
-  size_t bytes() const {
-    size_t bytes = 0;
-    for (const auto chunk : chunks) bytes += chunk.size();
-    return bytes;
-  }
-
   std::vector<const Feature*> features;
   size_t rows = 0;
-  Chunks chunks;
+  ByteRange range;  // In Reply::output.
 };
 
-// Owns all that its tensors point to, and counts against the memory budget until it is destroyed.
+// Owns its tensors' bytes, and counts against the memory budget until it is destroyed.
 struct Reply {
+  std::span<const std::byte> DataOf(const TensorView& tensor) const {
+    return {output.get() + tensor.range.offset, tensor.range.bytes};
+  }
+
   std::vector<TensorView> tensors;
   OutputType output_type = OutputType::kFloat32;
   std::shared_ptr<const ModelVersion> version;
   DeltaRange deltas;
-  Leases buffers;
+  Lease output;
   MemoryBudget::Reservation reservation;
 };
 

@@ -8,14 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <stop_token>
-#include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "backends/backend.h"
 #include "base/clock.h"
 #include "engine/request/lookup_plan.h"
 #include "engine/request/memory_budget.h"
@@ -54,11 +50,6 @@ struct StageTimes {
   Duration peers{};    // From the end of this shard's part until the last peer had answered.
 };
 
-// A tensor's bytes, as runs of whole rows. There is one run unless the request took several
-// batches.
-using Chunks = absl::InlinedVector<std::span<const std::byte>, 1>;
-using Leases = absl::InlinedVector<Lease, 1>;
-
 // Which deltas a reply reflects. Its rows have every delta up to `lowest`, and may have any up to
 // `highest`. The two differ while a delta is being applied, or while shards are out of step.
 struct DeltaRange {
@@ -73,8 +64,6 @@ struct DeltaRange {
 
 struct LookupResult {
   absl::Status status;
-  std::vector<Chunks> tensors;      // Empty unless `status` is OK.
-  Leases buffers;                   // The memory that `tensors` point into.
   std::optional<StageTimes> times;  // Unset if the request was refused before it was queued.
   DeltaRange deltas;                // As peers reported them. This shard's own are added later.
 };
@@ -86,8 +75,9 @@ class LookupExecutor {
 
   virtual ~LookupExecutor() = default;
 
-  // Never blocks. Calls `done` once, on any thread, perhaps before returning; the plan's ids must
-  // stay valid until then. The plan names each table by its position among this executor's tables.
+  // Never blocks. Calls `done` once, on any thread, perhaps before returning; the plan's ids and
+  // outputs must stay valid until then, and the outputs are whole if the status is OK. The plan
+  // names each table by its position among this executor's tables.
   virtual void Run(LookupPlan lookup_plan, const RequestContext& context, Done done) = 0;
 };
 

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/fixed_array.h"
+#include "absl/container/inlined_vector.h"
 #include "base/bits.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -12,6 +14,9 @@
 
 namespace hotrow {
 namespace {
+
+constexpr size_t kUsualFeatures = 128;
+using FeatureList = absl::InlinedVector<uint32_t, kUsualFeatures>;
 
 // Totals are 64-bit, so no list that fits a message can wrap them.
 size_t Total(std::span<const uint32_t> counts) {
@@ -80,11 +85,14 @@ struct Jagged {
 
 class Planner {
  public:
-  Planner(const RequestView& request, const Schema& schema)
+  Planner(const RequestView& request, const Schema& schema, OutputBuffer& output)
       : request_(request),
         schema_(schema),
+        output_(output),
         inputs_(schema.inputs().size()),
-        lookups_(schema.features().size()) {}
+        uses_(schema.features().size()) {
+    plan_.lookup_plan.copies.buffer = plan_.repeats.buffer = &output;
+  }
 
   absl::StatusOr<RequestPlan> Plan() && {
     HOTROW_RETURN_IF_ERROR(CheckBagCounts(request_));
@@ -92,17 +100,18 @@ class Planner {
     HOTROW_RETURN_IF_ERROR(CheckPerFeature("unsigned_ids", request_.unsigned_ids, features));
     HOTROW_RETURN_IF_ERROR(CheckPerFeature("unweighted", request_.unweighted, features));
     HOTROW_RETURN_IF_ERROR(SliceInputs());
+    plan_.lookup_plan.items.reserve(requested_.size());
+    plan_.sources.reserve(requested_.size());
     HOTROW_RETURN_IF_ERROR(request_.outputs.empty() ? AddDefaultTensors() : AddRequestedTensors());
     return std::move(plan_);
   }
 
  private:
-  using FeatureLookup = LookupPlan::FeatureLookup;
-  using Section = LookupPlan::Section;
-
-  struct LookupPosition {
-    size_t section;
-    size_t lookup;
+  // How often the tensors so far include a feature. It is looked up for the first, and copied to
+  // the others.
+  struct Uses {
+    uint32_t count = 0;
+    uint32_t item = 0;
   };
 
   absl::Status SliceInputs() {
@@ -111,7 +120,6 @@ class Planner {
       return InvalidArgument("expected {}, one per id, or none; got {}", Plural(ids, "weight"),
                              request_.weights.size());
     }
-    requested_.reserve(inputs_.size());
     size_t next_bag = 0;
     size_t next_id = 0;
     for (size_t i = 0; i < request_.features.size(); ++i) {
@@ -147,15 +155,15 @@ class Planner {
   }
 
   absl::Status AddDefaultTensors() {
-    auto alone = requested_.begin();
-    if (request_.batch_sizes.empty()) {
-      alone = std::stable_partition(requested_.begin(), requested_.end(),
-                                    [&](uint32_t feature) { return IsPooled(feature); });
-      if (alone != requested_.begin()) {
-        HOTROW_RETURN_IF_ERROR(AddTensor({requested_.begin(), alone}));
-      }
+    const auto is_grouped = [&](uint32_t feature) {
+      return request_.batch_sizes.empty() && IsPooled(feature);
+    };
+    FeatureList group;
+    std::ranges::copy_if(requested_, std::back_inserter(group), is_grouped);
+    if (!group.empty()) HOTROW_RETURN_IF_ERROR(AddTensor(group));
+    for (const uint32_t feature : requested_) {
+      if (!is_grouped(feature)) HOTROW_RETURN_IF_ERROR(AddTensor({&feature, 1}));
     }
-    for (; alone != requested_.end(); ++alone) HOTROW_RETURN_IF_ERROR(AddTensor({alone, 1}));
     return absl::OkStatus();
   }
 
@@ -168,7 +176,7 @@ class Planner {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<uint32_t>> ResolveGroup(NameList group) const {
+  absl::StatusOr<FeatureList> ResolveGroup(NameList group) const {
     std::vector<std::string_view> pooled;
     if (group.empty() && request_.implies_names) {
       for (const uint32_t feature : requested_) {
@@ -177,7 +185,7 @@ class Planner {
       group = pooled;
     }
     if (group.empty()) return InvalidArgument("it names no features");
-    std::vector<uint32_t> features;
+    FeatureList features;
     for (const std::string_view name : group) {
       HOTROW_ASSIGN_OR_RETURN(const uint32_t feature, schema_.FindFeature(name));
       features.push_back(feature);
@@ -197,51 +205,46 @@ class Planner {
   }
 
   absl::Status AddTensor(std::span<const uint32_t> features) {
-    const auto index = static_cast<uint32_t>(plan_.tensors.size());
-    const size_t section = SectionFor(features[0]);
-    std::vector<FeatureLookup>& lookups = lookup_plan().sections[section].lookups;
-    if (lookups.empty()) lookups.reserve(features.size());
-    TensorView tensor{.rows = RowsOf(features[0])};
+    TensorView& tensor = plan_.tensors.emplace_back();
+    tensor.rows = RowsOf(features[0]);
     tensor.features.reserve(features.size());
-
-    size_t row_bytes = 0;
+    size_t stride = 0;
     for (const uint32_t feature : features) {
-      if (!lookups_[feature]) {
-        lookups_[feature] = {section, lookups.size()};
-        HOTROW_ASSIGN_OR_RETURN(lookups.emplace_back(), NewLookup(schema_.features()[feature]));
-      }
-      FeatureLookup& lookup = lookups[lookups_[feature]->lookup];
-      if (lookup.destinations.size() == kMaxUsesOfFeature) {
-        return ResourceExhausted("the outputs name feature {} more than {} times",
-                                 Quote(lookup.feature->name), kMaxUsesOfFeature);
-      }
-      lookup.destinations.push_back({index, row_bytes});
-      row_bytes += lookup.row_bytes;
-      tensor.features.push_back(lookup.feature);
+      stride += RowBytesOf(*tensor.features.emplace_back(&schema_.features()[feature]));
     }
-    lookup_plan().output_bytes += tensor.rows * row_bytes;
-    lookup_plan().sections[section].tensors.push_back(index);
-    lookup_plan().row_bytes.push_back(row_bytes);
-    plan_.tensors.push_back(std::move(tensor));
+    tensor.range = {output_.Add(tensor.rows * stride), tensor.rows * stride};
+    plan_.output_bytes += tensor.range.bytes;
+
+    OutputColumns columns{tensor.range.offset, stride};
+    for (const uint32_t feature : features) {
+      HOTROW_RETURN_IF_ERROR(Fill(columns, schema_.features()[feature], uses_[feature]));
+      columns.offset += RowBytesOf(schema_.features()[feature]);
+    }
     return absl::OkStatus();
   }
 
-  size_t SectionFor(uint32_t feature) {
-    if (lookups_[feature]) return lookups_[feature]->section;
-    const size_t rows = RowsOf(feature);
-    const auto shared = std::ranges::find_if(lookup_plan().sections, [&](const Section& section) {
-      return section.rows == rows && section.lookups[0].item.operation == Operation::kSum;
-    });
-    if (IsPooled(feature) && shared != lookup_plan().sections.end())
-      return shared - lookup_plan().sections.begin();
-    lookup_plan().sections.push_back({rows});
-    return lookup_plan().sections.size() - 1;
+  absl::Status Fill(const OutputColumns& columns, const Feature& feature, Uses& uses) {
+    LookupPlan& plan = plan_.lookup_plan;
+    if (++uses.count > kMaxUsesOfFeature) {
+      return ResourceExhausted("the outputs name feature {} more than {} times",
+                               Quote(feature.name), kMaxUsesOfFeature);
+    }
+    if (uses.count == 1) {
+      uses.item = static_cast<uint32_t>(plan.items.size());
+      return AddItem(columns, feature);
+    }
+    const PlannedItem& item = plan.items[uses.item];
+    plan.copies.list.push_back({item.output, columns, item.output_rows(), item.row_bytes});
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<FeatureLookup> NewLookup(const Feature& feature) const {
+  absl::Status AddItem(const OutputColumns& columns, const Feature& feature) {
     const TableSpec& table = schema_.TableOf(feature);
     const Jagged& input = *inputs_[feature.input];
-    WorkItem item{.table = feature.table, .output_type = request_.output_type, .rows = input.ids};
+    WorkItem item{.table = feature.table,
+                  .output_type = request_.output_type,
+                  .rows = input.ids,
+                  .output = columns};
     if (table.settings.pooling == Pooling::kNone) {
       item.operation = Operation::kGather;
     } else {
@@ -250,11 +253,14 @@ class Planner {
       HOTROW_ASSIGN_OR_RETURN(item.weights,
                               WeightsFor(feature, table, input.ids.size(), input.weights));
     }
-    return FeatureLookup{&feature, item,          table.dim * SizeOf(item.output_type),
-                         {},       input.id_type, input.ids.size()};
+    plan_.lookup_plan.items.push_back({item, RowBytesOf(feature), &output_});
+    plan_.sources.push_back({&feature, input.id_type, input.ids.size()});
+    return absl::OkStatus();
   }
 
-  LookupPlan& lookup_plan() { return plan_.lookup_plan; }
+  size_t RowBytesOf(const Feature& feature) const {
+    return schema_.TableOf(feature).dim * SizeOf(request_.output_type);
+  }
 
   bool IsPooled(uint32_t feature) const {
     return schema_.TableOf(schema_.features()[feature]).settings.pooling != Pooling::kNone;
@@ -267,9 +273,11 @@ class Planner {
 
   const RequestView& request_;
   const Schema& schema_;
-  std::vector<std::optional<Jagged>> inputs_;           // Per input of the schema.
-  std::vector<std::optional<LookupPosition>> lookups_;  // Per feature of the schema.
-  std::vector<uint32_t> requested_;                     // The features of the request's inputs.
+  OutputBuffer& output_;
+  // These are on the stack unless the model has unusually many features.
+  absl::FixedArray<std::optional<Jagged>, kUsualFeatures> inputs_;  // Per input of the schema.
+  absl::FixedArray<Uses, kUsualFeatures> uses_;                     // Per feature of the schema.
+  FeatureList requested_;  // The features of the request's inputs.
   RequestPlan plan_;
 };
 
@@ -285,18 +293,17 @@ bool IsSound(const WorkItem& item, std::span<const HeldSlice> held) {
 }  // namespace
 
 absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema& schema,
-                                        const Limits& limits) {
+                                        const Limits& limits, OutputBuffer& output) {
   if (request.ids.size() > limits.max_request_ids) {
     return ResourceExhausted("the request has {} ids; limits.max_request_ids is {}",
                              request.ids.size(), limits.max_request_ids);
   }
   RequestView named = request;
   if (request.implies_names && request.features.empty()) named.features = schema.input_names();
-  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, Planner(named, schema).Plan());
-  if (plan.lookup_plan.output_bytes > limits.max_response_size) {
+  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, Planner(named, schema, output).Plan());
+  if (plan.output_bytes > limits.max_response_size) {
     return ResourceExhausted("the reply would be {} bytes ({}); limits.max_response_size is {}",
-                             plan.lookup_plan.output_bytes,
-                             FormatSize(plan.lookup_plan.output_bytes),
+                             plan.output_bytes, FormatSize(plan.output_bytes),
                              FormatSize(limits.max_response_size));
   }
   plan.lookup_plan.asks_every_rank = request.all_shards;
@@ -304,22 +311,26 @@ absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema
 }
 
 absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldSlice> held,
-                                     const Limits& limits) {
+                                     const Limits& limits, OutputBuffer& output) {
   RequestPlan plan;
-  plan.lookup_plan.sections.reserve(part.items.size());
-  plan.tensors.resize(part.items.size());
+  plan.lookup_plan.items.reserve(part.items.size());
+  plan.tensors.reserve(part.items.size());
   for (const WorkItem& item : part.items) {
     if (!IsSound(item, held)) {
       return InvalidArgument("item {} does not fit its table", &item - part.items.data());
     }
-    plan.lookup_plan.AddWithOwnTensor(item, held[item.table].slice.columns);
+    PlannedItem planned{item, held[item.table].slice.columns * SizeOf(item.output_type), &output};
+    planned.output = {output.Add(planned.output_bytes()), planned.row_bytes};
+    plan.lookup_plan.items.push_back(planned);
+    plan.tensors.push_back({.range = {planned.output.offset, planned.output_bytes()}});
+    plan.output_bytes += planned.output_bytes();
   }
   // Partial sums are fp32, even for a 16-bit reply.
   if (const size_t most = std::min(2 * limits.max_response_size, kLargestResponse);
-      plan.lookup_plan.output_bytes > most) {
+      plan.output_bytes > most) {
     return ResourceExhausted(
         "its part of the reply would be {}; limits.max_response_size allows {}",
-        FormatSize(plan.lookup_plan.output_bytes), FormatSize(most));
+        FormatSize(plan.output_bytes), FormatSize(most));
   }
   return plan;
 }

@@ -23,8 +23,8 @@ struct Limits {
   size_t max_in_flight_size = kGiB;       // Bytes of all requests and replies together.
 };
 
-// How often a request's outputs may name one feature. Each use costs memory in every sub-request,
-// which the limit on the reply's size does not count.
+// How often a request's outputs may name one feature. Each use costs memory in the plan, which the
+// limit on the reply's size does not count.
 inline constexpr size_t kMaxUsesOfFeature = 64;
 
 // Keeps a message below Protobuf's limit of 2 GiB.
@@ -39,19 +39,32 @@ struct ResolvedBags {
   std::vector<float> weights;
 };
 
-struct RequestPlan {
-  LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
-  std::vector<TensorView> tensors;  // The shapes of the outputs. They have no data yet.
-  std::vector<ResolvedBags> resolved;
+// The feature that an item looks up, and its ids as the request sent them.
+struct ItemSource {
+  const Feature* feature;
+  IdType id_type;
+  size_t id_count;
 };
 
-// The plan borrows from both `request` and `schema`.
+struct RequestPlan {
+  LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
+  std::vector<ItemSource> sources;  // One for each item. Empty for a peer's part.
+  std::vector<TensorView> tensors;
+  size_t output_bytes = 0;  // Of all the tensors.
+  std::vector<ResolvedBags> resolved;
+
+  // For features that have the same bag in every row, of which only the first is looked up. These
+  // run after the lookup plan.
+  PlannedCopies repeats;
+};
+
+// The plan borrows from both `request` and `schema`. Its tensors are added to `output`.
 absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema& schema,
-                                        const Limits& limits);
+                                        const Limits& limits, OutputBuffer& output);
 
 // The same for a peer's part of a request, whose row numbers are checked here too. `held` lists the
 // slices that this shard holds.
 absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldSlice> held,
-                                     const Limits& limits);
+                                     const Limits& limits, OutputBuffer& output);
 
 }  // namespace hotrow

@@ -1,6 +1,7 @@
 #include "engine/request/resolve_ids.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "base/status.h"
@@ -20,8 +21,45 @@ bool AllWithin(std::span<const int64_t> ids, int64_t first, uint64_t end) {
   return outside >> 63 == 0;
 }
 
+// An item of a request, with what the request said of it.
+struct FeatureLookup : ItemSource {
+  PlannedItem& item;
+};
+
+// With fewer bags than this, it is left to the kernel to notice that they are equal.
+constexpr size_t kMinRepeats = 8;
+
+// Whether `values` is its first `period` values, over and over. It compares bits.
+template <typename T>
+bool Repeats(std::span<const T> values, size_t period) {
+  return values.size() <= period ||
+         std::memcmp(values.data(), &values[period], (values.size() - period) * sizeof(T)) == 0;
+}
+
+// A ranking request has the user's bags once for each candidate. If all of an item's bags are
+// equal, this leaves it only the first, and plans to copy that row to the others. Returns how many
+// bags each one that is left stands for.
+size_t KeepOneOfEqualBags(PlannedItem& item, RequestPlan& plan) {
+  const size_t bags = item.lengths.size();
+  if (bags < kMinRepeats) return 1;
+  const size_t length = item.lengths[0];
+  if (!Repeats(item.rows, length) || !Repeats(item.lengths, 1) || !Repeats(item.weights, length))
+    return 1;
+
+  const PlannedItem first = item.TakeFront(1, length);
+  const OutputColumns one_row{first.output.offset, 0};
+  plan.repeats.list.push_back({one_row, item.output, bags - 1, item.row_bytes});
+  std::erase_if(plan.lookup_plan.copies.list, [&](const ColumnCopy& copy) {
+    if (copy.rows == 0 || copy.from.offset != one_row.offset) return false;
+    plan.repeats.list.push_back({one_row, copy.to, bags, copy.row_bytes});
+    return true;
+  });
+  item = first;
+  return bags;
+}
+
 // Whether the ids are row numbers already, with no padding that a kernel would mistreat.
-bool AreRows(const LookupPlan::FeatureLookup& lookup, const TableSpec& table) {
+bool AreRows(const FeatureLookup& lookup, const TableSpec& table) {
   if (NeedsTensor(table.settings.id_map)) return false;
   if (table.settings.padding_id &&
       std::ranges::count(lookup.item.rows, *table.settings.padding_id) > 0)
@@ -31,8 +69,7 @@ bool AreRows(const LookupPlan::FeatureLookup& lookup, const TableSpec& table) {
   return AllWithin(lookup.item.rows, may_pad ? kPadding : 0, table.rows);
 }
 
-absl::Status UnknownId(const LookupPlan::FeatureLookup& lookup, size_t position,
-                       const TableSpec& table) {
+absl::Status UnknownId(const FeatureLookup& lookup, size_t position, const TableSpec& table) {
   std::string why = fmt::format(
       "is outside table {}, which has {}", Quote(table.name),
       Plural(table.id_count, table.settings.id_map == IdMapping::kRemap ? "id" : "row"));
@@ -41,13 +78,13 @@ absl::Status UnknownId(const LookupPlan::FeatureLookup& lookup, size_t position,
                          FormatId(lookup.item.rows[position], lookup.id_type), position, why);
 }
 
-absl::StatusOr<std::vector<int64_t>> MapIds(const LookupPlan::FeatureLookup& lookup,
-                                            const TableSpec& table, const IdMap& map,
+absl::StatusOr<std::vector<int64_t>> MapIds(const FeatureLookup& lookup, const TableSpec& table,
+                                            const IdMap& map, size_t repeats,
                                             IdCounters& counters) {
   std::vector<int64_t> rows = map.RowsOf(lookup.item.rows, lookup.id_type);
   const auto unknown = std::ranges::subrange(std::ranges::find(rows, IdMap::kUnknown), rows.end());
   if (unknown.empty()) return rows;
-  counters.unknown_ids.fetch_add(std::ranges::count(unknown, IdMap::kUnknown),
+  counters.unknown_ids.fetch_add(repeats * std::ranges::count(unknown, IdMap::kUnknown),
                                  std::memory_order_relaxed);
   if (table.settings.unknown_ids == UnknownIds::kError)
     return UnknownId(lookup, unknown.begin() - rows.begin(), table);
@@ -58,7 +95,7 @@ absl::StatusOr<std::vector<int64_t>> MapIds(const LookupPlan::FeatureLookup& loo
 
 // Takes the padding out of a mean's bags, so that each is divided by the ids that are left. Pruned
 // and unknown ids stay, though they add nothing.
-void RemovePadding(LookupPlan::FeatureLookup& lookup, const IdMap& map, ResolvedBags& bags) {
+void RemovePadding(const FeatureLookup& lookup, const IdMap& map, ResolvedBags& bags) {
   WorkItem& item = lookup.item;
   const auto is_padding = [&](int64_t id) { return map.IsPadding(id, lookup.id_type); };
   if (std::ranges::none_of(item.rows, is_padding)) return;
@@ -88,25 +125,22 @@ bool AllKnown(std::span<const int64_t> ids, uint64_t rows) {
 absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
                         std::span<IdCounters* const> counters) {
   IdCounters unseen;
-  const auto counters_of = [&](const LookupPlan::FeatureLookup& lookup) -> IdCounters& {
-    return counters.empty() ? unseen : *counters[lookup.item.table];
+  const auto counters_of = [&](const ItemSource& source) -> IdCounters& {
+    return counters.empty() ? unseen : *counters[source.feature->table];
   };
-  for (LookupPlan::Section& section : plan.lookup_plan.sections) {
-    for (LookupPlan::FeatureLookup& lookup : section.lookups) {
-      const TableSpec& table = version.schema.TableOf(*lookup.feature);
-      if (AreRows(lookup, table)) continue;
-      const IdMap& map = version.id_maps[lookup.item.table];
-      ResolvedBags& bags = plan.resolved.emplace_back();
-      HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, counters_of(lookup)));
-      if (table.settings.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
-      lookup.item.rows = bags.rows;
-    }
+  for (size_t i = 0; i < plan.sources.size(); ++i) {
+    const FeatureLookup lookup{plan.sources[i], plan.lookup_plan.items[i]};
+    const TableSpec& table = version.schema.TableOf(*lookup.feature);
+    const size_t repeats = KeepOneOfEqualBags(lookup.item, plan);
+    if (AreRows(lookup, table)) continue;
+    const IdMap& map = version.id_maps[lookup.item.table];
+    ResolvedBags& bags = plan.resolved.emplace_back();
+    HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, repeats, counters_of(lookup)));
+    if (table.settings.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
+    lookup.item.rows = bags.rows;
   }
-  for (const LookupPlan::Section& section : plan.lookup_plan.sections) {
-    for (const LookupPlan::FeatureLookup& lookup : section.lookups) {
-      counters_of(lookup).ids.fetch_add(lookup.id_count, std::memory_order_relaxed);
-    }
-  }
+  for (const ItemSource& source : plan.sources)
+    counters_of(source).ids.fetch_add(source.id_count, std::memory_order_relaxed);
   return absl::OkStatus();
 }
 

@@ -21,7 +21,8 @@ struct IdCounters {
 // Whether every id is either padding or less than `rows`.
 bool AllKnown(std::span<const int64_t> ids, uint64_t rows);
 
-// Applies each table's id map, padding and `unknown_ids`. Ids that need no change are not copied.
+// Applies each table's id map, padding and `unknown_ids`. Ids that need no change are not copied,
+// and a feature that has the same bag in every row is cut down to one.
 // `counters` has one entry per table, or is empty if these ids have been counted before.
 absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
                         std::span<IdCounters* const> counters);

@@ -5,9 +5,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <span>
 #include <stop_token>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
@@ -18,8 +19,7 @@ namespace hotrow {
 
 // A peer's answer to its part of a request: the tensor of each item, one after another.
 struct PartAnswer {
-  Lease data;
-  size_t bytes = 0;
+  std::vector<std::span<const std::byte>> data;  // In the pieces in which it arrived.
   DeltaRange deltas = {0, 0};
   uint64_t history = 0;  // The peer's, at `deltas.highest`.
 };
@@ -35,15 +35,10 @@ class Peers {
 
   // Sends `part` to its shard, and calls `done` once, on any thread, by the deadline. `part` is
   // needed only until this returns, but the ids that its items point to stay valid until `done`.
+  // The answer's data is valid only until `done` returns.
   virtual void Ask(const PartView& part, TimePoint deadline, std::stop_token cancelled,
                    Done done) = 0;
 };
-
-// An executor for the slices of `version` that `shard` holds. It takes only plans that were built
-// with AddWithOwnTensor(), and its errors name the shard. `timeout` is for requests that have no
-// deadline. `peers` and `version` must outlive it.
-std::unique_ptr<LookupExecutor> NewPeerExecutor(Peers& peers, const ModelVersion& version,
-                                                uint32_t shard, Duration timeout);
 
 // Fails if a peer is at a position that `version` has passed by another history, as while the
 // shards reload after a delta was withdrawn. Their rows must not be merged.

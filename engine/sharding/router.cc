@@ -12,28 +12,28 @@ namespace hotrow {
 // One request's parts, from when they are sent until they have been merged.
 class Router::Gather {
  public:
-  Gather(const Router& router, Scatter scatter, MemoryBudget::Reservation reservation,
+  Gather(const Router& router, LookupPlan lookup_plan, uint32_t replica_rank,
          const RequestContext& context, Done done)
       : router_(router),
-        scatter_(std::move(scatter)),
-        reservation_(std::move(reservation)),
+        scatter_(router.plan_, std::move(lookup_plan), replica_rank, router.buffers_),
         done_(std::move(done)),
-        answers_(router.executors_.size()),
         arrived_(context.arrived),
         forward_stop_(context.cancelled, RequestStop{stop_}) {}
 
   // The last of its parts to end deletes the gather.
   static void Start(std::unique_ptr<Gather> owned, RequestContext context, bool asks_every_rank) {
     Gather* gather = owned.release();
+    if (absl::Status refusal = gather->Reserve(context); !refusal.ok())
+      return gather->Finish({std::move(refusal)});
     context.cancelled = gather->stop_.get_token();
     context.reserved += gather->scatter_.part_bytes();
     const std::span<LookupPlan> parts = gather->scatter_.parts();
     for (uint32_t rank = 0; rank < parts.size(); ++rank) {
-      if (parts[rank].sections.empty() && !asks_every_rank) continue;
+      if (parts[rank].items.empty() && !asks_every_rank) continue;
       ++gather->awaited_;
       gather->router_.executors_[rank]->Run(std::move(parts[rank]), context,
-                                            [gather, rank](LookupResult answer) {
-                                              gather->Receive(rank, std::move(answer));
+                                            [gather, rank](const LookupResult& answer) {
+                                              gather->Receive(rank, answer);
                                               gather->Release();
                                             });
     }
@@ -47,21 +47,31 @@ class Router::Gather {
     std::stop_source source;
   };
 
-  void Receive(uint32_t rank, LookupResult answer) {
-    const bool failed = !answer.status.ok();
+  absl::Status Reserve(const RequestContext& context) {
+    auto reservation = context.budget->Reserve(scatter_.part_bytes(), context.reserved);
+    if (IsOverloaded(reservation.status())) return reservation.status();
+    HOTROW_ASSIGN_OR_RETURN(
+        reservation_,
+        WithContext("with the partial results of its shards or devices", std::move(reservation)));
+    return absl::OkStatus();
+  }
+
+  void Receive(uint32_t rank, const LookupResult& answer) {
     {
       const MutexLock lock(mutex_);
       status_.Update(answer.status);
       if (router_.IsLocal(rank) && answer.times) times_ = *answer.times;
       asked_a_peer_ |= !router_.IsLocal(rank);
-      answers_[rank] = std::move(answer);
+      deltas_.Add(answer.deltas);
     }
-    if (failed) stop_.request_stop();
+    if (!answer.status.ok()) stop_.request_stop();
   }
 
   void Release() {
-    if (--awaited_ > 0) return;
-    LookupResult answer = Merge();
+    if (--awaited_ == 0) Finish(Merge());
+  }
+
+  void Finish(LookupResult answer) {
     Done done = std::move(done_);
     delete this;  // First, so that the parts' memory is free when the caller hears.
     done(std::move(answer));
@@ -70,14 +80,10 @@ class Router::Gather {
   LookupResult Merge() {
     const MutexLock lock(mutex_);
     if (asked_a_peer_) times_.peers = UnaccountedTime();
-    if (!status_.ok()) return {.status = status_, .times = times_};
-    absl::StatusOr<BufferPool::Buffer> output = router_.buffers_.Borrow(scatter_.output_bytes());
-    if (!output.ok()) return {.status = output.status(), .times = times_};
-    LookupResult answer{.tensors = scatter_.Merge(answers_, output->get()), .buffers = {*output}};
-    for (const LookupResult& part : answers_) answer.deltas.Add(part.deltas);
+    if (!status_.ok()) return {status_, times_};
+    const absl::Status merged = scatter_.Merge();
     times_.compute += UnaccountedTime();
-    answer.times = times_;
-    return answer;
+    return {merged, times_, deltas_};
   }
 
   // The time since the request arrived that no stage has been charged for yet.
@@ -88,12 +94,12 @@ class Router::Gather {
 
   const Router& router_;
   Scatter scatter_;
-  const MemoryBudget::Reservation reservation_;
+  MemoryBudget::Reservation reservation_;
   Done done_;
   std::atomic<size_t> awaited_ = 1;  // Counts the parts that are running, and Start() itself.
 
   Mutex mutex_;
-  std::vector<LookupResult> answers_ ABSL_GUARDED_BY(mutex_);  // One for each rank.
+  DeltaRange deltas_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   StageTimes times_ ABSL_GUARDED_BY(mutex_);  // Those of the local part that ended last.
   bool asked_a_peer_ ABSL_GUARDED_BY(mutex_) = false;
@@ -115,24 +121,15 @@ void Router::Run(LookupPlan lookup_plan, const RequestContext& context, Done don
   const auto replica_rank =
       static_cast<uint32_t>(local_rank_ ? *local_rank_ : next_replica_++ % executors_.size());
   if (const std::optional<uint32_t> rank = SoleRank(lookup_plan, replica_rank)) {
-    for (LookupPlan::Section& section : lookup_plan.sections) {
-      for (LookupPlan::FeatureLookup& lookup : section.lookups) {
-        lookup.item.table = WholeOf(lookup.item.table, replica_rank)->position;
-      }
-    }
+    for (PlannedItem& item : lookup_plan.items)
+      item.table = WholeOf(item.table, replica_rank)->position;
     return executors_[*rank]->Run(std::move(lookup_plan), context, std::move(done));
   }
 
-  Scatter scatter(plan_, lookup_plan, replica_rank);
-  absl::StatusOr<MemoryBudget::Reservation> reservation =
-      context.budget->Reserve(scatter.part_bytes(), context.reserved);
-  if (IsOverloaded(reservation.status())) return done({reservation.status()});
-  if (!reservation.ok())
-    return done(
-        {WithContext("with the partial results of its shards or devices", reservation.status())});
-  Gather::Start(std::make_unique<Gather>(*this, std::move(scatter), *std::move(reservation),
-                                         context, std::move(done)),
-                context, lookup_plan.asks_every_rank);
+  const bool asks_every_rank = lookup_plan.asks_every_rank;
+  Gather::Start(std::make_unique<Gather>(*this, std::move(lookup_plan), replica_rank, context,
+                                         std::move(done)),
+                context, asks_every_rank);
 }
 
 const ShardPlan::Part* Router::WholeOf(uint32_t table, uint32_t replica_rank) const {
@@ -145,14 +142,11 @@ std::optional<uint32_t> Router::SoleRank(const LookupPlan& lookup_plan,
                                          uint32_t replica_rank) const {
   if (lookup_plan.asks_every_rank) return std::nullopt;
   std::optional<uint32_t> rank;
-  for (const LookupPlan::Section& section : lookup_plan.sections) {
-    for (const LookupPlan::FeatureLookup& lookup : section.lookups) {
-      const ShardPlan::Part* part = WholeOf(lookup.item.table, replica_rank);
-      if (part == nullptr || !IsLocal(part->rank) || part->rank != rank.value_or(part->rank)) {
-        return std::nullopt;
-      }
-      rank = part->rank;
-    }
+  for (const PlannedItem& item : lookup_plan.items) {
+    const ShardPlan::Part* part = WholeOf(item.table, replica_rank);
+    if (part == nullptr || !IsLocal(part->rank) || part->rank != rank.value_or(part->rank))
+      return std::nullopt;
+    rank = part->rank;
   }
   return rank.value_or(replica_rank);
 }

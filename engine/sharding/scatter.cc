@@ -5,127 +5,88 @@
 #include <utility>
 
 #include "base/spans.h"
+#include "base/status.h"
 #include "kernels/cpu/combine.h"
-#include "kernels/cpu/permute.h"
 
 namespace hotrow {
-namespace {
 
-constexpr uint32_t kNoTensor = UINT32_MAX;
-
-// Walks a tensor's rows.
-class RowCursor {
- public:
-  RowCursor(std::span<const std::span<const std::byte>> chunks, size_t row_bytes)
-      : chunks_(chunks), row_bytes_(row_bytes) {}
-
-  const std::byte* Next() {
-    if (chunk_.empty()) chunk_ = TakeFront(chunks_, 1)[0];
-    return TakeFront(chunk_, row_bytes_).data();
-  }
-
- private:
-  std::span<const std::span<const std::byte>> chunks_;
-  std::span<const std::byte> chunk_;
-  size_t row_bytes_;
-};
-
-std::byte* OutputRow(const WorkItem& item, size_t row, std::byte* output) {
-  return output + item.output.offset + row * item.output.stride;
-}
-
-}  // namespace
-
-Scatter::Scatter(const ShardPlan& plan, const LookupPlan& lookup_plan, uint32_t replica_rank)
-    : tensors_(lookup_plan.row_bytes.size()), parts_(plan.ranks()) {
-  std::vector<SubRequest> uncut = CutIntoSubRequests(lookup_plan, {SIZE_MAX, SIZE_MAX, SIZE_MAX});
-  if (!uncut.empty()) whole_ = std::move(uncut[0]);
-  routes_.reserve(whole_.items.size());
-  for (const WorkItem& item : whole_.items) {
-    routes_.push_back(Send(item, plan.tables()[item.table], replica_rank));
-  }
-  for (const LookupPlan& part : parts_) part_bytes_ += part.output_bytes;
-}
-
-Scatter::Route Scatter::Send(const WorkItem& item, const ShardPlan::Table& table,
-                             uint32_t replica_rank) {
-  Route route{table.dim};
-  if (std::ranges::all_of(item.rows, [](int64_t row) { return row == kPadding; })) return route;
-  if (table.sharding == Sharding::kReplicated) {
-    route.partials.push_back(Send(item, table.parts[replica_rank]));
-  } else if (table.sharding != Sharding::kRow) {
-    for (const ShardPlan::Part& part : table.parts) route.partials.push_back(Send(item, part));
-  } else {
-    route.buckets = std::make_unique<Buckets>(item, table.parts.size());
-    for (size_t i = 0; i < table.parts.size(); ++i) {
-      route.partials.push_back(Send(route.buckets->ItemFor(i, item), table.parts[i]));
+Scatter::Scatter(const ShardPlan& plan, LookupPlan lookup_plan, uint32_t replica_rank,
+                 BufferPool& buffers)
+    : item_count_(lookup_plan.items.size()),
+      copies_(std::move(lookup_plan.copies)),
+      parts_(plan.ranks()),
+      partials_(buffers) {
+  for (const PlannedItem& item : lookup_plan.items) {
+    const ShardPlan::Table& table = plan.tables()[item.table];
+    if (std::ranges::all_of(item.rows, [](int64_t row) { return row == kPadding; })) {
+      only_padding_.push_back(item);
+    } else if (table.sharding == Sharding::kReplicated) {
+      Send(item, table.parts[replica_rank]);
+    } else if (table.sharding == Sharding::kRow) {
+      SplitByRow(item, table);
+    } else {
+      for (const ShardPlan::Part& part : table.parts) SendColumns(item, part);
     }
   }
-  return route;
 }
 
-Scatter::Partial Scatter::Send(WorkItem item, const ShardPlan::Part& part) {
-  if (item.rows.empty()) return {&part, kNoTensor};
+void Scatter::SplitByRow(const PlannedItem& item, const ShardPlan::Table& table) {
+  RowSplit& split = row_splits_.emplace_back(RowSplit{item, Buckets(item, table.parts.size())});
+  for (size_t i = 0; i < table.parts.size(); ++i) {
+    const WorkItem bucket = split.buckets.ItemFor(i, item);
+    PlannedItem partial{bucket, table.dim * SizeOf(bucket.output_type), &partials_};
+    partial.output = {partials_.Add(partial.output_bytes()), partial.row_bytes};
+    split.partials.push_back(partial.output);
+    if (!partial.rows.empty()) Send(partial, table.parts[i]);
+  }
+}
+
+void Scatter::SendColumns(PlannedItem item, const ShardPlan::Part& part) {
+  item.output.offset += part.slice.first_column * SizeOf(item.output_type);
+  item.row_bytes = part.slice.columns * SizeOf(item.output_type);
+  Send(item, part);
+}
+
+void Scatter::Send(PlannedItem item, const ShardPlan::Part& part) {
   item.table = part.position;
-  part_bytes_ += item.input_bytes();
-  LookupPlan& lookup_plan = parts_[part.rank];
-  if (lookup_plan.sections.empty())
-    lookup_plan.sections.reserve(whole_.items.size() - routes_.size());
-  return {&part, lookup_plan.AddWithOwnTensor(item, part.slice.columns)};
+  part_bytes_ += item.input_bytes() + item.output_bytes();
+  std::vector<PlannedItem>& items = parts_[part.rank].items;
+  if (items.empty()) items.reserve(item_count_);
+  items.push_back(item);
 }
 
-std::vector<Chunks> Scatter::Merge(std::span<const LookupResult> answers, std::byte* output) const {
-  for (size_t i = 0; i < routes_.size(); ++i) {
-    (routes_[i].buckets ? MergeRows : MergeColumns)(whole_.items[i], routes_[i], answers, output);
+absl::Status Scatter::Merge() {
+  for (const PlannedItem& item : only_padding_) {
+    HOTROW_ASSIGN_OR_RETURN(const OutputColumns output, item.Place());
+    for (size_t row = 0; row < item.output_rows(); ++row)
+      std::memset(output.Row(row), 0, item.row_bytes);
   }
-  cpu::Permute(whole_.copies, output);
-  std::vector<Chunks> tensors(tensors_);
-  whole_.AddChunks(output, tensors);
-  return tensors;
+  for (RowSplit& split : row_splits_) HOTROW_RETURN_IF_ERROR(MergeRows(split));
+  return copies_.Run();
 }
 
-// Each partial has final values for its columns, which only need copying.
-void Scatter::MergeColumns(const WorkItem& item, const Route& route,
-                           std::span<const LookupResult> answers, std::byte* output) {
-  const size_t value_bytes = SizeOf(item.output_type);
-  for (size_t row = 0; route.partials.empty() && row < item.output_rows(); ++row) {
-    std::memset(OutputRow(item, row, output), 0, route.dim * value_bytes);
-  }
-  for (const auto& [part, tensor] : route.partials) {
-    const size_t bytes = part->slice.columns * value_bytes;
-    std::byte* columns = output + part->slice.first_column * value_bytes;
-    RowCursor rows(answers[part->rank].tensors[tensor], bytes);
-    for (size_t row = 0; row < item.output_rows(); ++row) {
-      std::memcpy(OutputRow(item, row, columns), rows.Next(), bytes);
-    }
-  }
-}
-
-void Scatter::MergeRows(const WorkItem& item, const Route& route,
-                        std::span<const LookupResult> answers, std::byte* output) {
-  const bool sums = item.operation == Operation::kSum;
-  const size_t bytes = route.dim * (sums ? sizeof(float) : SizeOf(item.output_type));
-  static const Chunks nothing;
-  absl::InlinedVector<RowCursor, 4> cursors;
-  for (const auto& [part, tensor] : route.partials) {
-    cursors.emplace_back(tensor == kNoTensor ? nothing : answers[part->rank].tensors[tensor],
-                         bytes);
-  }
-  std::span<const uint16_t> contributors = route.buckets->contributors;
-  absl::InlinedVector<const std::byte*, 16> partial_rows(cursors.size());
+absl::Status Scatter::MergeRows(RowSplit& split) {
+  const PlannedItem& item = split.item;
+  const auto dim = static_cast<uint32_t>(item.row_bytes / SizeOf(item.output_type));
+  HOTROW_ASSIGN_OR_RETURN(const OutputColumns output, item.Place());
+  HOTROW_ASSIGN_OR_RETURN(const std::byte* partials, partials_.Get());
+  std::span<const uint16_t> contributors = split.buckets.contributors;
+  absl::InlinedVector<const std::byte*, 16> partial_rows(split.partials.size());
   for (size_t row = 0; row < item.output_rows(); ++row) {
     size_t count = 0;
-    for (const uint16_t part : TakeFront(contributors, route.buckets->counts[row])) {
-      partial_rows[count++] = cursors[part].Next();
+    for (const uint16_t part : TakeFront(contributors, split.buckets.counts[row])) {
+      OutputColumns& unread = split.partials[part];
+      partial_rows[count++] = partials + unread.offset;
+      unread.offset += unread.stride;
     }
-    std::byte* out = OutputRow(item, row, output);
-    if (sums || count == 0) {
-      cpu::Combine({partial_rows.data(), count}, route.dim, item.factor(row), item.output_type,
-                   out);
+    if (item.operation == Operation::kSum || count == 0) {
+      cpu::Combine({partial_rows.data(), count}, dim, item.factor(row), item.output_type,
+                   output.Row(row));
     } else {
-      std::memcpy(out, partial_rows[0], bytes);
+      std::memcpy(output.Row(row), partial_rows[0], item.row_bytes);
     }
   }
+  return absl::OkStatus();
 }
 
 }  // namespace hotrow

@@ -1,17 +1,17 @@
-// Splits one request's lookups among the ranks of a shard plan, and merges their results. Not
-// thread-safe.
+// Splits one request's lookups among the ranks of a shard plan. Not thread-safe.
+//
+// A rank that holds a table whole, or some of its columns, writes straight to the request's output.
+// For a table that is split by row, each rank writes partial results, and Merge() adds them up.
 
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "engine/batching/sub_request.h"
-#include "engine/request/lookup_executor.h"
+#include "engine/request/lookup_plan.h"
 #include "engine/sharding/buckets.h"
 #include "engine/sharding/shard_plan.h"
 
@@ -19,9 +19,10 @@ namespace hotrow {
 
 class Scatter {
  public:
-  // Replicated tables are looked up at `replica_rank`. `plan` and the request's ids must outlive
-  // this.
-  Scatter(const ShardPlan& plan, const LookupPlan& lookup_plan, uint32_t replica_rank);
+  // Replicated tables are looked up at `replica_rank`. `buffers`, and the request's ids and output,
+  // must outlive this.
+  Scatter(const ShardPlan& plan, LookupPlan lookup_plan, uint32_t replica_rank,
+          BufferPool& buffers);
 
   // The plan for each rank, which is empty if it holds none of the rows. They point into this
   // object.
@@ -30,39 +31,29 @@ class Scatter {
   // The memory that the parts' ids and results take.
   size_t part_bytes() const { return part_bytes_; }
 
-  size_t output_bytes() const { return whole_.size.output_bytes; }
-
-  // Given the result of each rank, writes output_bytes() to `output`, and returns the request's
-  // tensors, which point into it.
-  std::vector<Chunks> Merge(std::span<const LookupResult> answers, std::byte* output) const;
+  // Completes the request's output, once every part has succeeded.
+  absl::Status Merge();
 
  private:
-  // Where the result from one slice of an item's table will be found.
-  struct Partial {
-    const ShardPlan::Part* part;
-    uint32_t tensor;  // A position in the result of the part's rank.
+  // An item whose table is split by row.
+  struct RowSplit {
+    PlannedItem item;
+    Buckets buckets;
+    absl::InlinedVector<OutputColumns, 4> partials;  // Each part's rows, within `partials_`.
   };
 
-  // How one item was split.
-  struct Route {
-    uint32_t dim;
-    absl::InlinedVector<Partial, 2> partials;  // Empty if the item has only padding.
-    std::unique_ptr<Buckets> buckets;          // Set if the table is split by row.
-  };
+  void SplitByRow(const PlannedItem& item, const ShardPlan::Table& table);
+  void SendColumns(PlannedItem item, const ShardPlan::Part& part);
+  void Send(PlannedItem item, const ShardPlan::Part& part);
+  absl::Status MergeRows(RowSplit& split);
 
-  Route Send(const WorkItem& item, const ShardPlan::Table& table, uint32_t replica_rank);
-  Partial Send(WorkItem item, const ShardPlan::Part& part);
-
-  static void MergeColumns(const WorkItem& item, const Route& route,
-                           std::span<const LookupResult> answers, std::byte* output);
-  static void MergeRows(const WorkItem& item, const Route& route,
-                        std::span<const LookupResult> answers, std::byte* output);
-
-  size_t tensors_;
-  SubRequest whole_;           // The whole request, laid out as it will be merged.
-  std::vector<Route> routes_;  // One for each item of `whole_`.
+  const size_t item_count_;
+  const PlannedCopies copies_;
   std::vector<LookupPlan> parts_;
   size_t part_bytes_ = 0;
+  std::vector<PlannedItem> only_padding_;  // No rank is asked for these.
+  std::vector<RowSplit> row_splits_;
+  OutputBuffer partials_;
 };
 
 }  // namespace hotrow

@@ -32,6 +32,16 @@ void CombineParts(std::span<const std::byte* const> parts, uint32_t dim, float f
   if (sums == scratch) StoreRow({sums, dim}, type, out);
 }
 
+void AddSegments(std::span<const double> sums, uint32_t dim, OutputType type, std::byte* out) {
+  float totals[kMaxDim];
+  for (size_t column = 0; column < dim; ++column) {
+    double total = 0;
+    for (size_t i = column; i < sums.size(); i += dim) total += sums[i];
+    totals[column] = static_cast<float>(total);
+  }
+  StoreRow({totals, dim}, type, out);
+}
+
 }  // namespace hotrow::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -39,10 +49,15 @@ HWY_AFTER_NAMESPACE();
 namespace hotrow::cpu {
 
 HWY_EXPORT(CombineParts);
+HWY_EXPORT(AddSegments);
 
 void Combine(std::span<const std::byte* const> parts, uint32_t dim, float factor, OutputType type,
              std::byte* out) {
   HWY_DYNAMIC_DISPATCH(CombineParts)(parts, dim, factor, type, out);
+}
+
+void CombineSegments(std::span<const double> sums, uint32_t dim, OutputType type, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(AddSegments)(sums, dim, type, out);
 }
 
 }  // namespace hotrow::cpu

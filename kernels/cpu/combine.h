@@ -1,4 +1,4 @@
-// Adds up the partial sums of a bag whose rows are on several shards or devices. Thread-safe, and
+// Adds up the partial sums of a bag that was pooled in several parts. Thread-safe, and
 // allocates nothing.
 
 #pragma once
@@ -16,5 +16,9 @@ namespace hotrow::cpu {
 // not be aligned.
 void Combine(std::span<const std::byte* const> parts, uint32_t dim, float factor, OutputType type,
              std::byte* out);
+
+// Adds the rows of `sums`, each of `dim` values, in order. Then rounds the total as a kernel rounds
+// that of a long bag, and writes it to `out`.
+void CombineSegments(std::span<const double> sums, uint32_t dim, OutputType type, std::byte* out);
 
 }  // namespace hotrow::cpu

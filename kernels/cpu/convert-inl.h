@@ -9,6 +9,7 @@
 #define HOTROW_KERNELS_CPU_CONVERT_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -120,6 +121,9 @@ HWY_INLINE void StoreRow(std::span<const float> values, OutputType type, std::by
       break;
     case OutputType::kBfloat16:  // Highway's conversion truncates; this loop vectorises.
       for (; i < count; ++i) narrow[i] = FloatToBfloat(values[i]);
+      break;
+    case OutputType::kFloat64:
+      std::ranges::copy(values, reinterpret_cast<double*>(out));
       break;
   }
 }

@@ -4,11 +4,10 @@
 
 namespace hotrow::cpu {
 
-void Permute(std::span<const ColumnCopy> copies, std::byte* output) {
+void Permute(std::span<const ColumnCopy> copies) {
   for (const ColumnCopy& copy : copies) {
     for (size_t row = 0; row < copy.rows; ++row) {
-      std::memcpy(output + copy.to.offset + row * copy.to.stride,
-                  output + copy.from.offset + row * copy.from.stride, copy.row_bytes);
+      std::memcpy(copy.to.Row(row), copy.from.Row(row), copy.row_bytes);
     }
   }
 }

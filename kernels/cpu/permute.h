@@ -1,4 +1,4 @@
-// Copies pooled columns within a batch's output on a CPU, like FBGEMM's permute_pooled_embs.
+// Copies pooled columns on a CPU, like FBGEMM's permute_pooled_embs.
 // Thread-safe.
 
 #pragma once
@@ -11,6 +11,6 @@
 namespace hotrow::cpu {
 
 // No copy may write bytes that another copy reads.
-void Permute(std::span<const ColumnCopy> copies, std::byte* output);
+void Permute(std::span<const ColumnCopy> copies);
 
 }  // namespace hotrow::cpu

@@ -27,11 +27,6 @@ namespace {
 // The number of vector accumulators in the widest tile.
 constexpr size_t kMaxSums = 16;
 
-// The number of rows that are summed in fp32 before the sum is added to an fp64 total. The sums of
-// codes and of biases together can be three times a bag's magnitude, so the error is at most 3 * 48
-// * 2^-24 of that magnitude, which is below 1e-5.
-constexpr size_t kBlockRows = 48;
-
 // How far ahead to prefetch: enough to cover the latency of memory with the narrowest rows.
 constexpr size_t kRowsAhead = 32;
 
@@ -167,7 +162,7 @@ class TileSummer {
 };
 
 template <Precision kPrecision, size_t kLoads>
-void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output) {
+void PoolInTiles(const TableView& table, const WorkItem& item) {
   const TileSummer<kPrecision, kLoads> summer(table, item);
   const size_t dim = table.format.dim;
   const float table_scale = PowerOfTwo(table.format.exponent);
@@ -177,7 +172,7 @@ void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output
 
   size_t next = 0;
   for (size_t bag = 0; bag < item.output_rows(); ++bag) {
-    std::byte* out = output + item.output.offset + bag * item.output.stride;
+    std::byte* out = item.output.Row(bag);
     float* sums = in_place ? reinterpret_cast<float*>(out) : scratch;
     const float factor = item.factor(bag) * table_scale;
     const size_t end = next + item.length(bag);
@@ -190,6 +185,10 @@ void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output
       next = block.end;
       if (is_long) std::transform(sums, sums + dim, total, total, std::plus<double>());
     } while (next < end);
+    if (item.output_type == OutputType::kFloat64) {
+      std::memcpy(out, total, dim * sizeof(double));
+      continue;
+    }
     if (is_long) std::transform(total, total + dim, sums, [](double x) { return float(x); });
 
     if (!in_place) StoreRow({sums, dim}, item.output_type, out);
@@ -198,13 +197,13 @@ void PoolInTiles(const TableView& table, const WorkItem& item, std::byte* output
 
 // Picks the widest tile that the row fills.
 template <Precision kPrecision, size_t kLoads = kMaxSums / Planes(kPrecision)>
-void PoolAs(const TableView& table, const WorkItem& item, std::byte* output) {
+void PoolAs(const TableView& table, const WorkItem& item) {
   if constexpr (kLoads > 1) {
     if (table.format.units() < kLoads * kLanes) {
-      return PoolAs<kPrecision, kLoads / 2>(table, item, output);
+      return PoolAs<kPrecision, kLoads / 2>(table, item);
     }
   }
-  PoolInTiles<kPrecision, kLoads>(table, item, output);
+  PoolInTiles<kPrecision, kLoads>(table, item);
 }
 
 // In the order of Precision.
@@ -245,13 +244,12 @@ class HeadPrefetcher {
 
 }  // namespace
 
-void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items,
-               std::byte* output) {
+void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items) {
   HeadPrefetcher prefetcher(tables, items);
   for (const WorkItem& item : items) {
     prefetcher.AdvanceTo(item);
     const TableView& table = tables[item.table];
-    kPoolAs[static_cast<size_t>(table.format.precision)](table, item, output);
+    kPoolAs[static_cast<size_t>(table.format.precision)](table, item);
   }
 }
 
@@ -268,8 +266,8 @@ namespace hotrow::cpu {
 HWY_EXPORT(PoolItems);
 HWY_EXPORT(TargetName);
 
-void Pool(std::span<const TableView> tables, std::span<const WorkItem> items, std::byte* output) {
-  HWY_DYNAMIC_DISPATCH(PoolItems)(tables, items, output);
+void Pool(std::span<const TableView> tables, std::span<const WorkItem> items) {
+  HWY_DYNAMIC_DISPATCH(PoolItems)(tables, items);
 }
 
 std::string_view InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }

@@ -14,8 +14,8 @@
 
 namespace hotrow::cpu {
 
-// Pools each item into its columns of `output`, which must be aligned for every item's output type.
-void Pool(std::span<const TableView> tables, std::span<const WorkItem> items, std::byte* output);
+// Pools each item into its output columns.
+void Pool(std::span<const TableView> tables, std::span<const WorkItem> items);
 
 // The instruction set in use, such as "AVX2".
 std::string_view InstructionSet();

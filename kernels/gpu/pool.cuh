@@ -146,6 +146,8 @@ struct PartialSums {
   float values[kValuesPerStep][kBlockThreads];
 };
 
+static_assert(kMinSegmentRows > kMaxShortBag, "only a long bag can be written as fp64");
+
 // The block is divided into groups, each with one thread for each chunk. In each round, every group
 // sums a run of rows. Then, a few values at a time, group v adds up value v from all the groups.
 template <Precision kPrecision>
@@ -185,9 +187,12 @@ HOTROW_DEVICE void PoolLongBag(const PoolItem& item, const LongBag& work) {
   HOTROW_UNROLL
   for (uint32_t step = 0; step < kValues / kAtOnce; ++step) {
     const auto [address, columns_left] = pooler.DestinationOf(work.bag, step * kAtOnce + group);
-    if (group < kAtOnce && columns_left > 0) {
-      StoreOne(address, item.output_type,
-               static_cast<float>(totals[step] * pooler.FactorOf(work.bag)));
+    if (group >= kAtOnce || columns_left == 0) continue;
+    const double total = totals[step] * pooler.FactorOf(work.bag);
+    if (item.output_type == OutputType::kFloat64) {
+      Store(At<double>(address), total);
+    } else {
+      StoreOne(address, item.output_type, static_cast<float>(total));
     }
   }
 }

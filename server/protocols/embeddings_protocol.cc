@@ -27,7 +27,7 @@ void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writ
     AppendStringField(head, v1::Tensor::kFeaturesFieldNumber, feature->name);
     AppendVarint(dims, reply.version->schema.TableOf(*feature).dim);
   }
-  const size_t data_bytes = tensor.bytes();
+  const size_t data_bytes = tensor.range.bytes;
   AppendStringField(head, v1::Tensor::kDimsFieldNumber, dims);
   AppendNumberField(head, v1::Tensor::kRowsFieldNumber, tensor.rows);
   AppendNumberField(head, v1::Tensor::kDtypeFieldNumber, ToWire(reply.output_type));
@@ -38,7 +38,7 @@ void WriteTensor(const TensorView& tensor, const Reply& reply, ReplyWriter& writ
   AppendFieldHeader(writer.framing(), v1::LookupResponse::kTensorsFieldNumber,
                     head.size() + data_bytes);
   writer.framing() += head;
-  writer.AppendBorrowed(tensor.chunks);
+  writer.AppendBorrowed(reply.DataOf(tensor));
 }
 
 class EmbeddingsCodec final : public Codec {

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "base/system/pages.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "hotrow/v1/shard.grpc.pb.h"
 #include "server/protocols/shard_protocol.h"
@@ -13,8 +12,6 @@
 
 namespace hotrow {
 namespace {
-
-constexpr size_t kPeerPoolSize = 256 * kMiB;
 
 // A replica that has frozen, or whose node is gone, closes no connection. Pings find it out.
 constexpr int kPingMilliseconds = 2'000;
@@ -71,11 +68,11 @@ class GrpcPeers::PartCall {
     if (absl::IsUnavailable(status) && !IsOverloaded(status) && ++rounds_ < kRounds) return Start();
     peers_.metrics_.RecordPeerCall({shard_, status.code(), SystemClock().Now() - started_,
                                     request_.Length(), round_->reply.Length()});
-    absl::StatusOr<PartAnswer> answer =
-        status.ok() ? DecodePartResponse(round_->reply, peers_.buffers_) : status;
+    grpc::ByteBuffer reply;
+    reply.Swap(&round_->reply);
     Done done = std::move(done_);
     delete this;
-    done(std::move(answer));
+    done(status.ok() ? DecodePartResponse(reply) : status);
   }
 
   absl::Status StatusOf(const Round& round) const {
@@ -110,9 +107,6 @@ class GrpcPeers::PartCall {
   std::optional<Round> round_;
   Event ended_ = [this](bool) { OnEnded(); };
 };
-
-GrpcPeers::GrpcPeers(Metrics& metrics)
-    : metrics_(metrics), buffers_(kPeerPoolSize, AllocatePages) {}
 
 absl::Status GrpcPeers::Connect(std::span<const std::string> targets, uint32_t own,
                                 const std::optional<client::TlsOptions>& tls,

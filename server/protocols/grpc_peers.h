@@ -16,7 +16,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "backends/buffer_pool.h"
 #include "engine/sharding/peers.h"
 #include "grpcpp/completion_queue.h"
 #include "hotrow/channel.h"
@@ -27,7 +26,7 @@ namespace hotrow {
 class GrpcPeers final : public Peers {
  public:
   // `metrics` must outlive this.
-  explicit GrpcPeers(Metrics& metrics);
+  explicit GrpcPeers(Metrics& metrics) : metrics_(metrics) {}
 
   // Call this once, before Ask(). It starts connecting, and does not wait. `targets` has an entry
   // for each shard, including this one, which is `own`. The queues must be polled until every call
@@ -43,7 +42,6 @@ class GrpcPeers final : public Peers {
   class PartCall;
 
   Metrics& metrics_;
-  BufferPool buffers_;
   std::vector<std::string> targets_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;  // By shard. This shard's is null.
   std::vector<grpc::CompletionQueue*> queues_;

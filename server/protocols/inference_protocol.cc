@@ -86,8 +86,8 @@ class InferenceCodec final : public Codec {
     head.SerializeToString(&writer.framing());
     for (const TensorView& tensor : reply.tensors) {
       AppendFieldHeader(writer.framing(), ModelInferResponse::kRawOutputContentsFieldNumber,
-                        tensor.bytes());
-      writer.AppendBorrowed(tensor.chunks);
+                        tensor.range.bytes);
+      writer.AppendBorrowed(reply.DataOf(tensor));
     }
     return std::move(writer).Finish(std::move(reply));
   }

@@ -15,7 +15,7 @@ struct Backing {
     if (--backing->owners == 0) delete backing;
   }
 
-  Leases buffers;
+  Lease output;
   MemoryBudget::Reservation reservation;
   std::string framing;
   std::atomic<size_t> owners = 1;
@@ -23,22 +23,20 @@ struct Backing {
 
 }  // namespace
 
-void ReplyWriter::AppendBorrowed(const Chunks& chunks) {
-  for (const std::span<const std::byte> chunk : chunks) {
-    Borrowed* last = borrowed_.empty() ? nullptr : &borrowed_.back();
-    if (last != nullptr && last->position == framing_.size() &&
-        std::to_address(last->bytes.end()) == chunk.data()) {
-      last->bytes = {last->bytes.data(), last->bytes.size() + chunk.size()};
-    } else {
-      borrowed_.push_back({framing_.size(), chunk});
-    }
+void ReplyWriter::AppendBorrowed(std::span<const std::byte> bytes) {
+  Borrowed* last = borrowed_.empty() ? nullptr : &borrowed_.back();
+  if (last != nullptr && last->position == framing_.size() &&
+      std::to_address(last->bytes.end()) == bytes.data()) {
+    last->bytes = {last->bytes.data(), last->bytes.size() + bytes.size()};
+  } else {
+    borrowed_.push_back({framing_.size(), bytes});
   }
 }
 
 grpc::ByteBuffer ReplyWriter::Finish(Reply reply) && {
   // Not the version, which a slow reader would keep from being freed.
   auto* backing =
-      new Backing{std::move(reply.buffers), std::move(reply.reservation), std::move(framing_)};
+      new Backing{std::move(reply.output), std::move(reply.reservation), std::move(framing_)};
   std::vector<grpc::Slice> slices;
   slices.reserve(2 * borrowed_.size() + 1);
   const auto add = [&](std::span<const std::byte> bytes) {

@@ -20,9 +20,9 @@ class ReplyWriter {
   std::string& framing() { return framing_; }
 
   // Continues the message with bytes that belong to the reply given to Finish().
-  void AppendBorrowed(const Chunks& chunks);
+  void AppendBorrowed(std::span<const std::byte> bytes);
 
-  // The reply's buffers live until gRPC has released every slice.
+  // The reply's buffer lives until gRPC has released every slice.
   grpc::ByteBuffer Finish(Reply reply) &&;
 
  private:

@@ -1,5 +1,6 @@
 #include "server/protocols/shard_protocol.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
@@ -42,6 +43,24 @@ void AppendLists(std::string& out, int field, std::span<const WorkItem> items,
   }
 }
 
+// Reads a field of bytes as views of the pieces that hold it. Returns false if it is malformed.
+bool ReadInPlace(google::protobuf::io::CodedInputStream& in,
+                 std::vector<std::span<const std::byte>>& pieces) {
+  pieces.clear();
+  int left = 0;
+  if (!in.ReadVarintSizeAsInt(&left)) return false;
+  while (left > 0) {
+    const void* data = nullptr;
+    int size = 0;
+    if (!in.GetDirectBufferPointer(&data, &size)) return false;
+    size = std::min(size, left);
+    pieces.emplace_back(static_cast<const std::byte*>(data), size);
+    in.Skip(size);
+    left -= size;
+  }
+  return true;
+}
+
 class PartCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
@@ -77,14 +96,14 @@ class PartCodec final : public Codec {
   grpc::ByteBuffer Encode(Reply reply) const override {
     ReplyWriter writer;
     size_t bytes = 0;
-    for (const TensorView& tensor : reply.tensors) bytes += tensor.bytes();
+    for (const TensorView& tensor : reply.tensors) bytes += tensor.range.bytes;
     AppendNumberField(writer.framing(), v1::PartResponse::kDeltaFieldNumber, reply.deltas.lowest);
     AppendNumberField(writer.framing(), v1::PartResponse::kHighestDeltaFieldNumber,
                       reply.deltas.highest);
     AppendFixed64Field(writer.framing(), v1::PartResponse::kHistoryFieldNumber,
                        reply.version->deltas->PositionAt(reply.deltas.highest).history);
     AppendFieldHeader(writer.framing(), v1::PartResponse::kDataFieldNumber, bytes);
-    for (const TensorView& tensor : reply.tensors) writer.AppendBorrowed(tensor.chunks);
+    for (const TensorView& tensor : reply.tensors) writer.AppendBorrowed(reply.DataOf(tensor));
     return std::move(writer).Finish(std::move(reply));
   }
 
@@ -128,9 +147,8 @@ grpc::ByteBuffer EncodePartRequest(const PartView& part) {
   return std::move(writer).Finish({});
 }
 
-// By hand, so that the data goes to a recycled buffer.
-absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferPool& buffers) {
-  const size_t size = message.Length();
+// By hand, so that the data is not copied.
+absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message) {
   grpc::ProtoBufferReader reader(&message);
   google::protobuf::io::CodedInputStream in(&reader);
   PartAnswer answer;
@@ -144,12 +162,7 @@ absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferP
     } else if (tag == (v1::PartResponse::kHistoryFieldNumber << 3 | kFixed64)) {
       sound = in.ReadLittleEndian64(&answer.history);
     } else if (tag == (v1::PartResponse::kDataFieldNumber << 3 | kDelimited)) {
-      int bytes = 0;
-      if (!in.ReadVarintSizeAsInt(&bytes) || std::cmp_greater(bytes, size)) break;
-      HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer data, buffers.Borrow(bytes));
-      sound = in.ReadRaw(data.get(), bytes);
-      answer.data = std::move(data);
-      answer.bytes = bytes;
+      sound = ReadInPlace(in, answer.data);
     } else {
       sound = SkipField(in, tag).has_value();
     }

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "backends/buffer_pool.h"
 #include "engine/sharding/peers.h"
 #include "server/rpc/codec.h"
 
@@ -15,6 +14,8 @@ namespace hotrow {
 std::unique_ptr<Codec> NewPartCodec();
 
 grpc::ByteBuffer EncodePartRequest(const PartView& part);
-absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message, BufferPool& buffers);
+
+// The answer points into `message`.
+absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message);
 
 }  // namespace hotrow

@@ -60,7 +60,7 @@ class Cache : public DeviceTest {
   }
 
   // Runs a few of the items, and compares every bit and count.
-  void RunSome(const Scenario& scenario, const Lease& wanted, Random& random) {
+  void RunSome(const Scenario& scenario, const Output& wanted, Random& random) {
     std::vector<WorkItem> items;
     std::vector<int64_t> valid(is_cached_.size());
     for (const WorkItem& item : scenario.items()) {
@@ -70,7 +70,7 @@ class Cache : public DeviceTest {
         valid[item.table] += std::ssize(item.rows) - std::ranges::count(item.rows, kPadding);
     }
     if (random.OneIn(2)) std::ranges::stable_sort(items, {}, &WorkItem::table);
-    const BatchResult result = RunAndWait(
+    const TestResult result = RunBatch(
         backend(), {&scenario.tables(), items, {}, scenario.output_bytes(), random.OneIn(2)});
     ASSERT_THAT(result.statuses, testing::IsEmpty());
     for (const WorkItem& item : items) {
@@ -88,7 +88,7 @@ class Cache : public DeviceTest {
 TEST_P(Cache, PlacementAndTheCachesStateNeverChangeABit) {
   for (uint64_t seed = 0; seed < 30; ++seed) {
     const auto [resident, placed] = Twins(seed, 12);
-    const Lease wanted = resident.Run(resident.items());
+    const Output wanted = resident.Run(resident.items());
     Random random(seed);
     for (int i = 0; i < 8; ++i) ASSERT_NO_FATAL_FAILURE(RunSome(placed, wanted, random)) << seed;
   }
@@ -97,7 +97,7 @@ TEST_P(Cache, PlacementAndTheCachesStateNeverChangeABit) {
 TEST_P(Cache, ConcurrentBatchesNeverChangeABit) {
   for (uint64_t seed = 100; seed < 108; ++seed) {
     const auto twins = Twins(seed, 12);
-    const Lease wanted = twins[0].Run(twins[0].items());
+    const Output wanted = twins[0].Run(twins[0].items());
     std::vector<std::jthread> threads;
     for (uint64_t t = 0; t <= backend().concurrency(); ++t) {
       threads.emplace_back([&, random = Random(10 * seed + t)]() mutable {

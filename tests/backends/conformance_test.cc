@@ -41,12 +41,11 @@ TEST_P(Conformance, BatchingNeverChangesABit) {
   for (uint64_t seed = 100; seed < 115; ++seed) {
     Random random(seed);
     const Scenario scenario = MixedScenario(backend(), random);
-    const Lease together = scenario.Run(scenario.items());
-    scenario.Wipe();
+    const Output together = scenario.Run(scenario.items());
     for (WorkItem rest : scenario.items()) {
       while (rest.output_rows() > 0) {
         const WorkItem bag = rest.TakeFront(1, rest.length(0));
-        const Lease alone = scenario.Run({&bag, 1}, {}, 0, /*may_run_inline=*/true);
+        const Output alone = scenario.Run({&bag, 1}, {}, 0, /*may_run_inline=*/true);
         ASSERT_EQ(scenario.Extract(alone, bag), scenario.Extract(together, bag)) << "seed " << seed;
       }
     }
@@ -128,7 +127,7 @@ TEST_P(Conformance, GathersEveryFiniteHalfUnchanged) {
   Bags all{std::vector<int64_t>(512)};
   std::iota(all.rows.begin(), all.rows.end(), 0);
   scenario.Add(0, Operation::kGather, OutputType::kFloat16, std::move(all));
-  const Lease output = scenario.Run(scenario.items());
+  const Output output = scenario.Run(scenario.items());
   for (size_t i = 0; i < halves.size(); ++i)
     ASSERT_EQ(HalfToFloat(LoadUnaligned<uint16_t>(output.get() + 2 * i)), HalfToFloat(halves[i]))
         << i;
@@ -141,7 +140,7 @@ TEST_P(Conformance, NarrowOutputsRoundOnceToNearestEven) {
   Scenario scenario(backend(), {SourceOf(Matrix("t", values.size(), values), {})});
   scenario.Add(0, Operation::kSum, OutputType::kFloat16, {{0}, {1}});
   scenario.Add(0, Operation::kSum, OutputType::kBfloat16, {{0}, {1}});
-  const Lease output = scenario.Run(scenario.items());
+  const Output output = scenario.Run(scenario.items());
   std::vector<uint16_t> wanted(values.size());
   std::ranges::transform(values, wanted.begin(), FloatToHalf);
   EXPECT_EQ(scenario.Extract(output, scenario.items()[0]), BytesOf(wanted));
@@ -153,7 +152,7 @@ TEST_P(Conformance, CopiesRepeatPooledColumns) {
   for (uint64_t seed = 300; seed < 320; ++seed) {
     Random random(seed);
     const Scenario scenario = MixedScenario(backend(), random);
-    const Lease plain = scenario.Run(scenario.items());
+    const Output plain = scenario.Run(scenario.items());
     std::vector<WorkItem> copied;  // The items as they appear at the copies' destinations.
     std::vector<ColumnCopy> copies;
     size_t end = scenario.output_bytes();
@@ -165,7 +164,7 @@ TEST_P(Conformance, CopiesRepeatPooledColumns) {
       copies.push_back({item.output, copied.back().output, item.output_rows(), row_bytes});
       end += RoundUp(item.output_rows() * (row_bytes + margin), 16);
     }
-    const Lease output = scenario.Run(scenario.items(), copies, end - scenario.output_bytes());
+    const Output output = scenario.Run(scenario.items(), copies, end - scenario.output_bytes());
     for (size_t i = 0; i < copies.size(); ++i) {
       WorkItem original = copied[i];
       original.output = copies[i].from;

@@ -28,10 +28,12 @@ bool RunsInline(size_t count, bool may_run_inline) {
   const auto tables =
       Must(backend->Load(std::vector{SourceOf(CountingMatrix("a", 1, 16), {})}, {}, {}));
   const std::vector<int64_t> rows(count);
-  const WorkItem item{.operation = Operation::kGather, .rows = rows, .output = {0, 64}};
+  std::vector<std::byte> output(count * 64);
+  const WorkItem item{
+      .operation = Operation::kGather, .rows = rows, .output = {0, 64, output.data()}};
   std::promise<std::thread::id> finisher;
   auto future = finisher.get_future();
-  backend->Run({tables.get(), {&item, 1}, {}, count * 64, may_run_inline},
+  backend->Run({tables.get(), {&item, 1}, {}, may_run_inline},
                [finisher = std::move(finisher)](const BatchResult&) mutable {
                  finisher.set_value(std::this_thread::get_id());
                });

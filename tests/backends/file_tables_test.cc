@@ -36,13 +36,13 @@ class FileTables : public testing::Test {
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{2, 40}, {2}});
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1, 2}, {2}});
     KeepRows(40, more_bytes);
-    const BatchResult result = RunAndWait(*backend_, scenario.batch());
+    const TestResult result = RunBatch(*backend_, scenario.batch());
     EXPECT_THAT(result.statuses,
                 ElementsAre(IsError(Code::kUnavailable, "table 't'", path_.native(), "truncated"),
                             absl::OkStatus()));
     Must(result.device_fault);
     Restore();
-    EXPECT_THAT(RunAndWait(*backend_, scenario.batch()).statuses, IsEmpty());
+    EXPECT_THAT(RunBatch(*backend_, scenario.batch()).statuses, IsEmpty());
   }
 
   TempDir dir_;
@@ -79,7 +79,7 @@ TEST_F(FileTables, AnOverwrittenRowIsNeverServedEvenIfTheSizeAndTimeAreKept) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of an old kernel's clock.
     dir_.Write("packed", whole_.substr(0, whole_.size() - 4) + std::string(4, '\0'));
     last_write_time(path_, time);
-    EXPECT_THAT(RunAndWait(*backend_, scenario.batch()).statuses,
+    EXPECT_THAT(RunBatch(*backend_, scenario.batch()).statuses,
                 ElementsAre(IsError(Code::kUnavailable, "changed while in use"), absl::OkStatus()));
     Restore();
     scenario.Gather(RowsFrom(0, kRows));  // So the cache has kept no wrong row either.
@@ -153,7 +153,7 @@ TEST_F(FileTables, BatchesThatWaitForAFailingReadFailToo) {
   for (int t = 0; t < 3; ++t) {
     threads.emplace_back([&] {
       for (int i = 0; i < 300; ++i) {
-        ASSERT_THAT(RunAndWait(*backend_, scenario.batch()).statuses,
+        ASSERT_THAT(RunBatch(*backend_, scenario.batch()).statuses,
                     ElementsAre(IsError(Code::kUnavailable)));
       }
     });

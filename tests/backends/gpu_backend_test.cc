@@ -31,16 +31,9 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
     return gpu_->TakeCounts();
   }
 
-  std::future<BatchResult> Start(const Scenario& scenario) { return Start(scenario.batch()); }
+  std::future<TestResult> Start(const Scenario& scenario) { return Start(scenario.batch()); }
 
-  std::future<BatchResult> Start(const Batch& batch) {
-    std::promise<BatchResult> promise;
-    auto future = promise.get_future();
-    backend_->Run(batch, [promise = std::move(promise)](BatchResult result) mutable {
-      promise.set_value(std::move(result));
-    });
-    return future;
-  }
+  std::future<TestResult> Start(const TestBatch& batch) { return test::Start(*backend_, batch); }
 
   // 512 bags, whose lengths are drawn from `shortest` to `longest`.
   Bags BagsOf(size_t shortest, size_t longest) {
@@ -77,7 +70,7 @@ TEST_P(GpuBackend, ABatchIsOneUploadTwoLaunchesAndOneDownloadAtMostWhateverItsTa
     EXPECT_EQ(counts.launches, 2);
     EXPECT_EQ(counts.uploads, 1);
     EXPECT_EQ(counts.downloads, 1);
-    EXPECT_EQ(counts.downloaded_bytes, scenario.output_bytes() + 16);
+    EXPECT_LE(counts.downloaded_bytes, scenario.output_bytes() + 16);
     EXPECT_EQ(counts.syncs, 1);
   }
 }
@@ -108,17 +101,20 @@ TEST_P(GpuBackend, NothingIsAllocatedOnceBuffersHaveGrown) {
   for (int i = 0; i < 5; ++i) EXPECT_EQ(CountsOf(scenario).allocations, 0);
 }
 
-TEST_P(GpuBackend, RepliesAreInPinnedMemoryUntilThatIsScarce) {
-  Scenario scenario(Open({.buffer_pool_size = 16 * kKiB}), {SourceOf(CountingMatrix("t"), {})});
-  scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
-  const BatchResult held = Start(scenario).get();
-  const auto regions = gpu_->Regions();
-  const auto* region =
-      emulator::FindRegion(regions, reinterpret_cast<uintptr_t>(held.output.get()), 16);
-  ASSERT_NE(region, nullptr);
-  EXPECT_EQ(region->kind, MemoryKind::kPinned);
-  EXPECT_FALSE(held.buffers_are_low);
-  EXPECT_TRUE(Start(scenario).get().buffers_are_low);
+TEST_P(GpuBackend, OnlyTheColumnsThatABatchWritesAreDownloadedAndChanged) {
+  Scenario scenario(Open(), {SourceOf(CountingMatrix("t", 10, 4), {})});
+  const std::vector<int64_t> rows = {1, 2};
+  std::vector<WorkItem> items;
+  for (const size_t first_column : {8, 0, 12}) {
+    items.push_back(
+        {.operation = Operation::kGather, .rows = rows, .output = {4 * first_column, 80}});
+  }
+  gpu_->TakeCounts();
+  const Output output = scenario.Run(items, {}, 160);
+  EXPECT_EQ(gpu_->TakeCounts().downloaded_bytes, 3 * 2 * 16);
+  for (const WorkItem& item : items) scenario.ExpectRightAnswer(output, item);
+  for (const size_t untouched : {16, 28, 64, 76, 96, 156})
+    EXPECT_EQ(LoadUnaligned<uint32_t>(output.get() + untouched), UINT32_MAX);
 }
 
 TEST_P(GpuBackend, OnlyAMappedTablesRowsCrossTheBus) {
@@ -176,11 +172,11 @@ TEST_P(GpuBackend, ALaterBatchDoesNotEvictWhatAnEarlierOneHasYetToPool) {
       scenario.Add(0, Operation::kGather, OutputType::kFloat32, {RowsFrom(first, 16)});
     }
     gpu_->SetPaused(true);
-    std::vector<std::future<BatchResult>> results;
+    std::vector<std::future<TestResult>> results;
     for (const WorkItem& item : scenario.items()) results.push_back(Start(scenario.BatchOf(item)));
     gpu_->SetPaused(false);
     for (size_t i = 0; i < results.size(); ++i) {
-      const BatchResult result = results[i].get();
+      const TestResult result = results[i].get();
       scenario.ExpectRightAnswer(result.output, scenario.items()[i]);
       EXPECT_EQ(Total(result).evictions, i == 0 ? 0 : 16);
     }
@@ -218,9 +214,9 @@ TEST_P(GpuBackend, ABatchThatDoesNotFitFailsAlone) {
   Scenario scenario(Open({.input_size = kMiB, .output_size = kMiB}, 8 * kMiB),
                     {SourceOf(CountingMatrix("t", 1, 8192), {})});
   scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
-  Batch huge = scenario.batch();
-  huge.output_bytes = 4 * kMiB;
-  const BatchResult result = RunAndWait(*backend_, huge);
+  const std::vector<int64_t> rows(128);
+  const WorkItem huge{.operation = Operation::kGather, .rows = rows, .output = {0, 32 * kKiB}};
+  const TestResult result = RunBatch(*backend_, {&scenario.tables(), {&huge, 1}, {}, 4 * kMiB});
   EXPECT_THAT(result.statuses, testing::ElementsAre(IsError(Code::kResourceExhausted)));
   Must(result.device_fault);
   scenario.ExpectRightAnswers();
@@ -233,14 +229,14 @@ TEST_P(GpuBackend, AFaultFailsTheBatchesInFlightAndAllLaterOnes) {
   good.Add(0, Operation::kSum, OutputType::kFloat32, {{0}, {1}});
   bad.Add(0, Operation::kSum, OutputType::kFloat32, {{int64_t{1} << 50}, {1}});
   gpu_->SetPaused(true);
-  std::vector<std::future<BatchResult>> results;
+  std::vector<std::future<TestResult>> results;
   results.push_back(Start(bad));
   results.push_back(Start(good));
   gpu_->SetPaused(false);
   for (auto& result : results) result.wait();
   results.push_back(Start(good));
   for (auto& future : results) {
-    const BatchResult result = future.get();
+    const TestResult result = future.get();
     EXPECT_THAT(result.device_fault,
                 IsError(Code::kUnavailable, "gpu has failed", "outside device"));
     EXPECT_THAT(result.statuses, testing::ElementsAre(result.device_fault));
@@ -254,13 +250,16 @@ TEST_P(GpuBackend, AHangIsAFault) {
   scenario.ExpectRightAnswers();
   clock_.Advance(seconds(30));
   gpu_->SetPaused(true);
-  std::future<BatchResult> stuck = Start(scenario);
+  std::future<TestResult> stuck = Start(scenario);
   clock_.Advance(seconds(59));
   EXPECT_EQ(stuck.wait_for(seconds(0)), std::future_status::timeout);
   clock_.Advance(seconds(1));
-  EXPECT_THAT(stuck.get().device_fault, IsError(Code::kUnavailable, "did not end in 60.0 s"));
+  const TestResult failed = stuck.get();
+  EXPECT_THAT(failed.device_fault, IsError(Code::kUnavailable, "did not end in 60.0 s"));
   EXPECT_THAT(Start(scenario).get().device_fault, IsError(Code::kUnavailable));
   gpu_->SetPaused(false);
+  backend_.reset();  // The batch ends now, when its output may belong to another request.
+  EXPECT_EQ(LoadUnaligned<uint32_t>(failed.output.get()), UINT32_MAX);
 }
 
 TEST_P(GpuBackend, AHangFailsABatchThatWaitsForItsTurn) {

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <future>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -35,6 +37,44 @@ inline std::vector<int64_t> RowsFrom(int64_t first, size_t count) {
   return rows;
 }
 
+// A batch whose outputs are given by their offsets in a buffer that Start() allocates.
+struct TestBatch {
+  const TableSet* tables = nullptr;
+  std::span<const WorkItem> items;
+  std::span<const ColumnCopy> copies;
+  size_t output_bytes = 0;
+  bool may_run_inline = false;
+};
+
+using Output = std::shared_ptr<std::byte[]>;
+
+struct TestResult : BatchResult {
+  Output output;
+};
+
+// The output starts as NaNs, so a value that was not written is noticed.
+inline std::future<TestResult> Start(Backend& backend, const TestBatch& batch) {
+  Output output(std::make_unique<std::byte[]>(batch.output_bytes));
+  std::fill_n(output.get(), batch.output_bytes, std::byte{0xFF});
+  std::vector items(batch.items.begin(), batch.items.end());
+  for (WorkItem& item : items) item.output.buffer = output.get();
+  std::vector<ColumnCopy> copies;
+  for (const ColumnCopy& copy : batch.copies) copies.push_back(copy.Within(output.get()));
+
+  std::promise<TestResult> promise;
+  std::future<TestResult> future = promise.get_future();
+  const Batch placed{batch.tables, items, copies, batch.may_run_inline};
+  backend.Run(placed, [items = std::move(items), copies = std::move(copies), output,
+                       promise = std::move(promise)](BatchResult result) mutable {
+    promise.set_value({std::move(result), output});
+  });
+  return future;
+}
+
+inline TestResult RunBatch(Backend& backend, const TestBatch& batch) {
+  return Start(backend, batch).get();
+}
+
 // Adds up the cache's counts over all tables.
 inline cache::Counts Total(const BatchResult& result) {
   cache::Counts total;
@@ -57,8 +97,10 @@ class Scenario {
     for (const TableSource& source : sources_) decoded_.push_back(DecodedRows(source));
   }
 
-  Batch batch() const { return {set_.get(), items_, {}, output_bytes_}; }
-  Batch BatchOf(const WorkItem& item) const { return {set_.get(), {&item, 1}, {}, output_bytes_}; }
+  TestBatch batch() const { return {set_.get(), items_, {}, output_bytes_}; }
+  TestBatch BatchOf(const WorkItem& item) const {
+    return {set_.get(), {&item, 1}, {}, output_bytes_};
+  }
   const TableSet& tables() const { return *set_; }
   std::span<const WorkItem> items() const { return items_; }
 
@@ -98,30 +140,21 @@ class Scenario {
         std::move(bags), random.OneIn(2) ? 0 : random.Below(4));
   }
 
-  Lease Run(std::span<const WorkItem> items, std::span<const ColumnCopy> copies = {},
-            size_t extra_bytes = 0, bool may_run_inline = false) const {
-    BatchResult result = RunAndWait(
+  Output Run(std::span<const WorkItem> items, std::span<const ColumnCopy> copies = {},
+             size_t extra_bytes = 0, bool may_run_inline = false) const {
+    TestResult result = RunBatch(
         backend_, {set_.get(), items, copies, output_bytes_ + extra_bytes, may_run_inline});
     for (const absl::Status& status : result.statuses) Must(status);
     return std::move(result.output);
   }
 
-  // Zeroes the buffers that the next batch will get, so that the last batch's output cannot make a
-  // test pass.
-  void Wipe() const {
-    std::vector<WorkItem> items = items_;
-    std::deque<std::vector<int64_t>> padding;
-    for (WorkItem& item : items) item.rows = padding.emplace_back(item.rows.size(), kPadding);
-    Run(items);
-  }
-
   void ExpectRightAnswers() const { ExpectRightAnswers(Run(items_)); }
 
-  void ExpectRightAnswers(const Lease& output) const {
+  void ExpectRightAnswers(const Output& output) const {
     for (const WorkItem& item : items_) ASSERT_NO_FATAL_FAILURE(ExpectRightAnswer(output, item));
   }
 
-  void ExpectRightAnswer(const Lease& output, const WorkItem& item) const {
+  void ExpectRightAnswer(const Output& output, const WorkItem& item) const {
     const RowFormat format = sources_[item.table].format();
     ASSERT_TRUE(Matches(output.get(), item, decoded_[item.table]))
         << Name(format.precision) << " x " << format.dim << " to " << Name(item.output_type);
@@ -132,15 +165,15 @@ class Scenario {
     const size_t stride = sources_[table].format().dim * sizeof(float);
     const WorkItem item{table, Operation::kGather, OutputType::kFloat32, rows, {}, {},
                         {},    {0, stride}};
-    const BatchResult result =
-        RunAndWait(backend_, {set_.get(), {&item, 1}, {}, rows.size() * stride, true});
+    const TestResult result =
+        RunBatch(backend_, {set_.get(), {&item, 1}, {}, rows.size() * stride, true});
     for (const absl::Status& status : result.statuses) Must(status);
     ExpectRightAnswer(result.output, item);
     return Total(result);
   }
 
   // The bytes that an item wrote.
-  std::string Extract(const Lease& output, const WorkItem& item) const {
+  std::string Extract(const Output& output, const WorkItem& item) const {
     std::string bytes;
     for (size_t row = 0; row < item.output_rows(); ++row) {
       bytes.append(reinterpret_cast<const char*>(output.get()) + item.output.offset +

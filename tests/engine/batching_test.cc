@@ -13,9 +13,11 @@ using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-Request OneIdPerBag(std::vector<int64_t> ids) {
-  return {
-      .features = {"a"}, .lengths = std::vector<uint32_t>(ids.size(), 1), .ids = std::move(ids)};
+// Each bag has one id, and they count up through the table's ten rows.
+Request CountingBags(size_t count) {
+  Request request{.features = {"a"}, .lengths = std::vector(count, 1U)};
+  while (request.ids.size() < count) request.ids.push_back(std::ssize(request.ids) % 10);
+  return request;
 }
 
 class Batching : public testing::Test {
@@ -95,18 +97,18 @@ TEST_F(Batching, IdsCapABatch) {
 
 TEST_F(Batching, ALargerRequestIsSplit) {
   TestEngine engine = Serve({.max_ids = 4});
-  EXPECT_THAT(engine.Send(OneIdPerBag({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}))->rows(),
-              ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10));
+  EXPECT_THAT(engine.Send(CountingBags(10))->rows(), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10));
   EXPECT_EQ(engine.batch_sizes().size(), 3);
-  EXPECT_THAT(engine.Send(Bag({0, 0, 0, 0, 0, 0}))->rows(), ElementsAre(6));  // A bag stays whole.
+  EXPECT_THAT(engine.Send(Bag({0, 0, 0, 0, 0, 0}))->rows(), ElementsAre(6));  // It stays whole.
   EXPECT_EQ(engine.batch_sizes().size(), 4);
 }
 
 TEST_F(Batching, BagsAndOutputBytesCapABatchToo) {
-  const Request empty_bags{.features = {"a"}, .lengths = std::vector<uint32_t>(10)};
-  for (const BatchingOptions& options : {BatchingOptions{.max_ids = 4}, {.max_output_size = 80}}) {
+  Request nearly_empty{.features = {"a"}, .lengths = std::vector<uint32_t>(10), .ids = {-1}};
+  nearly_empty.lengths[0] = 1;
+  for (const BatchingOptions& options : {BatchingOptions{.max_ids = 4}, {.max_output_size = 64}}) {
     TestEngine engine = Serve(options);
-    EXPECT_EQ(engine.Send(empty_bags)->rows(), std::vector<float>(10));
+    EXPECT_EQ(engine.Send(nearly_empty)->rows(), std::vector<float>(10));
     EXPECT_EQ(engine.batch_sizes().size(), 3);
   }
 }
@@ -114,7 +116,7 @@ TEST_F(Batching, BagsAndOutputBytesCapABatchToo) {
 TEST_F(Batching, AHugeRequestTakesTurnsWithSmallOnes) {
   TestEngine engine = Serve({.max_ids = 2});
   backend_.Close();
-  const auto huge = engine.Send(OneIdPerBag(std::vector<int64_t>(100)));
+  const auto huge = engine.Send(CountingBags(100));
   const auto small = engine.Send(Bag({1}));
   for (int i = 0; i < 3; ++i) backend_.ReleaseOne();
   EXPECT_TRUE(small->ended());
@@ -148,7 +150,7 @@ TEST_F(Batching, ARequestThatArrivesExpiredIsNeverRun) {
 TEST_F(Batching, ASplitRequestThatExpiresWaitsOnlyForItsRunningPiece) {
   TestEngine engine = Serve({.max_ids = 1});
   backend_.Close();
-  const auto ticket = engine.Send(OneIdPerBag({0, 1, 2}), 10ms);
+  const auto ticket = engine.Send(CountingBags(3), 10ms);
   engine.clock().Advance(10ms);
   EXPECT_FALSE(ticket->ended());  // The backend still reads its ids.
   backend_.Open();
@@ -211,21 +213,62 @@ TEST_F(Batching, DrainingFinishesWhatWasAcceptedAndRefusesTheRest) {
 
 TEST_F(Batching, ManyInlineBatchesDoNotGrowTheStack) {
   TestEngine engine = Serve({.max_ids = 1});
-  EXPECT_EQ(engine.Send(OneIdPerBag(std::vector<int64_t>(30'000, 6)))->rows(),
-            std::vector<float>(30'000, 7));
+  EXPECT_EQ(engine.Send(CountingBags(30'000))->rows().back(), 10);
+  EXPECT_EQ(backend_.batches().size(), 30'000);
 }
 
-TEST(Buffers, ASlowReaderGetsACopyWhenTheyAreScarce) {
-  GatedBackend backend({.buffer_pool_size = 16 * kKiB});  // One buffer.
-  TestEngine engine(backend);
-  auto lent = engine.Send(Bag({0}));
-  const std::byte* pooled = lent->tensors().at(0).chunks.at(0).data();
-  const auto copied = engine.Send(Bag({1}));
-  lent.reset();
-  // Had the second reply kept its buffer, the pool would still be scarce and this would be a copy.
-  const auto next = engine.Send(Bag({2}));
-  EXPECT_EQ(next->tensors().at(0).chunks.at(0).data(), pooled);
-  EXPECT_THAT(copied->rows(), ElementsAre(2));
+TEST_F(Batching, ARequestIsCutByTableIntoOneOutput) {
+  TestEngine engine = Serve(
+      {.max_ids = 4}, {{.tensors = {CountingMatrix("a", 10, 1), CountingMatrix("b", 10, 1)}}});
+  const auto ticket = engine.Send({.features = {"b", "a"},
+                                   .lengths = std::vector(6, 2U),
+                                   .ids = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5},
+                                   .outputs = {{"b", "a"}, {"a"}}});
+  EXPECT_THAT(backend_.batches(), ElementsAre(ElementsAre(0), ElementsAre(0, 1), ElementsAre(1)));
+  EXPECT_THAT(ticket->values(0), ElementsAre(2, 8, 4, 10, 6, 12));
+  EXPECT_THAT(ticket->values(1), ElementsAre(8, 10, 12));
+}
+
+TEST_F(Batching, ALongBagTakesTurnsAndEndsAtItsDeadline) {
+  TestEngine engine = Serve();
+  backend_.Close();
+  const auto huge = engine.Send(Bag(std::vector<int64_t>(2'000'000)), 10ms);
+  const auto small = engine.Send(Bag({1}));
+  for (int i = 0; i < 2; ++i) backend_.ReleaseOne();
+  EXPECT_TRUE(small->ended());
+  engine.clock().Advance(10ms);
+  backend_.Open();
+  EXPECT_THAT(huge->status(), IsError(Code::kDeadlineExceeded));
+  EXPECT_EQ(backend_.batches().size(), 3);
+}
+
+TEST_F(Batching, AFeatureWithTheSameBagInEveryRowIsLookedUpOnce) {
+  TestEngine engine = Serve({.max_ids = 2});
+  Request request{.features = {"a"}, .lengths = std::vector(50, 2U), .outputs = {{"a"}, {"a"}}};
+  for (int i = 0; i < 50; ++i) request.ids.insert(request.ids.end(), {1, 2});
+  const auto ticket = engine.Send(request);
+  EXPECT_EQ(ticket->rows(), std::vector<float>(50, 5));
+  EXPECT_EQ(ticket->values(1), ticket->values(0));
+  EXPECT_EQ(backend_.batches().size(), 1);
+  EXPECT_EQ(engine.Snapshot().tables[0].ids, 100);
+}
+
+TEST(OutputBuffer, IsBorrowedOnFirstUseAndNotFromAScarcePool) {
+  size_t allocations = 0;
+  BufferPool pool(16 * kKiB, [&](size_t bytes) {
+    ++allocations;
+    return BufferPool::Buffer(std::make_unique<std::byte[]>(bytes));
+  });
+  std::array buffers = {OutputBuffer(pool), OutputBuffer(pool), OutputBuffer(pool)};
+  EXPECT_EQ(buffers[0].Add(2), 0);
+  EXPECT_EQ(buffers[0].Add(4), 16);
+  EXPECT_EQ(allocations, 0);
+  for (OutputBuffer& buffer : buffers) {
+    const std::byte* data = Must(buffer.Get());
+    EXPECT_EQ(Must(buffer.Get()), data);
+    EXPECT_EQ(buffer.lease().get(), data);
+  }
+  EXPECT_EQ(allocations, 2);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ TEST_P(EngineProperty, AnswersAreRightAndTheSameHoweverTheyAreBatched) {
       for (Request& request : requests) {
         request = world.NewRequest(random);
         const auto alone = plain.Send(request);
-        ASSERT_TRUE(world.Check(request, alone->tensors())) << "seed " << seed;
+        ASSERT_TRUE(world.Check(request, *alone)) << "seed " << seed;
         answers.push_back(AllBytes(*alone));
       }
     }
@@ -36,6 +36,19 @@ TEST_P(EngineProperty, AnswersAreRightAndTheSameHoweverTheyAreBatched) {
     for (size_t i = 0; i < requests.size(); ++i) {
       ASSERT_EQ(AllBytes(*tickets[i]), answers[i]) << "seed " << seed;
     }
+  }
+}
+
+TEST_P(EngineProperty, LongBagsAreRightAndTheSameHoweverTheyAreCut) {
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    Random random(seed);
+    const World world(random, {Pooling::kSum, Pooling::kMean});
+    const Request request = world.NewRequest(random, 4 * kMinSegmentRows);
+    TestEngine whole(backend(), {world.model()}, {.batching = {.max_ids = SIZE_MAX / 2}});
+    const auto answer = whole.Send(request);
+    ASSERT_TRUE(world.Check(request, *answer)) << "seed " << seed;
+    TestEngine cramped(backend(), {world.model()}, {.batching = {.max_ids = 1}});
+    ASSERT_EQ(AllBytes(*cramped.Send(request)), AllBytes(*answer)) << "seed " << seed;
   }
 }
 
@@ -61,7 +74,7 @@ TEST_P(EngineProperty, ManyCallersWithDeadlinesAndCancellationsEachGetOneOutcome
         continue;
       }
       ASSERT_EQ(code, Code::kOk) << ticket->status();
-      ASSERT_TRUE(world.Check(request, ticket->tensors()));
+      ASSERT_TRUE(world.Check(request, *ticket));
     }
   };
   {

@@ -60,8 +60,28 @@ TEST_P(ShardingProperty, EveryShardingGivesTheUnshardedAnswersAtEveryEntry) {
     for (size_t i = 0; i < 4; ++i) {
       const Request request = world.NewRequest(random);
       const auto first = cluster[i % count].Send(request);
-      ASSERT_TRUE(world.Check(request, first->tensors())) << "seed " << seed;
+      ASSERT_TRUE(world.Check(request, *first)) << "seed " << seed;
       ASSERT_EQ(AllBytes(*cluster[i % count].Send(request)), AllBytes(*first)) << "seed " << seed;
+    }
+  }
+}
+
+TEST_P(ShardingProperty, SharingCallsChangesNoBit) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    Random random(seed);
+    const World world(random);
+    TestCluster cluster(NewShards(2 + seed % 2, Spread(world.model(), random), random));
+    std::vector<Request> requests(5);
+    std::vector<std::unique_ptr<Ticket>> tickets;
+    tickets.reserve(requests.size());
+    for (Request& request : requests) {
+      request = world.NewRequest(random);
+      tickets.push_back(cluster[0].Enqueue(request));
+    }
+    cluster[0].engine().Dispatch();
+    for (size_t i = 0; i < requests.size(); ++i) {
+      ASSERT_TRUE(world.Check(requests[i], *tickets[i])) << "seed " << seed;
+      ASSERT_EQ(AllBytes(*cluster[0].Send(requests[i])), AllBytes(*tickets[i])) << "seed " << seed;
     }
   }
 }
@@ -83,7 +103,7 @@ TEST_P(ShardingProperty, SaturatedShardsThatCallEachOtherAllAnswer) {
       if (fickle) ticket->Cancel();
       if (IsOverloaded(ticket->status()) || (fickle && absl::IsCancelled(ticket->status())))
         continue;
-      ASSERT_TRUE(world.Check(request, ticket->tensors()));
+      ASSERT_TRUE(world.Check(request, *ticket));
       ++answered;
     }
   };
@@ -184,6 +204,51 @@ TEST_F(Shards, APeerGetsTheCallersDeadlineLessAMarginAndItsCancellation) {
   backends_[1].Open();
   EXPECT_THAT(fickle->status(), IsError(Code::kCancelled));
   EXPECT_EQ(backends_[1].batches().size(), 1);
+}
+
+TEST_F(Shards, PartsShareACallOnlyIfTheirDeadlinesAreClose) {
+  TestCluster cluster = Cluster({ByRow(), ByRow()});
+  backends_[1].Close();
+  const auto stall = cluster[1].Send(Bag({1}));
+  const std::array tickets = {cluster[0].Enqueue(Bag({1}), 1000ms),
+                              cluster[0].Enqueue(Bag({3}), 50ms),
+                              cluster[0].Enqueue(Bag({5}), 1010ms)};
+  cluster[0].engine().Dispatch();
+  EXPECT_EQ(cluster.calls_to(1), 2);
+  cluster[1].clock().Advance(50ms);
+  backends_[1].Open();
+  EXPECT_THAT(tickets[0]->rows(), ElementsAre(2));
+  EXPECT_THAT(tickets[1]->status(), IsError(Code::kDeadlineExceeded, "shard 1"));
+  EXPECT_THAT(tickets[2]->rows(), ElementsAre(6));
+}
+
+TEST_F(Shards, ASharedCallIsCancelledOnlyOnceAllOfItsPartsAre) {
+  for (const bool both : {false, true}) {
+    TestCluster cluster = Cluster({ByRow(), ByRow()});
+    backends_[1].Close();
+    const auto stall = cluster[1].Send(Bag({1}));
+    const std::array tickets = {cluster[0].Enqueue(Bag({1})), cluster[0].Enqueue(Bag({3}))};
+    cluster[0].engine().Dispatch();
+    tickets[0]->Cancel();
+    if (both) tickets[1]->Cancel();
+    backends_[1].Open();
+    EXPECT_EQ(tickets[1]->status().code(), both ? Code::kCancelled : Code::kOk);
+  }
+}
+
+TEST_F(Shards, APartThatFailsDoesNotFailThoseThatSharedItsCall) {
+  TestModel model = ByRow();
+  model.tensors.push_back(CountingMatrix("b"));
+  model.tables.push_back({.name = "b", .settings = {.sharding = Sharding::kRow}});
+  TestCluster cluster = Cluster({model, model});
+  backends_[1].BreakTable(1);
+  const std::array tickets = {
+      cluster[0].Enqueue({.features = {"b"}, .lengths = {2}, .ids = {0, 1}}),
+      cluster[0].Enqueue(Bag({3}))};
+  cluster[0].engine().Dispatch();
+  EXPECT_THAT(tickets[0]->status(), IsError(Code::kInternal, "shard 1", "broken table"));
+  EXPECT_THAT(tickets[1]->rows(), ElementsAre(4));
+  EXPECT_EQ(cluster.calls_to(1), 3);
 }
 
 TEST_F(Shards, AShardThatIsFullOfClientsStillTakesItsPeersCalls) {

@@ -17,13 +17,14 @@ namespace hotrow::test {
 
 class World {
  public:
-  explicit World(Random& random) {
+  explicit World(Random& random, std::initializer_list<Pooling> poolings = {
+                                     Pooling::kSum, Pooling::kMean, Pooling::kNone}) {
     model_.tensors.clear();
     for (size_t t = random.Between(1, 5); t > 0; --t) {
       TableOptions table{
           .name = fmt::format("t{}", t),
           .settings = {.features = {"a", "b", "c", "d"},
-                       .pooling = random.Any<Pooling>(),
+                       .pooling = random.Pick(poolings),
                        .weights = random.Pick({Weights::kOptional, Weights::kIgnored}),
                        .unknown_ids = random.Pick(
                            {UnknownIds::kZero, UnknownIds::kFirstRow, UnknownIds::kLastRow})},
@@ -46,37 +47,32 @@ class World {
 
   const TestModel& model() const { return model_; }
 
-  Request NewRequest(Random& random) const {
+  Request NewRequest(Random& random, size_t longest = 5) const {
     Request request{.output_type = random.Any<OutputType>()};
     for (const auto& [input, tables] : tables_of_) request.features.push_back(input);
     std::ranges::shuffle(request.features, random.engine());
     request.features.resize(random.Between(1, request.features.size()));
     const bool varied = random.OneIn(3);
-    const size_t batch = random.Below(7);
+    const size_t batch = random.Below(12);
     for (size_t f = 0; f < request.features.size(); ++f) {
       const size_t bags = varied ? random.Pick<size_t>({1, batch}) : batch;
       if (varied) request.batch_sizes.push_back(static_cast<uint32_t>(bags));
-      for (size_t b = 0; b < bags; ++b) {
-        request.lengths.push_back(static_cast<uint32_t>(random.Below(6)));
-      }
+      AddBags(bags, longest, request, random);
     }
-    request.ids.resize(std::accumulate(request.lengths.begin(), request.lengths.end(), size_t{0}));
-    for (int64_t& id : request.ids) id = static_cast<int64_t>(random.Below(kRows + 4)) - 2;
-    if (random.OneIn(2)) request.weights.resize(request.ids.size());
-    for (float& weight : request.weights) weight = random.Unit();
+    if (random.OneIn(2)) request.weights.clear();
     if (random.OneIn(2)) request.outputs = RandomGroups(Expect(request), random);
     return request;
   }
 
-  testing::AssertionResult Check(const Request& request,
-                                 const std::vector<TensorView>& tensors) const {
+  testing::AssertionResult Check(const Request& request, const Ticket& ticket) const {
+    const std::vector<TensorView>& tensors = ticket.tensors();
     const std::vector<Expected> features = Expect(request);
     const Groups groups =
         request.outputs.empty() ? DefaultGroups(request, features) : request.outputs;
     if (tensors.size() != groups.size()) return testing::AssertionFailure() << "wrong tensor count";
     for (size_t t = 0; t < tensors.size(); ++t) {
       if (NamesOf(tensors[t]) != groups[t]) return testing::AssertionFailure() << "wrong features";
-      const std::string bytes = BytesOf(tensors[t]);
+      const std::string bytes = BytesOf(ticket.outcome().reply, tensors[t]);
       size_t at = 0;
       for (size_t row = 0; row < tensors[t].rows; ++row) {
         for (const std::string& name : groups[t]) {
@@ -106,6 +102,29 @@ class World {
     bool pooled;
     std::vector<ExpectedRow> rows;
   };
+
+  // In some features, most or all bags repeat the one before, or differ from it in one value.
+  static void AddBags(size_t bags, size_t longest, Request& request, Random& random) {
+    const auto new_id = [&] { return static_cast<int64_t>(random.Below(kRows + 4)) - 2; };
+    const auto run = random.Pick<size_t>({1, 1, 3, 1000});
+    std::vector<int64_t> ids;
+    std::vector<float> weights;
+    for (size_t b = 0; b < bags; ++b) {
+      if (b == 0 || random.OneIn(run)) {
+        ids.resize(random.OneIn(2) ? random.Below(6) : random.Below(longest + 1));
+        weights.resize(ids.size());
+        std::ranges::generate(ids, new_id);
+        std::ranges::generate(weights, [&] { return random.Unit(); });
+      } else if (!ids.empty() && random.OneIn(20)) {
+        ids[random.Below(ids.size())] = new_id();
+      } else if (!ids.empty() && random.OneIn(20)) {
+        weights[random.Below(ids.size())] = random.Unit();
+      }
+      request.lengths.push_back(static_cast<uint32_t>(ids.size()));
+      request.ids.insert(request.ids.end(), ids.begin(), ids.end());
+      request.weights.insert(request.weights.end(), weights.begin(), weights.end());
+    }
+  }
 
   void AddBag(size_t table, std::vector<int64_t> ids, std::span<const float> weights,
               Expected& out) const {
@@ -189,7 +208,8 @@ class World {
 
 inline std::vector<std::string> AllBytes(const Ticket& ticket) {
   std::vector<std::string> bytes;
-  for (const TensorView& tensor : ticket.tensors()) bytes.push_back(BytesOf(tensor));
+  for (const TensorView& tensor : ticket.tensors())
+    bytes.push_back(BytesOf(ticket.outcome().reply, tensor));
   return bytes;
 }
 

@@ -4,11 +4,11 @@
 #include <array>
 #include <future>
 #include <numeric>
+#include <ranges>
 #include <utility>
 #include <variant>
 
 #include "backends/cpu/cpu_backend.h"
-#include "base/system/pages.h"
 #include "google/protobuf/text_format.h"
 #include "hotrow/v1/shard.pb.h"
 #include "inference/open_inference.pb.h"
@@ -146,13 +146,12 @@ absl::Status CheckLookup(CodecFactory protocol, const WireMessage& message) {
 }
 
 absl::Status CheckPartResponse(const WireMessage& message) {
-  static BufferPool buffers(kMiB, AllocatePages);
   grpc::ByteBuffer bytes = message.Buffer();
-  const absl::StatusOr<PartAnswer> answer = DecodePartResponse(bytes, buffers);
+  const absl::StatusOr<PartAnswer> answer = DecodePartResponse(bytes);
   if (v1::PartResponse stock; stock.ParseFromString(std::string(message.bytes))) {
     Require(answer.ok() && answer->deltas.lowest == stock.delta() &&
                 answer->deltas.highest == stock.highest_delta() &&
-                std::ranges::equal(std::span(answer->data.get(), answer->bytes),
+                std::ranges::equal(answer->data | std::views::join,
                                    std::as_bytes(std::span(stock.data()))),
             "a peer's reply reads as it does with stock Protobuf");
   }

@@ -16,6 +16,8 @@
 namespace hotrow::test {
 namespace {
 
+OutputColumns Into(float* row) { return {.buffer = reinterpret_cast<std::byte*>(row)}; }
+
 class Pool : public DeviceTest {};
 
 TEST_P(Pool, RunsTheInstructionSetThatWasChosen) {
@@ -38,13 +40,14 @@ TEST_P(Pool, ReadsNoFurtherThanAllowedAndWritesOnlyItsColumns) {
       Must(table.Read({0, 1}, row));
       const TableView view{table.format(), reinterpret_cast<uintptr_t>(row),
                            table.format().stride()};
-      const WorkItem item{.operation = Operation::kGather,
-                          .output_type = random.Any<OutputType>(),
-                          .rows = rows,
-                          .output = {.offset = 64}};
+      WorkItem item{.operation = Operation::kGather,
+                    .output_type = random.Any<OutputType>(),
+                    .rows = rows,
+                    .output = {.offset = 64}};
       const size_t bytes = dim * SizeOf(item.output_type);
       std::vector output(bytes + 128, std::byte{0xAA});
-      cpu::Pool({&view, 1}, {&item, 1}, output.data());
+      item.output.buffer = output.data();
+      cpu::Pool({&view, 1}, {&item, 1});
       ASSERT_TRUE(Matches(output.data(), item, DecodedRows(table))) << p << " x " << dim;
       output.erase(output.begin() + 64, output.end() - 64);
       ASSERT_EQ(output, std::vector(128, std::byte{0xAA})) << p << " x " << dim;
@@ -59,9 +62,9 @@ TEST_P(Pool, FindsRowsByAddress) {
   const std::vector<int64_t> rows = {reinterpret_cast<intptr_t>(first.data()), kPadding,
                                      reinterpret_cast<intptr_t>(second.data())};
   const std::vector<uint32_t> lengths = {3};
-  const WorkItem item{.rows = rows, .lengths = lengths};
   std::vector<float> output(2);
-  cpu::Pool({&anywhere, 1}, {&item, 1}, reinterpret_cast<std::byte*>(output.data()));
+  const WorkItem item{.rows = rows, .lengths = lengths, .output = Into(output.data())};
+  cpu::Pool({&anywhere, 1}, {&item, 1});
   EXPECT_THAT(output, testing::ElementsAre(101, 102));
 }
 
@@ -71,9 +74,9 @@ TEST_P(Pool, ReachesPast4GiBAnd2To32Rows) {
   const std::vector<int64_t> rows = {(int64_t{1} << 32) + 5};
   const TableView view{
       {Precision::kFp32, 1}, reinterpret_cast<uintptr_t>(row.data()) - 4 * rows[0], 4};
-  const WorkItem item{.operation = Operation::kGather, .rows = rows};
   float output = 0;
-  cpu::Pool({&view, 1}, {&item, 1}, reinterpret_cast<std::byte*>(&output));
+  const WorkItem item{.operation = Operation::kGather, .rows = rows, .output = Into(&output)};
+  cpu::Pool({&view, 1}, {&item, 1});
   EXPECT_EQ(output, 7);
 }
 

@@ -55,19 +55,18 @@ class TestCluster final : private Peers {
     Engine& peer = engines_[routes_[part.shard]]->engine();
     peer.Enqueue(
         part, deadline, std::move(cancelled),
-        [done = std::move(done)](Outcome outcome) mutable { done(Receive(std::move(outcome))); });
+        [done = std::move(done)](Outcome outcome) mutable { Answer(std::move(outcome), done); });
     peer.Dispatch();
   }
 
-  static absl::StatusOr<PartAnswer> Receive(Outcome outcome) {
-    const Reply reply = std::move(outcome.reply);
-    HOTROW_RETURN_IF_ERROR(outcome.status);
-    std::string bytes;
-    for (const TensorView& tensor : reply.tensors) bytes += BytesOf(tensor);
-    auto data = std::make_unique<std::byte[]>(bytes.size());
-    std::ranges::copy(std::as_bytes(std::span(bytes)), data.get());
-    return PartAnswer{std::move(data), bytes.size(), reply.deltas,
-                      reply.version->deltas->PositionAt(reply.deltas.highest).history};
+  static void Answer(Outcome outcome, Done& done) {
+    if (!outcome.status.ok()) return done(outcome.status);
+    Reply& reply = outcome.reply;
+    reply.reservation = {};  // A real peer's is released once the reply has been sent.
+    PartAnswer answer{.deltas = reply.deltas,
+                      .history = reply.version->deltas->PositionAt(reply.deltas.highest).history};
+    for (const TensorView& tensor : reply.tensors) answer.data.push_back(reply.DataOf(tensor));
+    done(std::move(answer));
   }
 
   std::vector<std::atomic<size_t>> calls_;

@@ -33,12 +33,9 @@ Request Bag(std::vector<int64_t> ids) {
   return {.features = {"a"}, .lengths = {static_cast<uint32_t>(ids.size())}, .ids = std::move(ids)};
 }
 
-std::string BytesOf(const TensorView& tensor) {
-  std::string bytes;
-  for (const auto chunk : tensor.chunks) {
-    bytes.append(reinterpret_cast<const char*>(chunk.data()), chunk.size());
-  }
-  return bytes;
+std::string BytesOf(const Reply& reply, const TensorView& tensor) {
+  const std::span<const std::byte> data = reply.DataOf(tensor);
+  return {reinterpret_cast<const char*>(data.data()), data.size()};
 }
 
 std::vector<std::string> NamesOf(const TensorView& tensor) {
@@ -73,7 +70,7 @@ const std::vector<TensorView>& Ticket::tensors() const {
 }
 
 std::vector<float> Ticket::values(size_t tensor) const {
-  const std::string bytes = BytesOf(tensors().at(tensor));
+  const std::string bytes = BytesOf(outcome().reply, tensors().at(tensor));
   std::vector<float> values(bytes.size() / sizeof(float));
   std::copy(bytes.begin(), bytes.end(), reinterpret_cast<char*>(values.data()));
   return values;

@@ -48,7 +48,7 @@ struct Request {
 // One bag for feature "a".
 Request Bag(std::vector<int64_t> ids);
 
-std::string BytesOf(const TensorView& tensor);
+std::string BytesOf(const Reply& reply, const TensorView& tensor);
 std::vector<std::string> NamesOf(const TensorView& tensor);
 
 // A request on its way. Destroying it waits for the outcome.

@@ -1,0 +1,41 @@
+// The memory that one request's lookups write to. It is borrowed only when the first of them runs,
+// so a request that waits in a queue holds none, and one that runs gets the buffer that was used
+// last, which is the most likely to be in the CPU's cache.
+
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/base/call_once.h"
+#include "absl/status/statusor.h"
+#include "backends/buffer_pool.h"
+
+namespace hotrow {
+
+// A reference to an output buffer, which is not reused while the reference exists. It may outlive
+// the engine.
+using Lease = std::shared_ptr<const std::byte[]>;
+
+class OutputBuffer {
+ public:
+  // `pool` must outlive this.
+  explicit OutputBuffer(BufferPool& pool) : pool_(pool) {}
+
+  // Makes room for a matrix, and returns its offset. It must not be called after Get().
+  size_t Add(size_t bytes);
+
+  // Returns the buffer, which is uninitialised at first. Thread-safe.
+  absl::StatusOr<std::byte*> Get();
+
+  // Null unless Get() has succeeded.
+  Lease lease() const { return buffer_.value_or(nullptr); }
+
+ private:
+  BufferPool& pool_;
+  size_t bytes_ = 0;
+  absl::once_flag borrowed_;
+  absl::StatusOr<BufferPool::Buffer> buffer_ = BufferPool::Buffer();
+};
+
+}  // namespace hotrow
