@@ -17,8 +17,8 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_inference import (
 )
 from safetensors.torch import load_file
 
-# Takes int32 ids and offsets, and checks their bounds, as it does by default.
-Tbe = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+# Takes int32 ids and offsets, and any weights. It checks their bounds, as it does by default.
+Tbe = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]
 
 
 def prepare() -> None:
@@ -64,4 +64,5 @@ def new_tbe(
 def look_up(tbe: Tbe, lengths: torch.Tensor, ids: torch.Tensor) -> npt.NDArray[np.float32]:
     """Looks up a request as a server receives it, with int32 lengths and int64 ids."""
     with torch.inference_mode():
-        return tbe(ids.int(), torch.ops.fbgemm.asynchronous_complete_cumsum(lengths)).numpy()
+        offsets = torch.ops.fbgemm.asynchronous_complete_cumsum(lengths)
+        return tbe(ids.int(), offsets, None).numpy()

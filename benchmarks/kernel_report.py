@@ -21,15 +21,12 @@ PEERS = {"fbgemm": ("FBGEMM as shipped", "#d55e00"), "fbgemm_huge": ("on huge pa
 
 @dataclass(frozen=True)
 class Cell:
-    threads: int
-    max_ids: int
+    run: str
     precision: str
     dim: int
-    bag: int
-    skew: float
-    tables: int
-    rows: int
     output: str
+    bags: str
+    skew: float
     times: dict[str, list[float]]
 
     def lead(self, peer: str) -> Ratio:
@@ -39,9 +36,11 @@ class Cell:
         return Ratio.of(self.times["hotrow"], self.times["touch"])
 
     def row(self) -> list[object]:
-        shape = f"{self.precision} x {self.dim}" + ("" if self.output == "fp32" else ", default")
+        shape = f"{self.precision} x {self.dim}" + (
+            "" if self.output == "fp32" else f", to {self.output}"
+        )
         return [
-            *(shape, self.bag, "Zipf" if self.skew else "uniform"),
+            *(shape, self.bags, "Zipf" if self.skew else "uniform"),
             f"{statistics.median(self.times['hotrow']):.1f}",
             *(self.lead(peer) for peer in PEERS),
             self.over_touch(),
@@ -59,20 +58,30 @@ def print_summary(groups: list[list[Cell]]) -> None:
         return f"{min(leads):.2f}x" if leads else "all at the limit"
 
     def over_touch(cells: list[Cell]) -> str:
-        ratios = [c.over_touch().median for c in cells if c.dim == 128 and c.bag > 1]
+        ratios = [c.over_touch().median for c in cells if c.dim == 128 and c.bags in ("20", "100")]
         return f"{min(ratios):.2f}x to {max(ratios):.2f}x" if ratios else "not run"
+
+    def repeated(side: str) -> Callable[[list[Cell]], str]:
+        def figure(cells: list[Cell]) -> str:
+            ratios = [
+                Ratio.of(c.times[side], c.times["hotrow"]).median for c in cells if side in c.times
+            ]
+            if not ratios:
+                return "not run"
+            return f"{statistics.geometric_mean(ratios):.2f}x, at most {max(ratios):.2f}x"
+
+        return figure
 
     rows = [
         ("Speed against FBGEMM as shipped, geometric mean", mean("fbgemm")),
         ("Against FBGEMM on huge pages, geometric mean", mean("fbgemm_huge")),
         ("The worst such cell that is not at the limit", worst_lead),
         ("Time over the touch-only loop: dim 128, bags of 20 and 100", over_touch),
+        ("A repeated bag of 20 over a distinct one: one user", repeated("one_user")),
+        ("The same, for eight users", repeated("eight_users")),
     ]
     print_table(
-        [
-            "",
-            *(f"Threads {cells[0].threads}, max_ids {cells[0].max_ids:,}" for cells in groups),
-        ],
+        ["", *(cells[0].run for cells in groups)],
         ([name, *map(figure, groups)] for name, figure in rows),
     )
 
@@ -110,14 +119,13 @@ def chart(cells: list[Cell]) -> str:
 
 def main() -> None:
     cells = [Cell(**json.loads(line)) for line in sys.stdin]
-    runs = [list(run) for _, run in itertools.groupby(cells, lambda c: (c.threads, c.max_ids))]
+    runs = [list(run) for _, run in itertools.groupby(cells, lambda c: c.run)]
     for run in runs:
-        print(f"\nThreads {run[0].threads}, max_ids {run[0].max_ids:,}")
+        print(f"\n{run[0].run}")
         headings = ["Rows", "Bag", "Ids", "ns per id", "As shipped", "Huge pages", "Touch"]
         print_table(headings, (cell.row() for cell in run))
-    groups = [[cell for cell in run if cell.output == "fp32"] for run in runs]
-    print_summary(groups)
-    Path(sys.argv[1]).write_text(chart(groups[0]))
+    print_summary(runs)
+    Path(sys.argv[1]).write_text(chart(runs[0]))
 
 
 if __name__ == "__main__":

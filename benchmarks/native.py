@@ -12,16 +12,18 @@ from servers import BUILD
 
 SEEDS = itertools.count()
 
-# Takes int32 lengths and int64 ids, and copies the answer to the last argument unless that is None.
-Lookup = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None], None]
+DLRM_TABLES = 26
+
+# Takes int32 lengths, int64 ids, any weights, and a tensor to copy the answer to, if it is wanted.
+Lookup = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None, torch.Tensor | None], None]
 
 
 class Module:
     def __init__(self, path: Path = BUILD / "benchmarks/libhotrow_benchmark.so") -> None:
         self._library = ctypes.CDLL(str(path))
         for name, result, *arguments in [
-            ("HotrowOpen", c_void_p, c_char_p, c_char_p, c_char_p, c_size_t, c_size_t),
-            ("HotrowLookup", c_bool, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p),
+            ("HotrowOpen", c_void_p, c_char_p, c_char_p, c_char_p, c_size_t),
+            ("HotrowLookup", c_bool, c_void_p, *[c_void_p, c_size_t] * 2, c_void_p, c_void_p),
             ("HotrowClose", None, c_void_p),
             ("TouchOpen", c_void_p, c_char_p, c_size_t, c_size_t),
             ("TouchRows", c_bool, c_void_p, c_void_p, c_size_t, c_size_t),
@@ -39,15 +41,21 @@ class Module:
 
     @contextmanager
     def hotrow(
-        self, checkpoint: Path, precision: str, dtype: str, threads: int, max_ids: int
+        self, checkpoint: Path, precision: str, dtype: str, threads: int
     ) -> Iterator[Lookup]:
         engine = self._call(
-            "HotrowOpen", bytes(checkpoint), precision.encode(), dtype.encode(), threads, max_ids
+            "HotrowOpen", bytes(checkpoint), precision.encode(), dtype.encode(), threads
         )
 
-        def lookup(lengths: torch.Tensor, ids: torch.Tensor, out: torch.Tensor | None) -> None:
+        def lookup(
+            lengths: torch.Tensor,
+            ids: torch.Tensor,
+            weights: torch.Tensor | None,
+            out: torch.Tensor | None,
+        ) -> None:
             bags = lengths.data_ptr(), len(lengths), ids.data_ptr(), len(ids)
-            self._call("HotrowLookup", engine, *bags, None if out is None else out.data_ptr())
+            optional = (None if each is None else each.data_ptr() for each in (weights, out))
+            self._call("HotrowLookup", engine, *bags, *optional)
 
         try:
             yield lookup
@@ -73,3 +81,6 @@ class Module:
 
     def dlrm_bag(self, table: int) -> int:
         return self._call("DlrmBag", c_size_t(table))
+
+    def dlrm_rows(self, table: int) -> int:
+        return self._call("DlrmRows", c_size_t(table))

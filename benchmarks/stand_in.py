@@ -25,13 +25,8 @@ from client import as_keyed_jagged
 
 LOCAL, REMOTE = "local", "stand-in"
 
-# DLRM-v2's tables. The large ones are cut down, which favours the local collection. The small ones
+# DLRM-v2's large tables are cut down, which favours the local collection. The small ones
 # are not scaled with them, because a table of one row would repeat its bag for every candidate.
-ROWS = [
-    *(40_000_000, 39_060, 17_295, 7_424, 20_265, 3, 7_122, 1_543, 63, 40_000_000, 3_067_956),
-    *(405_282, 10, 2_209, 11_938, 155, 4, 976, 14, 40_000_000, 40_000_000, 40_000_000, 590_152),
-    *(12_973, 108, 36),
-]
 MOST_ROWS = 100_000
 
 
@@ -54,8 +49,11 @@ SHAPES = {
 }
 
 
-def make_collection() -> EmbeddingBagCollection:
-    tables = [EmbeddingBagConfig(min(rows, MOST_ROWS), DIM, f"t{n}") for n, rows in enumerate(ROWS)]
+def make_collection(module: native.Module) -> EmbeddingBagCollection:
+    tables = [
+        EmbeddingBagConfig(min(module.dlrm_rows(n), MOST_ROWS), DIM, f"t{n}")
+        for n in range(native.DLRM_TABLES)
+    ]
     return EmbeddingBagCollection(tables)
 
 
@@ -103,7 +101,8 @@ def main() -> None:
     flags = parser.parse_args()
     os.sched_setaffinity(0, {GENERATOR_CORE})
     torch.set_num_threads(1)
-    local = make_collection()
+    module = native.Module()
+    local = make_collection(module)
     with (
         tempfile.TemporaryDirectory() as folder,
         serving(hotrow.export(local, folder).with_name("hotrow.yaml")) as server,
@@ -112,7 +111,7 @@ def main() -> None:
         sides = {LOCAL: local, REMOTE: hotrow.RemoteEmbeddingBagCollection.like(local, client)}
         os.sync()
         headings = ["Batch", "Local, ms", "Stand-in, ms", "Stand-in over local"]
-        print_table(headings, compare(sides, native.Module(), flags))
+        print_table(headings, compare(sides, module, flags))
 
 
 if __name__ == "__main__":

@@ -21,20 +21,18 @@ class Benchmark {
   explicit Benchmark(size_t threads) : backend_(NewCpuBackend({.threads = threads})) {}
 
   // Loads every table of the checkpoint at one precision.
-  absl::Status Load(const char* path, const char* precision_name, const char* output_type,
-                    size_t max_ids) {
+  absl::Status Load(const char* path, const char* precision_name, const char* output_type) {
     HOTROW_ASSIGN_OR_RETURN(output_type_, ParseEnum<OutputType>(output_type));
     ModelOptions options{"benchmark", path};
     HOTROW_ASSIGN_OR_RETURN(options.defaults.precision, ParseEnum<Precision>(precision_name));
-    HOTROW_ASSIGN_OR_RETURN(
-        model_, loadtest::LocalModel::Load(options, *backend_, {.batching = {max_ids}}));
+    HOTROW_ASSIGN_OR_RETURN(model_, loadtest::LocalModel::Load(options, *backend_));
     return absl::OkStatus();
   }
 
   // Copies the answer to `out`, unless that is null.
   absl::Status Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
-                      std::byte* out) {
-    HOTROW_ASSIGN_OR_RETURN(const Reply reply, model_->Lookup(lengths, ids, output_type_));
+                      std::span<const float> weights, std::byte* out) {
+    HOTROW_ASSIGN_OR_RETURN(const Reply reply, model_->Lookup(lengths, ids, weights, output_type_));
     if (out != nullptr) std::ranges::copy(reply.DataOf(reply.tensors[0]), out);
     return absl::OkStatus();
   }
@@ -55,15 +53,17 @@ bool Report(const absl::Status& status) {
 }  // namespace
 
 HOTROW_EXPORT Benchmark* HotrowOpen(const char* checkpoint, const char* precision,
-                                    const char* output_type, size_t threads, size_t max_ids) {
+                                    const char* output_type, size_t threads) {
   auto benchmark = std::make_unique<Benchmark>(threads);
-  return Report(benchmark->Load(checkpoint, precision, output_type, max_ids)) ? benchmark.release()
-                                                                              : nullptr;
+  return Report(benchmark->Load(checkpoint, precision, output_type)) ? benchmark.release()
+                                                                     : nullptr;
 }
 
 HOTROW_EXPORT bool HotrowLookup(Benchmark* benchmark, const uint32_t* lengths, size_t bags,
-                                const int64_t* ids, size_t count, std::byte* out) {
-  return Report(benchmark->Lookup({lengths, bags}, {ids, count}, out));
+                                const int64_t* ids, size_t count, const float* weights,
+                                std::byte* out) {
+  return Report(benchmark->Lookup({lengths, bags}, {ids, count},
+                                  {weights, weights == nullptr ? 0 : count}, out));
 }
 
 HOTROW_EXPORT void HotrowClose(Benchmark* benchmark) { delete benchmark; }
@@ -89,7 +89,10 @@ HOTROW_EXPORT void DrawIds(size_t rows, double skew, size_t seed, int64_t* ids, 
       .Fill({ids, count});
 }
 
-// Returns the bag length of DLRM-v2's table number `table`.
+// These describe DLRM-v2's table number `table`.
+HOTROW_EXPORT uint32_t DlrmRows(size_t table) {
+  return static_cast<uint32_t>(loadtest::kDlrmTables.at(table).rows);
+}
 HOTROW_EXPORT uint32_t DlrmBag(size_t table) { return loadtest::kDlrmTables.at(table).bag; }
 
 }  // namespace hotrow

@@ -8,29 +8,29 @@
 
 namespace hotrow::loadtest {
 
-LocalModel::LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,
-                       const EngineOptions& engine)
+LocalModel::LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend)
     : version_(std::move(version)),
-      engine_(engine, {{version_->name}}, {&backend}, SystemClock(), observer_) {
+      engine_({}, {{version_->name}}, {&backend}, SystemClock(), observer_) {
   engine_.Serve(*engine_.registry().All()[0], {{version_}});
 }
 
 absl::StatusOr<std::unique_ptr<LocalModel>> LocalModel::Load(const ModelOptions& options,
-                                                             Backend& backend,
-                                                             const EngineOptions& engine) {
+                                                             Backend& backend) {
   HOTROW_ASSIGN_OR_RETURN(ModelPlan plan, PlanModel(options));
   HOTROW_ASSIGN_OR_RETURN(auto version,
                           LoadModel(std::move(plan), {&backend}, {.threads = UsableCpus()}));
-  return std::unique_ptr<LocalModel>(new LocalModel(std::move(version), backend, engine));
+  return std::unique_ptr<LocalModel>(new LocalModel(std::move(version), backend));
 }
 
 absl::StatusOr<Reply> LocalModel::Lookup(std::span<const uint32_t> lengths,
-                                         std::span<const int64_t> ids, OutputType type) {
+                                         std::span<const int64_t> ids,
+                                         std::span<const float> weights, OutputType type) {
   std::promise<Outcome> promise;
   std::future<Outcome> future = promise.get_future();
   engine_.Lookup({.features = version_->schema.input_names(),
                   .lengths = lengths,
                   .ids = ids,
+                  .weights = weights,
                   .output_type = type},
                  kNever, {}, [promise = std::move(promise)](Outcome outcome) mutable {
                    promise.set_value(std::move(outcome));

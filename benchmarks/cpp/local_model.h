@@ -17,11 +17,11 @@ class LocalModel {
  public:
   // `backend` must outlive the model.
   static absl::StatusOr<std::unique_ptr<LocalModel>> Load(const ModelOptions& options,
-                                                          Backend& backend,
-                                                          const EngineOptions& engine = {});
+                                                          Backend& backend);
 
   // Looks up a batch that has bags for every input of the model, in order.
   absl::StatusOr<Reply> Lookup(std::span<const uint32_t> lengths, std::span<const int64_t> ids,
+                               std::span<const float> weights = {},
                                OutputType type = OutputType::kFloat32);
 
   const ModelVersion& version() const { return *version_; }
@@ -32,8 +32,7 @@ class LocalModel {
   }
 
  private:
-  LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend,
-             const EngineOptions& engine);
+  LocalModel(std::shared_ptr<const ModelVersion> version, Backend& backend);
 
   const std::shared_ptr<const ModelVersion> version_;
 

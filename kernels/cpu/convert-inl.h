@@ -103,7 +103,12 @@ HWY_INLINE Affine LoadScaleBias(const std::byte* from) {
   }
 }
 
-HWY_INLINE void StoreRow(std::span<const float> values, OutputType type, std::byte* out) {
+HWY_INLINE void StoreHalves(Floats values, std::byte* out) {
+  const TagOf<hwy::float16_t> halves;
+  hn::StoreU(hn::DemoteTo(halves, values), halves, reinterpret_cast<hwy::float16_t*>(out));
+}
+
+inline HWY_NOINLINE void StoreRow(std::span<const float> values, OutputType type, std::byte* out) {
   const size_t count = values.size();
   auto* narrow = reinterpret_cast<uint16_t*>(out);
   size_t i = 0;
@@ -112,11 +117,8 @@ HWY_INLINE void StoreRow(std::span<const float> values, OutputType type, std::by
       std::memcpy(out, values.data(), values.size_bytes());
       break;
     case OutputType::kFloat16:
-      for (; kNativeHalf && i + kLanes <= count; i += kLanes) {
-        const TagOf<hwy::float16_t> halves;
-        hn::StoreU(hn::DemoteTo(halves, hn::LoadU(FloatTag(), &values[i])), halves,
-                   reinterpret_cast<hwy::float16_t*>(narrow + i));
-      }
+      for (; kNativeHalf && i + kLanes <= count; i += kLanes)
+        StoreHalves(hn::LoadU(FloatTag(), &values[i]), out + i * sizeof(uint16_t));
       for (; i < count; ++i) narrow[i] = FloatToHalf(values[i]);
       break;
     case OutputType::kBfloat16:  // Highway's conversion truncates; this loop vectorises.

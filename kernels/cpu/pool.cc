@@ -1,16 +1,13 @@
-// A bag is summed in registers, one tile of columns at a time, and most rows fit in one tile. Only
-// the loop over a tile is a template, on the precision and the tile's width. Means, output types
-// and long bags are handled at run time around that loop.
-//
-// Most of the time is spent waiting for memory. So adding a row also prefetches a later row of the
-// same item, and the first rows of the next items are prefetched before they are reached.
+// Items are pooled one after another, each with the loop that suits its bags. Only those loops are
+// templates, on the precision and the tile's width (tile-inl.h). Means, weights and output types
+// are handled at run time.
 
 #include "kernels/cpu/pool.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
 #include "base/simd_targets.h"
 
@@ -18,238 +15,182 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/pool.cc"
 #include "hwy/foreach_target.h"  // Includes this file again for each instruction set.
 #include "hwy/highway.h"
-#include "kernels/cpu/convert-inl.h"
+#include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace hotrow::cpu::HWY_NAMESPACE {
 namespace {
 
-// The number of vector accumulators in the widest tile.
-constexpr size_t kMaxSums = 16;
+static_assert(kBlockRows <= RowStream::kMaxTake);
 
-// How far ahead to prefetch: enough to cover the latency of memory with the narrowest rows.
-constexpr size_t kRowsAhead = 32;
+// What the loops of one call share.
+struct Workspace {
+  Workspace(std::span<const TableView> tables, std::span<const WorkItem> items)
+      : stream(tables, items) {}
 
-// The size of a buffer for a row's sums, including the lanes that extend past its end.
-constexpr size_t kScratchFloats = kMaxDim + kLanes;
+  OutputRow sums_row() { return {reinterpret_cast<std::byte*>(sums), OutputType::kFloat32}; }
 
-static_assert(kLanes * sizeof(float) <= kRowOverread);
+  RowStream stream;
 
-// The address is an integer, not a pointer, because kPadding is prefetched too, and its address may
-// wrap around.
-HWY_INLINE uintptr_t AddressOf(const TableView& table, int64_t row) {
-  return table.base + static_cast<size_t>(row) * table.stride;
-}
-
-HWY_INLINE const std::byte* At(uintptr_t address) {
-  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-HWY_INLINE void Prefetch(uintptr_t first, size_t size) {
-  HWY_UNROLL(16)
-  for (size_t i = 0; i < size; i += kCacheLine) __builtin_prefetch(At(first + i));
-  // Rows in RAM start at multiples of 16, so a tail of up to 16 bytes, such as a scale and bias,
-  // never reaches another cache line.
-  if ((size - 1) % kCacheLine >= 16) __builtin_prefetch(At(first + size - 1));
-}
-
-// The bytes of a row that its first tile reads.
-size_t FirstTileBytes(RowFormat format) {
-  return std::min(format.size(), kMaxSums * kLanes * UnitBytes(format.precision) + 4);
-}
-
-// Entries [begin, end) of an item's rows, to be summed and then multiplied by `factor`.
-struct Block {
-  size_t begin;
-  size_t end;
-  float factor;
+  // A row's sums, if they cannot be written in place. A vector may reach past the row's end.
+  HWY_ALIGN float sums[kMaxDim + kLanes];
+  HWY_ALIGN double totals[kMaxDim];  // Of a bag that has several blocks.
 };
 
-// Sums an item's rows, in tiles of kLoads vectors of units.
-template <Precision kPrecision, size_t kLoads>
-class TileSummer {
- public:
-  TileSummer(const TableView& table, const WorkItem& item)
-      : table_(table),
-        rows_(item.rows),
-        weights_(item.weights),
-        units_(CeilDiv(table.format.dim, kPlanes)),
-        scale_bias_offset_(table.format.scale_bias_offset()) {}
+template <typename T>
+HWY_INLINE bool EqualsPrevious(std::span<const T> values, size_t first, size_t count) {
+  return std::memcmp(&values[first], &values[first - count], count * sizeof(T)) == 0;
+}
 
-  // Whether Sum() writes nothing past the row's `dim` floats.
-  bool WritesExactly() const { return units_ >= kLanes && units_ * kPlanes == table_.format.dim; }
+// Whether a bag, whose rows start at `first`, has the same result as the one before. A ranking
+// request repeats each user's bags for all of that user's candidates.
+HWY_INLINE bool RepeatsPrevious(const WorkItem& item, size_t bag, size_t first) {
+  const size_t length = item.lengths[bag];
+  if (bag == 0 || length < 2) return false;
+  // One branch settles nearly every case, so that it is predicted well even if bags are ragged.
+  const size_t previous = first - item.lengths[bag - 1];
+  const bool may_repeat = ((item.rows[first] ^ item.rows[previous]) |
+                           (item.rows[first + 1] ^ item.rows[previous + 1])) == 0;
+  return HWY_UNLIKELY(may_repeat) && first - previous == length &&
+         EqualsPrevious(item.rows, first, length) &&
+         (item.weights.empty() || EqualsPrevious(item.weights, first, length)) &&
+         (item.divisors.empty() || EqualsPrevious(item.divisors, bag, 1));
+}
 
-  HWY_INLINE void Sum(Block block, float* out) const {
-    // The last tile is moved back to end with the row. Columns that it shares with the one before
-    // get the same values twice.
-    const size_t last = units_ - std::min(units_, kTileUnits);
-    for (size_t unit = 0;; unit = std::min(unit + kTileUnits, last)) {
-      SumTile(block, unit, out);
-      if (unit == last) break;
+// Whether each output row is one row of the table, which is not divided.
+bool HasSingleRows(const WorkItem& item) {
+  if (item.operation == Operation::kGather) return true;
+  if (item.lengths.size() != item.rows.size()) return false;
+  uint32_t others = 0;
+  for (const uint32_t length : item.lengths) others |= length ^ 1;
+  for (const uint32_t divisor : item.divisors) others |= divisor ^ 1;
+  return others == 0;
+}
+
+HWY_INLINE const float* WeightsFrom(const WorkItem& item, size_t first) {
+  return item.weights.empty() ? nullptr : item.weights.data() + first;
+}
+
+// Bags of one row are bound by the cost of each bag and by stores, so this loop does nothing else.
+template <typename Summer>
+HWY_NOINLINE void PoolSingleRows(RowFormat format, const WorkItem item, Workspace& workspace) {
+  const Summer summer(format.dim, workspace.stream.no_row());
+  const float factor = PowerOfTwo(format.exponent);
+  const bool in_place = summer.CanWrite(item.output_type);
+  for (size_t row = 0; row < item.rows.size();) {
+    const size_t end = std::min(row + RowStream::kMaxTake, item.rows.size());
+    for (const uintptr_t* next = workspace.stream.Take(end - row); row < end; ++row, ++next) {
+      std::byte* out = item.output.Row(row);
+      summer.Sum({next, WeightsFrom(item, row), 1, factor},
+                 in_place ? OutputRow{out, item.output_type} : workspace.sums_row());
+      if (!in_place) StoreRow({workspace.sums, format.dim}, item.output_type, out);
     }
   }
+}
 
- private:
-  static constexpr size_t kPlanes = Planes(kPrecision);
-  static constexpr size_t kUnitBytes = UnitBytes(kPrecision);
-  static constexpr size_t kTileUnits = kLoads * kLanes;
-  static constexpr bool kInteger = IsInteger(kPrecision);
+// Adds a block's sums to the totals of its bag.
+HWY_NOINLINE void Accumulate(const float* sums, size_t dim, bool is_first, double* totals) {
+  for (size_t i = 0; i < dim; ++i) totals[i] = (is_first ? 0.0 : totals[i]) + sums[i];
+}
 
-  HWY_INLINE void SumTile(Block block, size_t first_unit, float* out) const {
-    const FloatTag d;
-    const size_t offset = first_unit * kUnitBytes;
-    const TableView tile{table_.format, table_.base + offset, table_.stride};
-    const size_t to_scale_bias = scale_bias_offset_ - offset;
-    Floats sums[kPlanes * kLoads];
-    HWY_UNROLL(16)
-    for (Floats& sum : sums) sum = hn::Zero(d);
-    float bias = 0;  // The bias is the same for every column, so it is summed separately.
-
-    for (size_t i = block.begin; i < block.end; ++i) {
-      PrefetchTile(AddressOf(tile, rows_[std::min(i + kRowsAhead, rows_.size() - 1)]),
-                   to_scale_bias);
-      if (HWY_UNLIKELY(rows_[i] == kPadding)) continue;
-      const std::byte* row = At(AddressOf(tile, rows_[i]));
-      float weight = weights_.empty() ? 1 : weights_[i];
-      if constexpr (kInteger) {
-        const Affine affine = LoadScaleBias(row + to_scale_bias);
-        bias += weight * affine.bias;
-        weight *= affine.scale;
-      } else if constexpr (kPrecision == Precision::kFp8) {
-        weight *= kFp8Scale;
-      }
-      const Floats scale = hn::Set(d, weight);
-      HWY_UNROLL(16)
-      for (size_t load = 0; load < kLoads; ++load) {
-        const std::byte* units = Readable(row) + load * kLanes * kUnitBytes;
-        HWY_UNROLL(4)
-        for (size_t plane = 0; plane < kPlanes; ++plane) {
-          Floats& sum = sums[plane * kLoads + load];
-          sum = hn::MulAdd(Decode<kPrecision>(units, plane), scale, sum);
-        }
-      }
-    }
-
-    // The planes are stored in order. If a plane is narrower than a vector, the next plane
-    // overwrites the extra lanes.
-    HWY_UNROLL(16)
-    for (size_t i = 0; i < kPlanes * kLoads; ++i) {
-      const Floats sum = kInteger ? hn::Add(sums[i], hn::Set(d, bias)) : sums[i];
-      const size_t column = i / kLoads * units_ + first_unit + i % kLoads * kLanes;
-      hn::StoreU(hn::Mul(sum, hn::Set(d, block.factor)), d, out + column);
-    }
+HWY_NOINLINE void StoreTotals(Workspace& workspace, size_t dim, OutputType type, std::byte* out) {
+  if (type == OutputType::kFloat64) {
+    std::memcpy(out, workspace.totals, dim * sizeof(double));
+  } else {
+    for (size_t i = 0; i < dim; ++i) workspace.sums[i] = static_cast<float>(workspace.totals[i]);
+    StoreRow({workspace.sums, dim}, type, out);
   }
+}
 
-  // A row that is narrower than a vector is loaded with its neighbour, which a cache may be
-  // writing. Those lanes are thrown away, but ThreadSanitizer cannot know that, so for it the row
-  // is copied.
-  HWY_INLINE const std::byte* Readable(const std::byte* row) const {
-    if (!HWY_IS_TSAN || units_ >= kLanes) return row;
-    thread_local std::byte copy[kRowOverread];
-    return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
-  }
-
-  HWY_INLINE void PrefetchTile(uintptr_t tile, size_t to_scale_bias) const {
-    Prefetch(tile, kTileUnits * kUnitBytes + (kInteger ? sizeof(ScaleBias) : 0));
-    if (kInteger && units_ > kTileUnits) __builtin_prefetch(At(tile + to_scale_bias));
-  }
-
-  const TableView table_;
-  const std::span<const int64_t> rows_;
-  const std::span<const float> weights_;
-  const size_t units_;
-  const size_t scale_bias_offset_;
-};
-
-template <Precision kPrecision, size_t kLoads>
-void PoolInTiles(const TableView& table, const WorkItem& item) {
-  const TileSummer<kPrecision, kLoads> summer(table, item);
-  const size_t dim = table.format.dim;
-  const float table_scale = PowerOfTwo(table.format.exponent);
-  const bool in_place = item.output_type == OutputType::kFloat32 && summer.WritesExactly();
-  HWY_ALIGN float scratch[kScratchFloats];
-  HWY_ALIGN double total[kMaxDim];
-
-  size_t next = 0;
-  for (size_t bag = 0; bag < item.output_rows(); ++bag) {
+template <typename Summer>
+HWY_NOINLINE void PoolBags(RowFormat format, const WorkItem item, Workspace& workspace) {
+  const Summer summer(format.dim, workspace.stream.no_row());
+  const float table_scale = PowerOfTwo(format.exponent);
+  const bool writes_output = summer.CanWrite(item.output_type);
+  for (size_t bag = 0, first = 0; bag < item.lengths.size(); first += item.lengths[bag++]) {
+    const size_t length = item.lengths[bag];
     std::byte* out = item.output.Row(bag);
-    float* sums = in_place ? reinterpret_cast<float*>(out) : scratch;
-    const float factor = item.factor(bag) * table_scale;
-    const size_t end = next + item.length(bag);
-    const bool is_long = end - next > kBlockRows;
-
-    if (is_long) std::fill_n(total, dim, 0.0);
-    do {
-      const Block block{next, std::min(next + kBlockRows, end), factor};
-      summer.Sum(block, sums);
-      next = block.end;
-      if (is_long) std::transform(sums, sums + dim, total, total, std::plus<double>());
-    } while (next < end);
-    if (item.output_type == OutputType::kFloat64) {
-      std::memcpy(out, total, dim * sizeof(double));
+    if (RepeatsPrevious(item, bag, first)) {
+      std::memcpy(out, item.output.Row(bag - 1), format.dim * SizeOf(item.output_type));
+      workspace.stream.Skip(length);
       continue;
     }
-    if (is_long) std::transform(total, total + dim, sums, [](double x) { return float(x); });
+    const float factor = item.factor(bag) * table_scale;
+    const bool has_blocks = length > kBlockRows;
+    const bool in_place = writes_output && !has_blocks;
+    size_t done = 0;
+    do {
+      const size_t count = std::min(length - done, kBlockRows);
+      summer.Sum({workspace.stream.Take(count), WeightsFrom(item, first + done), count, factor},
+                 in_place ? OutputRow{out, item.output_type} : workspace.sums_row());
+      if (has_blocks) Accumulate(workspace.sums, format.dim, done == 0, workspace.totals);
+      done += count;
+    } while (done < length);
 
-    if (!in_place) StoreRow({sums, dim}, item.output_type, out);
+    if (has_blocks) {
+      StoreTotals(workspace, format.dim, item.output_type, out);
+    } else if (!in_place) {
+      StoreRow({workspace.sums, format.dim}, item.output_type, out);
+    }
   }
 }
 
-// Picks the widest tile that the row fills.
+// The loops for one precision and one width of tile.
+struct Loops {
+  using Loop = void (*)(RowFormat, WorkItem, Workspace&);
+
+  Loop single_rows;
+  Loop bags;
+};
+
+template <typename Summer>
+constexpr Loops kLoopsOf = {PoolSingleRows<Summer>, PoolBags<Summer>};
+
+// The most vector accumulators in a tile.
+constexpr size_t kMaxSums = 16;
+
+// Picks the widest tile that the row fills. A row of three quarters of a tile, such as one of dim
+// 48 or 96, has a width of its own.
 template <Precision kPrecision, size_t kLoads = kMaxSums / Planes(kPrecision)>
-void PoolAs(const TableView& table, const WorkItem& item) {
-  if constexpr (kLoads > 1) {
-    if (table.format.units() < kLoads * kLanes) {
-      return PoolAs<kPrecision, kLoads / 2>(table, item);
-    }
+Loops ChooseLoops(RowFormat format) {
+  constexpr size_t kColumnsPerLoad = kLanes * Planes(kPrecision);
+  if (format.dim == kLoads * kColumnsPerLoad) return kLoopsOf<TileSummer<kPrecision, kLoads, true>>;
+  if constexpr (kLoads >= 4) {
+    if (format.dim == kLoads / 4 * 3 * kColumnsPerLoad)
+      return kLoopsOf<TileSummer<kPrecision, kLoads / 4 * 3, true>>;
   }
-  PoolInTiles<kPrecision, kLoads>(table, item);
+  if constexpr (kLoads > 1) {
+    if (format.units() < kLoads * kLanes) return ChooseLoops<kPrecision, kLoads / 2>(format);
+  }
+  return kLoopsOf<TileSummer<kPrecision, kLoads, false>>;
 }
 
 // In the order of Precision.
-constexpr std::array kPoolAs = {PoolAs<Precision::kFp32>, PoolAs<Precision::kFp16>,
-                                PoolAs<Precision::kBf16>, PoolAs<Precision::kFp8>,
-                                PoolAs<Precision::kInt8>, PoolAs<Precision::kInt4>,
-                                PoolAs<Precision::kInt2>};
+constexpr std::array kChooseLoops = {ChooseLoops<Precision::kFp32>, ChooseLoops<Precision::kFp16>,
+                                     ChooseLoops<Precision::kBf16>, ChooseLoops<Precision::kFp8>,
+                                     ChooseLoops<Precision::kInt8>, ChooseLoops<Precision::kInt4>,
+                                     ChooseLoops<Precision::kInt2>};
 
-// Prefetches the first rows of each item, which the item's own loop would prefetch too late.
-class HeadPrefetcher {
- public:
-  HeadPrefetcher(std::span<const TableView> tables, std::span<const WorkItem> items)
-      : tables_(tables), upcoming_(items) {}
-
-  // Call this before pooling each item, in order. If the items are tiny, it prefetches several.
-  void AdvanceTo(const WorkItem& item) {
-    const size_t own = HeadOf(item).size();
-    for (; !upcoming_.empty() && lead_ < own + kRowsAhead / 2; upcoming_ = upcoming_.subspan(1)) {
-      const TableView& table = tables_[upcoming_[0].table];
-      if (&table != std::exchange(table_, &table)) bytes_ = FirstTileBytes(table.format);
-      for (const int64_t row : HeadOf(upcoming_[0])) Prefetch(AddressOf(table, row), bytes_);
-      lead_ += HeadOf(upcoming_[0]).size();
-    }
-    lead_ -= own;
-  }
-
- private:
-  static std::span<const int64_t> HeadOf(const WorkItem& item) {
-    return item.rows.first(std::min(item.rows.size(), kRowsAhead));
-  }
-
-  const std::span<const TableView> tables_;
-  std::span<const WorkItem> upcoming_;
-  size_t lead_ = 0;  // The number of rows prefetched for items that have not been reached.
-  const TableView* table_ = nullptr;
-  size_t bytes_ = 0;  // How much of each row of `table_` to prefetch.
-};
+// The loops prefetch ahead of themselves, which leaves out the very first rows.
+void PrefetchFirstRows(RowFormat format, RowStream& stream) {
+  const size_t rows = kFarLines / CeilDiv(format.size(), kCacheLine);
+  for (const uintptr_t row : std::span(stream.Peek(0), rows)) Prefetch<kIntoL2>(row, format.size());
+}
 
 }  // namespace
 
 void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items) {
-  HeadPrefetcher prefetcher(tables, items);
+  if (items.empty()) return;
+  Workspace workspace(tables, items);
+  PrefetchFirstRows(tables[items[0].table].format, workspace.stream);
+  RowFormat format;
+  Loops loops{};
   for (const WorkItem& item : items) {
-    prefetcher.AdvanceTo(item);
-    const TableView& table = tables[item.table];
-    kPoolAs[static_cast<size_t>(table.format.precision)](table, item);
+    if (format != tables[item.table].format) {
+      format = tables[item.table].format;
+      loops = kChooseLoops[static_cast<size_t>(format.precision)](format);
+    }
+    (HasSingleRows(item) ? loops.single_rows : loops.bags)(format, item, workspace);
   }
 }
 

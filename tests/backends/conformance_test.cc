@@ -17,8 +17,8 @@ class Conformance : public DeviceTest {};
 TEST_P(Conformance, EveryPrecisionAtEveryKindOfWidth) {
   Random random(1);
   for (const size_t dim :
-       {1,  2,  3,  4,  5,  7,   8,   9,   15,  16,  17,  24,  31,   32,   33,
-        48, 63, 64, 65, 96, 127, 128, 129, 200, 256, 257, 515, 1024, 8191, 8192}) {
+       {1,  2,  3,  4,  5,  7,   8,   9,   12,  15,  16,  17,  24,  31,   32,   33,
+        48, 63, 64, 65, 96, 127, 128, 129, 192, 200, 256, 257, 515, 1024, 8191, 8192}) {
     Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 12, dim, random)));
     for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
       for (int i = dim < 500 ? 3 : 1; i > 0; --i) {
@@ -68,6 +68,56 @@ TEST_P(Conformance, BagsOfEveryLengthAroundTheKernelsBlocks) {
         bags.rows.push_back(static_cast<int64_t>(random.Below(10)) - 1);
       }
       scenario.Add(table, Operation::kSum, random.Any<OutputType>(), std::move(bags), table % 2);
+    }
+    ASSERT_NO_FATAL_FAILURE(scenario.ExpectRightAnswers());
+  }
+}
+
+TEST_P(Conformance, BagsThatRepeatOrNearlyDo) {
+  Random random(3);
+  Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 50, 24, random)));
+  for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
+    for (const uint32_t length : {2, 3, 20, 49, 700}) {
+      std::vector<int64_t> rows(length + 1);
+      for (int64_t& row : rows) row = static_cast<int64_t>(random.Below(51)) - 1;
+      Bags bags;
+      const auto add = [&](uint32_t count, float last_weight, uint32_t divisor) {
+        for (int copy = 0; copy < 3; ++copy) {
+          bags.rows.insert(bags.rows.end(), rows.begin(), rows.begin() + count);
+          bags.weights.insert(bags.weights.end(), count - 1, 0.5F);
+          bags.weights.push_back(last_weight);
+          bags.lengths.push_back(count);
+          bags.divisors.push_back(divisor);
+        }
+      };
+      add(length, 0.5F, 1);
+      add(length + 1, 0.5F, 1);
+      add(length, 0.5F, 1);
+      add(length, 2, 1);
+      add(length, 2, 3);
+      rows[length - 1] = (rows[length - 1] + 1) % 50;
+      add(length, 2, 3);
+      scenario.Add(table, Operation::kSum, random.Any<OutputType>(), std::move(bags));
+    }
+  }
+  scenario.ExpectRightAnswers();
+}
+
+TEST_P(Conformance, BagsOfOneRowWithAndWithoutWeightsAndDivisors) {
+  Random random(4);
+  for (const size_t dim : {5, 32, 96, 200}) {
+    Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 50, dim, random)));
+    for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
+      for (int variant = 0; variant < 4; ++variant) {
+        Bags bags{.lengths = std::vector(random.Between(2, 600), 1U)};
+        for (size_t i = 0; i < bags.lengths.size(); ++i) {
+          bags.rows.push_back(static_cast<int64_t>(random.Below(51)) - 1);
+          if (variant == 1) bags.weights.push_back(random.Unit());
+          if (variant == 2) bags.divisors.push_back(i + 1 == bags.lengths.size() ? 2 : 1);
+        }
+        if (variant == 3) bags.lengths.front() += std::exchange(bags.lengths.back(), 0);
+        scenario.Add(table, Operation::kSum, random.Any<OutputType>(), std::move(bags));
+      }
     }
     ASSERT_NO_FATAL_FAILURE(scenario.ExpectRightAnswers());
   }
