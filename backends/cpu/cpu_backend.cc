@@ -21,28 +21,39 @@ namespace {
 
 using cpu::RunningBatch;
 
-// A batch that several threads pool together. The thread that completes the last task finishes the
-// batch, so no thread waits for another.
+// A thread is woken only if there are this many tasks for it. Tasks are smaller than that so that
+// the threads end at about the same time.
+constexpr size_t kTasksPerThread = 4;
+
+// A batch that several threads pool together. Each starts on its own run of consecutive tasks, and
+// so keeps to a few tables, and then helps with the others' runs. The thread that completes the
+// last task finishes the batch, so no thread waits for another.
 class ParallelBatch {
  public:
-  ParallelBatch(std::unique_ptr<RunningBatch> batch, size_t task_cost)
+  ParallelBatch(std::unique_ptr<RunningBatch> batch, const CpuBackendOptions& options)
       : batch_(std::move(batch)),
-        tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), task_cost)),
+        tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), options.task_cost)),
+        taken_(std::clamp<size_t>(tasks_.size() / kTasksPerThread, 1, options.threads)),
         unfinished_(tasks_.size()) {}
 
-  size_t tasks() const { return tasks_.size(); }
+  size_t threads() const { return taken_.size(); }
 
-  void RunTasks() {
-    for (size_t task = next_++; task < tasks_.size(); task = next_++) {
-      batch_->Pool(tasks_[task]);
-      if (--unfinished_ == 0) batch_->Finish();
+  void RunTasks(size_t thread) {
+    for (size_t i = 0; i < threads(); ++i) {
+      const size_t run = (thread + i) % threads();
+      for (size_t task = 0; (task = FirstOf(run) + taken_[run]++) < FirstOf(run + 1);) {
+        batch_->Pool(tasks_[task]);
+        if (--unfinished_ == 0) batch_->Finish();
+      }
     }
   }
 
  private:
+  size_t FirstOf(size_t run) const { return run * tasks_.size() / threads(); }
+
   const std::unique_ptr<RunningBatch> batch_;
   const std::vector<cpu::Task> tasks_;
-  std::atomic<size_t> next_ = 0;
+  std::vector<std::atomic<size_t>> taken_;  // How many tasks of each run have been taken.
   std::atomic<size_t> unfinished_;
 };
 
@@ -108,14 +119,13 @@ class CpuBackend final : public Backend {
 
   // Pools the batch on this thread, and on the workers too if it is large enough.
   void Pool(std::unique_ptr<RunningBatch> batch, size_t cost) {
-    if (options_.threads == 1 || cost < 2 * options_.task_cost) {
+    if (options_.threads == 1 || cost < 2 * kTasksPerThread * options_.task_cost) {
       batch->Pool(batch->items());
       return batch->Finish();
     }
-    const auto work = std::make_shared<ParallelBatch>(std::move(batch), options_.task_cost);
-    const size_t threads = std::min(work->tasks(), options_.threads);
-    for (size_t i = 1; i < threads; ++i) workers_.Post([work] { work->RunTasks(); });
-    work->RunTasks();
+    const auto work = std::make_shared<ParallelBatch>(std::move(batch), options_);
+    for (size_t i = 1; i < work->threads(); ++i) workers_.Post([work, i] { work->RunTasks(i); });
+    work->RunTasks(0);
   }
 
   const CpuBackendOptions options_;

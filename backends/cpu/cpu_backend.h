@@ -22,7 +22,7 @@ namespace hotrow {
 // Costs are in bytes of memory touched. A core processes about 5 MB in a millisecond.
 struct CpuBackendOptions {
   size_t threads = 1;
-  size_t task_cost = 512 * kKiB;
+  size_t task_cost = 128 * kKiB;
   size_t max_inline_cost = 16 * kMiB;
   size_t spill_size = 64 * kMiB;  // The most memory for one batch's cache misses that get no slot.
 };

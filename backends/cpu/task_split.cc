@@ -39,8 +39,10 @@ std::vector<Task> SplitIntoTasks(std::span<const TableView> tables, std::span<co
         tasks.emplace_back();
         spent = 0;
       }
-      size_t count = 0;
-      size_t rows = 0;
+      // An item that is no larger than a task is not worth cutting.
+      const bool whole = costs.For(rest.rows.size(), rest.output_rows()) <= task_cost;
+      size_t count = whole ? rest.output_rows() : 0;
+      size_t rows = whole ? rest.rows.size() : 0;
       while (count < rest.output_rows() && spent + costs.For(rows, count) < task_cost) {
         rows += rest.length(count++);
       }

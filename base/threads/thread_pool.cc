@@ -1,5 +1,6 @@
 #include "base/threads/thread_pool.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -21,14 +22,25 @@ ThreadPool::~ThreadPool() {
 }
 
 bool ThreadPool::Post(Task task) {
+  size_t wakes = 0;
   {
     const MutexLock lock(mutex_);
     if (!stopping_) StartThreads();
     if (threads_.empty()) return false;
     tasks_.push_back(std::move(task));
+    if (waking_ == 0) wakes = PlanWakes(1);
   }
-  changed_.NotifyOne();
+  Wake(wakes);
   return true;
+}
+
+size_t ThreadPool::PlanWakes(size_t most) {
+  const size_t wanted = std::min({waking_ + most, tasks_.size(), idle_});
+  return wanted > waking_ ? wanted - std::exchange(waking_, wanted) : 0;
+}
+
+void ThreadPool::Wake(size_t threads) {
+  for (size_t i = 0; i < threads; ++i) changed_.NotifyOne();
 }
 
 void ThreadPool::StartThreads() {
@@ -44,11 +56,22 @@ void ThreadPool::StartThreads() {
 }
 
 ThreadPool::Task ThreadPool::AwaitTask() {
-  const MutexLock lock(mutex_);
-  while (!stopping_ && tasks_.empty()) changed_.Wait(mutex_);
-  if (tasks_.empty()) return nullptr;
-  Task task = std::move(tasks_.front());
-  tasks_.pop_front();
+  Task task;
+  size_t wakes = 0;
+  {
+    const MutexLock lock(mutex_);
+    while (!stopping_ && tasks_.empty()) {
+      ++idle_;
+      changed_.Wait(mutex_);
+      --idle_;
+      if (waking_ > 0) --waking_;
+    }
+    if (tasks_.empty()) return nullptr;
+    task = std::move(tasks_.front());
+    tasks_.pop_front();
+    wakes = PlanWakes(2);
+  }
+  Wake(wakes);
   return task;
 }
 

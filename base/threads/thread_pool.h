@@ -35,12 +35,20 @@ class ThreadPool {
   void StartThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Returns an empty task once the pool is being destroyed and no task is left.
+  // Post() wakes one thread at most, and each thread that takes a task wakes up to two more. If one
+  // thread woke them all at once, Linux would often queue two on the same CPU and leave another
+  // idle for milliseconds. PlanWakes() returns how many to Wake() once the mutex is released.
+  size_t PlanWakes(size_t most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Wake(size_t threads);
+
   Task AwaitTask();
 
   const size_t size_;
   Mutex mutex_;
   CondVar changed_;
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;    // Threads that wait for `changed_`.
+  size_t waking_ ABSL_GUARDED_BY(mutex_) = 0;  // Those of them that have been notified.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
 };

@@ -21,8 +21,6 @@ HWY_BEFORE_NAMESPACE();
 namespace hotrow::cpu::HWY_NAMESPACE {
 namespace {
 
-static_assert(kBlockRows <= RowStream::kMaxTake);
-
 // What the loops of one call share.
 struct Workspace {
   Workspace(std::span<const TableView> tables, std::span<const WorkItem> items)

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/spans.h"
 #include "hwy/highway.h"
@@ -21,9 +22,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace hotrow::cpu::HWY_NAMESPACE {
 
+// The locality hints of __builtin_prefetch().
+inline constexpr int kIntoL1 = 3;
+inline constexpr int kIntoL2 = 2;
+
+HWY_INLINE const std::byte* At(uintptr_t address) {
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 class RowStream {
  public:
-  static constexpr size_t kMaxTake = 128;
+  static constexpr size_t kMaxTake = kBlockRows;
   static constexpr size_t kLookahead = 96;
 
   RowStream(std::span<const TableView> tables, std::span<const WorkItem> items)
@@ -55,8 +64,10 @@ class RowStream {
   }
 
  private:
-  static constexpr size_t kCapacity = 512;
-  static_assert(kMaxTake + kLookahead <= kCapacity);
+  // A refill is short, so that prefetches are still under way when it ends.
+  static constexpr size_t kRefill = 48;
+  static constexpr size_t kCapacity = 1024;
+  static_assert(kMaxTake + kLookahead + kRefill <= kCapacity);
 
   bool HasRows() {
     while (rows_.empty() && !items_.empty()) {
@@ -67,18 +78,31 @@ class RowStream {
     return !rows_.empty();
   }
 
+  // A prefetch that misses the TLB holds up the instructions behind it, so a CPU walks only as many
+  // pages at once as there are prefetches in its reorder buffer. Integer rows take so many
+  // instructions to add that their kernels' prefetches are too far apart for that. So their first
+  // lines are also prefetched here, close together. For float rows that costs more than it gains.
   HWY_NOINLINE void Refill() {
-    uintptr_t* out = std::shift_left(buffer_, buffer_ + end_, static_cast<ptrdiff_t>(next_));
-    uintptr_t* const full = buffer_ + kCapacity;
+    constexpr size_t kAhead = kMaxTake + kLookahead + kRefill;
+    if (next_ + kAhead > kCapacity) {
+      std::shift_left(buffer_, buffer_ + end_, static_cast<ptrdiff_t>(next_));
+      end_ -= std::exchange(next_, 0);
+    }
+    uintptr_t* out = buffer_ + end_;
+    end_ = next_ + kAhead;
+    uintptr_t* const full = buffer_ + end_;
     const uintptr_t padding = no_row();
     while (out < full && HasRows()) {
       const uintptr_t base = table_->base;
       const size_t stride = table_->stride;
-      for (const int64_t row : TakeFront(rows_, std::min<size_t>(full - out, rows_.size())))
-        *out++ = row == kPadding ? padding : base + static_cast<size_t>(row) * stride;
+      const bool starts_walks = IsInteger(table_->format.precision);
+      for (const int64_t row : TakeFront(rows_, std::min<size_t>(full - out, rows_.size()))) {
+        *out = row == kPadding ? padding : base + static_cast<size_t>(row) * stride;
+        if (starts_walks) __builtin_prefetch(At(*out), 0, kIntoL2);
+        ++out;
+      }
     }
-    next_ = 0;
-    end_ = std::fill_n(out, std::min<size_t>(full - out, kMaxTake + kLookahead), padding) - buffer_;
+    std::fill(out, full, padding);
   }
 
   const std::span<const TableView> tables_;

@@ -3,7 +3,7 @@
 //
 // Most of the time is spent waiting for memory, so adding a row also prefetches two later ones: a
 // distant one into L2, which can have many loads and page walks under way, and a near one from
-// there into L1. Prefetches are spread evenly, because a CPU drops them when they come in bursts.
+// there into L1.
 
 #if defined(HOTROW_KERNELS_CPU_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef HOTROW_KERNELS_CPU_TILE_INL_H_
@@ -27,16 +27,9 @@ namespace hotrow::cpu::HWY_NAMESPACE {
 
 static_assert(kLanes * sizeof(float) <= kRowOverread);
 
-// The locality hints of __builtin_prefetch().
-inline constexpr int kIntoL1 = 3;
-inline constexpr int kIntoL2 = 2;
-
-inline constexpr size_t kFarLines = RowStream::kLookahead;
+inline constexpr size_t kFarLines = 96;
 inline constexpr size_t kNearRows = 4;
-
-HWY_INLINE const std::byte* At(uintptr_t address) {
-  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
+static_assert(kFarLines <= RowStream::kLookahead);
 
 template <int kLocality>
 HWY_INLINE void Prefetch(uintptr_t first, size_t size) {
