@@ -53,7 +53,9 @@ absl::StatusOr<Schema> Schema::Create(std::vector<TableSpec> tables) {
   return schema;
 }
 
-absl::StatusOr<uint32_t> Schema::FindInput(std::string_view name) const {
+absl::StatusOr<uint32_t> Schema::FindInput(std::string_view name, size_t guess) const {
+  if (guess < input_names_.size() && input_names_[guess] == name)
+    return static_cast<uint32_t>(guess);
   return Find(input_index_, name);
 }
 

@@ -60,8 +60,9 @@ class Schema {
 
   const TableSpec& TableOf(const Feature& feature) const { return tables_[feature.table]; }
 
-  // These return a position, or else NOT_FOUND with the nearest name as a suggestion.
-  absl::StatusOr<uint32_t> FindInput(std::string_view name) const;
+  // These return a position, or else NOT_FOUND with the nearest name as a suggestion. The position
+  // `guess` is tried first.
+  absl::StatusOr<uint32_t> FindInput(std::string_view name, size_t guess = 0) const;
   absl::StatusOr<uint32_t> FindFeature(std::string_view name) const;
 
  private:

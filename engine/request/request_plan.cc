@@ -124,7 +124,7 @@ class Planner {
     size_t next_id = 0;
     for (size_t i = 0; i < request_.features.size(); ++i) {
       const std::string_view name = request_.features[i];
-      HOTROW_ASSIGN_OR_RETURN(const uint32_t input, schema_.FindInput(name));
+      HOTROW_ASSIGN_OR_RETURN(const uint32_t input, schema_.FindInput(name, i));
       if (inputs_[input]) return InvalidArgument("feature {} is given twice", Quote(name));
 
       const size_t bags = request_.batch_sizes.empty()

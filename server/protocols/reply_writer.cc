@@ -37,7 +37,7 @@ grpc::ByteBuffer ReplyWriter::Finish(Reply reply) && {
   // Not the version, which a slow reader would keep from being freed.
   auto* backing =
       new Backing{std::move(reply.output), std::move(reply.reservation), std::move(framing_)};
-  std::vector<grpc::Slice> slices;
+  absl::InlinedVector<grpc::Slice, 5> slices;
   slices.reserve(2 * borrowed_.size() + 1);
   const auto add = [&](std::span<const std::byte> bytes) {
     if (bytes.empty()) return;

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <span>
 #include <string>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "engine/request/lookup.h"
 #include "grpcpp/support/byte_buffer.h"
 
@@ -32,7 +32,7 @@ class ReplyWriter {
   };
 
   std::string framing_;
-  std::vector<Borrowed> borrowed_;
+  absl::InlinedVector<Borrowed, 2> borrowed_;
 };
 
 }  // namespace hotrow

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "absl/container/inlined_vector.h"
 #include "base/status.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "grpcpp/support/proto_buffer_reader.h"
@@ -12,39 +13,53 @@
 namespace hotrow {
 namespace {
 
-// Unknown fields in a message up to this size are not worth looking for.
+// A message up to this size is not worth measuring, or searching for unknown fields.
 constexpr size_t kSmallMessage = 16 * kKiB;
 
-// Counts the bytes outside the bulk fields, and stops once they pass kMaxNameBytes. Returns nothing
-// if the message is malformed.
-std::optional<size_t> CountNameBytes(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
+struct Sizes {
+  size_t names = 0;                     // The bytes outside the bulk fields.
+  absl::InlinedVector<size_t, 4> bulk;  // The bytes of each bulk field's values.
+  bool complete = false;  // Unset if it stopped at a field that is malformed, or too long.
+};
+
+Sizes Measure(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
   grpc::ProtoBufferReader reader(&message);
   google::protobuf::io::CodedInputStream in(&reader);
-  size_t bytes = 0;
+  Sizes sizes;
+  sizes.bulk.resize(bulk.size());
   for (int start = 0; const uint32_t tag = in.ReadTag(); start = in.CurrentPosition()) {
+    const int value_start = in.CurrentPosition();
     const std::optional<int> length = SkipField(in, tag);
-    if (!length) return std::nullopt;
+    if (!length) return sizes;
     const uint32_t wire_type = tag & 7;
     const auto field = std::ranges::find(bulk, tag >> 3, &BulkField::number);
     const bool is_bulk = field != bulk.end();
-    if (is_bulk && wire_type != kDelimited && wire_type == field->unpacked_wire_type) continue;
-    bytes += in.CurrentPosition() - start - (is_bulk ? *length : 0);
-    if (bytes > kMaxNameBytes) break;
+    if (is_bulk && wire_type != kDelimited && wire_type == field->unpacked_wire_type) {
+      sizes.bulk[field - bulk.begin()] += in.CurrentPosition() - value_start;
+      continue;
+    }
+    if (is_bulk) sizes.bulk[field - bulk.begin()] += *length;
+    sizes.names += in.CurrentPosition() - start - (is_bulk ? *length : 0);
+    if (sizes.names > kMaxNameBytes) return sizes;
   }
-  return bytes;
+  sizes.complete = true;
+  return sizes;
 }
 
 }  // namespace
 
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, std::span<const BulkField> bulk,
                           google::protobuf::Message& request) {
-  const std::optional<size_t> names =
-      bytes.Length() > kMaxNameBytes ? CountNameBytes(bytes, bulk) : 0;
-  if (names > kMaxNameBytes) {
+  const Sizes sizes = bytes.Length() > kSmallMessage ? Measure(bytes, bulk) : Sizes();
+  if (sizes.names > kMaxNameBytes) {
     return ResourceExhausted("the request has more than {} besides its lengths, ids and weights",
                              FormatSize(kMaxNameBytes));
   }
-  if (!names || !Parse(bytes, request)) {
+  for (size_t i = 0; sizes.complete && i < bulk.size(); ++i) {
+    if (bulk[i].reserve != nullptr) bulk[i].reserve(request, sizes.bulk[i]);
+  }
+  const bool is_bounded = sizes.complete || bytes.Length() <= kMaxNameBytes;
+  if (!is_bounded || !Parse(bytes, request)) {
     return InvalidArgument("the request is not a valid {}",
                            std::string(request.GetDescriptor()->name()));
   }

@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "base/units.h"
+#include "google/protobuf/arena.h"
 #include "google/protobuf/message.h"
 #include "grpcpp/support/byte_buffer.h"
 
@@ -23,6 +24,35 @@ inline constexpr size_t kMaxNameBytes = kMiB;
 struct BulkField {
   uint32_t number;
   uint32_t unpacked_wire_type;
+
+  // If set, it is called before a large message is parsed, with the size of the field's values.
+  // Otherwise the list would be copied each time that it outgrew its memory.
+  void (*reserve)(google::protobuf::Message& request, size_t bytes) = nullptr;
+};
+
+// A BulkField::reserve for the field of a Request that `kMutableField` returns.
+template <typename Request, auto kMutableField>
+void ReserveField(google::protobuf::Message& request, size_t bytes) {
+  auto& field = *(static_cast<Request&>(request).*kMutableField)();
+  field.Reserve(static_cast<int>(bytes / sizeof(*field.data())));
+}
+
+// A message that keeps its names and short lists in this object, and so seldom allocates. Its bulk
+// fields must have `reserve`, since an arena frees nothing when a list grows.
+template <typename Request>
+class ArenaMessage {
+ public:
+  Request& operator*() { return *message_; }
+  Request* operator->() { return message_; }
+
+ private:
+  alignas(std::max_align_t) char block_[6 * kKiB];
+  google::protobuf::Arena arena_{block_, sizeof block_};
+#if GOOGLE_PROTOBUF_VERSION < 5026000
+  Request* message_ = google::protobuf::Arena::CreateMessage<Request>(&arena_);
+#else
+  Request* message_ = google::protobuf::Arena::Create<Request>(&arena_);
+#endif
 };
 
 // Parses `bytes` into `request`, and releases them.

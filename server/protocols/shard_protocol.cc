@@ -19,9 +19,12 @@ namespace hotrow {
 namespace {
 
 constexpr auto kPartBulk =
-    std::to_array<BulkField>({{v1::PartRequest::kLengthsFieldNumber, kFixed32},
-                              {v1::PartRequest::kRowsFieldNumber, kFixed64},
-                              {v1::PartRequest::kWeightsFieldNumber, kFixed32}});
+    std::to_array<BulkField>({{v1::PartRequest::kLengthsFieldNumber, kFixed32,
+                               ReserveField<v1::PartRequest, &v1::PartRequest::mutable_lengths>},
+                              {v1::PartRequest::kRowsFieldNumber, kFixed64,
+                               ReserveField<v1::PartRequest, &v1::PartRequest::mutable_rows>},
+                              {v1::PartRequest::kWeightsFieldNumber, kFixed32,
+                               ReserveField<v1::PartRequest, &v1::PartRequest::mutable_weights>}});
 
 // In a part, only a whole bag is ever divided, and then by its own length.
 Pooling PoolingOf(const WorkItem& item) {
@@ -64,12 +67,12 @@ bool ReadInPlace(google::protobuf::io::CodedInputStream& in,
 class PartCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
-    HOTROW_RETURN_IF_ERROR(ParseRequest(message, kPartBulk, request_));
-    auto lengths = AsSpan(request_.lengths());
-    auto rows = AsSpan(request_.rows());
-    auto weights = AsSpan(request_.weights());
-    items_.reserve(request_.items_size());
-    for (const v1::PartItem& wire : request_.items()) {
+    HOTROW_RETURN_IF_ERROR(ParseRequest(message, kPartBulk, *request_));
+    auto lengths = AsSpan(request_->lengths());
+    auto rows = AsSpan(request_->rows());
+    auto weights = AsSpan(request_->weights());
+    items_.reserve(request_->items_size());
+    for (const v1::PartItem& wire : request_->items()) {
       if (wire.lengths() > lengths.size() || wire.rows() > rows.size() ||
           wire.weights() > weights.size()) {
         return InvalidArgument("item {} reaches past the request's lists", items_.size());
@@ -85,12 +88,12 @@ class PartCodec final : public Codec {
       if (pooling == Pooling::kMean) item.divisors = item.lengths;
       items_.push_back(item);
     }
-    return PartView{request_.model(),
-                    request_.model_version(),
-                    {request_.plan_fingerprint(), request_.model_id()},
-                    request_.shard(),
+    return PartView{request_->model(),
+                    request_->model_version(),
+                    {request_->plan_fingerprint(), request_->model_id()},
+                    request_->shard(),
                     items_,
-                    {request_.delta(), request_.history()}};
+                    {request_->delta(), request_->history()}};
   }
 
   grpc::ByteBuffer Encode(Reply reply) const override {
@@ -108,13 +111,13 @@ class PartCodec final : public Codec {
   }
 
  private:
-  v1::PartRequest request_;
+  ArenaMessage<v1::PartRequest> request_;
   std::vector<WorkItem> items_;
 };
 
 }  // namespace
 
-std::unique_ptr<Codec> NewPartCodec() { return std::make_unique<PartCodec>(); }
+std::unique_ptr<Codec> NewPartCodec() { return std::make_unique_for_overwrite<PartCodec>(); }
 
 // By hand, so that the ids are copied once.
 grpc::ByteBuffer EncodePartRequest(const PartView& part) {
