@@ -32,7 +32,7 @@ struct Options {
   bool operator==(const Options&) const = default;
 
   Size size;
-  Policy policy = Policy::kLru;
+  Policy policy = Policy::kTinyLfu;
 
   // Where the list of hot rows is saved. If it is empty, the cache always starts cold.
   std::filesystem::path state_file;

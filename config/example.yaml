@@ -27,7 +27,7 @@ models:
     versions: {keep: 2, default: latest, overlay_size: 256MiB, max_lag: 5m}
     cache:
       size: 10%
-      policy: lru
+      policy: tinylfu
       state_file: ranker.state
       save_interval: 5m
       reader: auto

@@ -12,8 +12,11 @@
 namespace hotrow::cache {
 namespace {
 
-// After this many batches with no miss, only one batch in this many is tracked.
+// After this many batches with no miss, only one batch in this many counts its lookups.
 constexpr uint64_t kTrackingInterval = 64;
+
+// And only one in this many begins a new epoch, in which each row that is used is stamped again.
+constexpr uint64_t kEpochInterval = 1024;
 
 }  // namespace
 
@@ -70,7 +73,8 @@ FileCache::Registration FileCache::BeginBatch() {
   const uint64_t streak = batches_since_miss_.fetch_add(1, std::memory_order_relaxed);
   const bool untracked = streak > kTrackingInterval && streak % kTrackingInterval != 0;
   EpochSlot& epoch_slot = TakeEpochSlot();
-  const uint64_t epoch = untracked ? storage_.epoch().load() : storage_.AdvanceEpoch();
+  const bool shares_epoch = streak > kTrackingInterval && streak % kEpochInterval != 0;
+  const uint64_t epoch = shares_epoch ? storage_.epoch().load() : storage_.AdvanceEpoch();
   epoch_slot.epoch = epoch;
   return {epoch_slot, epoch, untracked};
 }

@@ -29,10 +29,10 @@
 //    file held at the load. So a cached row is right, whatever happens to the file.
 //
 // While every lookup hits, nothing is evicted, and updating stamps and frequencies would cost as
-// much as the lookups. So after 64 batches with no miss, only one batch in 64 is tracked, until the
-// next miss. An untracked batch takes the counter's value as its epoch without incrementing it, so
-// it finds most of its rows stamped already, and it does not count its lookups in the frequency
-// sketch. The invariants hold for it too.
+// much as the lookups. So after 64 batches with no miss, and until the next miss, only one batch in
+// 64 counts its lookups in the frequency sketch, and only one in 1,024 increments the counter. The
+// others take the counter's value as their epoch, and so find most of their rows stamped already.
+// The invariants hold for them too.
 //
 // Threads
 //

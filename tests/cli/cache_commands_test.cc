@@ -49,7 +49,7 @@ TEST_F(CacheCommands, TheRefusalGivesAPackCommandWhoseFileServesWithNoConfig) {
   ASSERT_EQ(Hotrow({"pack", "--config", config, "--output", packed}).code, 0);
   EXPECT_THAT(Hotrow({"inspect", packed}).out,
               AllOf(ContainsRegex("t +1000 +8 +packed int4 +int4 +8000 .* cached +mean +a\n"),
-                    HasSubstr("cache: lru, 112 rows")));
+                    HasSubstr("cache: tinylfu, 112 rows")));
   for (const auto& arguments : {std::vector{packed}, {packed, "--config", config}}) {
     const Process server(Serve(arguments));
     EXPECT_THAT(Lookup(server, {"a=1,5000", "--columns=1"}).out, ContainsRegex("a.0. +501 "));
