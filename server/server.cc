@@ -52,7 +52,8 @@ using EmbeddingsService =
     v1::Embeddings::WithRawMethod_Lookup<v1::Embeddings::WithAsyncMethod_Describe<
         v1::Embeddings::WithAsyncMethod_Stats<v1::Embeddings::Service>>>;
 
-using ShardService = v1::Shard::WithRawMethod_LookupPart<v1::Shard::Service>;
+using ShardService =
+    v1::Shard::WithRawMethod_LookupPart<v1::Shard::WithRawMethod_LookupParts<v1::Shard::Service>>;
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
     const ServerOptions& options) {
@@ -131,7 +132,11 @@ class GrpcServer final : public Server, private Observer {
       accept(lookup_);
       accept(describe_);
       accept(stats_);
-      if (sharded()) accept(lookup_part_);
+      if (sharded()) {
+        accept(lookup_part_);
+        acceptors_.Add(*queue, kThreadsPerQueue,
+                       [this] { return lookup_part_.NewStream(lookup_parts_); });
+      }
       inference_.Accept(*queue, kThreadsPerQueue, acceptors_);
       health_.Accept(*queue, acceptors_);
     }
@@ -243,6 +248,7 @@ class GrpcServer final : public Server, private Observer {
                                      &metrics_,
                                      &slow_log_,
                                      &send_watchdog_};
+  const StreamMethod lookup_parts_ = std::bind_front(&ShardService::RequestLookupParts, &shard_);
   InferenceService inference_{lookup_, health_};
   const ImmediateMethod<v1::DescribeRequest, v1::DescribeResponse> describe_ = {
       std::bind_front(&EmbeddingsService::RequestDescribe, &embeddings_),

@@ -57,6 +57,7 @@ struct PartView {
   uint32_t shard = 0;               // The shard that the caller believes it is calling.
   std::span<const WorkItem> items;  // Each is answered with a tensor of its own.
   LogPosition position;             // The last delta that the caller has begun.
+  std::optional<Duration> timeout;  // Set by a protocol whose transport may not carry deadlines.
 };
 
 // One output of a request: a row-major matrix with the columns of its features side by side.

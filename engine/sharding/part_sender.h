@@ -2,8 +2,7 @@
 //
 // A call costs both shards more than a small lookup does. So, as with a device's batches, parts are
 // queued until Dispatch(), and the small ones for one shard and version then share a call. No part
-// waits for others to arrive. The peer sees a single part with more items, and each call is an
-// ordinary one, which the transport balances among replicas and retries.
+// waits for others to arrive. The peer sees a single part with more items.
 //
 // Sharing a call
 //  - Parts share only if their deadlines are close, and the call has the earliest.

@@ -21,9 +21,8 @@ constexpr int kPingTimeoutMilliseconds = 4'000;
 // cancelled. A lookup changes nothing, so it is simply made once more.
 constexpr int kRounds = 2;
 
-const std::string& PartMethod() {
-  static const std::string method = fmt::format("/{}/LookupPart", v1::Shard::service_full_name());
-  return method;
+std::string MethodNamed(std::string_view name) {
+  return fmt::format("/{}/{}", v1::Shard::service_full_name(), name);
 }
 
 }  // namespace
@@ -37,16 +36,27 @@ class GrpcPeers::PartCall {
         deadline_(deadline),
         cancelled_(std::move(cancelled)),
         done_(std::move(done)),
-        request_(EncodePartRequest(part)) {}
+        request_(EncodePartRequest(part, deadline - started_)) {}
 
-  // The call deletes itself when it ends.
+  // After either of these, the call deletes itself when it ends.
+  void StartOnStream() {
+    peers_.streams_->Ask(
+        peers_.channels_[shard_], NextQueue(), request_, deadline_, cancelled_,
+        [this](const grpc::Status& ended, grpc::ByteBuffer& reply) {
+          const absl::Status status = StatusOf(ended);
+          if (absl::IsUnavailable(status) || ended.error_code() == grpc::StatusCode::UNIMPLEMENTED)
+            return Start();
+          End(status, reply);
+        });
+  }
+
   void Start() {
+    static const std::string method = MethodNamed("LookupPart");
     Round& round = round_.emplace(cancelled_);
     round.context.set_deadline(std::chrono::system_clock::now() +
                                (deadline_ - SystemClock().Now()));
-    grpc::CompletionQueue* queue = peers_.queues_[peers_.turn_++ % peers_.queues_.size()];
     round.reader = grpc::GenericStub(peers_.channels_[shard_])
-                       .PrepareUnaryCall(&round.context, PartMethod(), request_, queue);
+                       .PrepareUnaryCall(&round.context, method, request_, &NextQueue());
     round.reader->StartCall();
     round.reader->Finish(&round.reply, &round.status, &ended_);
   }
@@ -63,29 +73,41 @@ class GrpcPeers::PartCall {
     std::stop_callback<std::function<void()>> cancel;
   };
 
+  grpc::CompletionQueue& NextQueue() {
+    return *peers_.queues_[peers_.turn_++ % peers_.queues_.size()];
+  }
+
   void OnEnded() {
-    const absl::Status status = StatusOf(*round_);
-    if (absl::IsUnavailable(status) && !IsOverloaded(status) && ++rounds_ < kRounds) return Start();
-    peers_.metrics_.RecordPeerCall({shard_, status.code(), SystemClock().Now() - started_,
-                                    request_.Length(), round_->reply.Length()});
+    absl::Status status = StatusOf(round_->status);
+    if (absl::IsUnavailable(status)) {
+      if (round_->context.GetServerTrailingMetadata().contains(kPushbackKey)) {
+        status = Overloaded(Message(status));
+      } else if (++rounds_ < kRounds) {
+        return Start();
+      }
+    }
     grpc::ByteBuffer reply;
     reply.Swap(&round_->reply);
+    End(status, reply);
+  }
+
+  void End(const absl::Status& status, grpc::ByteBuffer& reply) {
+    peers_.metrics_.RecordPeerCall(
+        {shard_, status.code(), SystemClock().Now() - started_, request_.Length(), reply.Length()});
     Done done = std::move(done_);
     delete this;
     done(status.ok() ? DecodePartResponse(reply) : status);
   }
 
-  absl::Status StatusOf(const Round& round) const {
-    const std::string& message = round.status.error_message();
-    switch (const auto code = static_cast<absl::StatusCode>(round.status.error_code())) {
+  absl::Status StatusOf(const grpc::Status& ended) const {
+    const std::string message = ended.error_message();
+    switch (const auto code = static_cast<absl::StatusCode>(ended.error_code())) {
       case absl::StatusCode::kCancelled:
         return cancelled_.stop_requested() ? Cancelled("the caller cancelled")
                                            : Unavailable("{}", message);
       case absl::StatusCode::kUnknown:  // A connection that broke at an odd moment.
       case absl::StatusCode::kUnavailable:
-        return round.context.GetServerTrailingMetadata().contains(kPushbackKey)
-                   ? Overloaded(message)
-                   : Unavailable("{}", message);
+        return Unavailable("{}", message);
       case absl::StatusCode::kDeadlineExceeded:
         return DeadlineExceeded("it did not answer in {}",
                                 FormatDuration(SystemClock().Now() - started_));
@@ -118,6 +140,7 @@ absl::Status GrpcPeers::Connect(std::span<const std::string> targets, uint32_t o
   arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 
+  if (targets.size() > 1) streams_.emplace(MethodNamed("LookupParts"), SystemClock());
   queues_ = std::move(queues);
   targets_.assign(targets.begin(), targets.end());
   channels_.resize(targets.size());
@@ -137,7 +160,9 @@ absl::Status GrpcPeers::Connect(std::span<const std::string> targets, uint32_t o
 
 void GrpcPeers::Ask(const PartView& part, TimePoint deadline, std::stop_token cancelled,
                     Done done) {
-  (new PartCall(*this, part, deadline, std::move(cancelled), std::move(done)))->Start();
+  auto* call = new PartCall(*this, part, deadline, std::move(cancelled), std::move(done));
+  // Parts with no items ask what each replica serves, so they must go to the replicas in turn.
+  part.items.empty() ? call->Start() : call->StartOnStream();
 }
 
 }  // namespace hotrow

@@ -1,8 +1,9 @@
 // Reaches the other shards over gRPC. Thread-safe.
 //
 // Each shard is one channel, and gRPC finds its replicas, checks their health, balances among them
-// and retries. Replies arrive on the server's own queues, so the thread that reads the last one
-// merges them and answers the client.
+// and retries. A part is first sent on a stream, which is cheaper. If its replica is unavailable,
+// it is sent again as an ordinary call, which gRPC does retry. Replies arrive on the server's own
+// queues, so the thread that reads the last one merges them and answers the client.
 
 #pragma once
 
@@ -20,6 +21,7 @@
 #include "grpcpp/completion_queue.h"
 #include "hotrow/channel.h"
 #include "server/metrics/metrics.h"
+#include "server/rpc/stream_pool.h"
 
 namespace hotrow {
 
@@ -46,6 +48,7 @@ class GrpcPeers final : public Peers {
   std::vector<std::shared_ptr<grpc::Channel>> channels_;  // By shard. This shard's is null.
   std::vector<grpc::CompletionQueue*> queues_;
   std::atomic<size_t> turn_ = 0;
+  std::optional<StreamPool> streams_;  // Only if there are peers.
 };
 
 }  // namespace hotrow

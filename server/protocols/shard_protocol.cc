@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -26,10 +28,20 @@ constexpr auto kPartBulk =
                               {v1::PartRequest::kWeightsFieldNumber, kFixed32,
                                ReserveField<v1::PartRequest, &v1::PartRequest::mutable_weights>}});
 
+// Enough for a PartItem, and for its share of the lists' headers.
+constexpr size_t kUsualItemBytes = 48;
+
 // In a part, only a whole bag is ever divided, and then by its own length.
 Pooling PoolingOf(const WorkItem& item) {
   if (item.operation == Operation::kGather) return Pooling::kNone;
   return item.divisors.empty() ? Pooling::kSum : Pooling::kMean;
+}
+
+std::optional<Duration> TimeoutOf(const v1::PartRequest& request) {
+  constexpr uint64_t kLongest = std::chrono::microseconds(std::chrono::years(1)).count();
+  const uint64_t timeout = request.timeout_microseconds();
+  if (timeout == 0 || timeout > kLongest) return std::nullopt;
+  return std::chrono::microseconds(timeout);
 }
 
 // Appends one list of every item, as a packed field.
@@ -40,7 +52,6 @@ void AppendLists(std::string& out, int field, std::span<const WorkItem> items,
   for (const WorkItem& item : items) bytes += (item.*list).size_bytes();
   if (bytes == 0) return;
   AppendFieldHeader(out, field, bytes);
-  out.reserve(out.size() + bytes);
   for (const WorkItem& item : items) {
     out.append(reinterpret_cast<const char*>((item.*list).data()), (item.*list).size_bytes());
   }
@@ -93,7 +104,8 @@ class PartCodec final : public Codec {
                     {request_->plan_fingerprint(), request_->model_id()},
                     request_->shard(),
                     items_,
-                    {request_->delta(), request_->history()}};
+                    {request_->delta(), request_->history()},
+                    TimeoutOf(*request_)};
   }
 
   grpc::ByteBuffer Encode(Reply reply) const override {
@@ -120,7 +132,7 @@ class PartCodec final : public Codec {
 std::unique_ptr<Codec> NewPartCodec() { return std::make_unique_for_overwrite<PartCodec>(); }
 
 // By hand, so that the ids are copied once.
-grpc::ByteBuffer EncodePartRequest(const PartView& part) {
+grpc::ByteBuffer EncodePartRequest(const PartView& part, Duration timeout) {
   v1::PartRequest head;
   head.set_model(std::string(part.model));
   head.set_model_version(part.model_version);
@@ -129,9 +141,13 @@ grpc::ByteBuffer EncodePartRequest(const PartView& part) {
   head.set_delta(part.position.delta);
   head.set_history(part.position.history);
   head.set_shard(part.shard);
+  head.set_timeout_microseconds(std::max<int64_t>(timeout / std::chrono::microseconds(1), 1));
   ReplyWriter writer;
   std::string& out = writer.framing();
-  head.SerializeToString(&out);
+  size_t bytes = head.ByteSizeLong();
+  for (const WorkItem& item : part.items) bytes += kUsualItemBytes + item.input_bytes();
+  out.reserve(bytes);
+  head.AppendToString(&out);
 
   v1::PartItem wire;
   for (const WorkItem& item : part.items) {

@@ -1,4 +1,4 @@
-// Converts the messages of hotrow.v1.Shard.LookupPart to and from the engine's types, both for the
+// Converts the messages of hotrow.v1.Shard to and from the engine's types, both for the
 // shard that calls and for the one that answers.
 
 #pragma once
@@ -13,7 +13,7 @@ namespace hotrow {
 
 std::unique_ptr<Codec> NewPartCodec();
 
-grpc::ByteBuffer EncodePartRequest(const PartView& part);
+grpc::ByteBuffer EncodePartRequest(const PartView& part, Duration timeout);
 
 // The answer points into `message`.
 absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message);

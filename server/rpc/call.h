@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "grpcpp/completion_queue.h"
 #include "grpcpp/server_context.h"
+#include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/async_unary_call.h"
 
 namespace hotrow {
@@ -121,6 +122,11 @@ class UnaryCall : public Call {
   In request_;
   grpc::ServerAsyncResponseWriter<Out> writer_{&context()};
 };
+
+// A method of a generated asynchronous service that streams bytes both ways.
+using ByteStream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+using StreamMethod = std::function<void(grpc::ServerContext*, ByteStream*, grpc::CompletionQueue*,
+                                        grpc::ServerCompletionQueue*, void*)>;
 
 // A method that is answered at once, on the polling thread.
 template <typename In, typename Out>

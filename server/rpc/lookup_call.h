@@ -19,6 +19,10 @@ namespace hotrow {
 struct LookupMethod {
   std::unique_ptr<Call> NewCall() const;
 
+  // Makes a call of `stream` instead, which answers requests of this method one after another,
+  // until one fails. `stream` must outlive the call.
+  std::unique_ptr<Call> NewStream(const StreamMethod& stream) const;
+
   UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
   CodecFactory new_codec;
   Origin origin;

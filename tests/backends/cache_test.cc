@@ -204,7 +204,7 @@ TEST_P(Cache, TheDeviceHoldsTheCacheAndNothingPerRowOfTheTable) {
     const MemoryUse estimate = backend().Estimate(table, options);
     const MemoryUse taken = Must(backend().Load(table, options, {}))->memory();
     EXPECT_THAT(estimate, FieldsAre(taken.host, taken.device));
-    EXPECT_EQ(on_gpu() ? taken.device : taken.host, 256 * (32 + 8) + kRowOverread);
+    EXPECT_EQ(on_gpu() ? taken.device : taken.host, 256 * (32 + 16) + kRowOverread);
   }
 }
 
