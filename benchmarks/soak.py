@@ -29,6 +29,7 @@ SPELLS = 10
 METHODS = [
     "/hotrow.v1.Embeddings/Lookup",
     "/hotrow.v1.Shard/LookupPart",
+    "/hotrow.v1.Shard/LookupParts",
     "/inference.GRPCInferenceService/ModelInfer",
 ]
 SETTINGS = "send_timeout: 5s\nlimits: {max_in_flight_size: 64MiB, max_request_ids: 500000}\n"

@@ -16,10 +16,11 @@ uintptr_t StartOf(const OutputColumns& columns) {
 
 uintptr_t HostStartOf(const ColumnCopy& block) { return StartOf(block.to); }
 
-// Whether `next` has the columns that follow those of `block`, in the same rows.
+// Whether `next` has the columns that follow those of `block`, in the same rows, and would be
+// aligned for fp32 values there.
 bool Continues(const ColumnCopy& block, const ColumnCopy& next) {
-  return next.to.buffer == block.to.buffer && next.rows == block.rows &&
-         next.to.stride == block.to.stride &&
+  return block.row_bytes % sizeof(float) == 0 && next.to.buffer == block.to.buffer &&
+         next.rows == block.rows && next.to.stride == block.to.stride &&
          HostStartOf(next) == HostStartOf(block) + block.row_bytes &&
          block.row_bytes + next.row_bytes <= block.to.stride;
 }

@@ -34,13 +34,13 @@ class ThreadPool {
  private:
   void StartThreads() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Returns an empty task once the pool is being destroyed and no task is left.
   // Post() wakes one thread at most, and each thread that takes a task wakes up to two more. If one
   // thread woke them all at once, Linux would often queue two on the same CPU and leave another
   // idle for milliseconds. PlanWakes() returns how many to Wake() once the mutex is released.
   size_t PlanWakes(size_t most) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Wake(size_t threads);
 
+  // Returns an empty task once the pool is being destroyed and no task is left.
   Task AwaitTask();
 
   const size_t size_;

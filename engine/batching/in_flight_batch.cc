@@ -24,12 +24,13 @@ Batch InFlightBatch::Assemble() {
 
 absl::Status InFlightBatch::Collect(uint32_t entry) {
   const QueuedRequest& request = *entries_[entry].request;
-  const OutputBuffer* placed = nullptr;  // Nearly all of a request's items write to one buffer.
+  const OutputBuffer* last_destination =
+      nullptr;  // Nearly all of a request's items write to one buffer.
   OutputColumns output;
   for (const PlannedItem& item : request.sub_requests[entries_[entry].sub_request].items) {
-    if (placed == nullptr || item.destination != placed) {
+    if (last_destination == nullptr || item.destination != last_destination) {
       HOTROW_ASSIGN_OR_RETURN(output, item.Place());
-      placed = item.destination;
+      last_destination = item.destination;
     }
     collected_.push_back({item.table, entry, &item, output.buffer});
   }

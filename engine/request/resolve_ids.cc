@@ -31,7 +31,7 @@ constexpr size_t kMinRepeats = 8;
 
 // Whether `values` is its first `period` values, over and over. It compares bits.
 template <typename T>
-bool Repeats(std::span<const T> values, size_t period) {
+bool IsPeriodic(std::span<const T> values, size_t period) {
   return values.size() <= period ||
          std::memcmp(values.data(), &values[period], (values.size() - period) * sizeof(T)) == 0;
 }
@@ -43,7 +43,8 @@ size_t KeepOneOfEqualBags(PlannedItem& item, RequestPlan& plan) {
   const size_t bags = item.lengths.size();
   if (bags < kMinRepeats) return 1;
   const size_t length = item.lengths[0];
-  if (!Repeats(item.rows, length) || !Repeats(item.lengths, 1) || !Repeats(item.weights, length))
+  if (!IsPeriodic(item.rows, length) || !IsPeriodic(item.lengths, 1) ||
+      !IsPeriodic(item.weights, length))
     return 1;
 
   const PlannedItem first = item.TakeFront(1, length);
@@ -79,12 +80,11 @@ absl::Status UnknownId(const FeatureLookup& lookup, size_t position, const Table
 }
 
 absl::StatusOr<std::vector<int64_t>> MapIds(const FeatureLookup& lookup, const TableSpec& table,
-                                            const IdMap& map, size_t repeats,
-                                            IdCounters& counters) {
+                                            const IdMap& map, size_t copies, IdCounters& counters) {
   std::vector<int64_t> rows = map.RowsOf(lookup.item.rows, lookup.id_type);
   const auto unknown = std::ranges::subrange(std::ranges::find(rows, IdMap::kUnknown), rows.end());
   if (unknown.empty()) return rows;
-  counters.unknown_ids.fetch_add(repeats * std::ranges::count(unknown, IdMap::kUnknown),
+  counters.unknown_ids.fetch_add(copies * std::ranges::count(unknown, IdMap::kUnknown),
                                  std::memory_order_relaxed);
   if (table.settings.unknown_ids == UnknownIds::kError)
     return UnknownId(lookup, unknown.begin() - rows.begin(), table);
@@ -131,11 +131,11 @@ absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     const FeatureLookup lookup{plan.sources[i], plan.lookup_plan.items[i]};
     const TableSpec& table = version.schema.TableOf(*lookup.feature);
-    const size_t repeats = KeepOneOfEqualBags(lookup.item, plan);
+    const size_t copies = KeepOneOfEqualBags(lookup.item, plan);
     if (AreRows(lookup, table)) continue;
     const IdMap& map = version.id_maps[lookup.item.table];
     ResolvedBags& bags = plan.resolved.emplace_back();
-    HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, repeats, counters_of(lookup)));
+    HOTROW_ASSIGN_OR_RETURN(bags.rows, MapIds(lookup, table, map, copies, counters_of(lookup)));
     if (table.settings.pooling == Pooling::kMean) RemovePadding(lookup, map, bags);
     lookup.item.rows = bags.rows;
   }

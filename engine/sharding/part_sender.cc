@@ -207,7 +207,8 @@ std::unique_ptr<LookupExecutor> PartSender::NewExecutor(const ModelVersion& vers
 }
 
 void PartSender::Add(Part part) {
-  // A part with no items asks a different question, and a large one gains nothing by sharing.
+  // A part with no items asks only which version the peer has, and a large one gains nothing by
+  // sharing.
   if (part.items.empty() || part.input_bytes + part.output_bytes > kMaxSharedBytes / 2)
     return Call::Start(std::make_unique<Call>(peers_, std::move(part)));
   const MutexLock lock(mutex_);

@@ -6,7 +6,7 @@
 //
 // Sharing a call
 //  - Parts share only if their deadlines are close, and the call has the earliest.
-//  - The call is cancelled once all of its parts are.
+//  - The call is cancelled once all of its parts are. Until then a cancelled part waits for it.
 //  - If it fails for a reason that may lie with one part, each part is sent again by itself.
 
 #pragma once

@@ -95,10 +95,10 @@ class RowStream {
     while (out < full && HasRows()) {
       const uintptr_t base = table_->base;
       const size_t stride = table_->stride;
-      const bool starts_walks = IsInteger(table_->format.precision);
+      const bool prefetch_now = IsInteger(table_->format.precision);
       for (const int64_t row : TakeFront(rows_, std::min<size_t>(full - out, rows_.size()))) {
         *out = row == kPadding ? padding : base + static_cast<size_t>(row) * stride;
-        if (starts_walks) __builtin_prefetch(At(*out), 0, kIntoL2);
+        if (prefetch_now) __builtin_prefetch(At(*out), 0, kIntoL2);
         ++out;
       }
     }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "client/retry_policy.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "hotrow/v1/shard.grpc.pb.h"
 #include "server/protocols/shard_protocol.h"
@@ -40,14 +41,13 @@ class GrpcPeers::PartCall {
 
   // After either of these, the call deletes itself when it ends.
   void StartOnStream() {
-    peers_.streams_->Ask(
-        peers_.channels_[shard_], NextQueue(), request_, deadline_, cancelled_,
-        [this](const grpc::Status& ended, grpc::ByteBuffer& reply) {
-          const absl::Status status = StatusOf(ended);
-          if (absl::IsUnavailable(status) || ended.error_code() == grpc::StatusCode::UNIMPLEMENTED)
-            return Start();
-          End(status, reply);
-        });
+    peers_.streams_->Ask(peers_.channels_[shard_], NextQueue(), request_, deadline_, cancelled_,
+                         [this](const grpc::Status& ended, grpc::ByteBuffer& reply) {
+                           const absl::Status status = StatusOf(ended);
+                           if (!absl::IsUnavailable(status)) return End(status, reply);
+                           AvoidStreams();
+                           Start();
+                         });
   }
 
   void Start() {
@@ -77,9 +77,14 @@ class GrpcPeers::PartCall {
     return *peers_.queues_[peers_.turn_++ % peers_.queues_.size()];
   }
 
+  void AvoidStreams() { peers_.calls_before_streams_[shard_] = client::kRetryTokens; }
+
   void OnEnded() {
     absl::Status status = StatusOf(round_->status);
+    std::atomic<int>& calls_before_streams = peers_.calls_before_streams_[shard_];
+    if (status.ok() && calls_before_streams > 0) --calls_before_streams;
     if (absl::IsUnavailable(status)) {
+      AvoidStreams();
       if (round_->context.GetServerTrailingMetadata().contains(kPushbackKey)) {
         status = Overloaded(Message(status));
       } else if (++rounds_ < kRounds) {
@@ -144,6 +149,7 @@ absl::Status GrpcPeers::Connect(std::span<const std::string> targets, uint32_t o
   queues_ = std::move(queues);
   targets_.assign(targets.begin(), targets.end());
   channels_.resize(targets.size());
+  calls_before_streams_ = std::vector<std::atomic<int>>(targets.size());
   for (uint32_t shard = 0; shard < targets.size(); ++shard) {
     if (shard == own) continue;
     HOTROW_ASSIGN_OR_RETURN(
@@ -162,7 +168,8 @@ void GrpcPeers::Ask(const PartView& part, TimePoint deadline, std::stop_token ca
                     Done done) {
   auto* call = new PartCall(*this, part, deadline, std::move(cancelled), std::move(done));
   // Parts with no items ask what each replica serves, so they must go to the replicas in turn.
-  part.items.empty() ? call->Start() : call->StartOnStream();
+  part.items.empty() || calls_before_streams_[part.shard] > 0 ? call->Start()
+                                                              : call->StartOnStream();
 }
 
 }  // namespace hotrow

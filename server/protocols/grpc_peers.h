@@ -1,9 +1,10 @@
 // Reaches the other shards over gRPC. Thread-safe.
 //
 // Each shard is one channel, and gRPC finds its replicas, checks their health, balances among them
-// and retries. A part is first sent on a stream, which is cheaper. If its replica is unavailable,
-// it is sent again as an ordinary call, which gRPC does retry. Replies arrive on the server's own
-// queues, so the thread that reads the last one merges them and answers the client.
+// and retries. Parts go on streams, which are cheaper than calls. A part whose stream finds its
+// replica unavailable is sent again as an ordinary call, and so are that shard's next parts, until
+// it has been answering for a while. Replies arrive on the server's own queues, so the thread that
+// reads the last one merges them and answers the client.
 
 #pragma once
 
@@ -48,6 +49,10 @@ class GrpcPeers final : public Peers {
   std::vector<std::shared_ptr<grpc::Channel>> channels_;  // By shard. This shard's is null.
   std::vector<grpc::CompletionQueue*> queues_;
   std::atomic<size_t> turn_ = 0;
+
+  // For each shard, how many more calls must succeed before streams are used again. gRPC stops
+  // retrying after many failures, and only calls that succeed make it start again.
+  std::vector<std::atomic<int>> calls_before_streams_;
   std::optional<StreamPool> streams_;  // Only if there are peers.
 };
 

@@ -19,7 +19,7 @@ constexpr size_t kSmallMessage = 16 * kKiB;
 struct Sizes {
   size_t names = 0;                     // The bytes outside the bulk fields.
   absl::InlinedVector<size_t, 4> bulk;  // The bytes of each bulk field's values.
-  bool complete = false;  // Unset if it stopped at a field that is malformed, or too long.
+  bool complete = false;                // Whether every field has been measured.
 };
 
 Sizes Measure(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {

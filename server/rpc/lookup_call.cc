@@ -125,7 +125,7 @@ class LookupCall final : public UnaryCall<grpc::ByteBuffer, grpc::ByteBuffer>, L
   void OnFinished(bool sent) override { End(sent); }
 };
 
-// It has one operation under way at a time.
+// Reads a request from a stream, writes its answer, and then reads the next.
 class LookupStream final : public Call, LookupHandler {
  public:
   LookupStream(const LookupMethod& owner, const StreamMethod& method)

@@ -13,11 +13,12 @@
 namespace hotrow {
 namespace {
 
-// No request starts on a stream that is older than this.
+// A stream that is older than this is closed as soon as it is idle.
 constexpr Duration kMaxAge = std::chrono::milliseconds(250);
 
-// A server limits the streams on a connection, so idle ones must leave room for other calls.
-constexpr size_t kMaxIdle = 128;
+// A server limits the streams on a connection, and further ones wait for one to close. So none is
+// kept while this many are open.
+constexpr size_t kMaxKept = 256;
 
 }  // namespace
 
@@ -27,8 +28,8 @@ class StreamPool::Stream {
   Stream(StreamPool& pool, const std::shared_ptr<grpc::Channel>& channel,
          grpc::CompletionQueue& queue)
       : channel_(channel.get()), too_old_(pool.clock_.Now() + kMaxAge), pool_(pool) {
-    context_.set_initial_metadata_corked(
-        true);  // It goes with the first request, and has no event.
+    // The headers then go with the first request, and StartCall() leads to no event.
+    context_.set_initial_metadata_corked(true);
     stream_ = grpc::GenericStub(channel).PrepareCall(&context_, pool.method_, &queue);
     stream_->StartCall(nullptr);
   }
@@ -132,7 +133,7 @@ void StreamPool::Release(Streams::iterator stream, bool is_sound) {
   Streams closed;  // It is destroyed after the lock is released.
   const MutexLock lock(mutex_);
   const bool keep = is_sound && stream->given_up_ == grpc::StatusCode::OK &&
-                    clock_.Now() < stream->too_old_ && idle_.size() < kMaxIdle;
+                    clock_.Now() < stream->too_old_ && busy_.size() + idle_.size() <= kMaxKept;
   Streams& list = keep ? idle_ : closed;
   list.splice(list.end(), busy_, stream);
   if (keep) alarm_->RingBy(stream->too_old_);

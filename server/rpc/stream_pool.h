@@ -33,7 +33,7 @@ class StreamPool {
   ~StreamPool();
 
   // Calls `done` once, on a thread that polls one of the queues. A new stream uses `queue`. The
-  // status is DEADLINE_EXCEEDED or CANCELLED if the request was given up, and nothing is retried.
+  // status is DEADLINE_EXCEEDED or CANCELLED if the request was given up.
   void Ask(const std::shared_ptr<grpc::Channel>& channel, grpc::CompletionQueue& queue,
            const grpc::ByteBuffer& request, TimePoint deadline, const std::stop_token& cancelled,
            Done done);

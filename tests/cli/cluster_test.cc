@@ -126,6 +126,29 @@ TEST_F(Cluster, AShardThatIsDownOrFrozenFailsOnlyWhatNeedsItAndComesBack) {
   }
 }
 
+TEST_F(Cluster, APartOnAStreamEndsAtItsDeadlineOrMovesToAnotherReplica) {
+  TwoShards(2, "peer_timeout: 500ms");
+  StartAll();
+  const Client client(replicas_[0].port.number());
+  const auto ask = [&] {
+    return client.Lookup(ParseRequest("features: 't1' lengths: 1 ids: 1")).status();
+  };
+  // One request at a time reaches both replicas, though a stream stays with one.
+  const std::string series = R"(hotrow_requests_total{code="OK",model="m",origin="peer"})";
+  ASSERT_TRUE(Eventually([&] {
+    return ask().ok() && replicas_[2].Metric(series) > 0 && replicas_[3].Metric(series) > 0;
+  }));
+
+  for (const size_t peer : {2, 3}) replicas_[peer].process->Signal(SIGSTOP);
+  EXPECT_THAT(ask(), IsError(Code::kDeadlineExceeded, "shard 1", "did not answer"));
+  for (const size_t peer : {2, 3}) replicas_[peer].process->Signal(SIGCONT);
+
+  ASSERT_TRUE(Eventually([&] { return ask().ok(); }));
+  replicas_[2].process->Signal(SIGKILL);
+  replicas_[2].process->Wait();
+  for (int i = 0; i < 20; ++i) EXPECT_THAT(Ask("t1=1").code, 0);
+}
+
 TEST_F(Cluster, AnotherCheckpointIsRefusedByName) {
   TwoShards(1);
   Start(replicas_[1]);
