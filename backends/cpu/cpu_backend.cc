@@ -21,19 +21,20 @@ namespace {
 
 using cpu::RunningBatch;
 
-// A thread is woken only if there are this many tasks for it. Tasks are smaller than that so that
-// the threads end at about the same time.
-constexpr size_t kTasksPerThread = 4;
+// A thread is woken only if there are several tasks for it, so that the threads end at about the
+// same time. Many more would not help, and each starts with nothing prefetched.
+constexpr size_t kMinTasksPerThread = 4;
+constexpr size_t kMaxTasksPerThread = 16;
 
 // A batch that several threads pool together. Each starts on its own run of consecutive tasks, and
 // so keeps to a few tables, and then helps with the others' runs. The thread that completes the
 // last task finishes the batch, so no thread waits for another.
 class ParallelBatch {
  public:
-  ParallelBatch(std::unique_ptr<RunningBatch> batch, const CpuBackendOptions& options)
+  ParallelBatch(std::unique_ptr<RunningBatch> batch, size_t task_cost, size_t max_threads)
       : batch_(std::move(batch)),
-        tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), options.task_cost)),
-        taken_(std::clamp<size_t>(tasks_.size() / kTasksPerThread, 1, options.threads)),
+        tasks_(cpu::SplitIntoTasks(batch_->tables().views(), batch_->items(), task_cost)),
+        taken_(std::clamp<size_t>(tasks_.size() / kMinTasksPerThread, 1, max_threads)),
         unfinished_(tasks_.size()) {}
 
   size_t threads() const { return taken_.size(); }
@@ -119,11 +120,14 @@ class CpuBackend final : public Backend {
 
   // Pools the batch on this thread, and on the workers too if it is large enough.
   void Pool(std::unique_ptr<RunningBatch> batch, size_t cost) {
-    if (options_.threads == 1 || cost < 2 * kTasksPerThread * options_.task_cost) {
+    if (options_.threads == 1 || cost < 2 * kMinTasksPerThread * options_.task_cost) {
       batch->Pool(batch->items());
       return batch->Finish();
     }
-    const auto work = std::make_shared<ParallelBatch>(std::move(batch), options_);
+    const size_t task_cost =
+        std::max(options_.task_cost, cost / (options_.threads * kMaxTasksPerThread));
+    const auto work =
+        std::make_shared<ParallelBatch>(std::move(batch), task_cost, options_.threads);
     for (size_t i = 1; i < work->threads(); ++i) workers_.Post([work, i] { work->RunTasks(i); });
     work->RunTasks(0);
   }
