@@ -26,8 +26,10 @@
 
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <utility>
@@ -46,7 +48,14 @@
 namespace hotrow {
 
 struct BatchingOptions {
-  BatchSize cap() const { return {max_ids, max_ids, max_output_size}; }
+  // Rows that are wider than this count as several ids, so that they do not make a batch take
+  // longer.
+  static constexpr size_t kColumnsPerId = 256;
+
+  BatchSize cap() const {
+    return {max_ids, max_ids, max_output_size,
+            std::min(max_ids, SIZE_MAX / kColumnsPerId) * kColumnsPerId};
+  }
 
   size_t max_ids = 65'536;              // The most ids in a batch, and the most bags too.
   size_t max_output_size = 16 * kMiB;   // The most bytes that a batch writes.

@@ -14,10 +14,6 @@ namespace {
 size_t SegmentsIn(size_t length) { return length / kMinSegmentRows; }
 bool IsLong(size_t length) { return SegmentsIn(length) > 1; }
 
-uint32_t DimOf(const PlannedItem& item) {
-  return static_cast<uint32_t>(item.row_bytes / SizeOf(item.output_type));
-}
-
 }  // namespace
 
 size_t LongBags::BytesFor(const std::vector<PlannedItem>& items) {
@@ -25,7 +21,7 @@ size_t LongBags::BytesFor(const std::vector<PlannedItem>& items) {
   for (const PlannedItem& item : items) {
     if (!IsLong(item.rows.size())) continue;
     for (const uint32_t length : item.lengths) {
-      if (IsLong(length)) values += SegmentsIn(length) * DimOf(item);
+      if (IsLong(length)) values += SegmentsIn(length) * item.dim();
     }
   }
   return values * sizeof(double);
@@ -37,8 +33,8 @@ void LongBags::Cut(std::vector<PlannedItem>& items) {
       const auto bag = std::ranges::find_if(rest.lengths, IsLong);
       if (bag == rest.lengths.end()) break;
       const size_t ids_before = std::accumulate(rest.lengths.begin(), bag, size_t{0});
-      items.push_back(rest.TakeFront(bag - rest.lengths.begin(), ids_before));
-      items.push_back(SegmentsOf(rest.TakeFront(1, *bag)));
+      items.push_back(rest.TakeBags(bag - rest.lengths.begin(), ids_before));
+      items.push_back(SegmentsOf(rest.TakeBags(1, *bag)));
     }
     items.push_back(rest);
   }
@@ -50,9 +46,9 @@ PlannedItem LongBags::SegmentsOf(const PlannedItem& whole) {
   bag.lengths.assign(segments, kMinSegmentRows);
   bag.lengths.back() += static_cast<uint32_t>(whole.rows.size() % kMinSegmentRows);
   if (!whole.divisors.empty()) bag.divisors.assign(segments, whole.divisors[0]);
-  bag.sums.resize(segments * DimOf(whole));
+  bag.sums.resize(segments * whole.dim());
 
-  PlannedItem item{whole, DimOf(whole) * sizeof(double), nullptr};
+  PlannedItem item{whole, whole.dim() * sizeof(double), nullptr};
   item.lengths = bag.lengths;
   item.divisors = bag.divisors;
   item.output_type = OutputType::kFloat64;
@@ -63,7 +59,7 @@ PlannedItem LongBags::SegmentsOf(const PlannedItem& whole) {
 absl::Status LongBags::Finish() const {
   for (const Bag& bag : bags_) {
     HOTROW_ASSIGN_OR_RETURN(const OutputColumns output, bag.whole.Place());
-    cpu::CombineSegments(bag.sums, DimOf(bag.whole), bag.whole.output_type, output.Row(0));
+    cpu::CombineSegments(bag.sums, bag.whole.dim(), bag.whole.output_type, output.Row(0));
   }
   return absl::OkStatus();
 }

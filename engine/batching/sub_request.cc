@@ -9,7 +9,7 @@ namespace hotrow {
 namespace {
 
 BatchSize SizeOf(const PlannedItem& item) {
-  return {item.rows.size(), item.output_rows(), item.output_bytes()};
+  return {item.rows.size(), item.output_rows(), item.output_bytes(), item.rows.size() * item.dim()};
 }
 
 // The size of the longest run of an item's first bags that can be added to `used`. If nothing is
@@ -18,7 +18,8 @@ BatchSize FrontThatFits(const PlannedItem& item, const BatchSize& used, const Ba
   if ((used + SizeOf(item)).FitsIn(cap)) return SizeOf(item);
   BatchSize front;
   while (front.bags < item.output_rows()) {
-    const BatchSize longer = front + BatchSize{item.length(front.bags), 1, item.row_bytes};
+    const size_t ids = item.length(front.bags);
+    const BatchSize longer = front + BatchSize{ids, 1, item.row_bytes, ids * item.dim()};
     if (used.bags + front.bags > 0 && !(used + longer).FitsIn(cap)) break;
     front = longer;
   }
@@ -41,7 +42,7 @@ SubRequests CutIntoSubRequests(std::vector<PlannedItem>& items, const BatchSize&
     while (rest.output_rows() > 0) {
       BatchSize& used = sub_requests.back().size;
       if (const BatchSize front = FrontThatFits(rest, used, cap); front.bags > 0) {
-        items.push_back(rest.TakeFront(front.bags, front.ids));
+        items.push_back(rest.TakeBags(front.bags, front.ids));
         used = used + front;
         ++item_counts.back();
       } else {

@@ -16,12 +16,15 @@ struct BatchSize {
   size_t ids = 0;
   size_t bags = 0;  // Each id of an unpooled feature counts as one.
   size_t output_bytes = 0;
+  size_t values = 0;  // The ids times the columns of their rows.
 
   BatchSize operator+(const BatchSize& other) const {
-    return {ids + other.ids, bags + other.bags, output_bytes + other.output_bytes};
+    return {ids + other.ids, bags + other.bags, output_bytes + other.output_bytes,
+            values + other.values};
   }
   bool FitsIn(const BatchSize& cap) const {
-    return ids <= cap.ids && bags <= cap.bags && output_bytes <= cap.output_bytes;
+    return ids <= cap.ids && bags <= cap.bags && output_bytes <= cap.output_bytes &&
+           values <= cap.values;
   }
 };
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,11 +15,12 @@ namespace hotrow {
 
 // A work item whose output may have no memory yet.
 struct PlannedItem : WorkItem {
+  uint32_t dim() const { return static_cast<uint32_t>(row_bytes / SizeOf(output_type)); }
   size_t output_bytes() const { return output_rows() * row_bytes; }
 
-  // As WorkItem::TakeFront().
-  PlannedItem TakeFront(size_t count, size_t total_length) {
-    return {WorkItem::TakeFront(count, total_length), row_bytes, destination};
+  // As TakeFront(), but the result keeps its destination.
+  PlannedItem TakeBags(size_t count, size_t total_length) {
+    return {TakeFront(count, total_length), row_bytes, destination};
   }
 
   // Returns the output, with its `buffer` set.

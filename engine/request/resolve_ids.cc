@@ -47,7 +47,7 @@ size_t KeepOneOfEqualBags(PlannedItem& item, RequestPlan& plan) {
       !IsPeriodic(item.weights, length))
     return 1;
 
-  const PlannedItem first = item.TakeFront(1, length);
+  const PlannedItem first = item.TakeBags(1, length);
   const OutputColumns one_row{first.output.offset, 0};
   plan.repeats.list.push_back({one_row, item.output, bags - 1, item.row_bytes});
   std::erase_if(plan.lookup_plan.copies.list, [&](const ColumnCopy& copy) {

@@ -67,7 +67,6 @@ absl::Status Scatter::Merge() {
 
 absl::Status Scatter::MergeRows(RowSplit& split) {
   const PlannedItem& item = split.item;
-  const auto dim = static_cast<uint32_t>(item.row_bytes / SizeOf(item.output_type));
   HOTROW_ASSIGN_OR_RETURN(const OutputColumns output, item.Place());
   HOTROW_ASSIGN_OR_RETURN(const std::byte* partials, partials_.Get());
   std::span<const uint16_t> contributors = split.buckets.contributors;
@@ -80,7 +79,7 @@ absl::Status Scatter::MergeRows(RowSplit& split) {
       unread.offset += unread.stride;
     }
     if (item.operation == Operation::kSum || count == 0) {
-      cpu::Combine({partial_rows.data(), count}, dim, item.factor(row), item.output_type,
+      cpu::Combine({partial_rows.data(), count}, item.dim(), item.factor(row), item.output_type,
                    output.Row(row));
     } else {
       std::memcpy(output.Row(row), partial_rows[0], item.row_bytes);

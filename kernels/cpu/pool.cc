@@ -169,6 +169,10 @@ constexpr std::array kChooseLoops = {ChooseLoops<Precision::kFp32>, ChooseLoops<
                                      ChooseLoops<Precision::kInt8>, ChooseLoops<Precision::kInt4>,
                                      ChooseLoops<Precision::kInt2>};
 
+Loops LoopsFor(RowFormat format) {
+  return kChooseLoops[static_cast<size_t>(format.precision)](format);
+}
+
 // The loops prefetch ahead of themselves, which leaves out the very first rows.
 void PrefetchFirstRows(RowFormat format, RowStream& stream) {
   const size_t rows = kFarLines / CeilDiv(format.size(), kCacheLine);
@@ -180,13 +184,13 @@ void PrefetchFirstRows(RowFormat format, RowStream& stream) {
 void PoolItems(std::span<const TableView> tables, std::span<const WorkItem> items) {
   if (items.empty()) return;
   Workspace workspace(tables, items);
-  PrefetchFirstRows(tables[items[0].table].format, workspace.stream);
-  RowFormat format;
-  Loops loops{};
+  RowFormat format = tables[items[0].table].format;
+  Loops loops = LoopsFor(format);
+  PrefetchFirstRows(format, workspace.stream);
   for (const WorkItem& item : items) {
     if (format != tables[item.table].format) {
       format = tables[item.table].format;
-      loops = kChooseLoops[static_cast<size_t>(format.precision)](format);
+      loops = LoopsFor(format);
     }
     (HasSingleRows(item) ? loops.single_rows : loops.bags)(format, item, workspace);
   }

@@ -73,7 +73,7 @@ class RowStream {
     while (rows_.empty() && !items_.empty()) {
       const WorkItem& item = TakeFront(items_, 1)[0];
       rows_ = item.rows;
-      table_ = &tables_[item.table];
+      table_ = item.table;
     }
     return !rows_.empty();
   }
@@ -93,9 +93,9 @@ class RowStream {
     uintptr_t* const full = buffer_ + end_;
     const uintptr_t padding = no_row();
     while (out < full && HasRows()) {
-      const uintptr_t base = table_->base;
-      const size_t stride = table_->stride;
-      const bool prefetch_now = IsInteger(table_->format.precision);
+      const uintptr_t base = tables_[table_].base;
+      const size_t stride = tables_[table_].stride;
+      const bool prefetch_now = IsInteger(tables_[table_].format.precision);
       for (const int64_t row : TakeFront(rows_, std::min<size_t>(full - out, rows_.size()))) {
         *out = row == kPadding ? padding : base + static_cast<size_t>(row) * stride;
         if (prefetch_now) __builtin_prefetch(At(*out), 0, kIntoL2);
@@ -108,7 +108,7 @@ class RowStream {
   const std::span<const TableView> tables_;
   std::span<const WorkItem> items_;  // Those that have not been reached.
   std::span<const int64_t> rows_;    // What is left of the item that was reached last.
-  const TableView* table_ = nullptr;
+  uint32_t table_ = 0;
   size_t next_ = 0;
   size_t end_ = 0;
   uintptr_t buffer_[kCapacity];

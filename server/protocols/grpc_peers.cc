@@ -117,7 +117,7 @@ class GrpcPeers::PartCall {
         return DeadlineExceeded("it did not answer in {}",
                                 FormatDuration(SystemClock().Now() - started_));
       case absl::StatusCode::kUnimplemented:
-        return FailedPrecondition("the server there is not a shard");
+        return FailedPrecondition("the server there is not a shard, or runs an older release");
       default:
         return {code, message};
     }

@@ -103,21 +103,27 @@ TEST_P(Conformance, BagsThatRepeatOrNearlyDo) {
   scenario.ExpectRightAnswers();
 }
 
+// Bags of one row: plain, with weights, with one divisor, and with one row moved to another bag.
+std::array<Bags, 4> NearlySingleRows(Random& random) {
+  Bags plain{.lengths = std::vector(random.Between(2, 600), 1U)};
+  for (size_t i = 0; i < plain.lengths.size(); ++i)
+    plain.rows.push_back(static_cast<int64_t>(random.Below(51)) - 1);
+  std::array variants = {plain, plain, plain, plain};
+  for (size_t i = 0; i < plain.lengths.size(); ++i) variants[1].weights.push_back(random.Unit());
+  variants[2].divisors = plain.lengths;
+  variants[2].divisors.back() = 2;
+  variants[3].lengths.front() = 2;
+  variants[3].lengths.back() = 0;
+  return variants;
+}
+
 TEST_P(Conformance, BagsOfOneRowWithAndWithoutWeightsAndDivisors) {
   Random random(4);
   for (const size_t dim : {5, 32, 96, 200}) {
     Scenario scenario(backend(), AtEveryPrecision(RandomMatrix("t", 50, dim, random)));
     for (uint32_t table = 0; table < kPrecisions.size(); ++table) {
-      for (int variant = 0; variant < 4; ++variant) {
-        Bags bags{.lengths = std::vector(random.Between(2, 600), 1U)};
-        for (size_t i = 0; i < bags.lengths.size(); ++i) {
-          bags.rows.push_back(static_cast<int64_t>(random.Below(51)) - 1);
-          if (variant == 1) bags.weights.push_back(random.Unit());
-          if (variant == 2) bags.divisors.push_back(i + 1 == bags.lengths.size() ? 2 : 1);
-        }
-        if (variant == 3) bags.lengths.front() += std::exchange(bags.lengths.back(), 0);
+      for (Bags& bags : NearlySingleRows(random))
         scenario.Add(table, Operation::kSum, random.Any<OutputType>(), std::move(bags));
-      }
     }
     ASSERT_NO_FATAL_FAILURE(scenario.ExpectRightAnswers());
   }

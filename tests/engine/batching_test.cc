@@ -113,6 +113,12 @@ TEST_F(Batching, BagsAndOutputBytesCapABatchToo) {
   }
 }
 
+TEST_F(Batching, AWideRowCountsAsSeveralIds) {
+  TestEngine engine = Serve({.max_ids = 10}, {{.tensors = {CountingMatrix("a", 10, 1024)}}});
+  EXPECT_THAT(engine.Send(CountingBags(5))->rows(), ElementsAre(1, 2, 3, 4, 5));
+  EXPECT_EQ(engine.batch_sizes().size(), 3);
+}
+
 TEST_F(Batching, AHugeRequestTakesTurnsWithSmallOnes) {
   TestEngine engine = Serve({.max_ids = 2});
   backend_.Close();
