@@ -8,5 +8,5 @@ hotrow_library(engine
           request/output_buffer.cc request/request_plan.cc request/resolve_ids.cc
           sharding/buckets.cc sharding/part_sender.cc sharding/peers.cc sharding/router.cc
           sharding/scatter.cc sharding/shard_plan.cc
-  PUBLIC hotrow::backends absl::base absl::fixed_array absl::flat_hash_map absl::inlined_vector
+  PUBLIC hotrow::backends absl::fixed_array absl::flat_hash_map absl::inlined_vector
   PRIVATE absl::cord)

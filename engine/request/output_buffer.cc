@@ -26,10 +26,17 @@ size_t OutputBuffer::Add(size_t bytes) {
 }
 
 absl::StatusOr<std::byte*> OutputBuffer::Get() {
-  absl::call_once(borrowed_,
-                  [this] { buffer_ = CatchExhaustion([&] { return Allocate(pool_, bytes_); }); });
-  HOTROW_RETURN_IF_ERROR(buffer_.status());
-  return buffer_->get();
+  const MutexLock lock(mutex_);
+  if (!buffer_) {
+    const auto allocate = [this] { return Allocate(pool_, bytes_); };
+    HOTROW_ASSIGN_OR_RETURN(buffer_, CatchExhaustion(allocate));
+  }
+  return buffer_.get();
+}
+
+Lease OutputBuffer::lease() const {
+  const MutexLock lock(mutex_);
+  return buffer_;
 }
 
 }  // namespace hotrow

@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <memory>
 
-#include "absl/base/call_once.h"
 #include "absl/status/statusor.h"
 #include "backends/buffer_pool.h"
+#include "base/threads/mutex.h"
 
 namespace hotrow {
 
@@ -29,13 +29,13 @@ class OutputBuffer {
   absl::StatusOr<std::byte*> Get();
 
   // Null unless Get() has succeeded.
-  Lease lease() const { return buffer_.value_or(nullptr); }
+  Lease lease() const;
 
  private:
   BufferPool& pool_;
   size_t bytes_ = 0;
-  absl::once_flag borrowed_;
-  absl::StatusOr<BufferPool::Buffer> buffer_ = BufferPool::Buffer();
+  mutable Mutex mutex_;
+  BufferPool::Buffer buffer_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow
