@@ -14,12 +14,14 @@ constexpr v1::DataType ToWire(OutputType type) { return v1::DataType(static_cast
 constexpr v1::Pooling ToWire(Pooling pooling) { return v1::Pooling(static_cast<int>(pooling) + 1); }
 
 static_assert(ToWire(OutputType::kFloat16) == v1::DATA_TYPE_FLOAT16);
-static_assert(ToWire(OutputType::kBfloat16) == v1::DataType_MAX);
+static_assert(ToWire(OutputType::kBfloat16) == v1::DATA_TYPE_BFLOAT16);
 static_assert(ToWire(Pooling::kMean) == v1::POOLING_MEAN);
 static_assert(ToWire(Pooling::kNone) == v1::Pooling_MAX);
 
 inline absl::StatusOr<OutputType> FromWire(v1::DataType type) {
   if (!v1::DataType_IsValid(type)) return InvalidArgument("unknown dtype {}", int{type});
+  if (type > v1::DATA_TYPE_BFLOAT16)
+    return InvalidArgument("rows cannot be returned as {}", v1::DataType_Name(type));
   return type == v1::DATA_TYPE_UNSPECIFIED ? OutputType::kFloat32 : OutputType(type - 1);
 }
 
