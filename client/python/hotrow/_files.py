@@ -16,9 +16,6 @@ from pathlib import Path
 
 from hotrow._wire import Bytes
 
-# Validates a file that has been written, and raises if it must not be used.
-Check = Callable[[Path], None]
-
 # A lock may not reach other machines, so their files are abandoned only once they are this old.
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -37,12 +34,10 @@ def make_folder(folder: Path) -> None:
         sync(folder.parent)
 
 
-def write(path: Path, contents: Iterable[Bytes], check: Check | None = None) -> None:
+def write(path: Path, contents: Iterable[Bytes]) -> None:
     """Writes a file in place, and flushes it to disk."""
     with path.open("wb") as file:
         file.writelines(contents)
-    if check:
-        check(path)
     sync(path)
 
 
@@ -68,11 +63,11 @@ def staged(folder: Path, create: Callable[[Path], None]) -> Iterator[Path]:
             os.close(descriptor)
 
 
-def replace(path: Path, contents: Iterable[Bytes], check: Check | None = None) -> None:
+def replace(path: Path, contents: Iterable[Bytes]) -> None:
     """Replaces a file atomically. A reader that has the old file open keeps its contents."""
     make_folder(path.parent)
     with staged(path.parent, Path.touch) as file:
-        write(file, contents, check)
+        write(file, contents)
         file.replace(path)
     sync(path.parent)
 

@@ -3,8 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
 
 from hotrow import _safetensors
 from hotrow._arrays import Array
@@ -14,6 +15,7 @@ from hotrow._wire import Bytes
 
 FILE_NAME = "model.safetensors"
 TABLES_KEY = "hotrow.tables"
+DENSE_KEY = "hotrow.dense"  # In the metadata of both a checkpoint and its graph.
 NO_KEY = 2**63 - 1  # In a table's keys, this marks a row that has no key.
 
 _DATA_ALIGNMENT = 4096
@@ -58,6 +60,27 @@ class Table:
         return len(self.id_map.ids) if self.id_map.kind == "remap" else None
 
 
+@dataclass(frozen=True)
+class DenseRecord:
+    """Which graph in a checkpoint's folder is its dense half."""
+
+    file: str
+    id: str | None = None
+
+    @classmethod
+    def read(cls, checkpoint: Path) -> Self | None:
+        metadata = _safetensors.read_header(checkpoint).get(_safetensors.METADATA) or {}
+        if DENSE_KEY not in metadata:
+            return None
+        try:
+            fields = json.loads(metadata[DENSE_KEY])
+            if Path(fields["file"]).name == fields["file"] not in ("", ".."):
+                return cls(fields["file"], fields.get("id"))
+        except (ValueError, TypeError, LookupError):
+            pass
+        raise ValueError(f"{checkpoint}: its {DENSE_KEY} does not name a file in its folder")
+
+
 def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
     """Makes table names unique as the server does: those that collide keep their prefixes."""
     for longer in ([source.removesuffix(".weight") for source in sources], sources):
@@ -66,7 +89,7 @@ def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
+def encode(tables: Sequence[Table], dense: DenseRecord | None = None) -> Iterator[Bytes]:
     """Returns the file's contents. It checks the tables at once, but reads their rows lazily."""
     _check(tables)
     tensors = []
@@ -76,6 +99,8 @@ def encode(tables: Sequence[Table]) -> Iterator[Bytes]:
         if table.id_map:
             tensors.append(StreamedTensor.of(f"{table.name}.ids", table.id_map.ids))
     metadata = {"hotrow.format": "1", TABLES_KEY: json.dumps(list(map(_describe, tables)))}
+    if dense:
+        metadata[DENSE_KEY] = json.dumps(asdict(dense))
     return _safetensors.encode(tensors, metadata, _DATA_ALIGNMENT)
 
 

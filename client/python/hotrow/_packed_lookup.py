@@ -1,6 +1,7 @@
 """A NumPy implementation of the server's lookups, for checking a file that the exporter wrote."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,16 @@ class PackedLookup:
         self._header = _safetensors.read_header(path)
         entries = json.loads(self._header[_safetensors.METADATA][_packed.TABLES_KEY])
         self._entries: dict[str, dict[str, Any]] = {entry["name"]: entry for entry in entries}
+
+    def features(self) -> dict[str, tuple[str, str]]:
+        """Returns each feature's table and input, by the feature's name in replies."""
+        pairs = [
+            (table, name) for table, each in self._entries.items() for name in each["features"]
+        ]
+        uses = Counter(name for _, name in pairs)
+        return {
+            name if uses[name] == 1 else f"{name}@{table}": (table, name) for table, name in pairs
+        }
 
     def lookup(self, table: str, bags: FlatBags) -> Array:
         entry = self._entries[table]

@@ -14,7 +14,7 @@ from hotrow._packed import NO_KEY, ExportError, Table
 from hotrow._protocol import Feature, Model
 from hotrow._rows import RowFormat
 from hotrow._verify import find_feature, lookup_feature
-from hotrow.export import _discovery, tables_of
+from hotrow.export import _discovery, contents_of
 from hotrow.export._comparison import conversion_error
 from hotrow.export._samples import one_per_bag
 from hotrow.export._state_dict import TableOptions, read_tables
@@ -34,7 +34,7 @@ class _Sample:
 def tables_of_module(module: torch.nn.Module) -> list[Table]:
     """Returns the module's tables, or none if its values cannot be read, as on the meta device."""
     try:
-        return tables_of(module)[0]
+        return list(contents_of(module).tables)
     except ExportError:
         return []
 

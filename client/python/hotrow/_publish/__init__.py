@@ -8,19 +8,22 @@ nothing that a server would load.
 import errno
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hotrow import _files, _packed, _safetensors
+from hotrow import _files, _packed
 from hotrow._arrays import Array, as_array, as_floats, as_ids
+from hotrow._packed import DenseRecord
 from hotrow._publish import _checks, _digest, _folder, _log
 from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
-from hotrow.export import tables_of
+from hotrow.export import _graph_file, contents_of
+from hotrow.export._contents import Contents
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
@@ -31,29 +34,64 @@ def publish_version(
     folder: str | os.PathLike[str],
     *,
     version: int | None = None,
+    example: object = None,
 ) -> int:
     """Adds a version to a model's folder of versions, and returns its number.
 
     Args:
         source: A module or dict of modules to export, or the path of a safetensors file or an
-            exported folder to copy.
+            exported folder to copy, with the graph that it records.
         folder: The model's `checkpoint` in the server's config.
         version: By default, one more than the highest that the folder has had. FileExistsError if
             it is taken.
+        example: What the module's `forward` takes, as for `export`. The version can then score.
     """
-    if isinstance(source, str | os.PathLike):
-        file = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
-        _safetensors.read_header(file)
-        return add_version(_digest.contents_of(file), Path(folder), version)
-    tables, check_file = tables_of(source)
-    return add_version(_packed.encode(tables), Path(folder), version, check_file)
+    if not isinstance(source, str | os.PathLike):
+        return add_version(contents_of(source, example), Path(folder), version)
+    if example is not None:
+        raise TypeError("an example goes with a module, and a path is copied as it is")
+    file = Path(source) / _packed.FILE_NAME if Path(source).is_dir() else Path(source)
+    files = {_packed.FILE_NAME: _digest.contents_of(file)}
+    if record := DenseRecord.read(file):
+        graph = file.with_name(record.file)
+        if record.file in (_packed.FILE_NAME, _folder.READY) or not graph.is_file():
+            raise FileNotFoundError(f"{file} has the dense half {graph}, which is no graph's file")
+        files[record.file] = _digest.contents_of(graph)
+    return _add_files(files, Path(folder), version, partial(_check_copy, file, record))
 
 
-def add_version(
-    checkpoint: Iterable[Bytes],
+def add_version(contents: Contents, folder: Path, version: int | None = None) -> int:
+    files: dict[str, Iterable[Bytes]] = {
+        _packed.FILE_NAME: contents.checkpoint(_graph_file.FILE_NAME)
+    }
+    if contents.graph:
+        files[_graph_file.FILE_NAME] = [contents.graph.data]
+
+    def check(staged: Path) -> None:
+        contents.check(
+            staged / _packed.FILE_NAME, contents.graph and staged / _graph_file.FILE_NAME
+        )
+
+    return _add_files(files, folder, version, check)
+
+
+def _check_copy(source: Path, record: DenseRecord | None, staged: Path) -> None:
+    """Checks the copies and not the originals, which another export may be replacing."""
+    graph_id = record and record.id and _graph_file.read_id(staged / record.file)
+    if DenseRecord.read(staged / _packed.FILE_NAME) != record or (
+        record and graph_id and graph_id != record.id
+    ):
+        raise ValueError(
+            f"{source} and its graph are from different exports; export again, or wait for the "
+            "export that is under way"
+        )
+
+
+def _add_files(
+    files: Mapping[str, Iterable[Bytes]],
     folder: Path,
-    version: int | None = None,
-    check: _files.Check | None = None,
+    version: int | None,
+    check: Callable[[Path], None],
 ) -> int:
     if version is not None:
         if not isinstance(version, int) or version < 1:
@@ -62,10 +100,13 @@ def add_version(
             raise FileExistsError(f"{folder} already has a version {version}")
     _files.make_folder(folder)
     with _files.staged(folder, Path.mkdir) as staged:
-        digest = _digest.FileDigest()
-        _files.write(staged / _packed.FILE_NAME, digest.tee(checkpoint), check)
-        listed = {"size": digest.size, "digest": _digest.as_text(digest.value)}
-        manifest = {_folder.MANIFEST_KEY: 1, "files": {_packed.FILE_NAME: listed}}
+        listed = {}
+        for name, data in files.items():
+            digest = _digest.FileDigest()
+            _files.write(staged / name, digest.tee(data))
+            listed[name] = {"size": digest.size, "digest": _digest.as_text(digest.value)}
+        check(staged)
+        manifest = {_folder.MANIFEST_KEY: 1, "files": listed}
         _files.write(staged / _folder.READY, [json.dumps(manifest, indent=2).encode(), b"\n"])
         _files.sync(staged)
         used = [*_folder.numbered(folder), *_folder.numbered(folder, _folder.LAST_VERSION)]

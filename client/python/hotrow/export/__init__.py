@@ -1,14 +1,17 @@
-"""Exports a PyTorch or TorchRec model's tables for the server. It imports torch only when used."""
+"""Exports a PyTorch or TorchRec model for the server. It imports torch only when used."""
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from hotrow import _files, _packed
-from hotrow._packed import Table
+from hotrow._packed import ExportError, Table
+from hotrow._wire import Bytes
+from hotrow.export import _graph_file
+from hotrow.export._contents import Contents
 
 if TYPE_CHECKING:
     import torch
@@ -19,50 +22,93 @@ _CONFIG_NAME = "hotrow.yaml"
 _CONFIG_MARK = "# Written by hotrow.export, which replaces this file unless this line is removed.\n"
 
 
-def export(module: "Modules", path: str | os.PathLike[str], *, name: str | None = None) -> Path:
+def export(
+    module: "Modules",
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    example: object = None,
+) -> Path:
     """Writes every embedding table in `module` as a packed checkpoint, and returns its path.
 
     Each module is run on sample ids, and the file is moved into place only if it gives the same
-    answers.
+    answers. With an example, the rest of the model is written too, as an ONNX graph that the server
+    scores with, and the two files must give the model's outputs.
 
     Args:
         module: An embedding module, a model that holds some, or a dict of either by name.
         path: A `.safetensors` file, or a folder for `model.safetensors`. It is replaced atomically,
-            and gets a `hotrow.yaml` beside it.
+            and gets a `hotrow.yaml` beside it. The graph is `NAME.dense.onnx` beside the file, or
+            `dense.onnx` in the folder.
         name: The model's name in that config; by default, that of `path`.
+        example: What `forward` takes: a tuple of its positional arguments, a dict of its keyword
+            arguments, or its only argument.
 
     Raises:
         ExportError: The server would not give the module's answers. Nothing has been written.
     """
-    tables, check_file = tables_of(module)
-    return write(tables, Path(path), name, check_file)
+    return write(contents_of(module, example), Path(path), name)
 
 
-def tables_of(module: "Modules") -> tuple[list[Table], Callable[[Path], None]]:
-    """Returns the module's tables, and a function that checks a file that was written from them.
+def contents_of(module: "Modules", example: object = None) -> Contents:
+    # These import torch.
+    if example is not None:
+        try:
+            from hotrow.export import _dense
+        except ModuleNotFoundError as error:
+            raise ExportError(f"{error}; install hotrow[export]") from error
+        return _dense.contents_of(module, example)
 
-    That function raises an ExportError unless the file gives the module's answers.
-    """
-    from hotrow.export import _file_check, _modules  # They import torch.
+    from hotrow.export import _file_check, _modules
 
     layers = _modules.find_layers(module)
-    return [table for layer in layers for table in layer.tables], partial(
-        _file_check.check_file, layers
-    )
+    tables = [table for layer in layers for table in layer.tables]
+    return Contents(tables, check=lambda checkpoint, _: _file_check.check_file(layers, checkpoint))
 
 
-def write(
-    tables: Sequence[Table], path: Path, name: str | None, check: _files.Check | None = None
-) -> Path:
+def write(contents: Contents, path: Path, name: str | None) -> Path:
     is_file = path.suffix == ".safetensors"
     checkpoint = path if is_file else path / _packed.FILE_NAME
-    _files.replace(checkpoint, _packed.encode(tables), check)
+    # A folder's checkpoint can also be written as a file, so it may have had either graph.
+    graphs = [checkpoint.with_name(f"{checkpoint.stem}.{_graph_file.FILE_NAME}")]
+    if checkpoint.name == _packed.FILE_NAME:
+        graphs.insert(is_file, checkpoint.with_name(_graph_file.FILE_NAME))
+    _replace(contents, checkpoint, graphs[0])
+    for stale in graphs[1:] if contents.graph else graphs:
+        if _graph_file.is_sealed(stale):
+            stale.unlink(missing_ok=True)
 
     config = checkpoint.with_name(_CONFIG_NAME)
     if not config.exists() or config.read_bytes().startswith(_CONFIG_MARK.encode()):
         name = name or (path.stem if is_file else path.resolve().name)
-        _files.replace(config, [_config(name, checkpoint.name, tables).encode()])
+        _files.replace(config, [_config(name, checkpoint.name, contents.tables).encode()])
     return checkpoint
+
+
+def _replace(contents: Contents, checkpoint: Path, graph: Path) -> None:
+    """Checks both files, and then moves the graph first: a server waits while their ids differ."""
+    if contents.graph and os.path.lexists(graph) and not _graph_file.is_sealed(graph):
+        raise ExportError(
+            f"{graph} was not written by hotrow.export, or has been changed since, so it is not "
+            "replaced; move it, or export to another place"
+        )
+    encoded = contents.checkpoint(graph.name)
+    folder = checkpoint.parent
+    _files.make_folder(folder)
+    with ExitStack() as stack:
+
+        def stage(data: Iterable[Bytes]) -> Path:
+            _files.write(file := stack.enter_context(_files.staged(folder, Path.touch)), data)
+            return file
+
+        staged_checkpoint = stage(encoded)
+        staged_graph = contents.graph and stage([contents.graph.data])
+        contents.check(staged_checkpoint, staged_graph)
+        if staged_graph:
+            staged_graph.replace(graph)
+            _files.sync(folder)
+        staged_checkpoint.replace(checkpoint)
+    _files.sync(folder)
 
 
 def _config(model: str, checkpoint: str, tables: Sequence[Table]) -> str:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hotrow import _packed
 from hotrow._packed import ExportError, Table
 from hotrow._publish import add_version
 from hotrow._rows import BITS, RowFormat
 from hotrow.export import write
+from hotrow.export._contents import Contents
 
 _SETTINGS = ("features", "pooling", "weights", "padding_id", "unknown_ids", "stored")
 
@@ -122,10 +122,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         tables, left_out = _read_tables(flags)
         if flags.publish:
-            version = add_version(_packed.encode(tables), flags.output)
+            version = add_version(Contents(tables), flags.output)
             outcome = f"Published version {version} in {flags.output}"
         else:
-            outcome = f"Wrote {write(tables, flags.output, flags.name)}"
+            outcome = f"Wrote {write(Contents(tables), flags.output, flags.name)}"
     except (ExportError, OSError) as error:
         print(f"hotrow.export: {error}", file=sys.stderr)
         return 1

@@ -22,7 +22,7 @@ def sample_inputs(layer: Layer, weighted: bool) -> Inputs:
     lengths = np.concatenate([np.ones(_SAMPLED_IDS, np.int64), _LENGTHS])
     inputs = {}
     for name, tables in _tables_by_input(layer).items():
-        sample = _sample_ids(tables, random)
+        sample = sample_ids(tables, random)
         mixed = random.choice(sample, _LENGTHS.sum())
         mixed[4::5] = PADDING
         for padding in {table.padding_id for table in tables} - {None}:
@@ -61,7 +61,7 @@ def _known_ids(tables: Sequence[Table]) -> range | Array:
     return range(min(table.id_count or 0 for table in tables))
 
 
-def _sample_ids(tables: Sequence[Table], random: np.random.Generator) -> Array:
+def sample_ids(tables: Sequence[Table], random: np.random.Generator) -> Array:
     known = _known_ids(tables)
     ids: list[int] = []
     if all(table.unknown_ids != "error" for table in tables):

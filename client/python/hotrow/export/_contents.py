@@ -1,0 +1,23 @@
+"""What an export or a version consists of."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotrow import _packed
+from hotrow._packed import DenseRecord, Table
+from hotrow._wire import Bytes
+from hotrow.export._graph_file import Graph
+
+# Raises unless a checkpoint that has been written, and its graph, give the model's answers.
+Check = Callable[[Path, Path | None], None]
+
+
+@dataclass(frozen=True)
+class Contents:
+    tables: Sequence[Table]
+    graph: Graph | None = None
+    check: Check = lambda checkpoint, graph: None
+
+    def checkpoint(self, graph_name: str) -> Iterator[Bytes]:
+        return _packed.encode(self.tables, self.graph and DenseRecord(graph_name, self.graph.id))

@@ -1,0 +1,151 @@
+"""Replaces, while a model is traced, the operations that would not reach ONNX as they are meant."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from hotrow.export._layers import Untyped
+
+# For each result of a regrouping, the matrices and the columns that make it up.
+_Regrouping = list[list[tuple[int, slice]]]
+
+
+@contextmanager
+def portable_operations(model: torch.nn.Module) -> Iterator[None]:
+    """Use it within `evaluating`, which undoes the changes to the model."""
+    torchrec = sys.modules.get("torchrec")
+    if torchrec is None:
+        with _Replacements():
+            yield
+        return
+
+    from torchrec.modules.regroup import KTRegroupAsDict
+
+    for module in model.modules():
+        if type(module).forward is KTRegroupAsDict.forward:
+            vars(module)["forward"] = partial(_regroup_as_dict, module)
+    # It hands FBGEMM its plan as tensors, whose values a trace does not know.
+    original = vars(torchrec.KeyedTensor)["regroup"]
+    torchrec.KeyedTensor.regroup = staticmethod(_regroup)
+    try:
+        with _Replacements():
+            yield
+    finally:
+        torchrec.KeyedTensor.regroup = original
+
+
+def guard_attention(traced: torch.fx.GraphModule) -> None:
+    """Gives zeros to a query whose keys are all masked, as torch does. ONNX's Softmax gives NaN.
+
+    That is the lot of every new user, whose history is all padding.
+    """
+    graph, aten = traced.graph, torch.ops.aten
+    for node in graph.find_nodes(
+        op="call_function", target=aten.scaled_dot_product_attention.default
+    ):
+        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        if mask is None:
+            continue
+        users = list(node.users)
+        with graph.inserting_before(node.next):
+            if mask.meta["val"].dtype != torch.bool:
+                mask = graph.call_function(aten.ne.Scalar, (mask, -torch.inf))
+            count = graph.call_function(aten.sum.dim_IntList, (mask, [-1], True))
+            is_empty = graph.call_function(aten.eq.Scalar, (count, 0))
+            guarded = graph.call_function(aten.masked_fill.Scalar, (node, is_empty, 0.0))
+        for added in (mask, count, is_empty, guarded):
+            added.meta = added.meta or {"nn_module_stack": node.meta["nn_module_stack"]}
+        for user in users:
+            user.replace_input_with(node, guarded)
+    traced.recompile()
+
+
+class _Replacements(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Untyped, types: object, args: Untyped = (), kwargs: Untyped = None
+    ) -> object:
+        kwargs = kwargs or {}
+        if func in (torch.squeeze, torch.Tensor.squeeze) and len(args) + len(kwargs) == 1:
+            return _squeeze(*args, **kwargs)
+        name = getattr(getattr(func, "overloadpacket", func), "_qualified_op_name", "")
+        return _FBGEMM.get(name, func)(*args, **kwargs)
+
+
+def _squeeze(input: torch.Tensor) -> torch.Tensor:
+    """ONNX's Squeeze would also remove the samples' axis, from a batch of one."""
+    axes = [axis for axis, size in enumerate(input.shape) if type(size) is int and size == 1]
+    return input.squeeze(axes) if axes else input
+
+
+def _complete_cumsum(t_in: torch.Tensor) -> torch.Tensor:
+    return torch.cat([t_in.new_zeros(1), t_in.cumsum(0).to(t_in.dtype)])
+
+
+def _padded(
+    values: torch.Tensor, offsets: torch.Tensor, max_sequence_length: int, padding_value: float = 0
+) -> torch.Tensor:
+    offsets = offsets.long()
+    places = offsets[:-1, None] + torch.arange(max_sequence_length, device=offsets.device)
+    rows = torch.cat([values.new_full([1, *values.shape[1:]], padding_value), values])
+    return rows[torch.where(places < offsets[1:, None], places + 1, 0)]
+
+
+def _to_padded_dense(
+    values: torch.Tensor,
+    offsets: Sequence[torch.Tensor],
+    max_lengths: Sequence[int],
+    padding_value: float = 0,
+) -> torch.Tensor:
+    for each, length in reversed(list(zip(offsets, max_lengths, strict=True))):
+        values = _padded(values, each, length, padding_value)
+    return values
+
+
+def _plan_regrouping(
+    keys: Sequence[Sequence[str]], lengths: Sequence[Sequence[int]], groups: Sequence[Sequence[str]]
+) -> _Regrouping:
+    places = {
+        key: (matrix, slice(end - width, end))
+        for matrix, (names, widths) in enumerate(zip(keys, lengths, strict=True))
+        for key, width, end in zip(names, widths, itertools.accumulate(widths), strict=True)
+    }
+    return [[places[key] for key in group] for group in groups]
+
+
+def _regrouped(
+    matrices: Sequence[torch.Tensor], plan: _Regrouping, *_: object
+) -> list[torch.Tensor]:
+    return [torch.cat([matrices[i][:, columns] for i, columns in group], dim=1) for group in plan]
+
+
+def _regroup(
+    keyed_tensors: Sequence[Untyped], groups: Sequence[Sequence[str]]
+) -> list[torch.Tensor]:
+    keys = [each.keys() for each in keyed_tensors]
+    plan = _plan_regrouping(keys, [each.length_per_key() for each in keyed_tensors], groups)
+    return _regrouped([each.values() for each in keyed_tensors], plan)
+
+
+def _regroup_as_dict(module: Untyped, keyed_tensors: Sequence[Untyped]) -> dict[str, torch.Tensor]:
+    groups = module.embedding_cast(_regroup(keyed_tensors, module._groups))
+    return dict(zip(module._keys, groups, strict=True))
+
+
+_FBGEMM: dict[str, Callable[..., object]] = {
+    "fbgemm::asynchronous_complete_cumsum": _complete_cumsum,
+    "fbgemm::asynchronous_inclusive_cumsum": lambda t_in: _complete_cumsum(t_in)[1:],
+    "fbgemm::asynchronous_exclusive_cumsum": lambda t_in: _complete_cumsum(t_in)[:-1],
+    "fbgemm::jagged_1d_to_dense": _padded,
+    "fbgemm::jagged_2d_to_dense": _padded,
+    "fbgemm::jagged_to_padded_dense": _to_padded_dense,
+    "fbgemm::kt_regroup_arguments": lambda _, *plan: (_plan_regrouping(*plan), None, None, None),
+    "fbgemm::permute_multi_embedding": _regrouped,
+    "fbgemm::regroup_keyed_tensor": lambda values, *plan: _regrouped(
+        values, _plan_regrouping(*plan)
+    ),
+}
