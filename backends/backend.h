@@ -12,6 +12,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "backends/accelerator.h"
 #include "cache/counts.h"
 #include "cache/hot_rows.h"
 #include "cache/options.h"
@@ -100,6 +101,9 @@ class Backend {
   // Whether tables that are not resident are read from their files while serving. If so, the files
   // must hold the rows in the format in which they are served.
   virtual bool serves_from_files() const { return false; }
+
+  // Null for a CPU.
+  virtual Accelerator* accelerator() { return nullptr; }
 
   // Capacity() is the memory that is available for tables, and Estimate() is how much of it Load()
   // would use.

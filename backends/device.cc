@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <system_error>
 #include <utility>
 
 #include "backends/cpu/cpu_backend.h"
@@ -14,6 +13,7 @@
 #include "base/enum_names.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/system/file.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -26,11 +26,11 @@ int OrdinalOf(const Device& device) { return device.ordinals.empty() ? 0 : devic
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(const BackendOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(auto runtime, OpenGpuRuntime(options));
-  return NewGpuBackend(
-      std::move(runtime),
-      {.label = fmt::format("{}:{}", Name(options.device.kind), OrdinalOf(options.device)),
-       .mapped_kind = options.uvm == Uvm::kManaged ? gpu::MemoryKind::kManaged
-                                                   : gpu::MemoryKind::kRegistered});
+  return NewGpuBackend(std::move(runtime), {.platform = std::string(Name(options.device.kind)),
+                                            .ordinal = OrdinalOf(options.device),
+                                            .mapped_kind = options.uvm == Uvm::kManaged
+                                                               ? gpu::MemoryKind::kManaged
+                                                               : gpu::MemoryKind::kRegistered});
 }
 
 // ROCm 5 aborts at its first call if the machine has any GPU that the kernels were not built for.
@@ -86,12 +86,9 @@ absl::StatusOr<std::unique_ptr<gpu::Runtime>> OpenGpuRuntime(const BackendOption
   if (device.kind == DeviceKind::kEmulator32) request.emulated_warp_width = 32;
   if (device.kind == DeviceKind::kEmulator64) request.emulated_warp_width = 64;
 
-  std::error_code error;
   const std::filesystem::path folder =
-      options.plugin_folder.empty()
-          ? std::filesystem::read_symlink("/proc/self/exe", error).parent_path()
-          : options.plugin_folder;
-  if (error) return NotFound("cannot find the program's folder: {}", error.message());
+      options.plugin_folder.empty() ? ProgramFolder() : options.plugin_folder;
+  if (folder.empty()) return NotFound("cannot find the program's folder");
   const std::string_view plugin = request.emulated_warp_width == 0 ? Name(device.kind) : "emulator";
   return gpu::LoadRuntime(folder / fmt::format("libhotrow_{}.so", plugin), request);
 }

@@ -29,7 +29,7 @@ constexpr size_t SizeOf(OutputType type) {
 // 3 * 48 * 2^-24 of that magnitude, which is below 1e-5.
 inline constexpr size_t kBlockRows = 48;
 
-// A bag that is too long for one batch is cut into segments, at multiples of this.
+// A very long bag is cut into segments, at multiples of this.
 inline constexpr size_t kMinSegmentRows = 256 * kBlockRows;
 
 // Where a table's rows are: row r starts at address `base + r * stride`.
@@ -50,7 +50,7 @@ struct OutputColumns {
   size_t offset = 0;  // Bytes from the buffer's start to the first row's first column.
   size_t stride = 0;  // Bytes from one row to the next.
 
-  // In host memory, and aligned for the output type. It is null until a batch is formed.
+  // Aligned for the output type. It is null until a batch is formed.
   std::byte* buffer = nullptr;
 };
 
@@ -66,6 +66,7 @@ struct WorkItem {
   uint32_t table = 0;
   Operation operation = Operation::kSum;
   OutputType output_type = OutputType::kFloat32;
+  bool output_on_device = false;  // Whether the output's buffer is one of the GPU's own.
   std::span<const int64_t> rows;
   std::span<const uint32_t> lengths;   // The size of each bag. Empty for kGather.
   std::span<const float> weights;      // Empty, or one per row. Empty for kGather.

@@ -1,6 +1,7 @@
 #include "backends/gpu/gpu_backend.h"
 
 #include <algorithm>
+#include <bit>
 #include <list>
 #include <utility>
 #include <vector>
@@ -19,7 +20,7 @@ namespace {
 
 using gpu::Pipeline;
 
-class GpuBackend final : public Backend {
+class GpuBackend final : public Backend, private Accelerator {
  public:
   GpuBackend(std::shared_ptr<gpu::Runtime> runtime, std::unique_ptr<Pipeline> pipeline,
              GpuBackendOptions options, size_t free_memory)
@@ -27,15 +28,20 @@ class GpuBackend final : public Backend {
         free_memory_(free_memory),
         runtime_(std::move(runtime)),
         pipeline_(std::move(pipeline)),
-        pinned_(options_.buffer_pool_size, [this](size_t bytes) { return AllocatePinned(bytes); }),
+        pinned_(options_.buffer_pool_size,
+                [this](size_t bytes) { return Allocate(gpu::MemoryKind::kPinned, bytes); }),
+        on_device_(options_.buffer_pool_size,
+                   [this](size_t bytes) { return Allocate(gpu::MemoryKind::kDevice, bytes); }),
         watchdog_(options_.clock->NewAlarm([this] { return FailIfHung(); })),
         waiters_(Pipeline::kDepth) {}
 
   std::string Describe() const override {
-    return fmt::format("{} ({})", options_.label, runtime_->name());
+    return fmt::format("{} ({})", label(), runtime_->name());
   }
 
   size_t concurrency() const override { return Pipeline::kDepth; }
+
+  Accelerator* accelerator() override { return this; }
 
   MemoryUse Capacity() const override { return {.host = UsableMemory(), .device = free_memory_}; }
 
@@ -68,6 +74,31 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  std::string label() const { return fmt::format("{}:{}", options_.platform, options_.ordinal); }
+  std::string_view platform() const override { return options_.platform; }
+  int ordinal() const override { return options_.ordinal; }
+  BufferPool& buffers() override { return on_device_; }
+
+  absl::Status Copy(std::span<const ColumnCopy> copies) override {
+    HOTROW_RETURN_IF_ERROR(fault());
+    const gpu::Staging staging{.copies = copies, .warp_width = runtime_->warp_width()};
+    const absl::StatusOr<Pipeline::SlotPtr> slot = pipeline_->Prepare(staging, 0);
+    if (!slot.ok()) return Failure(slot.status(), 1).statuses[0];
+    // The watchdog records a hang, which the next batch then reports.
+    const auto pending = Watch({[](const BatchResult&) {}, 0});
+    absl::Status status = pipeline_->Submit(**slot, nullptr);
+    if (status.ok()) status = Pipeline::Await(**slot);
+    Unwatch(pending);
+    return status.ok() ? status : RecordFault(status);
+  }
+
+  absl::StatusOr<const std::byte*> AddressForLibrary(std::span<const std::byte> bytes) override {
+    HOTROW_ASSIGN_OR_RETURN(
+        const uintptr_t address,
+        runtime_->AddressForLibrary(std::bit_cast<uintptr_t>(bytes.data()), bytes.size()));
+    return std::bit_cast<const std::byte*>(address);
+  }
+
   struct InFlight {
     // Call this only after the output has been downloaded, and only if the watchdog has not failed
     // the batch, since its outputs may then be gone.
@@ -125,10 +156,11 @@ class GpuBackend final : public Backend {
     return kNever;
   }
 
-  absl::StatusOr<BufferPool::Buffer> AllocatePinned(size_t bytes) {
-    HOTROW_ASSIGN_OR_RETURN(gpu::Memory memory,
-                            runtime_->Allocate(gpu::MemoryKind::kPinned, bytes));
-    return BufferPool::Buffer(memory.owner, memory.host);
+  absl::StatusOr<BufferPool::Buffer> Allocate(gpu::MemoryKind kind, size_t bytes) {
+    HOTROW_ASSIGN_OR_RETURN(const gpu::Memory memory, runtime_->Allocate(kind, bytes));
+    return BufferPool::Buffer(memory.owner, memory.host != nullptr
+                                                ? memory.host
+                                                : std::bit_cast<std::byte*>(memory.device));
   }
 
   absl::StatusOr<InFlight> Start(const Batch& batch) {
@@ -159,7 +191,7 @@ class GpuBackend final : public Backend {
   // replica.
   absl::Status RecordFault(const absl::Status& error) {
     const MutexLock lock(mutex_);
-    fault_.Update(Unavailable("device {} has failed: {}", options_.label, Message(error)));
+    fault_.Update(Unavailable("device {} has failed: {}", label(), Message(error)));
     pipeline_->Abandon(fault_);
     return fault_;
   }
@@ -174,6 +206,7 @@ class GpuBackend final : public Backend {
   const std::shared_ptr<gpu::Runtime> runtime_;
   const std::unique_ptr<Pipeline> pipeline_;
   BufferPool pinned_;
+  BufferPool on_device_;
   Mutex mutex_;
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
   std::list<PendingBatch> pending_ ABSL_GUARDED_BY(mutex_);  // The batches in flight, oldest first.

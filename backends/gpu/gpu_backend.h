@@ -1,8 +1,7 @@
 // The backend for any GPU that has a Runtime. Thread-safe.
 //
 // A batch is staged and submitted on the caller's thread. One of the backend's threads waits for it
-// to finish, and calls `done`. The output stays in the pinned buffer that it was downloaded into,
-// so replies can be sent without another copy. If the GPU reports an error or hangs, its memory
+// to finish, and calls `done`. If the GPU reports an error or hangs, its memory
 // cannot be trusted, so the batches in flight and all later ones fail.
 
 #pragma once
@@ -20,7 +19,10 @@
 namespace hotrow {
 
 struct GpuBackendOptions {
-  std::string label;  // The device's name in messages, such as "cuda:0".
+  // The two halves of the device's name, such as "cuda" and 0.
+  std::string platform;
+  int ordinal = 0;
+
   gpu::MemoryKind mapped_kind = gpu::MemoryKind::kRegistered;
 
   // The initial buffer sizes for each batch in flight. They are enough for the default limits on a
@@ -28,7 +30,8 @@ struct GpuBackendOptions {
   size_t input_size = 4 * kMiB;
   size_t output_size = 16 * kMiB;
 
-  size_t buffer_pool_size = 256 * kMiB;  // The size of the pool of pinned buffers for downloads.
+  // The size of the pool of pinned buffers for downloads, and of that for outputs on the GPU.
+  size_t buffer_pool_size = 256 * kMiB;
 
   // The GPU is considered hung if a batch takes this long. The largest legal batch takes a few
   // seconds.

@@ -32,6 +32,7 @@ OutputLayout::OutputLayout(std::span<const TableView> tables, std::span<const Wo
     : items_(items.begin(), items.end()), copies_(copies.begin(), copies.end()) {
   std::vector<ColumnCopy> written = copies_;
   for (const WorkItem& item : items) {
+    if (item.output_on_device) continue;
     written.push_back({.to = item.output,
                        .rows = item.output_rows(),
                        .row_bytes = tables[item.table].format.dim * SizeOf(item.output_type)});
@@ -51,7 +52,7 @@ OutputLayout::OutputLayout(std::span<const TableView> tables, std::span<const Wo
   }
 
   for (WorkItem& item : items_) {
-    if (item.output_rows() > 0) item.output = OnDevice(item.output);
+    if (item.output_rows() > 0 && !item.output_on_device) item.output = OnDevice(item.output);
   }
   std::erase_if(copies_, [](const ColumnCopy& copy) { return copy.rows == 0; });
   for (ColumnCopy& copy : copies_) {

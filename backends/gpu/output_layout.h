@@ -1,5 +1,6 @@
 // Lays out a batch's outputs, which may be anywhere in host memory, in one buffer on the GPU, so
-// that they are downloaded in one copy. Immutable.
+// that they are downloaded in one copy. Outputs that stay on the GPU are left where they are.
+// Immutable.
 //
 // Columns that are side by side on the host are side by side on the GPU too. So the kernels
 // assemble whole rows of a reply, and the host has only to move those rows.

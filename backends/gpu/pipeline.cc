@@ -78,7 +78,8 @@ absl::Status Pipeline::Submit(Slot& slot, std::byte* reply) {
   HOTROW_RETURN_IF_ERROR(kernels_->Record(*slot.computed));
 
   HOTROW_RETURN_IF_ERROR(downloads_->Wait(*slot.computed));
-  HOTROW_RETURN_IF_ERROR(downloads_->Download(reply, slot.output.device, slot.output_bytes));
+  if (slot.output_bytes > 0)
+    HOTROW_RETURN_IF_ERROR(downloads_->Download(reply, slot.output.device, slot.output_bytes));
   return downloads_->Record(*slot.downloaded);
 }
 

@@ -70,6 +70,12 @@ class Runtime {
   // Returns RESOURCE_EXHAUSTED if there is not enough memory. The GPU remains usable after that.
   virtual absl::StatusOr<Memory> Allocate(MemoryKind kind, size_t bytes) = 0;
 
+  // Returns the address by which another library reaches these bytes of kDevice memory. On hardware
+  // that is the same one, since libraries share the GPU's primary context.
+  virtual absl::StatusOr<uintptr_t> AddressForLibrary(uintptr_t address, size_t /*bytes*/) {
+    return address;
+  }
+
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream() = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent() = 0;
 };

@@ -20,6 +20,11 @@ size_t PaddedSizeOf(size_t count) {
 
 uint32_t Narrow(size_t value) { return static_cast<uint32_t>(value); }
 
+uintptr_t AddressOf(const OutputColumns& columns, uintptr_t output) {
+  return (columns.buffer != nullptr ? std::bit_cast<uintptr_t>(columns.buffer) : output) +
+         columns.offset;
+}
+
 // An array in the staging buffer, with its address on the host and its address after the upload.
 template <typename T>
 struct Array {
@@ -183,7 +188,7 @@ PoolLaunch StagePool(const Staging& staging, const Sizes& sizes, Arena& arena, c
     PoolItem staged{.table = table.base,
                     .rows = std::exchange(rows, rows + item.rows.size()),
                     .weights = arena.Copy(item.weights),
-                    .output = output + item.output.offset,
+                    .output = AddressOf(item.output, output),
                     .output_stride = Narrow(item.output.stride),
                     .row_stride = Narrow(table.stride),
                     .bag_count = Narrow(item.rows.size()),
@@ -211,8 +216,8 @@ PermuteLaunch StagePermute(const Staging& staging, const Sizes& sizes, Arena& ar
                                       staging.warp_width);
   for (const ColumnCopy& copy : staging.copies) {
     const uint32_t word_bytes = WordBytes(copy);
-    builder.Add({.from = output + copy.from.offset,
-                 .to = output + copy.to.offset,
+    builder.Add({.from = AddressOf(copy.from, output),
+                 .to = AddressOf(copy.to, output),
                  .from_stride = Narrow(copy.from.stride),
                  .to_stride = Narrow(copy.to.stride),
                  .rows = Narrow(copy.rows),

@@ -32,7 +32,8 @@ struct Staging {
   ByteRange CountsRange() const;
 
   // Writes the batch to `host`. `input` is the GPU address that it will be uploaded to, and
-  // `output` is the GPU address of the output buffer.
+  // `output` is the GPU address of the output buffer, which has the columns that name no buffer.
+  // Any that they do name is in the GPU's memory.
   StagedBatch Write(std::byte* host, uintptr_t input, uintptr_t output) const;
 
   std::span<const TableView> tables;

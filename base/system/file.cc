@@ -255,6 +255,11 @@ bool IsNameWithinFolder(const std::string& name) {
   return !path.empty() && path.is_relative() && *path.begin() != ".." && Printable(name) == name;
 }
 
+std::filesystem::path ProgramFolder() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+}
+
 // The paths are compared too, since on FUSE a file's inode number may change between two calls.
 bool AreSameFile(const std::filesystem::path& a, const std::filesystem::path& b) {
   std::error_code error;

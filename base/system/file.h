@@ -195,6 +195,9 @@ void SyncFolder(const std::filesystem::path& folder);
 // Whether a name that a file gives for another is a relative path that stays within its folder.
 bool IsNameWithinFolder(const std::string& name);
 
+// The folder of the running program, where its plug-ins are, or an empty path if /proc is missing.
+std::filesystem::path ProgramFolder();
+
 // Whether two paths lead to one file or folder.
 bool AreSameFile(const std::filesystem::path& a, const std::filesystem::path& b);
 

@@ -90,12 +90,12 @@ class PartCodec final : public Codec {
       }
       HOTROW_ASSIGN_OR_RETURN(const Pooling pooling, FromWire(wire.pooling()));
       HOTROW_ASSIGN_OR_RETURN(const OutputType type, FromWire(wire.dtype()));
-      WorkItem item{wire.slice(),
-                    pooling == Pooling::kNone ? Operation::kGather : Operation::kSum,
-                    type,
-                    TakeFront(rows, wire.rows()),
-                    TakeFront(lengths, wire.lengths()),
-                    TakeFront(weights, wire.weights())};
+      WorkItem item{.table = wire.slice(),
+                    .operation = pooling == Pooling::kNone ? Operation::kGather : Operation::kSum,
+                    .output_type = type,
+                    .rows = TakeFront(rows, wire.rows()),
+                    .lengths = TakeFront(lengths, wire.lengths()),
+                    .weights = TakeFront(weights, wire.weights())};
       if (pooling == Pooling::kMean) item.divisors = item.lengths;
       items_.push_back(item);
     }

@@ -20,7 +20,7 @@ class GpuBackend : public testing::TestWithParam<uint32_t> {
   Backend& Open(GpuBackendOptions options = {}, size_t memory = 256 * kMiB, uint64_t seed = 1) {
     backend_.reset();
     gpu_ = std::make_shared<emulator::EmulatedGpu>(emulator::GpuOptions{GetParam(), seed, memory});
-    options.label = "gpu";
+    options.platform = "gpu";
     backend_ = Must(NewGpuBackend(gpu_, options));
     return *backend_;
   }
@@ -238,7 +238,7 @@ TEST_P(GpuBackend, AFaultFailsTheBatchesInFlightAndAllLaterOnes) {
   for (auto& future : results) {
     const TestResult result = future.get();
     EXPECT_THAT(result.device_fault,
-                IsError(Code::kUnavailable, "gpu has failed", "outside device"));
+                IsError(Code::kUnavailable, "gpu:0 has failed", "outside device"));
     EXPECT_THAT(result.statuses, testing::ElementsAre(result.device_fault));
   }
 }

@@ -84,6 +84,14 @@ absl::StatusOr<gpu::Memory> EmulatedGpu::Allocate(MemoryKind kind, size_t bytes)
   return memory_.Allocate(kind, bytes);
 }
 
+absl::StatusOr<uintptr_t> EmulatedGpu::AddressForLibrary(uintptr_t address, size_t bytes) {
+  const std::vector<Region> regions = memory_.Regions();
+  const Region* region = FindRegion(regions, address, bytes);
+  if (region == nullptr || region->kind != MemoryKind::kDevice)
+    return Internal("a library was given {} bytes outside device memory", bytes);
+  return reinterpret_cast<uintptr_t>(region->storage.get()) + (address - region->address);
+}
+
 absl::StatusOr<std::unique_ptr<gpu::Stream>> EmulatedGpu::NewStream() {
   const std::lock_guard lock(mutex_);
   return std::make_unique<EmulatedStream>(*this, queues_.emplace_back());

@@ -55,6 +55,10 @@ class EmulatedGpu final : public gpu::Runtime {
   uint32_t warp_width() const override { return options_.warp_width; }
   absl::StatusOr<size_t> FreeMemory() override { return memory_.FreeDeviceBytes(); }
   absl::StatusOr<gpu::Memory> Allocate(gpu::MemoryKind kind, size_t bytes) override;
+
+  // A library runs on the CPU here, so it gets the address at which the bytes are really stored.
+  absl::StatusOr<uintptr_t> AddressForLibrary(uintptr_t address, size_t bytes) override;
+
   absl::StatusOr<std::unique_ptr<gpu::Stream>> NewStream() override;
   absl::StatusOr<std::unique_ptr<gpu::Event>> NewEvent() override;
 

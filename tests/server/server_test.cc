@@ -327,7 +327,7 @@ TEST_F(ServerTest, NamesStayTextInMetrics) {
 
 TEST(ServerOnAGpu, ADeviceFaultFailsLookupsAndTurnsLivenessOff) {
   const auto gpu = std::make_shared<emulator::EmulatedGpu>(emulator::GpuOptions{});
-  const auto backend = Must(NewGpuBackend(gpu, {.label = "gpu"}));
+  const auto backend = Must(NewGpuBackend(gpu, {.platform = "gpu"}));
   const Address any = {"127.0.0.1", 0};
   const auto server =
       Must(Server::Start({.listen = any, .metrics_listen = any}, {{"m"}}, {backend.get()}));
@@ -338,7 +338,8 @@ TEST(ServerOnAGpu, ADeviceFaultFailsLookupsAndTurnsLivenessOff) {
   EXPECT_EQ(Must(client.Health("liveness")), HealthResponse::SERVING);
 
   gpu->InjectFault(Internal("uncorrectable ECC error"));
-  EXPECT_THAT(client.Lookup(Row(0)).status(), IsError(Code::kUnavailable, "gpu has failed", "ECC"));
+  EXPECT_THAT(client.Lookup(Row(0)).status(),
+              IsError(Code::kUnavailable, "gpu:0 has failed", "ECC"));
   EXPECT_EQ(Must(client.Health("liveness")), HealthResponse::NOT_SERVING);
   EXPECT_EQ(Must(client.Health("")), HealthResponse::NOT_SERVING);
 }
