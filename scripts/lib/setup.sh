@@ -39,9 +39,32 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Prints a folder that holds ONNX Runtime's libraries, which it takes once from their makers' wheel.
+# An argument names another wheel than the CPU's. cmake/onnxruntime.cmake reads the folder.
+onnxruntime_folder() {
+  local wheel=${1:-onnxruntime==1.28.0}
+  local folder=$CACHE/${wheel/==/-}
+  if [[ ! -e $folder/complete ]]; then
+    need_packages python3-venv >&2
+    say "Unpacking $wheel into $folder"
+    local unpacked=$folder/venv/unpacked/onnxruntime
+    rm -rf "$folder"
+    /usr/bin/python3 -m venv "$folder/venv" &&
+      "$folder/venv/bin/pip" install --quiet --no-deps --target "${unpacked%/*}" "$wheel" >&2 &&
+      mv "$unpacked"/capi/libonnxruntime.so.1.* "$folder/libonnxruntime.so.1" &&
+      mv "$unpacked"/capi/libonnxruntime_providers_*.so "$folder" &&
+      install -D -m 644 -t "$folder/licences" "$unpacked"/{LICENSE,ThirdPartyNotices.txt} || return
+    rm -rf "$folder/venv" "$folder"/*tensorrt*
+    touch "$folder/complete"
+  fi
+  echo "$folder"
+}
+
 configure() {
   need_packages "${BUILD_PACKAGES[@]}"
-  cmake --preset "$1" ${CI:+-DHOTROW_WERROR=ON}
+  local runtime
+  runtime=$(onnxruntime_folder)
+  cmake --preset "$1" -DHOTROW_ONNXRUNTIME="$runtime" ${CI:+-DHOTROW_WERROR=ON}
 }
 
 # build PRESET [TARGET...]
