@@ -9,6 +9,7 @@ set(HOTROW_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/onnxruntime.cmake)
 
 # One target per folder. Each may use only those above it.
 add_subdirectory(base)
@@ -17,6 +18,7 @@ add_subdirectory(kernels)
 add_subdirectory(cache)
 add_subdirectory(backends)
 add_subdirectory(engine)
+add_subdirectory(scoring)
 add_subdirectory(lifecycle)
 if(HOTROW_SERVER)
   add_subdirectory(proto)

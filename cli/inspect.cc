@@ -55,6 +55,21 @@ uint64_t PrintModel(const ModelPlan& plan) {
   return resident + cache.bytes;
 }
 
+void PrintDenseHalf(const DensePlan& dense) {
+  fmt::print("dense half: {}, {}; {}\n", Printable(dense.path()),
+             FormatSize(dense.graph.bytes.size()),
+             dense.signature.is_batchable ? "requests share runs" : "each request runs alone");
+  std::vector<TextRow> rows = {{"TENSOR", "TYPE", "ROLE"}};
+  for (const GraphInput& input : dense.signature.inputs) {
+    const bool is_sent = input.source == GraphInput::Source::kRequest;
+    rows.push_back({input.name, FormatType(input.type, input.shape),
+                    is_sent ? "dense input" : "input from features"});
+  }
+  for (const TensorType& output : dense.signature.outputs)
+    rows.push_back({output.name, FormatType(output.type, output.shape), "output"});
+  PrintTable(std::move(rows));
+}
+
 void PrintSharding(const ModelPlan& plan, const ShardPlan& shards) {
   std::vector<TextRow> rows = {{"TABLE", "SHARDING", "SHARDS"}};
   for (size_t i = 0; i < plan.sources.size(); ++i) {
@@ -112,6 +127,7 @@ absl::Status Inspect(const InspectFlags& flags) {
   uint64_t bytes = 0;
   for (const ModelPlan& plan : plans) {
     bytes += PrintModel(plan);
+    if (plan.dense) PrintDenseHalf(*plan.dense);
     if (shards > 1 || config.device.count() > 1) PrintAllotments(plan, shards, config.device);
     HOTROW_RETURN_IF_ERROR(PrintLog(plan));
   }

@@ -12,13 +12,15 @@
 namespace hotrow::cli {
 namespace {
 
-// Whether `file` is the checkpoint, one of its shards, or part of one of its versions.
-bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& checkpoint,
-              std::span<const TableOptions> tables) {
+// Whether `file` is the checkpoint, one of its shards, its dense half, or part of one of its
+// versions.
+bool IsPartOf(const std::filesystem::path& file, const ModelOptions& model,
+              const VersionFolder& version = {}) {
+  const std::filesystem::path checkpoint =
+      version.path.empty() ? model.checkpoint : version.Checkpoint();
   if (const auto versions = ListVersions(checkpoint); versions.ok()) {
-    return std::ranges::any_of(*versions, [&](const VersionFolder& version) {
-      return IsPartOf(file, version.Checkpoint(), tables);
-    });
+    return std::ranges::any_of(
+        *versions, [&](const VersionFolder& each) { return IsPartOf(file, model, each); });
   }
   const absl::StatusOr<Checkpoint> opened = Checkpoint::Open(checkpoint);
   if (AreSameFile(file, checkpoint)) return true;
@@ -26,7 +28,11 @@ bool IsPartOf(const std::filesystem::path& file, const std::filesystem::path& ch
     const absl::StatusOr<StoredTensor> ids = opened->FindIds(table.id_tensor);
     return ids.ok() && AreSameFile(file, ids->file->path());
   };
-  return opened.ok() && (opened->Uses(file) || std::ranges::any_of(tables, has_its_ids));
+  if (!opened.ok()) return false;
+  const absl::StatusOr<OnnxGraph> graph = ReadOnnx(DensePathOf(model, version, *opened));
+  const auto is_same = [&](const auto& each) { return AreSameFile(file, each->path()); };
+  return opened->Uses(file) || std::ranges::any_of(model.tables, has_its_ids) ||
+         (graph.ok() && std::ranges::any_of(graph->files, is_same));
 }
 
 }  // namespace
@@ -110,9 +116,8 @@ absl::StatusOr<std::vector<ModelPlan>> PlanModels(const Config& config) {
 bool IsSourceFile(const std::filesystem::path& file, const ModelSource& source,
                   const Config& config) {
   return AreSameFile(file, source.ConfigPath()) ||
-         std::ranges::any_of(config.models, [&](const ModelOptions& model) {
-           return IsPartOf(file, model.checkpoint, model.tables);
-         });
+         std::ranges::any_of(config.models,
+                             [&](const ModelOptions& model) { return IsPartOf(file, model); });
 }
 
 }  // namespace hotrow::cli

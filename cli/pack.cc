@@ -51,6 +51,9 @@ void Report(const std::filesystem::path& output, const VersionFolder& version,
             const Packed& packed) {
   fmt::print("wrote {} ({}, {})\n", Printable(output.native()), Plural(packed.tables, "table"),
              FormatSize(packed.bytes));
+  if (!packed.dense_file.empty())
+    fmt::print("wrote its dense half, {}\n",
+               Printable((output.parent_path() / packed.dense_file).native()));
   if (!packed.left_out_matrices.empty()) fmt::print("{}\n", packed.left_out_matrices);
   if (!version.path.empty())
     fmt::print("it is version {} with {}\n", version.number,

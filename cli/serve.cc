@@ -22,6 +22,7 @@
 #include "lifecycle/background_tasks.h"
 #include "lifecycle/version_manager.h"
 #include "lifecycle/warm_start.h"
+#include "scoring/onnx/onnx_loader.h"
 #include "server/rpc/grpc_setup.h"
 #include "server/server.h"
 
@@ -66,14 +67,14 @@ absl::StatusOr<Config> ConfigFor(const ServeFlags& flags, const std::string& tex
   return config;
 }
 
-absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(ModelPlan plan,
-                                                                     const Backends& backends,
-                                                                     ShardId shard,
-                                                                     LoadOptions options) {
+absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadWithProgress(
+    ModelPlan plan, const Backends& backends, ShardId shard, const DenseLoader& dense_loader,
+    LoadOptions options) {
   const uint64_t bytes = ShardAssignment(plan, shard, backends.size()).bytes();
   std::optional<Progress> progress(std::in_place, "loading", plan.name, bytes);
   options.on_progress = [&](uint64_t more) { progress->Advance(more); };
-  HOTROW_ASSIGN_OR_RETURN(auto version, LoadModel(std::move(plan), backends, options, shard));
+  HOTROW_ASSIGN_OR_RETURN(auto version,
+                          LoadModel(std::move(plan), backends, options, shard, &dense_loader));
   const Duration elapsed = progress->elapsed();
   progress.reset();
   Log(LogLevel::kInfo, "model loaded",
@@ -111,11 +112,12 @@ ConfigSource SourceForReloads(const ServeFlags& flags, const Config& running,
 
 // Loads the models, and then keeps them up to date until a stop is requested.
 absl::Status KeepServing(const ServeFlags& flags, const Config& config, const std::string& text,
-                         VersionManager& manager, Server& server, StopSignal& stop) {
+                         VersionManager& manager, const DenseLoader& dense_loader, Server& server,
+                         StopSignal& stop) {
   const Backends& backends = server.engine().backends();
   const ShardId shard = config.server.shard_id();
   const auto load = [&](ModelPlan plan) {
-    return LoadWithProgress(std::move(plan), backends, shard,
+    return LoadWithProgress(std::move(plan), backends, shard, dense_loader,
                             {.threads = config.server.threads, .stop = stop.token()});
   };
   const absl::Status started =
@@ -127,9 +129,9 @@ absl::Status KeepServing(const ServeFlags& flags, const Config& config, const st
                         SystemClock(), server.config_status());
   std::error_code ignored;  // A config that came through a pipe cannot be read again.
   const bool can_reload = std::filesystem::is_regular_file(flags.source.ConfigPath(), ignored);
-  BackgroundTasks background({config.poll_interval, CeilDiv(config.server.threads, 4), shard},
-                             can_reload ? &watcher : nullptr, manager, server.engine(),
-                             SystemClock());
+  BackgroundTasks background(
+      {config.poll_interval, CeilDiv(config.server.threads, 4), shard, &dense_loader},
+      can_reload ? &watcher : nullptr, manager, server.engine(), SystemClock());
   while (stop.AwaitHangup()) background.PollNow();
   return absl::OkStatus();
 }
@@ -176,6 +178,7 @@ absl::Status Serve(const ServeFlags& flags) {
   for (const auto& device : devices) backends.push_back(device.get());
   const ShardId shard = config.server.shard_id();
   HOTROW_RETURN_IF_ERROR(CheckModels(flags.source, config, std::move(plans), backends));
+  const auto dense_loader = NewOnnxLoader(ProgramFolder(), *backends[0]);
   SetUpGrpc();
   ModelNames names{.default_model = config.default_model};
   for (const ModelOptions& model : config.models) names.all.push_back(model.name);
@@ -198,7 +201,7 @@ absl::Status Serve(const ServeFlags& flags) {
         watchdog->RingBy(SystemClock().Now() + limit + std::chrono::seconds(3));
       });
   VersionManager manager(server->engine(), shard);
-  HOTROW_RETURN_IF_ERROR(KeepServing(flags, config, text, manager, *server, stop));
+  HOTROW_RETURN_IF_ERROR(KeepServing(flags, config, text, manager, *dense_loader, *server, stop));
   Drain(std::move(server));
   return absl::OkStatus();
 }

@@ -210,6 +210,7 @@ Reader Model(ModelOptions& model, const Value& /*where*/) {
       {
           {"name", Parsed(model.name, ParseText), kRequired},
           {"checkpoint", Parsed(model.checkpoint, ParseText)},
+          {"dense", Parsed(model.dense, ParseText)},
           {"tables", NamedList(model.tables, Table)},
           {"versions", Map({
                            {"keep", Count(model.versions.keep, kMaxKeptVersions)},
@@ -239,6 +240,10 @@ Reader Root(Config& config) {
                        {"max_output_size", Size(batching.max_output_size, kLargestResponse)},
                        {"max_queued_requests", Count(batching.max_queued_requests)},
                    })},
+      {"scoring", Map({
+                      {"threads", Parsed(server.scoring_threads, ParseThreads)},
+                      {"max_samples", Count(server.max_scored_samples)},
+                  })},
       {"limits", Map({
                      {"max_request_ids", Count(limits.max_request_ids)},
                      {"max_response_size", Size(limits.max_response_size, kLargestResponse)},

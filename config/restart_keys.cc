@@ -29,6 +29,8 @@ std::vector<std::string> KeysNeedingRestart(const Config& running, const Config&
           [](const Config& c) { return c.server.engine.batching.max_output_size; });
   compare("batching.max_queued_requests",
           [](const Config& c) { return c.server.engine.batching.max_queued_requests; });
+  compare("scoring.threads", [](const Config& c) { return c.server.scoring_threads; });
+  compare("scoring.max_samples", [](const Config& c) { return c.server.max_scored_samples; });
   compare("limits.max_request_ids",
           [](const Config& c) { return c.server.engine.limits.max_request_ids; });
   compare("limits.max_response_size",

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/checksum.h"
@@ -25,6 +26,8 @@ size_t InputBytes(const RequestView& request) {
   };
   add_names(request.features);
   std::ranges::for_each(request.outputs, add_names);
+  for (const DenseTensor& tensor : request.dense.value_or(std::span<const DenseTensor>()))
+    bytes += tensor.data.size();
   return bytes;
 }
 
@@ -53,13 +56,33 @@ absl::Status CheckAgreement(const PartView& part, const ModelVersion& version) {
   return CheckSameHistory(version, part.position);
 }
 
+bool IsSplit(const ModelVersion& version) {
+  return version.shard.count > 1 || version.devices.size() > 1;
+}
+
 bool HasRowsSplitByColumn(const Reply& reply, const ModelVersion& version) {
-  if (version.shard.count == 1 && version.devices.size() == 1) return false;
+  if (!IsSplit(version)) return false;
   return std::ranges::any_of(reply.tensors, [&](const TensorView& tensor) {
     return std::ranges::any_of(tensor.features, [&](const Feature* feature) {
       return version.schema.TableOf(*feature).settings.sharding == Sharding::kColumn;
     });
   });
+}
+
+// Leaves the copies to the thread that will score the request, and the rows on the GPU if that will
+// read them there. Results that the host must merge, of several ranks or of a long bag's segments,
+// are downloaded all the same.
+GraphFeed TakeFeed(RequestPlan& plan, const ModelVersion& version, OutputBuffer& output) {
+  GraphFeed feed = std::move(plan.feed);
+  feed.copies = std::exchange(plan.repeats.list, {});
+  std::ranges::copy(std::exchange(plan.lookup_plan.copies.list, {}),
+                    std::back_inserter(feed.copies));
+  feed.rows_on_device = version.dense->accelerator != nullptr && !IsSplit(version) &&
+                        LongBags::BytesFor(plan.lookup_plan.items) == 0;
+  if (!feed.rows_on_device) return feed;
+  output.PlaceOn(*version.dense->accelerator);
+  for (PlannedItem& item : plan.lookup_plan.items) item.output_on_device = true;
+  return feed;
 }
 
 class DeviceExecutor final : public LookupExecutor {
@@ -250,11 +273,12 @@ absl::StatusOr<RequestPlan> Engine::Plan(std::span<IdCounters* const> counters,
                                          PendingRequest& pending) {
   const RequestView& request = *pending.request;
   const ModelVersion& version = *pending.served->version;
-  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version.schema, limits(),
+  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, PlanRequest(request, version, limits(),
                                                         pending.output.emplace(output_buffers_)));
   HOTROW_RETURN_IF_ERROR(pending.Reserve(InputBytes(request) + plan.output_bytes));
   HOTROW_RETURN_IF_ERROR(ResolveIds(plan, version, counters));
   pending.outcome.reply.output_type = request.output_type;
+  if (request.dense) pending.outcome.reply.feed = TakeFeed(plan, version, *pending.output);
   return plan;
 }
 

@@ -80,7 +80,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> BackgroundTasks::LoadAtLowPr
   const auto load = [&] {
     LowerPriority(Priority::kLoading);
     return LoadModel(std::move(plan), engine_.backends(),
-                     {.threads = options_.load_threads, .stop = stop_.get_token()}, options_.shard);
+                     {.threads = options_.load_threads, .stop = stop_.get_token()}, options_.shard,
+                     options_.dense_loader);
   };
   return std::async(std::launch::async, load).get();
 }

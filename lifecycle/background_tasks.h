@@ -26,6 +26,7 @@ struct BackgroundOptions {
   Duration poll_interval = std::chrono::seconds(2);
   size_t load_threads = 1;
   ShardId shard;
+  const DenseLoader* dense_loader = nullptr;
 };
 
 class BackgroundTasks {

@@ -69,6 +69,19 @@ absl::StatusOr<ModelPlan> PlanFrom(const LogStart& start, const FoldOptions& opt
   return plan;
 }
 
+// The dense half goes beside the packed tables, named as the exporter would name it.
+std::filesystem::path GraphBeside(std::filesystem::path tables) {
+  return tables.filename() == kCheckpointFile ? tables.replace_filename(kDenseFile)
+                                              : tables.replace_extension(kDenseFile);
+}
+
+absl::Status WriteGraph(const OnnxGraph& graph, const std::filesystem::path& path,
+                        OutputFile::IfPresent if_present) {
+  HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  HOTROW_RETURN_IF_ERROR(file.Append(graph.bytes));
+  return file.Commit(if_present);
+}
+
 absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const Route& route,
                              const std::filesystem::path& file, OutputFile::IfPresent if_present) {
   LoadOptions reading{.threads = options.threads, .stop = options.stop};
@@ -77,12 +90,19 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
   if (plan.snapshot) packed.folded = plan.snapshot->folded();
   HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
   if (options.begin_progress) reading.on_progress = options.begin_progress(packed.bytes);
+  Metadata metadata;
+  if (plan.dense) {
+    packed.dense_file = GraphBeside(file).filename();
+    metadata[kDenseKey] = DenseRecord{packed.dense_file, plan.dense->graph.id}.ToJson();
+  }
   const auto finish = [&](RowWriter write) {
     HOTROW_ASSIGN_OR_RETURN(packed.folded.model_id, plan.Verify(reading));
     if (!plan.snapshot) packed.folded.position = {0, packed.folded.model_id};
-    return WriteDeltas(options, plan, route, write, packed);
+    HOTROW_RETURN_IF_ERROR(WriteDeltas(options, plan, route, write, packed));
+    return plan.dense ? WriteGraph(plan.dense->graph, GraphBeside(file), if_present)
+                      : absl::OkStatus();
   };
-  HOTROW_RETURN_IF_ERROR(WritePacked(file, plan.sources, reading, if_present, finish));
+  HOTROW_RETURN_IF_ERROR(WritePacked(file, plan.sources, reading, if_present, finish, metadata));
   return packed;
 }
 
@@ -96,15 +116,18 @@ absl::Status FromBestStart(const FoldOptions& options, const VersionFolder& vers
 }
 
 absl::Status WriteManifest(const FoldOptions& options, const StagedFolder& staged,
-                           std::optional<Manifest::Folded> folded) {
-  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, Manifest::Of(staged.path(), kCheckpointFile,
-                                                          {options.threads, options.stop}));
+                           const Packed& packed, std::optional<Manifest::Folded> folded) {
+  std::vector<std::string> names = {kCheckpointFile};
+  if (!packed.dense_file.empty()) names.push_back(packed.dense_file);
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest,
+                          Manifest::Of(staged.path(), names, {options.threads, options.stop}));
   manifest.folded = std::move(folded);
   return manifest.Write(staged.path());
 }
 
 absl::StatusOr<Packed> AddSnapshot(const FoldOptions& options, ModelPlan plan, const Route& route) {
   const VersionFolder version = plan.folder;
+  plan.dense = nullptr;  // Deltas do not change it, so the version's own goes on being used.
   std::error_code ignored;
   create_directory(version.snapshots(), ignored);
   SyncFolder(version.path);
@@ -112,7 +135,7 @@ absl::StatusOr<Packed> AddSnapshot(const FoldOptions& options, ModelPlan plan, c
   HOTROW_ASSIGN_OR_RETURN(Packed packed,
                           Write(options, std::move(plan), route, staged.path() / kCheckpointFile,
                                 OutputFile::IfPresent::kFail));
-  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, packed.folded));
+  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, packed, packed.folded));
   const uint64_t delta = packed.folded.position.delta;
   HOTROW_RETURN_IF_ERROR(RaiseMark(version.path, kLastDeltaMark, delta));
   // One that is there already has other settings or is damaged, or comes from a fold beside this
@@ -183,7 +206,7 @@ absl::StatusOr<Packed> PackToNewVersion(const FoldOptions& options, const Versio
   HOTROW_ASSIGN_OR_RETURN(
       Packed packed,
       PackToFile(options, version, staged.path() / kCheckpointFile, OutputFile::IfPresent::kFail));
-  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, std::nullopt));
+  HOTROW_RETURN_IF_ERROR(WriteManifest(options, staged, packed, std::nullopt));
   HOTROW_ASSIGN_OR_RETURN(number, LastVersion(folder));
   absl::Status status;
   while (absl::IsAlreadyExists(status = staged.RenameTo(folder / std::to_string(++number)))) {

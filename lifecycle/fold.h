@@ -37,7 +37,8 @@ struct Packed {
   uint64_t bytes = 0;
   std::string left_out_matrices;  // As ModelPlan::LeftOut().
   Manifest::Folded folded;
-  DeltaCounts counts;  // Of the deltas that were applied now, and not by an earlier fold.
+  DeltaCounts counts;      // Of the deltas that were applied now, and not by an earlier fold.
+  std::string dense_file;  // The name of the dense half beside the tables, if there is one.
 };
 
 absl::StatusOr<Packed> PackToFile(const FoldOptions& options, const VersionFolder& version,

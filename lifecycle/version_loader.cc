@@ -78,6 +78,7 @@ std::vector<MemoryUse> VersionLoader::MemoryInUse() const {
   for (const auto& version : versions_) {
     for (size_t i = 0; i < use.size(); ++i) use[i] += version->devices[i].tables->memory();
     for (const IdMap& map : version->id_maps) use[0].host += map.bytes();
+    if (version->dense) use[0] += MemoryOfGraph(version->dense->bytes, *engine_.backends()[0]);
   }
   return use;
 }

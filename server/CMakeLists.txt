@@ -4,6 +4,6 @@ hotrow_library(server
           protocols/inference_protocol.cc protocols/inference_service.cc protocols/introspection.cc
           protocols/reply_writer.cc protocols/request_parser.cc protocols/shard_protocol.cc
           rpc/call.cc rpc/grpc_setup.cc rpc/health.cc rpc/lookup_call.cc rpc/probe_server.cc rpc/stream_pool.cc
-  PUBLIC hotrow::client hotrow::lifecycle hotrow::server_proto prometheus-cpp::core
+  PUBLIC hotrow::client hotrow::lifecycle hotrow::scoring hotrow::server_proto prometheus-cpp::core
   PRIVATE absl::synchronization gRPC::grpc++_reflection prometheus-cpp::pull)
 target_compile_definitions(hotrow_server PUBLIC HOTROW_VERSION="${PROJECT_VERSION}")

@@ -48,9 +48,9 @@ constexpr Duration kShardedConnectionAge = std::chrono::minutes(5);
 // A part repeats an input's ids for each table that it feeds, so it can outgrow its request.
 constexpr size_t kPartGrowth = 8;
 
-using EmbeddingsService =
-    v1::Embeddings::WithRawMethod_Lookup<v1::Embeddings::WithAsyncMethod_Describe<
-        v1::Embeddings::WithAsyncMethod_Stats<v1::Embeddings::Service>>>;
+using EmbeddingsService = v1::Embeddings::WithRawMethod_Lookup<
+    v1::Embeddings::WithRawMethod_Score<v1::Embeddings::WithAsyncMethod_Describe<
+        v1::Embeddings::WithAsyncMethod_Stats<v1::Embeddings::Service>>>>;
 
 using ShardService =
     v1::Shard::WithRawMethod_LookupPart<v1::Shard::WithRawMethod_LookupParts<v1::Shard::Service>>;
@@ -95,7 +95,10 @@ class GrpcServer final : public Server, private Observer {
         metrics_(sharded()),
         slow_log_(options.slow_request_log),
         peers_(metrics_),
-        engine_(options.engine, models, backends, SystemClock(), *this, &peers_) {}
+        engine_(options.engine, models, backends, SystemClock(), *this, &peers_),
+        ranker_({options.scoring_threads.value_or(options.threads), options.max_scored_samples,
+                 options.engine.batching.max_queued_requests},
+                engine_, SystemClock()) {}
 
   ~GrpcServer() override {
     if (server_) Drain();
@@ -130,6 +133,7 @@ class GrpcServer final : public Server, private Observer {
         acceptors_.Add(*queue, kThreadsPerQueue, [&method] { return method.NewCall(); });
       };
       accept(lookup_);
+      accept(score_);
       accept(describe_);
       accept(stats_);
       if (sharded()) {
@@ -207,7 +211,7 @@ class GrpcServer final : public Server, private Observer {
     const bool was_ready = ready_;
     OnReadiness(false);
     if (was_ready) std::this_thread::sleep_for(options_.drain_delay);
-    engine_.Drain();
+    ranker_.Drain();
     // Shutdown() would wait for the replies too, but also for every idle client to answer a ping.
     const TimePoint give_up = SystemClock().Now() + options_.drain_timeout;
     while (engine_.in_flight_bytes() > 0 && SystemClock().Now() < give_up) {
@@ -228,6 +232,7 @@ class GrpcServer final : public Server, private Observer {
   std::vector<Health*> healths_ = {&health_};
   GrpcPeers peers_;
   Engine engine_;
+  Ranker ranker_;
   std::unique_ptr<MetricsEndpoint> metrics_endpoint_;
 
   EmbeddingsService embeddings_;
@@ -237,14 +242,18 @@ class GrpcServer final : public Server, private Observer {
                                 Origin::kClient,
                                 MaxRequestBytes(options_.engine.limits),
                                 &engine_,
+                                &ranker_,
                                 &metrics_,
                                 &slow_log_,
                                 &send_watchdog_};
+  const LookupMethod score_ =
+      lookup_.With(std::bind_front(&EmbeddingsService::RequestScore, &embeddings_), NewScoreCodec);
   const LookupMethod lookup_part_ = {std::bind_front(&ShardService::RequestLookupPart, &shard_),
                                      NewPartCodec,
                                      Origin::kPeer,
                                      SIZE_MAX,
                                      &engine_,
+                                     &ranker_,
                                      &metrics_,
                                      &slow_log_,
                                      &send_watchdog_};

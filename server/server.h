@@ -19,6 +19,7 @@
 #include "engine/engine.h"
 #include "hotrow/channel.h"
 #include "lifecycle/config_status.h"
+#include "scoring/ranker.h"
 
 namespace hotrow {
 
@@ -54,6 +55,10 @@ struct ServerOptions {
   uint32_t shard = 0;  // Which of them this process is.
 
   EngineOptions engine;
+
+  std::optional<size_t>
+      scoring_threads;  // They run dense halves. Unset means as many as `threads`.
+  size_t max_scored_samples = ScoringOptions().max_samples;
 };
 
 class Server {

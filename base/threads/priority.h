@@ -9,6 +9,7 @@ namespace hotrow {
 // The values are niceness.
 enum class Priority : uint8_t {
   kUpdates = 0,  // A fair share of a busy core.
+  kScoring = 0,
 
   // About a tenth of a busy core. With less, the thread might hold one of the allocator's or the
   // kernel's locks for long.

@@ -4,15 +4,10 @@
 #include <utility>
 
 #include "base/status.h"
+#include "engine/batching/queue_limits.h"
 
 namespace hotrow {
 namespace {
-
-// Looking for expired requests walks every queue, so it happens at most this often.
-constexpr Duration kExpiryInterval = std::chrono::milliseconds(1);
-
-// A queue shorter than this is never overload, even if a stall has made the backend seem slow.
-constexpr size_t kShortQueue = 4;
 
 // A request holds up those behind it by only one of its sub-requests at a time.
 size_t CostOf(const QueuedRequest& request) {
@@ -62,17 +57,8 @@ absl::Status Batcher::Enqueue(ModelQueue& queue, const std::shared_ptr<QueuedReq
   const MutexLock lock(mutex_);
   const RequestContext& context = request->context;
   size_t& queued = queue.counts_.of(context.origin);
-  if (queued >= options_.max_queued_requests) {
-    return Overloaded(
-        fmt::format("overloaded: the queue is at batching.max_queued_requests, which is {}",
-                    options_.max_queued_requests));
-  }
   const Duration wait = throughput_.TimeFor((running_cost_ + queue.cost_) / slots_.size());
-  if (queued >= kShortQueue && wait > (context.deadline - context.arrived) / 2) {
-    return Overloaded(
-        fmt::format("overloaded: it would wait about {}, over half of the time to its deadline",
-                    FormatDuration(wait)));
-  }
+  HOTROW_RETURN_IF_ERROR(CheckQueueHasRoom(queued, options_.max_queued_requests, wait, context));
   if (queue.requests_.empty()) {
     // The model that had the last batch stays at the back, so that this one waits for one batch
     // less.

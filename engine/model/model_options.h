@@ -50,6 +50,8 @@ struct VersionOptions {
   Duration max_lag = std::chrono::minutes(5);
 };
 
+inline constexpr const char* kNoDenseHalf = "none";
+
 // Each setting of a table comes from the first of these that states it: a flag that names the
 // table, the table's entry in the config, a flag for the whole model, the model's entry, the
 // checkpoint.
@@ -68,9 +70,14 @@ struct ModelOptions {
   std::vector<TableOptions> table_flags;  // Each has the name of its table.
 
   std::vector<std::string> ignored;  // Tensors, modules and metadata keys to pass over.
+
+  // The graph's file, relative to the checkpoint's folder, or kNoDenseHalf. If it is empty, it is
+  // the file that the checkpoint names, or else a version's kDenseFile if there is one.
+  std::string dense;
 };
 
-// Whether `a` and `b` load identical tables. It ignores `versions`, and line numbers in the config.
+// Whether `a` and `b` load identical versions. It ignores `versions`, and line numbers in the
+// config.
 inline bool LoadSameTables(ModelOptions a, ModelOptions b) {
   for (ModelOptions* model : {&a, &b}) {
     model->versions = {};

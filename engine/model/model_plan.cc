@@ -131,6 +131,14 @@ std::vector<FileStamp> SignatureOf(const ModelOptions& options, const VersionFol
     if (table.id_tensor.ends_with(".npy"))
       stamps.push_back(FileStamp::Of(checkpoint.parent_path() / table.id_tensor));
   }
+  // Only the checkpoint's header would say which graph is its own, and the graph which its data.
+  if (!options.dense.empty())
+    stamps.push_back(FileStamp::Of(checkpoint.parent_path() / options.dense));
+  for (const std::string& entry :
+       EntriesOf(checkpoint.parent_path() / ".").value_or(std::vector<std::string>())) {
+    if (FileNameOf(entry).find(".onnx") != std::string_view::npos)
+      stamps.push_back(FileStamp::Of(entry));
+  }
   std::ranges::sort(stamps);
   return stamps;
 }
@@ -153,11 +161,17 @@ absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const Version
     served.push_back(source.found());
     if (const auto& ids = source.found().ids) id_files.push_back(ids->file);
   }
-  HOTROW_RETURN_IF_ERROR(files.Add(checkpoint.path(), checkpoint.files(), id_files));
   std::vector<std::string> unserved;
   for (const FoundTable& table : checkpoint.Unserved(served)) unserved.push_back(table.name);
   HOTROW_ASSIGN_OR_RETURN(
       Schema schema, WithContext("model " + Quote(options.name), Schema::Create(std::move(specs))));
+  const auto dense = PlanDense(options, version, checkpoint, schema);
+  if (absl::IsDataLoss(dense.status())) HOTROW_RETURN_IF_ERROR(files.CheckManifest({}));
+  HOTROW_RETURN_IF_ERROR(dense.status());
+  HOTROW_RETURN_IF_ERROR(files.Add(checkpoint.path(), checkpoint.files(), id_files,
+                                   *dense ? (*dense)->graph.files : InputFiles()));
+  if (const auto absent = DensePathOf(options, version, checkpoint); !*dense && !absent.empty())
+    files.AddAbsent(absent);
   return ModelPlan{options.name,
                    std::move(schema),
                    std::move(sources),
@@ -165,7 +179,8 @@ absl::StatusOr<ModelPlan> PlanVersion(const ModelOptions& options, const Version
                    version,
                    std::move(unserved),
                    checkpoint.OtherMatrices(served),
-                   std::move(files)};
+                   std::move(files),
+                   *dense};
 }
 
 absl::StatusOr<ModelPlan> PlanModel(const ModelOptions& options) {

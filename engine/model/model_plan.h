@@ -1,5 +1,5 @@
 // Combines what the config says about a model with what its checkpoint holds. Only the headers of
-// files are read, so mistakes are found before any table is loaded.
+// the tables' files are read, so mistakes are found before any table is loaded.
 
 #pragma once
 
@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "cache/options.h"
+#include "engine/model/dense_half.h"
 #include "engine/model/model_options.h"
 #include "engine/model/schema.h"
 #include "tables/id_map.h"
@@ -52,6 +53,7 @@ struct ModelPlan {
   std::vector<std::string> unserved;        // The names of the checkpoint's other tables.
   std::vector<std::string> other_matrices;  // The keys of all unserved matrices, tables or not.
   SourceFiles files;
+  std::shared_ptr<const DensePlan> dense;   // Null if there is no dense half.
   std::vector<TableSource> base = sources;  // As they were before StartFrom().
   std::optional<Snapshot> snapshot;
   std::shared_ptr<DeltaLog> log = std::make_shared<DeltaLog>(folder);

@@ -42,20 +42,38 @@ std::unique_ptr<DeltaProgress> ProgressAt(const std::optional<Snapshot>& snapsho
                                          snapshot->folded().left_out_rows);
 }
 
+absl::StatusOr<std::optional<DenseHalf>> LoadDense(const ModelPlan& plan, const DenseLoader* loader,
+                                                   const LoadOptions& options) {
+  if (!plan.dense) return std::nullopt;
+  if (loader == nullptr) {
+    return DenseHalf{.signature = plan.dense->signature,
+                     .scorer = FailedPrecondition("it was loaded for lookups alone")};
+  }
+  absl::StatusOr<DenseHalf> dense = loader->Load(*plan.dense, options.stop);
+  // A graph that seems damaged may only not have arrived.
+  if (!dense.ok())
+    HOTROW_RETURN_IF_ERROR(plan.files.CheckManifest({options.threads, options.stop}));
+  return WithContext(plan.dense->path(), std::move(dense));
+}
+
 }  // namespace
 
 MemoryUse ModelVersion::memory() const {
   MemoryUse memory;
   for (const DeviceTables& device : devices) memory += device.tables->memory();
   for (const IdMap& map : id_maps) memory.host += map.bytes();
+  if (dense) memory += MemoryOfGraph(dense->bytes, *devices[0].backend);
   return memory;
 }
 
 absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                                                               const Backends& backends,
                                                               const LoadOptions& options,
-                                                              ShardId shard) {
+                                                              ShardId shard,
+                                                              const DenseLoader* dense_loader) {
   const std::string model = "model " + Quote(plan.name);
+  HOTROW_ASSIGN_OR_RETURN(std::optional<DenseHalf> dense,
+                          WithContext(model, LoadDense(plan, dense_loader, options)));
   HOTROW_RETURN_IF_ERROR(WithContext(model, plan.Calibrate(options)));
   HOTROW_ASSIGN_OR_RETURN(std::vector<IdMap> id_maps, WithContext(model, plan.LoadIdMaps()));
   ShardAssignment assignment(plan, shard, backends.size());
@@ -68,8 +86,9 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                           WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));
   HOTROW_ASSIGN_OR_RETURN(const uint64_t base_id, WithContext(model, plan.Verify(options)));
   const uint64_t id = plan.files.PublicId(base_id);
+  const uint32_t settings = plan.dense ? Crc(checksum, plan.dense->graph.bytes) : checksum;
   const uint64_t client_fingerprint =
-      CombineDigests(std::array<uint64_t, 2>{Crc(checksum, plan.name), id});
+      CombineDigests(std::array<uint64_t, 2>{Crc(settings, plan.name), id});
   const InputFiles in_use =
       backends[0]->serves_from_files() ? FilesInUse(assignment) : InputFiles();
   return std::make_shared<const ModelVersion>(
@@ -78,6 +97,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                    .schema = std::move(plan.schema),
                    .formats = plan.Formats(),
                    .id_maps = std::move(id_maps),
+                   .dense = std::move(dense),
                    .shard = shard,
                    .fingerprint = {checksum, id},
                    .client_fingerprint = client_fingerprint,

@@ -50,6 +50,7 @@ struct ModelVersion {
   Schema schema;
   std::vector<RowFormat> formats;  // One for each table.
   std::vector<IdMap> id_maps;      // One for each table. Every shard has them whole.
+  std::optional<DenseHalf> dense;  // Every shard has it.
 
   ShardId shard;
   Fingerprint fingerprint;
@@ -68,10 +69,10 @@ struct ModelVersion {
   std::unique_ptr<DeltaProgress> deltas;
 };
 
-// Loads the slices that `shard` holds. The backends must outlive the version.
-absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
-                                                              const Backends& backends,
-                                                              const LoadOptions& options,
-                                                              ShardId shard = {});
+// Loads the slices that `shard` holds. The backends must outlive the version. Without a
+// `dense_loader`, the version cannot score.
+absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(
+    ModelPlan plan, const Backends& backends, const LoadOptions& options, ShardId shard = {},
+    const DenseLoader* dense_loader = nullptr);
 
 }  // namespace hotrow

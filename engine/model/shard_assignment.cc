@@ -64,6 +64,7 @@ absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& back
   size_t host = 0;
   for (const ModelPlan& model : models) {
     for (const TableSource& table : model.sources) host += IdMap::Estimate(table.found());
+    if (model.dense) needed[0] += MemoryOfGraph(model.dense->graph.bytes.size(), *backends[0]);
     const ShardAssignment assignment(model, shard, backends.size());
     for (size_t i = 0; i < backends.size(); ++i) {
       needed[i] +=

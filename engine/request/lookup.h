@@ -17,6 +17,7 @@
 #include "engine/model/model_version.h"
 #include "engine/request/lookup_executor.h"
 #include "engine/request/memory_budget.h"
+#include "tables/dense/tensor.h"
 
 namespace hotrow {
 
@@ -45,6 +46,11 @@ struct RequestView {
   // For protocols that let names be left out. An empty `features` then means all of the model's
   // inputs, in order, and an output that names no features means all of the request's pooled ones.
   bool implies_names = false;
+
+  // Set if the request is for scores. The engine then checks these against the dense half, and
+  // answers with the graph's inputs, which scoring/ranker.h goes on with.
+  std::optional<std::span<const DenseTensor>> dense;
+  NameList score_names;  // Outputs that the dense half must have, each named once.
 };
 
 // The part of a request that one shard sends to another: lookups in the slices that the other
@@ -67,6 +73,29 @@ struct TensorView {
   ByteRange range;  // In Reply::output.
 };
 
+// What one request gives a dense half.
+struct GraphFeed {
+  struct Tensor {
+    Shape shape;
+    size_t bytes = 0;
+
+    // The tensor is `data`, so many times over. An input of rows has none here: it is the next of
+    // Reply::tensors, whole.
+    std::span<const std::byte> data;
+    size_t repeats = 1;
+  };
+
+  size_t samples = 1;
+  std::vector<Tensor> tensors;                // One for each input of the graph.
+  std::vector<std::vector<int64_t>> lengths;  // What some of them point to.
+
+  // Copies within Reply::output that must run before the rows are whole. They fill in repeated
+  // bags, and features that are in several inputs. None reads what another writes.
+  std::vector<ColumnCopy> copies;
+
+  bool rows_on_device = false;  // Whether Reply::output is in the memory of the dense half's GPU.
+};
+
 // Owns its tensors' bytes, and counts against the memory budget until it is destroyed.
 struct Reply {
   std::span<const std::byte> DataOf(const TensorView& tensor) const {
@@ -79,6 +108,11 @@ struct Reply {
   DeltaRange deltas;
   Lease output;
   MemoryBudget::Reservation reservation;
+
+  // For a request for scores, the engine sets `feed`. The ranker then replaces that and `tensors`
+  // by the graph's outputs, whose bytes `output` owns.
+  GraphFeed feed;
+  std::vector<DenseTensor> scores;
 };
 
 class ModelState;

@@ -44,10 +44,11 @@ struct RequestContext {
 
 // How long a request spent in each stage.
 struct StageTimes {
-  Duration queue{};    // Waiting, until its first batch began or it was dropped.
+  Duration queue{};    // Waiting for its first batch, and for a thread to score it.
   Duration fetch{};    // While its batches read cache misses from files.
   Duration compute{};  // The rest of its batches' time, and the merging of partial results.
   Duration peers{};    // From the end of this shard's part until the last peer had answered.
+  Duration dense{};    // From when the dense half began on it until it had its scores.
 };
 
 // Which deltas a reply reflects. Its rows have every delta up to `lowest`, and may have any up to

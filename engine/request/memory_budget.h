@@ -50,6 +50,8 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
     }
     ~Reservation();
 
+    size_t bytes() const { return bytes_; }
+
    private:
     friend MemoryBudget;
 

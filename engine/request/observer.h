@@ -19,6 +19,7 @@ class ModelObserver {
   virtual ~ModelObserver() = default;
 
   virtual void OnBatch(size_t /*requests*/, size_t /*ids*/) {}
+  virtual void OnDenseRun(size_t /*requests*/, size_t /*samples*/) {}
 };
 
 class Observer {

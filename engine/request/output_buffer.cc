@@ -28,7 +28,9 @@ size_t OutputBuffer::Add(size_t bytes) {
 absl::StatusOr<std::byte*> OutputBuffer::Get() {
   const MutexLock lock(mutex_);
   if (!buffer_) {
-    const auto allocate = [this] { return Allocate(pool_, bytes_); };
+    const auto allocate = [this] {
+      return on_device_ ? pool_->Borrow(bytes_) : Allocate(*pool_, bytes_);
+    };
     HOTROW_ASSIGN_OR_RETURN(buffer_, CatchExhaustion(allocate));
   }
   return buffer_.get();

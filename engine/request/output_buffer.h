@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "backends/accelerator.h"
 #include "backends/buffer_pool.h"
 #include "base/threads/mutex.h"
 
@@ -20,10 +21,16 @@ using Lease = std::shared_ptr<const std::byte[]>;
 class OutputBuffer {
  public:
   // `pool` must outlive this.
-  explicit OutputBuffer(BufferPool& pool) : pool_(pool) {}
+  explicit OutputBuffer(BufferPool& pool) : pool_(&pool) {}
 
   // Makes room for a matrix, and returns its offset. It must not be called after Get().
   size_t Add(size_t bytes);
+
+  // Takes the buffer from a GPU's memory instead. It must not be called after Get().
+  void PlaceOn(Accelerator& accelerator) {
+    pool_ = &accelerator.buffers();
+    on_device_ = true;
+  }
 
   // Returns the buffer, which is uninitialised at first. Thread-safe.
   absl::StatusOr<std::byte*> Get();
@@ -32,7 +39,8 @@ class OutputBuffer {
   Lease lease() const;
 
  private:
-  BufferPool& pool_;
+  BufferPool* pool_;
+  bool on_device_ = false;
   size_t bytes_ = 0;
   mutable Mutex mutex_;
   BufferPool::Buffer buffer_ ABSL_GUARDED_BY(mutex_);

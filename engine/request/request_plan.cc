@@ -1,58 +1,20 @@
 #include "engine/request/request_plan.h"
 
 #include <algorithm>
-#include <numeric>
-#include <optional>
 #include <utility>
 
 #include "absl/container/fixed_array.h"
 #include "absl/container/inlined_vector.h"
-#include "base/bits.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "engine/request/graph_feed.h"
+#include "engine/request/request_bags.h"
 #include "engine/request/resolve_ids.h"
 
 namespace hotrow {
 namespace {
 
-constexpr size_t kUsualFeatures = 128;
 using FeatureList = absl::InlinedVector<uint32_t, kUsualFeatures>;
-
-// Totals are 64-bit, so no list that fits a message can wrap them.
-size_t Total(std::span<const uint32_t> counts) {
-  return std::accumulate(counts.begin(), counts.end(), size_t{0});
-}
-
-absl::Status CheckBagCounts(const RequestView& request) {
-  const size_t features = request.features.size();
-  const size_t lengths = request.lengths.size();
-  if (!request.batch_sizes.empty()) {
-    if (request.batch_sizes.size() != features) {
-      return InvalidArgument("expected {}, one per feature, got {}", Plural(features, "batch size"),
-                             request.batch_sizes.size());
-    }
-    if (const size_t bags = Total(request.batch_sizes); bags != lengths) {
-      return InvalidArgument("lengths must match the sum of batch_sizes: expected {}, got {}", bags,
-                             lengths);
-    }
-  } else if (features == 0 && lengths > 0) {
-    return InvalidArgument("the request has {} but names no features", Plural(lengths, "length"));
-  } else if (features > 0 && lengths % features != 0) {
-    return InvalidArgument(
-        "lengths must divide evenly among the {} features unless batch_sizes is set: for a batch "
-        "of {}, expected {}, got {}",
-        features, CeilDiv(lengths, features), RoundUp(lengths, features), lengths);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckPerFeature(std::string_view field, std::span<const bool> flags, size_t features) {
-  if (flags.empty() || flags.size() == features) return absl::OkStatus();
-  return InvalidArgument("{} must be empty or have one entry per feature: expected {}, got {}",
-                         field, features, flags.size());
-}
-
-bool IsSet(std::span<const bool> flags, size_t feature) { return !flags.empty() && flags[feature]; }
 
 // The weights that a pooled feature's rows get, of those that came with its ids.
 absl::StatusOr<std::span<const float>> WeightsFor(const Feature& feature, const TableSpec& table,
@@ -75,34 +37,32 @@ absl::StatusOr<std::span<const float>> WeightsFor(const Feature& feature, const 
   return applies ? weights : std::span<const float>();
 }
 
-// One input's part of the request.
-struct Jagged {
-  std::span<const uint32_t> lengths;
-  std::span<const int64_t> ids;
-  std::span<const float> weights;
-  IdType id_type;
-};
-
 class Planner {
  public:
   Planner(const RequestView& request, const Schema& schema, OutputBuffer& output)
       : request_(request),
         schema_(schema),
         output_(output),
-        inputs_(schema.inputs().size()),
+        inputs_(schema),
         uses_(schema.features().size()) {
     plan_.lookup_plan.copies.buffer = plan_.repeats.buffer = &output;
   }
 
-  absl::StatusOr<RequestPlan> Plan() && {
-    HOTROW_RETURN_IF_ERROR(CheckBagCounts(request_));
-    const size_t features = request_.features.size();
-    HOTROW_RETURN_IF_ERROR(CheckPerFeature("unsigned_ids", request_.unsigned_ids, features));
-    HOTROW_RETURN_IF_ERROR(CheckPerFeature("unweighted", request_.unweighted, features));
-    HOTROW_RETURN_IF_ERROR(SliceInputs());
+  // `graph` is null unless the request is for scores.
+  absl::StatusOr<RequestPlan> Plan(const DenseSignature* graph) && {
+    HOTROW_RETURN_IF_ERROR(inputs_.Slice(request_, schema_));
+    for (const uint32_t input : inputs_.order()) {
+      const std::vector<uint32_t>& features = schema_.inputs()[input].features;
+      requested_.insert(requested_.end(), features.begin(), features.end());
+    }
     plan_.lookup_plan.items.reserve(requested_.size());
     plan_.sources.reserve(requested_.size());
-    HOTROW_RETURN_IF_ERROR(request_.outputs.empty() ? AddDefaultTensors() : AddRequestedTensors());
+    if (graph != nullptr) {
+      HOTROW_RETURN_IF_ERROR(AddGraphInputs(*graph));
+    } else {
+      HOTROW_RETURN_IF_ERROR(request_.outputs.empty() ? AddDefaultTensors()
+                                                      : AddRequestedTensors());
+    }
     return std::move(plan_);
   }
 
@@ -114,44 +74,19 @@ class Planner {
     uint32_t item = 0;
   };
 
-  absl::Status SliceInputs() {
-    const size_t ids = request_.ids.size();
-    if (!request_.weights.empty() && request_.weights.size() != ids) {
-      return InvalidArgument("expected {}, one per id, or none; got {}", Plural(ids, "weight"),
-                             request_.weights.size());
-    }
-    size_t next_bag = 0;
-    size_t next_id = 0;
-    for (size_t i = 0; i < request_.features.size(); ++i) {
-      const std::string_view name = request_.features[i];
-      HOTROW_ASSIGN_OR_RETURN(const uint32_t input, schema_.FindInput(name, i));
-      if (inputs_[input]) return InvalidArgument("feature {} is given twice", Quote(name));
-
-      const size_t bags = request_.batch_sizes.empty()
-                              ? request_.lengths.size() / request_.features.size()
-                              : request_.batch_sizes[i];
-      const auto lengths = request_.lengths.subspan(next_bag, bags);
-      const size_t count = Total(lengths);
-      if (count > ids - next_id) {
-        return InvalidArgument("feature {}: its lengths add up to {}, but only {} of the {} remain",
-                               Quote(name), count, ids - next_id, Plural(ids, "id"));
+  absl::Status AddGraphInputs(const DenseSignature& graph) {
+    HOTROW_ASSIGN_OR_RETURN(plan_.feed, PlanFeed(graph, schema_, inputs_, *request_.dense));
+    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+      const GraphInput& input = graph.inputs[i];
+      const GraphFeed::Tensor& tensor = plan_.feed.tensors[i];
+      if (input.source != GraphInput::Source::kRows) {
+        plan_.output_bytes += tensor.bytes;
+      } else {
+        HOTROW_RETURN_IF_ERROR(
+            AddTensor(input.features, tensor.bytes / sizeof(float) / input.width));
       }
-      const bool weighted = !request_.weights.empty() && !IsSet(request_.unweighted, i);
-      const bool is_unsigned = request_.all_ids_unsigned || IsSet(request_.unsigned_ids, i);
-      inputs_[input] = {
-          lengths, request_.ids.subspan(next_id, count),
-          weighted ? request_.weights.subspan(next_id, count) : std::span<const float>(),
-          is_unsigned ? IdType::kUnsigned : IdType::kSigned};
-      requested_.insert(requested_.end(), schema_.inputs()[input].features.begin(),
-                        schema_.inputs()[input].features.end());
-      next_bag += bags;
-      next_id += count;
     }
-    if (next_id == ids) return absl::OkStatus();
-    const std::string last =
-        request_.features.empty() ? "" : ", ending with feature " + Quote(request_.features.back());
-    return InvalidArgument("the lengths add up to {}{}, but the request has {}", next_id, last,
-                           Plural(ids, "id"));
+    return absl::OkStatus();
   }
 
   absl::Status AddDefaultTensors() {
@@ -205,8 +140,13 @@ class Planner {
   }
 
   absl::Status AddTensor(std::span<const uint32_t> features) {
+    return AddTensor(features, RowsOf(features[0]));
+  }
+
+  // A feature that has fewer rows than the tensor is repeated to fill it.
+  absl::Status AddTensor(std::span<const uint32_t> features, size_t rows) {
     TensorView& tensor = plan_.tensors.emplace_back();
-    tensor.rows = RowsOf(features[0]);
+    tensor.rows = rows;
     tensor.features.reserve(features.size());
     size_t stride = 0;
     for (const uint32_t feature : features) {
@@ -217,24 +157,36 @@ class Planner {
 
     OutputColumns columns{tensor.range.offset, stride};
     for (const uint32_t feature : features) {
-      HOTROW_RETURN_IF_ERROR(Fill(columns, schema_.features()[feature], uses_[feature]));
+      if (rows == 0 && RowsOf(feature) > 0) continue;
+      HOTROW_RETURN_IF_ERROR(Fill(columns, rows, schema_.features()[feature], uses_[feature]));
       columns.offset += RowBytesOf(schema_.features()[feature]);
     }
     return absl::OkStatus();
   }
 
-  absl::Status Fill(const OutputColumns& columns, const Feature& feature, Uses& uses) {
+  absl::Status Fill(OutputColumns columns, size_t rows, const Feature& feature, Uses& uses) {
     LookupPlan& plan = plan_.lookup_plan;
     if (++uses.count > kMaxUsesOfFeature) {
       return ResourceExhausted("the outputs name feature {} more than {} times",
                                Quote(feature.name), kMaxUsesOfFeature);
     }
-    if (uses.count == 1) {
+    const bool is_first_use = uses.count == 1;
+    if (is_first_use) {
       uses.item = static_cast<uint32_t>(plan.items.size());
-      return AddItem(columns, feature);
+      HOTROW_RETURN_IF_ERROR(AddItem(columns, feature));
     }
     const PlannedItem& item = plan.items[uses.item];
-    plan.copies.list.push_back({item.output, columns, item.output_rows(), item.row_bytes});
+    const size_t own_rows = item.output_rows();
+    if (own_rows == rows) {
+      if (!is_first_use) plan.copies.list.push_back({item.output, columns, rows, item.row_bytes});
+      return absl::OkStatus();
+    }
+    // It is one bag: a pooled row, or the adjacent rows of a feature that is alone in its tensor.
+    const size_t in_place = is_first_use ? 1 : 0;
+    columns.stride *= own_rows;
+    columns.offset += in_place * columns.stride;
+    plan_.repeats.list.push_back(
+        {{item.output.offset, 0}, columns, rows / own_rows - in_place, item.output_bytes()});
     return absl::OkStatus();
   }
 
@@ -274,10 +226,9 @@ class Planner {
   const RequestView& request_;
   const Schema& schema_;
   OutputBuffer& output_;
-  // These are on the stack unless the model has unusually many features.
-  absl::FixedArray<std::optional<Jagged>, kUsualFeatures> inputs_;  // Per input of the schema.
-  absl::FixedArray<Uses, kUsualFeatures> uses_;                     // Per feature of the schema.
-  FeatureList requested_;  // The features of the request's inputs.
+  RequestBags inputs_;
+  absl::FixedArray<Uses, kUsualFeatures> uses_;  // Per feature of the schema.
+  FeatureList requested_;                        // The features of the request's inputs.
   RequestPlan plan_;
 };
 
@@ -292,19 +243,23 @@ bool IsSound(const WorkItem& item, std::span<const HeldSlice> held) {
 
 }  // namespace
 
-absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema& schema,
+absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const ModelVersion& version,
                                         const Limits& limits, OutputBuffer& output) {
+  const Schema& schema = version.schema;
+  if (request.dense) HOTROW_RETURN_IF_ERROR(CheckCanScore(version, request.score_names));
   if (request.ids.size() > limits.max_request_ids) {
     return ResourceExhausted("the request has {} ids; limits.max_request_ids is {}",
                              request.ids.size(), limits.max_request_ids);
   }
   RequestView named = request;
   if (request.implies_names && request.features.empty()) named.features = schema.input_names();
-  HOTROW_ASSIGN_OR_RETURN(RequestPlan plan, Planner(named, schema, output).Plan());
+  HOTROW_ASSIGN_OR_RETURN(
+      RequestPlan plan,
+      Planner(named, schema, output).Plan(request.dense ? &version.dense->signature : nullptr));
   if (plan.output_bytes > limits.max_response_size) {
-    return ResourceExhausted("the reply would be {} bytes ({}); limits.max_response_size is {}",
-                             plan.output_bytes, FormatSize(plan.output_bytes),
-                             FormatSize(limits.max_response_size));
+    return ResourceExhausted("the {} would be {} bytes ({}); limits.max_response_size is {}",
+                             request.dense ? "dense half's inputs" : "reply", plan.output_bytes,
+                             FormatSize(plan.output_bytes), FormatSize(limits.max_response_size));
   }
   plan.lookup_plan.asks_every_rank = request.all_shards;
   return plan;

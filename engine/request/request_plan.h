@@ -50,7 +50,8 @@ struct RequestPlan {
   LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
   std::vector<ItemSource> sources;  // One for each item. Empty for a peer's part.
   std::vector<TensorView> tensors;
-  size_t output_bytes = 0;  // Of all the tensors.
+  GraphFeed feed;           // Empty unless the request is for scores.
+  size_t output_bytes = 0;  // Of all the tensors, and of the feed's other inputs.
   std::vector<ResolvedBags> resolved;
 
   // For features that have the same bag in every row, of which only the first is looked up. These
@@ -58,8 +59,8 @@ struct RequestPlan {
   PlannedCopies repeats;
 };
 
-// The plan borrows from both `request` and `schema`. Its tensors are added to `output`.
-absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const Schema& schema,
+// The plan borrows from both `request` and `version`. Its tensors are added to `output`.
+absl::StatusOr<RequestPlan> PlanRequest(const RequestView& request, const ModelVersion& version,
                                         const Limits& limits, OutputBuffer& output);
 
 // The same for a peer's part of a request, whose row numbers are checked here too. `held` lists the

@@ -18,27 +18,39 @@ ModelMetrics::ModelMetrics(const std::string& model, bool sharded) {
     if (origin == Origin::kPeer && !sharded) break;
     const prometheus::Labels labels = {{"model", model}, {"origin", std::string(Name(origin))}};
     requests_.of(origin) = {registry_, "hotrow_requests_total",
-                            "Lookups that have ended, by gRPC status.", labels};
+                            "Lookups and scores that have ended, by gRPC status.", labels};
     duration_.of(origin) = AddHistogram(registry_, "hotrow_request_duration_seconds",
-                                        "Time from a lookup's arrival until its answer was sent.",
+                                        "Time from a request's arrival until its answer was sent.",
                                         labels, TimeBuckets());
   }
   if (model.empty()) return;
 
   const auto stage = [&](const char* name) {
     return AddHistogram(registry_, "hotrow_stage_duration_seconds",
-                        "Time that a lookup spent in each stage.",
+                        "Time that a request spent in each stage.",
                         {{"model", model}, {"stage", name}}, TimeBuckets());
   };
   queue_ = stage("queue");
   fetch_ = stage("fetch");
   compute_ = stage("compute");
   peers_ = stage("peers");
+  dense_ = stage("dense");
   send_ = stage("send");
   batch_requests_ = AddHistogram(registry_, "hotrow_batch_requests", "Requests in a batch.",
                                  {{"model", model}}, PowersOf(2, 11));
   batch_ids_ = AddHistogram(registry_, "hotrow_batch_ids", "Ids in a batch.", {{"model", model}},
                             PowersOf(4, 11));
+  run_requests_ =
+      AddHistogram(registry_, "hotrow_dense_run_requests", "Requests in a run of the dense half.",
+                   {{"model", model}}, PowersOf(2, 11));
+  run_samples_ =
+      AddHistogram(registry_, "hotrow_dense_run_samples", "Samples in a run of the dense half.",
+                   {{"model", model}}, PowersOf(2, 13));
+}
+
+void ModelMetrics::OnDenseRun(size_t requests, size_t samples) {
+  run_requests_->Observe(static_cast<double>(requests));
+  run_samples_->Observe(static_cast<double>(samples));
 }
 
 void ModelMetrics::OnBatch(size_t requests, size_t ids) {
@@ -53,6 +65,7 @@ void ModelMetrics::Record(const RequestRecord& record) {
     if (record.code == absl::StatusCode::kOk) {
       if (record.times->fetch > Duration::zero()) fetch_->Observe(Seconds(record.times->fetch));
       if (record.times->peers > Duration::zero()) peers_->Observe(Seconds(record.times->peers));
+      if (record.times->dense > Duration::zero()) dense_->Observe(Seconds(record.times->dense));
       compute_->Observe(Seconds(record.times->compute));
       send_->Observe(Seconds(record.send));
     }

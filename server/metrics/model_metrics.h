@@ -28,6 +28,7 @@ class ModelMetrics final : public ModelObserver {
   }
 
   void OnBatch(size_t requests, size_t ids) override;
+  void OnDenseRun(size_t requests, size_t samples) override;
   void Record(const RequestRecord& record);
 
   struct Totals {
@@ -48,9 +49,12 @@ class ModelMetrics final : public ModelObserver {
   prometheus::Histogram* fetch_ = nullptr;
   prometheus::Histogram* compute_ = nullptr;
   prometheus::Histogram* peers_ = nullptr;
+  prometheus::Histogram* dense_ = nullptr;
   prometheus::Histogram* send_ = nullptr;
   prometheus::Histogram* batch_requests_ = nullptr;
   prometheus::Histogram* batch_ids_ = nullptr;
+  prometheus::Histogram* run_requests_ = nullptr;
+  prometheus::Histogram* run_samples_ = nullptr;
 };
 
 }  // namespace hotrow

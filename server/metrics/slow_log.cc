@@ -28,6 +28,7 @@ void SlowLog::Write(const RequestRecord& record, std::string_view traceparent, T
        {"fetch_ms", Milliseconds(times.fetch)},
        {"compute_ms", Milliseconds(times.compute)},
        {"peers_ms", Milliseconds(times.peers)},
+       {"dense_ms", Milliseconds(times.dense)},
        {"send_ms", Milliseconds(record.send)},
        {"origin", Name(record.origin)},
        {"traceparent", traceparent.substr(0, kMaxTraceparentBytes)},

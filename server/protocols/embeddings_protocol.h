@@ -11,7 +11,8 @@
 
 namespace hotrow {
 
-std::unique_ptr<Codec> NewEmbeddingsCodec();
+std::unique_ptr<Codec> NewEmbeddingsCodec();  // For Lookup.
+std::unique_ptr<Codec> NewScoreCodec();
 
 // The size of the largest request that `limits` allow, with a weight and a bag for each id.
 size_t MaxRequestBytes(const Limits& limits);

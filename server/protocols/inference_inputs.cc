@@ -11,6 +11,7 @@
 #include "base/bits.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "fmt/ranges.h"
 #include "proto/messages.h"
 #include "server/protocols/request_parser.h"
 
@@ -41,6 +42,26 @@ class InputTensor {
   absl::Status ReadFloats(std::vector<float>& storage, std::span<const float>& out) const {
     if (wire_.datatype() != "FP32") return WrongType("FP32");
     return Read(AsSpan(wire_.contents().fp32_contents()), storage, out);
+  }
+
+  absl::StatusOr<DenseTensor> AsDense(std::string_view name) const {
+    const auto* datatype = std::ranges::find(kDatatypes, wire_.datatype());
+    if (datatype == kDatatypes.end())
+      return WrongType(fmt::format("one of {}", fmt::join(kDatatypes, ", ")));
+    DenseTensor tensor{name,
+                       static_cast<ElementType>(datatype - kDatatypes.begin()),
+                       {wire_.shape().begin(), wire_.shape().end()}};
+    const inference::InferTensorContents& typed = wire_.contents();
+    if (tensor.type == ElementType::kFloat32)
+      tensor.data = std::as_bytes(AsSpan(typed.fp32_contents()));
+    if (tensor.type == ElementType::kInt64)
+      tensor.data = std::as_bytes(AsSpan(typed.int64_contents()));
+    if (tensor.type == ElementType::kInt32)
+      tensor.data = std::as_bytes(AsSpan(typed.int_contents()));
+    if (tensor.type == ElementType::kBool)
+      tensor.data = std::as_bytes(AsSpan(typed.bool_contents()));
+    if (raw_ != nullptr) tensor.data = std::as_bytes(std::span(*raw_));
+    return tensor;
   }
 
   // Raw strings each follow their length, in four bytes.
@@ -109,7 +130,24 @@ enum InputName : uint8_t { kIds, kLengths, kWeights, kFeatures, kBatchSizes };
 constexpr auto kInputNames =
     std::to_array<std::string_view>({"ids", "lengths", "weights", "features", "batch_sizes"});
 
+constexpr std::string_view kDensePrefix = "dense.";
+
+// The inverse of InferenceNameOf().
+std::string_view DenseNameOf(std::string_view name) {
+  const bool has_prefix =
+      name.starts_with(kDensePrefix) && InferenceNameOf(name.substr(kDensePrefix.size())) == name;
+  return has_prefix ? name.substr(kDensePrefix.size()) : name;
+}
+
 }  // namespace
+
+bool IsLookupInput(std::string_view name) { return std::ranges::count(kInputNames, name) > 0; }
+
+std::string InferenceNameOf(std::string_view dense_input) {
+  std::string_view stem = dense_input;
+  while (stem.starts_with(kDensePrefix)) stem.remove_prefix(kDensePrefix.size());
+  return fmt::format("{}{}", IsLookupInput(stem) ? kDensePrefix : "", dense_input);
+}
 
 absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, RequestView& view) {
   const bool raw = !request.raw_input_contents().empty();
@@ -130,12 +168,19 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
   for (int i = 0; i < request.inputs_size(); ++i) {
     const std::string& name = request.inputs(i).name();
     const size_t known = std::ranges::find(kInputNames, name) - kInputNames.begin();
+    const InputTensor tensor(request.inputs(i), raw ? &request.raw_input_contents(i) : nullptr);
+    if (known == seen.size() && view.dense) {
+      HOTROW_ASSIGN_OR_RETURN(
+          dense_.emplace_back(),
+          WithContext("input " + Quote(name), tensor.AsDense(DenseNameOf(name))));
+      view.dense = dense_;
+      continue;
+    }
     if (known == seen.size())
       return InvalidArgument("unknown input {}; {}", Quote(name), Suggest(name, kInputNames));
     if (std::exchange(seen[known], true))
       return InvalidArgument("input {} is given twice", Quote(name));
-    const absl::Status status =
-        read(known, {request.inputs(i), raw ? &request.raw_input_contents(i) : nullptr});
+    const absl::Status status = read(known, tensor);
     if (!status.ok()) return WithContext("input " + Quote(name), status);
   }
   if (seen[kIds] && seen[kLengths]) return absl::OkStatus();

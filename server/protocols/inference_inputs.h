@@ -1,8 +1,11 @@
-// Reads the input tensors of a ModelInferRequest, whether raw or typed, as a lookup's lists.
+// Reads the input tensors of a ModelInferRequest, whether raw or typed, as a lookup's lists and
+// as dense inputs.
 
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,10 +15,20 @@
 
 namespace hotrow {
 
+// The protocol's name for each ElementType, in order. The first three are also those of OutputType.
+inline constexpr auto kDatatypes =
+    std::to_array<std::string_view>({"FP32", "FP16", "BF16", "INT64", "INT32", "BOOL"});
+
+// Whether an input of this name is one of a lookup's lists.
+bool IsLookupInput(std::string_view name);
+
+// The protocol's name for a dense input: its own, with "dense." before it if a list has that one.
+std::string InferenceNameOf(std::string_view dense_input);
+
 class InferenceInputs {
  public:
   // Call this once. The lists that it sets in `view` point into `request`, or into this object if
-  // they had to be converted.
+  // they had to be converted. If the view's `dense` is set, it gets the inputs that are not lists.
   absl::Status Read(const inference::ModelInferRequest& request, RequestView& view);
 
  private:
@@ -24,6 +37,7 @@ class InferenceInputs {
   std::vector<uint32_t> batch_sizes_;
   std::vector<float> weights_;
   std::vector<std::string_view> features_;
+  std::vector<DenseTensor> dense_;
 };
 
 }  // namespace hotrow

@@ -24,27 +24,49 @@ using inference::ModelInferResponse;
 constexpr std::array kInferBulk = {
     BulkField{ModelInferRequest::kRawInputContentsFieldNumber, kDelimited}};
 
-// In the order of OutputType.
-constexpr std::array kOutputDatatypes = {"FP32", "FP16", "BF16"};
+constexpr auto kOutputDatatypes = std::span(kDatatypes).first<3>();
 
 absl::StatusOr<OutputType> OutputTypeOf(const ModelInferRequest& request) {
   const auto parameter = request.parameters().find("dtype");
   if (parameter == request.parameters().end()) return OutputType::kFloat32;
   const std::string& name = parameter->second.string_param();
-  const auto* known = std::ranges::find(kOutputDatatypes, name,
-                                        [](const char* each) { return std::string_view(each); });
+  const auto known = std::ranges::find(kOutputDatatypes, name);
   if (known != kOutputDatatypes.end())
     return static_cast<OutputType>(known - kOutputDatatypes.begin());
   return InvalidArgument("the parameter dtype is {}, not FP32, FP16 or BF16", Quote(name));
 }
 
+// A request is for scores if its model has a dense half, and it brings a dense input or asks for an
+// output of that half which no lookup has. So a model that gains a dense half changes no answer.
+bool AsksForScores(const ModelInferRequest& request, const RequestView& view,
+                   const ModelRegistry& models) {
+  const bool has_dense_input = !std::ranges::all_of(request.inputs(), IsLookupInput,
+                                                    &ModelInferRequest::InferInputTensor::name);
+  if (!has_dense_input && request.outputs().empty()) return false;
+  const auto model = models.Find(view.model);
+  const auto served = model.ok() ? (*model)->Choose(view.model_version) : model.status();
+  // Without a version, the engine's refusal says more than one of the inputs would.
+  if (!served.ok()) return has_dense_input;
+  const ModelVersion& version = *(*served)->version;
+  if (!version.dense) return false;
+  const std::string& output = request.outputs().empty() ? "" : request.outputs(0).name();
+  return has_dense_input ||
+         (std::ranges::count(version.dense->signature.outputs, output, &TensorType::name) > 0 &&
+          output != kPooledOutput && !version.schema.FindFeature(output).ok());
+}
+
 class InferenceCodec final : public Codec {
  public:
+  explicit InferenceCodec(const ModelRegistry& models) : models_(models) {}
+
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
     HOTROW_RETURN_IF_ERROR(ParseRequest(message, kInferBulk, request_));
     RequestView view{.model = request_.model_name(), .implies_names = true};
     HOTROW_ASSIGN_OR_RETURN(view.model_version, ParseInferenceVersion(request_.model_version()));
     HOTROW_ASSIGN_OR_RETURN(view.output_type, OutputTypeOf(request_));
+    if (AsksForScores(request_, view, models_)) view.dense.emplace();
+    if (view.dense && view.output_type != OutputType::kFloat32)
+      return InvalidArgument("the parameter dtype is for lookups, not for scores");
     HOTROW_RETURN_IF_ERROR(inputs_.Read(request_, view));
 
     names_.reserve(request_.outputs_size());  // So that the lists made from it stay valid.
@@ -57,7 +79,11 @@ class InferenceCodec final : public Codec {
       groups_.emplace_back(&names_.emplace_back(output.name()),
                            output.name() == kPooledOutput ? 0 : 1);
     }
-    view.outputs = groups_;
+    if (view.dense) {
+      view.score_names = names_;
+    } else {
+      view.outputs = groups_;
+    }
     has_batch_sizes_ = !view.batch_sizes.empty();
     return view;
   }
@@ -70,36 +96,49 @@ class InferenceCodec final : public Codec {
     if (reply.deltas.lowest > 0)
       (*head.mutable_parameters())["delta"].set_int64_param(
           static_cast<int64_t>(reply.deltas.lowest));
-    for (size_t i = 0; i < reply.tensors.size(); ++i) {
-      const TensorView& tensor = reply.tensors[i];
+    std::vector<DenseTensor> outputs = reply.scores;
+    if (!outputs.empty() && !names_.empty()) {
+      outputs.clear();
+      for (const std::string_view name : names_)
+        outputs.push_back(*std::ranges::find(reply.scores, name, &DenseTensor::name));
+    }
+    for (size_t i = 0; i < reply.tensors.size(); ++i) outputs.push_back(RowsOf(reply, i));
+    for (const DenseTensor& tensor : outputs) {
       auto& output = *head.add_outputs();
-      output.set_name(names_.empty() ? DefaultName(tensor, reply.version->schema)
-                                     : std::string(names_[i]));
-      output.set_datatype(kOutputDatatypes[static_cast<size_t>(reply.output_type)]);
-      int64_t columns = 0;
-      for (const Feature* feature : tensor.features)
-        columns += reply.version->schema.TableOf(*feature).dim;
-      output.add_shape(static_cast<int64_t>(tensor.rows));
-      output.add_shape(columns);
+      output.set_name(std::string(tensor.name));
+      output.set_datatype(std::string(kDatatypes[static_cast<size_t>(tensor.type)]));
+      output.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
     }
     ReplyWriter writer;
     head.SerializeToString(&writer.framing());
-    for (const TensorView& tensor : reply.tensors) {
+    for (const DenseTensor& tensor : outputs) {
       AppendFieldHeader(writer.framing(), ModelInferResponse::kRawOutputContentsFieldNumber,
-                        tensor.range.bytes);
-      writer.AppendBorrowed(reply.DataOf(tensor));
+                        tensor.data.size());
+      writer.AppendBorrowed(tensor.data);
     }
     return std::move(writer).Finish(std::move(reply));
   }
 
  private:
-  std::string DefaultName(const TensorView& tensor, const Schema& schema) const {
-    const Feature& first = *tensor.features[0];
-    return has_batch_sizes_ || schema.TableOf(first).settings.pooling == Pooling::kNone
-               ? first.name
-               : kPooledOutput;
+  DenseTensor RowsOf(const Reply& reply, size_t position) const {
+    const TensorView& tensor = reply.tensors[position];
+    const Schema& schema = reply.version->schema;
+    int64_t columns = 0;
+    for (const Feature* feature : tensor.features) columns += schema.TableOf(*feature).dim;
+    return {names_.empty() ? DefaultName(tensor, schema) : names_[position],
+            static_cast<ElementType>(reply.output_type),
+            {static_cast<int64_t>(tensor.rows), columns},
+            reply.DataOf(tensor)};
   }
 
+  std::string_view DefaultName(const TensorView& tensor, const Schema& schema) const {
+    const Feature& first = *tensor.features[0];
+    if (has_batch_sizes_ || schema.TableOf(first).settings.pooling == Pooling::kNone)
+      return first.name;
+    return kPooledOutput;
+  }
+
+  const ModelRegistry& models_;
   ModelInferRequest request_;
   InferenceInputs inputs_;
   std::vector<std::string_view> names_;  // Of the outputs that were asked for.
@@ -115,6 +154,8 @@ absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text) {
   return InvalidArgument("the version {} is not a number from 1", Quote(text));
 }
 
-std::unique_ptr<Codec> NewInferenceCodec() { return std::make_unique<InferenceCodec>(); }
+std::unique_ptr<Codec> NewInferenceCodec(const ModelRegistry& models) {
+  return std::make_unique<InferenceCodec>(models);
+}
 
 }  // namespace hotrow

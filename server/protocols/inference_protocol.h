@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "engine/model_registry.h"
 #include "server/rpc/codec.h"
 
 namespace hotrow {
@@ -18,6 +19,8 @@ inline constexpr const char* kPooledOutput = "pooled";
 // Returns 0, which means the default version, for an empty text.
 absl::StatusOr<uint64_t> ParseInferenceVersion(std::string_view text);
 
-std::unique_ptr<Codec> NewInferenceCodec();
+// One method serves both lookups and scores, so the codec looks at the request's model to tell
+// which is meant. The registry must outlive it.
+std::unique_ptr<Codec> NewInferenceCodec(const ModelRegistry& models);
 
 }  // namespace hotrow

@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "inference/open_inference.grpc.pb.h"
+#include "server/protocols/inference_inputs.h"
 #include "server/protocols/inference_protocol.h"
 
 namespace hotrow {
@@ -28,8 +29,32 @@ struct Signature {
     bool optional = false;
   };
 
-  // The outputs are those of a request that names none.
-  explicit Signature(const Schema& schema) {
+  static Tensor Of(const TensorType& tensor, std::string name) {
+    constexpr std::array kConfigTypes = {inference::TYPE_FP32,  inference::TYPE_FP16,
+                                         inference::TYPE_BF16,  inference::TYPE_INT64,
+                                         inference::TYPE_INT32, inference::TYPE_BOOL};
+    const auto type = static_cast<size_t>(tensor.type);
+    return {std::move(name),
+            kDatatypes[type].data(),
+            kConfigTypes[type],
+            {tensor.shape.begin(), tensor.shape.end()}};
+  }
+
+  // It describes scores if the version gives them, and otherwise a lookup that names no outputs.
+  explicit Signature(const ModelVersion& version) {
+    version.dense&& version.dense->scorer.ok() ? AddScores(version.dense->signature)
+                                               : AddRows(version.schema);
+  }
+
+  void AddScores(const DenseSignature& dense) {
+    for (const GraphInput& input : dense.inputs) {
+      if (input.source == GraphInput::Source::kRequest)
+        inputs.push_back(Of(input, InferenceNameOf(input.name)));
+    }
+    for (const TensorType& output : dense.outputs) outputs.push_back(Of(output, output.name));
+  }
+
+  void AddRows(const Schema& schema) {
     int64_t pooled_columns = 0;
     for (const Feature& feature : schema.features()) {
       const TableSpec& table = schema.TableOf(feature);
@@ -74,7 +99,7 @@ absl::StatusOr<inference::ModelMetadataResponse> MetadataOf(
     out->set_datatype(tensor.datatype);
     out->mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
   };
-  const Signature signature(version->schema);
+  const Signature signature(*version);
   for (const auto& tensor : signature.inputs) describe(tensor, response.add_inputs());
   for (const auto& tensor : signature.outputs) describe(tensor, response.add_outputs());
   return response;
@@ -93,7 +118,7 @@ absl::StatusOr<inference::ModelConfigResponse> ConfigOf(
     out->mutable_dims()->Add(tensor.shape.begin(), tensor.shape.end());
     return out;
   };
-  const Signature signature(version->schema);
+  const Signature signature(*version);
   for (const auto& tensor : signature.inputs)
     describe(tensor, config.add_input())->set_optional(tensor.optional);
   for (const auto& tensor : signature.outputs) describe(tensor, config.add_output());
@@ -136,9 +161,8 @@ InferenceService::InferenceService(const LookupMethod& lookup, Health& health)
   using namespace inference;  // NOLINT(google-build-using-namespace)
   const Engine& engine = *lookup.engine;
   Methods& methods = *methods_;
-  methods.infer = lookup;
-  methods.infer.method = std::bind_front(&RawInference::RequestModelInfer, &methods.service);
-  methods.infer.new_codec = NewInferenceCodec;
+  methods.infer = lookup.With(std::bind_front(&RawInference::RequestModelInfer, &methods.service),
+                              [&engine] { return NewInferenceCodec(engine.registry()); });
 
   methods.Add<ServerLiveRequest, ServerLiveResponse>(&RawInference::RequestServerLive,
                                                      [&](const auto&) {

@@ -13,6 +13,28 @@ namespace hotrow {
 
 namespace {
 
+void DescribeTensor(const TensorType& tensor, v1::NamedTensor& out) {
+  out.set_name(tensor.name);
+  out.set_dtype(ToWire(tensor.type));
+  out.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+}
+
+// Call this once the model has its features.
+void DescribeDenseHalf(const DenseHalf& dense, const Schema& schema, v1::Model& model) {
+  for (const GraphInput& input : dense.signature.inputs) {
+    if (input.source == GraphInput::Source::kRequest)
+      DescribeTensor(input, *model.add_dense_inputs());
+  }
+  for (const TensorType& output : dense.signature.outputs)
+    DescribeTensor(output, *model.add_outputs());
+  model.set_scoring_error(std::string(Message(dense.scorer.status())));
+  for (int i = 0; i < model.features_size(); ++i) {
+    const auto length = dense.signature.BagLengthOf(schema.features()[i].input, schema);
+    model.mutable_features(i)->set_is_scored(length.has_value());
+    model.mutable_features(i)->set_scored_bag_length(length.value_or(0));
+  }
+}
+
 void DescribeVersion(const ModelVersion& version, v1::Model& model) {
   const Schema& schema = version.schema;
   model.set_name(version.name);
@@ -41,6 +63,7 @@ void DescribeVersion(const ModelVersion& version, v1::Model& model) {
     out.set_stored_layout(std::string(Name(table.stored->layout)));
     out.set_stored_precision(std::string(Name(table.stored->precision)));
   }
+  if (version.dense) DescribeDenseHalf(*version.dense, schema, model);
 }
 
 }  // namespace

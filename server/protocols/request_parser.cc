@@ -22,17 +22,29 @@ struct Sizes {
   bool complete = false;                // Whether every field has been measured.
 };
 
-Sizes Measure(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
-  grpc::ProtoBufferReader reader(&message);
-  google::protobuf::io::CodedInputStream in(&reader);
-  Sizes sizes;
-  sizes.bulk.resize(bulk.size());
-  for (int start = 0; const uint32_t tag = in.ReadTag(); start = in.CurrentPosition()) {
+// Measures the fields of the request, or of its message in the field `parent`. Returns false if
+// they are malformed, or if the names are too large.
+bool MeasureFields(google::protobuf::io::CodedInputStream& in, std::span<const BulkField> bulk,
+                   uint32_t parent, Sizes& sizes) {
+  for (int start = in.CurrentPosition(); const uint32_t tag = in.ReadTag();
+       start = in.CurrentPosition()) {
+    const uint32_t wire_type = tag & 7;
+    if (parent == 0 && wire_type == kDelimited && tag >> 3 != 0 &&
+        std::ranges::count(bulk, tag >> 3, &BulkField::parent) > 0) {
+      const auto limit = in.ReadLengthAndPushLimit();
+      sizes.names += in.CurrentPosition() - start;
+      if (sizes.names > kMaxNameBytes || !MeasureFields(in, bulk, tag >> 3, sizes) ||
+          in.BytesUntilLimit() != 0)
+        return false;
+      in.PopLimit(limit);
+      continue;
+    }
     const int value_start = in.CurrentPosition();
     const std::optional<int> length = SkipField(in, tag);
-    if (!length) return sizes;
-    const uint32_t wire_type = tag & 7;
-    const auto field = std::ranges::find(bulk, tag >> 3, &BulkField::number);
+    if (!length) return false;
+    const auto field = std::ranges::find_if(bulk, [&](const BulkField& each) {
+      return each.number == tag >> 3 && each.parent == parent;
+    });
     const bool is_bulk = field != bulk.end();
     if (is_bulk && wire_type != kDelimited && wire_type == field->unpacked_wire_type) {
       sizes.bulk[field - bulk.begin()] += in.CurrentPosition() - value_start;
@@ -40,9 +52,17 @@ Sizes Measure(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
     }
     if (is_bulk) sizes.bulk[field - bulk.begin()] += *length;
     sizes.names += in.CurrentPosition() - start - (is_bulk ? *length : 0);
-    if (sizes.names > kMaxNameBytes) return sizes;
+    if (sizes.names > kMaxNameBytes) return false;
   }
-  sizes.complete = true;
+  return true;
+}
+
+Sizes Measure(grpc::ByteBuffer& message, std::span<const BulkField> bulk) {
+  grpc::ProtoBufferReader reader(&message);
+  google::protobuf::io::CodedInputStream in(&reader);
+  Sizes sizes;
+  sizes.bulk.resize(bulk.size());
+  sizes.complete = MeasureFields(in, bulk, 0, sizes);
   return sizes;
 }
 

@@ -1,10 +1,11 @@
 // Parses a request so that the memory it takes is bounded by its size on the wire. A request's bulk
-// fields are its lists of ids, lengths and weights.
+// fields are its lists of ids, lengths and weights, and its dense inputs' data.
 
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "absl/status/status.h"
@@ -28,12 +29,16 @@ struct BulkField {
   // If set, it is called before a large message is parsed, with the size of the field's values.
   // Otherwise the list would be copied each time that it outgrew its memory.
   void (*reserve)(google::protobuf::Message& request, size_t bytes) = nullptr;
+
+  uint32_t parent = 0;  // The request's field whose message has this one, or 0 for the request.
 };
 
-// A BulkField::reserve for the field of a Request that `kMutableField` returns.
-template <typename Request, auto kMutableField>
+// A BulkField::reserve for the field that `kMutableField` returns, of a Request or of its message
+// that `kMutableParent` returns.
+template <typename Request, auto kMutableField, auto kMutableParent = std::identity{}>
 void ReserveField(google::protobuf::Message& request, size_t bytes) {
-  auto& field = *(static_cast<Request&>(request).*kMutableField)();
+  auto& field =
+      *std::invoke(kMutableField, std::invoke(kMutableParent, static_cast<Request&>(request)));
   field.Reserve(static_cast<int>(bytes / sizeof(*field.data())));
 }
 

@@ -1,7 +1,9 @@
-// A wire protocol for lookups: a way to decode a request, and to encode the engine's reply.
+// A wire protocol for lookups or scores: a way to decode a request, and to encode the engine's
+// reply.
 
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <variant>
 
@@ -28,6 +30,6 @@ class Codec {
 // for overload.
 inline constexpr const char* kPushbackKey = "grpc-retry-pushback-ms";
 
-using CodecFactory = std::unique_ptr<Codec> (*)();
+using CodecFactory = std::function<std::unique_ptr<Codec>()>;
 
 }  // namespace hotrow

@@ -50,11 +50,13 @@ class LookupHandler {
     if (!decoded.ok()) return Respond({.status = decoded.status()});
     if (const auto* part = std::get_if<PartView>(&*decoded); part != nullptr && part->timeout)
       deadline_ = std::min(deadline_, arrived_ + *part->timeout);
+    record_.ids = std::visit([](const auto& view) { return CountIds(view); }, *decoded);
+    const auto respond = [this](Outcome outcome) { Respond(std::move(outcome)); };
+    if (const auto* view = std::get_if<RequestView>(&*decoded); view != nullptr && view->dense)
+      return owner_.ranker->Enqueue(*view, deadline_, std::move(cancelled), respond);
     std::visit(
         [&](const auto& view) {
-          record_.ids = CountIds(view);
-          owner_.engine->Enqueue(view, deadline_, std::move(cancelled),
-                                 [this](Outcome outcome) { Respond(std::move(outcome)); });
+          owner_.engine->Enqueue(view, deadline_, std::move(cancelled), respond);
         },
         *decoded);
   }
@@ -161,6 +163,14 @@ class LookupStream final : public Call, LookupHandler {
 };
 
 }  // namespace
+
+LookupMethod LookupMethod::With(UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> other,
+                                CodecFactory codec) const {
+  LookupMethod changed = *this;
+  changed.method = std::move(other);
+  changed.new_codec = std::move(codec);
+  return changed;
+}
 
 std::unique_ptr<Call> LookupMethod::NewCall() const { return std::make_unique<LookupCall>(*this); }
 

@@ -1,4 +1,4 @@
-// Carries one lookup, in any protocol, from gRPC to the engine and back.
+// Carries one request for rows or for scores, in any protocol, from gRPC to the engine and back.
 
 #pragma once
 
@@ -6,6 +6,7 @@
 
 #include "engine/engine.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "scoring/ranker.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/slow_log.h"
 #include "server/rpc/call.h"
@@ -23,12 +24,17 @@ struct LookupMethod {
   // until one fails. `stream` must outlive the call.
   std::unique_ptr<Call> NewStream(const StreamMethod& stream) const;
 
+  // The same for another method and protocol.
+  LookupMethod With(UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> other,
+                    CodecFactory codec) const;
+
   UnaryMethod<grpc::ByteBuffer, grpc::ByteBuffer> method;
   CodecFactory new_codec;
   Origin origin;
   // gRPC's own limit is higher on a shard, to let its peers' requests in.
   size_t max_request_bytes;
   Engine* engine;
+  Ranker* ranker;
   Metrics* metrics;
   SlowLog* slow_log;
   SendWatchdog* watchdog;

@@ -186,7 +186,12 @@ absl::Status Checkpoint::ReadTables(TensorFile file, std::span<const std::string
   }
   for (const auto& [key, value] : file.metadata) {
     const bool known = key == kFrameworkKey || (IsPacked(file) && IsPackedMetadataKey(key));
-    if (!known && !is_ignored(key)) unknown_metadata_.push_back(key);
+    if (known || is_ignored(key)) continue;
+    if (key == kDenseKey) {
+      HOTROW_ASSIGN_OR_RETURN(dense_, DenseRecord::Parse(value));
+    } else {
+      unknown_metadata_.push_back(key);
+    }
   }
   tensors_ = std::move(file.tensors);
   files_ = std::move(file.files);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tables/dense/onnx.h"
 #include "tables/found_table.h"
 
 namespace hotrow {
@@ -34,6 +35,9 @@ class Checkpoint {
 
   // Returns the tables that a packed file lists, or else those that FindTables() finds.
   std::span<const FoundTable> tables() const { return tables_; }
+
+  // The dense half that was exported with these tables, if any.
+  const std::optional<DenseRecord>& dense() const { return dense_; }
 
   // The files that the checkpoint consists of, and whether `file` is one of them.
   const InputFiles& files() const { return files_; }
@@ -70,6 +74,7 @@ class Checkpoint {
   InputFiles files_;
   std::vector<StoredTensor> tensors_;
   std::vector<FoundTable> tables_;
+  std::optional<DenseRecord> dense_;
   std::vector<std::string> unknown_metadata_;
 };
 

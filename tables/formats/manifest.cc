@@ -63,11 +63,16 @@ absl::StatusOr<std::optional<Manifest>> Manifest::Read(const InputFile& ready) {
   }
 }
 
-absl::StatusOr<Manifest> Manifest::Of(const std::filesystem::path& folder, const std::string& name,
+absl::StatusOr<Manifest> Manifest::Of(const std::filesystem::path& folder,
+                                      const std::vector<std::string>& names,
                                       const DigestOptions& options) {
-  HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(folder / name));
-  HOTROW_ASSIGN_OR_RETURN(const uint64_t digest, DigestOf(*file, options));
-  return Manifest{{{name, {file->size(), digest}}}};
+  Manifest manifest;
+  for (const std::string& name : names) {
+    HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(folder / name));
+    HOTROW_ASSIGN_OR_RETURN(const uint64_t digest, DigestOf(*file, options));
+    manifest.files[name] = {file->size(), digest};
+  }
+  return manifest;
 }
 
 absl::Status Manifest::Write(const std::filesystem::path& folder) const {

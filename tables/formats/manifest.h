@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/system/file.h"
@@ -51,8 +52,9 @@ struct Manifest {
   // Returns nothing if `ready` is only a marker, as in a version that was published by hand.
   static absl::StatusOr<std::optional<Manifest>> Read(const InputFile& ready);
 
-  // Describes a folder that has one file, called `name`.
-  static absl::StatusOr<Manifest> Of(const std::filesystem::path& folder, const std::string& name,
+  // Describes these files of a folder.
+  static absl::StatusOr<Manifest> Of(const std::filesystem::path& folder,
+                                     const std::vector<std::string>& names,
                                      const DigestOptions& options);
 
   // Writes the folder's READY file.

@@ -214,7 +214,7 @@ absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file)
 
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options, OutputFile::IfPresent if_present,
-                         const RowUpdater& update_rows) {
+                         const RowUpdater& update_rows, Metadata metadata) {
   Json entries = Json::array();
   for (const TableSource& table : tables) entries.push_back(Describe(table));
   std::vector<TensorSpec> tensors;
@@ -232,11 +232,10 @@ absl::Status WritePacked(const std::filesystem::path& path, std::span<const Tabl
     tensors.push_back({IdsKeyOf(table.name()), "I64", ids->shape});
     id_tensors.emplace_back(*ids, std::exchange(bytes, bytes + ids->shape[0] * sizeof(int64_t)));
   }
-  HOTROW_ASSIGN_OR_RETURN(
-      const std::string header,
-      SafetensorsHeader(tensors,
-                        {{kVersionKey, std::string(kVersion)}, {kTablesKey, entries.dump()}},
-                        kDataAlignment));
+  metadata[kVersionKey] = kVersion;
+  metadata[kTablesKey] = entries.dump();
+  HOTROW_ASSIGN_OR_RETURN(const std::string header,
+                          SafetensorsHeader(tensors, metadata, kDataAlignment));
 
   HOTROW_RETURN_IF_ERROR(CheckDiskSpace(path, header.size() + bytes));
   HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));

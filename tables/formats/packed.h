@@ -35,10 +35,10 @@ using RowWriter =
 using RowUpdater = std::function<absl::Status(RowWriter)>;
 
 // Writes `tables` as a packed checkpoint, converting a few rows at a time. The file appears
-// complete or not at all.
+// complete or not at all. `metadata` is added to that which describes the tables.
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options,
                          OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail,
-                         const RowUpdater& update_rows = {});
+                         const RowUpdater& update_rows = {}, Metadata metadata = {});
 
 }  // namespace hotrow

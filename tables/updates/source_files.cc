@@ -20,7 +20,9 @@ absl::StatusOr<SourceFiles> SourceFiles::Open(const VersionFolder& version) {
 }
 
 absl::Status SourceFiles::Add(const std::filesystem::path& checkpoint, const InputFiles& own,
-                              const InputFiles& ids) {
+                              InputFiles ids, const InputFiles& dense) {
+  dense_ = dense;
+  ids.insert(ids.end(), dense.begin(), dense.end());
   const auto name_of = [folder = checkpoint.parent_path()](const std::filesystem::path& file) {
     return file.lexically_normal().lexically_proximate(folder.lexically_normal()).native();
   };
@@ -63,13 +65,14 @@ absl::StatusOr<uint64_t> SourceFiles::Verify(const DigestOptions& options, bool 
     return sum;
   };
   for (const auto& file : others_) HOTROW_RETURN_IF_ERROR(digest(*file).status());
-  if (manifest_ && skip_base) return claimed_id();
+  skip_base &= manifest_.has_value();
   Manifest found;
   for (const auto& [name, file] : weights_) {
+    if (skip_base && std::ranges::count(dense_, file) == 0) continue;
     HOTROW_ASSIGN_OR_RETURN(found.files[name].digest, digest(*file));
     if (manifest_) HOTROW_RETURN_IF_ERROR(manifest_->CheckDigest(name, *file, options));
   }
-  return found.ModelId();
+  return skip_base ? claimed_id() : found.ModelId();
 }
 
 uint64_t SourceFiles::PublicId(uint64_t verified) const {
@@ -93,6 +96,7 @@ std::unique_ptr<FileWatch> SourceFiles::Watch(const InputFiles& in_use) const {
                       CheckedStamp::ForGood(file->opened().stamp)};
   }
   for (const auto& file : others_) files.push_back(as_read(*file));
+  for (const auto& path : absent_) files.push_back({path, {}, CheckedStamp::ForGood({})});
   if (ready_) files.push_back(as_read(*ready_));
   return std::make_unique<FileWatch>(version_, std::move(files),
                                      ready_ && !manifest_ ? std::optional(arrays_) : std::nullopt,

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,9 +26,13 @@ class SourceFiles {
   // it lists has its full size. Call this before the checkpoint is opened.
   static absl::StatusOr<SourceFiles> Open(const VersionFolder& version);
 
-  // Adds the files that have been opened: the checkpoint's own, and any that hold only ids.
-  absl::Status Add(const std::filesystem::path& checkpoint, const InputFiles& own,
-                   const InputFiles& ids);
+  // Adds the files that have been opened: the checkpoint's own, any that hold only ids, and
+  // those of the dense half.
+  absl::Status Add(const std::filesystem::path& checkpoint, const InputFiles& own, InputFiles ids,
+                   const InputFiles& dense);
+
+  // Adds a file that does not exist, and that would change the version if it did.
+  void AddAbsent(std::filesystem::path path) { absent_.push_back(std::move(path)); }
 
   // The id that the manifest gives, or 0 if there is none.
   uint64_t claimed_id() const { return manifest_ ? manifest_->ModelId() : 0; }
@@ -36,11 +41,12 @@ class SourceFiles {
   absl::Status CheckManifest(const DigestOptions& options) const;
 
   // Returns the model's id, after reading whatever has not been read yet. It fails unless all that
-  // has been read belongs to that id. If `skip_base`, files that the manifest lists are left out.
+  // has been read belongs to that id. If `skip_base`, the tables' files are left out where the
+  // manifest lists them.
   absl::StatusOr<uint64_t> Verify(const DigestOptions& options, bool skip_base = false) const;
 
-  // Returns the id that clients see. It is the one from Verify(), unless the config names files of
-  // ids that are no part of the version. Those change its answers too.
+  // Returns the id that clients see. It is the one from Verify(), unless files of ids or of the
+  // dense half are no part of what the deltas build on. Those change its answers too.
   uint64_t PublicId(uint64_t verified) const;
 
   // Call this after Verify(). `in_use` are the files that lookups will go on reading.
@@ -51,7 +57,9 @@ class SourceFiles {
   std::optional<Manifest> manifest_;
   std::shared_ptr<const InputFile> ready_;
   std::map<std::string, std::shared_ptr<const InputFile>> weights_;  // By name. They make the id.
-  InputFiles others_;  // Files of ids that are no part of the version, or were opened twice.
+  InputFiles others_;  // Files that are no part of the version, or were opened twice.
+  InputFiles dense_;   // Each is also in one of those two.
+  std::vector<std::filesystem::path> absent_;
   std::vector<std::filesystem::path> arrays_;  // As VersionFolder::Arrays() listed them.
 };
 

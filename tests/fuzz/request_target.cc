@@ -96,7 +96,7 @@ struct WireMessage {
 
 // What a LookupCall does. Stock Protobuf must be able to read the reply.
 template <typename Response>
-absl::StatusOr<Response> AnswerOf(Engine& engine, CodecFactory protocol,
+absl::StatusOr<Response> AnswerOf(Engine& engine, const CodecFactory& protocol,
                                   const WireMessage& message) {
   const std::unique_ptr<Codec> codec = protocol();
   grpc::ByteBuffer bytes = message.Buffer();
@@ -134,7 +134,7 @@ std::vector<size_t> TensorSizes(const inference::ModelInferResponse& response) {
 }
 
 template <typename Response>
-absl::Status CheckLookup(CodecFactory protocol, const WireMessage& message) {
+absl::Status CheckLookup(const CodecFactory& protocol, const WireMessage& message) {
   Engines& engines = Engines::Get();
   const auto alone = AnswerOf<Response>(engines.alone.engine(), protocol, message);
   if (!alone.ok()) return alone.status();
@@ -160,7 +160,11 @@ absl::Status CheckPartResponse(const WireMessage& message) {
 
 absl::Status CheckMessage(size_t kind, const WireMessage& message) {
   if (kind == kLookup) return CheckLookup<v1::LookupResponse>(NewEmbeddingsCodec, message);
-  if (kind == kInfer) return CheckLookup<inference::ModelInferResponse>(NewInferenceCodec, message);
+  if (kind == kInfer) {
+    const ModelRegistry& models = Engines::Get().alone.engine().registry();
+    return CheckLookup<inference::ModelInferResponse>([&] { return NewInferenceCodec(models); },
+                                                      message);
+  }
   if (kind == kPartResponse) return CheckPartResponse(message);
   return AnswerOf<v1::PartResponse>(Engines::Get().shards[0].engine(), NewPartCodec, message)
       .status();

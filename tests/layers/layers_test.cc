@@ -35,6 +35,8 @@ constexpr auto kLayers = std::to_array<std::string_view>({
     "engine/batching/",
     "engine/sharding/",
     "engine/",
+    "scoring/",
+    "scoring/onnx/",
     "lifecycle/",
     "proto/",
     "client/",

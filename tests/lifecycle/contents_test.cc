@@ -21,7 +21,7 @@ class Contents : public testing::Test {
     const std::string name = std::to_string(version);
     create_directory(folder_.path() / name);
     folder_.Write(name + "/model.safetensors", checkpoint);
-    Must(Must(Manifest::Of(folder_.path() / name, "model.safetensors", {}))
+    Must(Must(Manifest::Of(folder_.path() / name, {"model.safetensors"}, {}))
              .Write(folder_.path() / name));
     folder_.Write(name + "/model.safetensors",
                   checkpoint.substr(0, bytes) + std::string(checkpoint.size() - bytes, '\0'));

@@ -1,0 +1,153 @@
+#include "engine/model/dense_signature.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace hotrow {
+namespace {
+
+using Axis = GraphInput::Axis;
+using Source = GraphInput::Source;
+
+// Sets the input's axes from its rank, and checks its type. `last` has the sizes that follow those
+// of the samples or ids.
+absl::Status BindAxes(GraphInput& input, bool has_row_per_id, ElementType type, const Shape& last) {
+  input.has_row_per_id = has_row_per_id;
+  Shape wanted = last;
+  wanted.insert(wanted.begin(), kAnySize);
+  input.has_bag_axis = has_row_per_id && input.shape.size() == wanted.size() + 1;
+  if (input.has_bag_axis) wanted.insert(wanted.begin(), kAnySize);
+  const bool fits = std::ranges::equal(input.shape, wanted, [](int64_t a, int64_t b) {
+    return a == b || a == kAnySize || b == kAnySize;
+  });
+  if (!fits || input.type != type) {
+    return InvalidArgument("it takes {}, but the tables give {}",
+                           FormatType(input.type, input.shape), FormatType(type, wanted));
+  }
+  if (input.has_variable_rows())
+    input.axis = has_row_per_id && !input.has_bag_axis ? Axis::kIds : Axis::kSamples;
+  return absl::OkStatus();
+}
+
+absl::Status BindRows(GraphInput& input, std::span<const std::string> names, const Schema& schema) {
+  if (names.empty()) return InvalidArgument("it is bound to no feature");
+  input.source = Source::kRows;
+  bool is_pooled = true;
+  for (const std::string& name : names) {
+    HOTROW_ASSIGN_OR_RETURN(const uint32_t position, schema.FindFeature(name));
+    const Feature& feature = schema.features()[position];
+    is_pooled = schema.TableOf(feature).settings.pooling != Pooling::kNone;
+    if (!is_pooled && name != input.name)
+      return InvalidArgument("feature {} is unpooled, so it needs an input of its name",
+                             Quote(name));
+    if (!is_pooled && names.size() > 1)
+      return InvalidArgument("feature {} is unpooled, so it must be alone", Quote(name));
+    input.features.push_back(position);
+    input.width += schema.TableOf(feature).dim;
+  }
+  input.bags = schema.features()[input.features[0]].input;
+  return BindAxes(input, !is_pooled, ElementType::kFloat32, {input.width});
+}
+
+// `name` is that of a feature, or of its input.
+absl::Status BindBags(GraphInput& input, Source source, std::string_view name,
+                      const Schema& schema) {
+  input.source = source;
+  if (const auto feature = schema.FindFeature(name); feature.ok()) {
+    input.bags = schema.features()[*feature].input;
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(input.bags, schema.FindInput(name));
+  }
+  return BindAxes(input, source == Source::kIds, ElementType::kInt64, {});
+}
+
+absl::Status BindInput(GraphInput& input, const OnnxGraph& graph, const Schema& schema,
+                       std::span<const std::string> unserved) {
+  const std::string_view name = input.name;
+  if (const auto bound = graph.features.find(input.name); bound != graph.features.end())
+    return BindRows(input, bound->second, schema);
+  // An input that feeds several tables is no feature, and is refused with their names.
+  if (schema.FindFeature(name).ok() || schema.FindInput(name).ok())
+    return BindRows(input, {&input.name, 1}, schema);
+  if (std::ranges::count(unserved, name) > 0)
+    return InvalidArgument("the checkpoint has a feature of that name, which is not served");
+
+  const std::string_view stem = name.substr(0, name.rfind('.'));
+  if (name.ends_with(".lengths")) return BindBags(input, Source::kLengths, stem, schema);
+  if (name.ends_with(".ids")) return BindBags(input, Source::kIds, stem, schema);
+  if (input.has_variable_rows()) input.axis = Axis::kSamples;
+  return absl::OkStatus();
+}
+
+// A dense input has a row for each id if its first size has the name that only ids have.
+void FindDenseInputsPerId(std::vector<GraphInput>& inputs) {
+  const auto find = [&](Axis axis, const std::string* symbol) {
+    return std::ranges::find_if(inputs, [&](const GraphInput& each) {
+      return each.source != Source::kRequest && each.axis == axis &&
+             (symbol == nullptr || each.symbols[0] == *symbol);
+    });
+  };
+  if (find(Axis::kSamples, nullptr) == inputs.end()) return;
+  for (GraphInput& input : inputs) {
+    if (input.source != Source::kRequest || input.axis == Axis::kFixed) continue;
+    const std::string& symbol = input.symbols[0];
+    const auto jagged = find(Axis::kIds, &symbol);
+    if (symbol.empty() || jagged == inputs.end() || find(Axis::kSamples, &symbol) != inputs.end())
+      continue;
+    input.axis = Axis::kIds;
+    input.bags = jagged->bags;
+  }
+}
+
+absl::Status NoFeatureIsUsed(const OnnxGraph& graph, const Schema& schema) {
+  std::vector<std::string> inputs;
+  std::vector<std::string> features;
+  for (const TensorType& input : graph.inputs) inputs.push_back(input.name);
+  for (const Feature& feature : schema.features()) features.push_back(feature.name);
+  return InvalidArgument(
+      "no input is named after a feature: it takes {}, and the features are {}; if it is not this "
+      "model's dense half, say `dense: none` in the config",
+      inputs.empty() ? "nothing" : QuoteSome(inputs), QuoteSome(features));
+}
+
+}  // namespace
+
+absl::StatusOr<DenseSignature> DenseSignature::Bind(const OnnxGraph& graph, const Schema& schema,
+                                                    std::span<const std::string> unserved) {
+  DenseSignature signature{.outputs = graph.outputs};
+  std::vector<GraphInput>& inputs = signature.inputs;
+  for (const TensorType& declared : graph.inputs) {
+    GraphInput& input = inputs.emplace_back(GraphInput{declared});
+    HOTROW_RETURN_IF_ERROR(
+        WithContext("input " + Quote(input.name), BindInput(input, graph, schema, unserved)));
+  }
+  for (const auto& [name, features] : graph.features) {
+    if (std::ranges::count(inputs, name, &GraphInput::name) == 0)
+      return InvalidArgument("its metadata binds features to {}, which is no input", Quote(name));
+  }
+  if (std::ranges::count(inputs, Source::kRows, &GraphInput::source) == 0)
+    return NoFeatureIsUsed(graph, schema);
+  FindDenseInputsPerId(inputs);
+  signature.is_batchable =
+      graph.independent_samples &&
+      std::ranges::count(inputs, Axis::kSamples, &GraphInput::axis) == std::ssize(inputs) &&
+      std::ranges::all_of(graph.outputs, &TensorType::has_variable_rows);
+  return signature;
+}
+
+std::optional<int64_t> DenseSignature::BagLengthOf(uint32_t input, const Schema& schema) const {
+  const auto is_of_input = [&](uint32_t feature) {
+    return schema.features()[feature].input == input;
+  };
+  std::optional<int64_t> length;
+  for (const GraphInput& each : inputs) {
+    if (each.bags != input && std::ranges::none_of(each.features, is_of_input)) continue;
+    if (length <= 0) length = each.has_bag_axis ? each.shape[1] : length.value_or(0);
+  }
+  return length;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,126 @@
+#include "scoring/score_request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "engine/model_state.h"
+#include "kernels/cpu/permute.h"
+#include "scoring/scorer.h"
+
+namespace hotrow {
+namespace {
+
+bool HaveRowsAlike(const Shape& a, const Shape& b) {
+  return std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
+}
+
+}  // namespace
+
+ScoreRequest::ScoreRequest(Outcome looked_up, RequestContext request_context, TimePoint now,
+                           size_t max_output_bytes, LookupDone done)
+    : outcome_(std::move(looked_up)),
+      context_(std::move(request_context)),
+      queued_(now),
+      max_output_bytes_(max_output_bytes),
+      done_(std::move(done)) {
+  Reply& reply = outcome_.reply;
+  auto rows = reply.tensors.begin();
+  for (size_t i = 0; i < dense().signature.inputs.size(); ++i) {
+    if (dense().signature.inputs[i].source != GraphInput::Source::kRows) continue;
+    GraphFeed::Tensor& tensor = reply.feed.tensors[i];
+    if (tensor.bytes > 0) tensor.data = reply.DataOf(*rows);
+    tensor.repeats = 1;
+    ++rows;
+  }
+}
+
+bool ScoreRequest::CanShareRunWith(const ScoreRequest& other) const {
+  return &dense() == &other.dense() && dense().signature.is_batchable &&
+         feed().rows_on_device == other.feed().rows_on_device &&
+         std::ranges::equal(feed().tensors, other.feed().tensors, HaveRowsAlike,
+                            &GraphFeed::Tensor::shape, &GraphFeed::Tensor::shape);
+}
+
+absl::Status ScoreRequest::CompleteRows() {
+  const MutexLock lock(mutex_);
+  if (rows_are_whole_ || feed().copies.empty()) return absl::OkStatus();
+  std::vector<ColumnCopy> copies = feed().copies;
+  // Nothing else has the lease until the request ends.
+  auto* rows = const_cast<std::byte*>(outcome_.reply.output.get());
+  for (ColumnCopy& copy : copies) copy = copy.Within(rows);
+  if (feed().rows_on_device) {
+    HOTROW_RETURN_IF_ERROR(dense().accelerator->Copy(copies));
+  } else {
+    cpu::Permute(copies);
+  }
+  rows_are_whole_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status ScoreRequest::Store(SampleRange samples, std::span<const DenseTensor> outputs,
+                                 size_t first_row, size_t run_samples) {
+  const bool is_batchable = dense().signature.is_batchable;
+  if (is_batchable) HOTROW_RETURN_IF_ERROR(CheckRowPerSample(outputs, run_samples));
+  const MutexLock lock(mutex_);
+  if (!outputs_) HOTROW_RETURN_IF_ERROR(Allocate(outputs));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    std::span<const std::byte> bytes = outputs[i].data;
+    auto to = outputs_->tensors[i].begin();
+    if (is_batchable && run_samples > 0) {
+      if (!HaveRowsAlike(outputs[i].shape, scores_[i].shape))
+        return Internal("the rows of output {} differ in shape", Quote(outputs[i].name));
+      const size_t row_bytes = bytes.size() / run_samples;
+      bytes = bytes.subspan(first_row * row_bytes, samples.count * row_bytes);
+      to += static_cast<ptrdiff_t>(samples.first * row_bytes);
+    }
+    std::ranges::copy(bytes, to);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ScoreRequest::Allocate(std::span<const DenseTensor> outputs) {
+  scores_.assign(outputs.begin(), outputs.end());
+  size_t bytes = 0;
+  for (DenseTensor& score : scores_) {
+    if (dense().signature.is_batchable) score.shape[0] = static_cast<int64_t>(feed().samples);
+    bytes += BytesOf(score.type, score.shape).value_or(max_output_bytes_ + 1);
+  }
+  if (bytes > max_output_bytes_) {
+    return ResourceExhausted("the scores would be {}; limits.max_response_size is {}",
+                             FormatSize(bytes), FormatSize(max_output_bytes_));
+  }
+  auto owned = std::make_shared<Outputs>();
+  if (const size_t reserved = outcome_.reply.reservation.bytes(); bytes > reserved) {
+    HOTROW_ASSIGN_OR_RETURN(owned->beyond_request,
+                            model()->budget(Origin::kClient).Reserve(bytes - reserved, reserved));
+  }
+  for (DenseTensor& score : scores_)
+    score.data = owned->tensors.emplace_back(*BytesOf(score.type, score.shape));
+  outputs_ = std::move(owned);
+  return absl::OkStatus();
+}
+
+void ScoreRequest::Finish(TimePoint now) {
+  StageTimes& times = outcome_.times ? *outcome_.times : outcome_.times.emplace();
+  times.queue += started.value_or(now) - queued_;
+  times.dense = now - started.value_or(now);
+  outcome_.status = status;
+  Reply& reply = outcome_.reply;
+  if (status.ok()) {
+    const MutexLock lock(mutex_);
+    reply.tensors.clear();
+    reply.feed = {};
+    reply.scores = std::move(scores_);
+    reply.output = Lease(std::move(outputs_), nullptr);
+    outputs_ = nullptr;
+  } else {
+    const MutexLock lock(mutex_);
+    outputs_ = nullptr;
+    reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
+  }
+  std::exchange(done_, nullptr)(std::move(outcome_));
+}
+
+}  // namespace hotrow
