@@ -15,18 +15,26 @@ class MockServer(services.EmbeddingsServicer):
         self.failures = []  # The codes of the next calls.
         self.before_reply = lambda context: None
         self.answer = lambda request, context: messages.LookupResponse()
+        self.scores = lambda request, context: messages.ScoreResponse()
         self.describe = messages.DescribeResponse
 
     def Describe(self, request, context):
         return self.describe()
 
     def Lookup(self, request, context):
+        self._receive(request, context)
+        return self.answer(request, context)
+
+    def Score(self, request, context):
+        self._receive(request, context)
+        return self.scores(request, context)
+
+    def _receive(self, request, context):
         self.requests.append(request)
         self.headers = dict(context.invocation_metadata())
         self.before_reply(context)
         if self.failures:
             context.abort(self.failures.pop(0), "as told")
-        return self.answer(request, context)
 
 
 @contextlib.contextmanager

@@ -56,14 +56,17 @@ def server():
         yield mock
 
 
-def test_calls_have_deadlines_and_headers(connect, server):
+@pytest.fixture(params=["lookup", "score"])
+def call(request):
+    return lambda client, **options: getattr(client, request.param)(INPUTS, **options)
+
+
+def test_calls_have_deadlines_and_headers(connect, server, call):
     left = []
     server.before_reply = lambda context: left.append(context.time_remaining())
-    connect(server.target).lookup(INPUTS)
-    connect(server.target, timeout=100).lookup(INPUTS)
-    connect(server.target, timeout=100).lookup(
-        INPUTS, timeout=1000, metadata=[("traceparent", "t")]
-    )
+    call(connect(server.target))
+    call(connect(server.target, timeout=100))
+    call(connect(server.target, timeout=100), timeout=1000, metadata=[("traceparent", "t")])
     assert left[0] < 6 < left[1] < 110 < left[2] < 1100
     assert server.headers["traceparent"] == "t"
 
@@ -84,10 +87,10 @@ def test_unavailable_is_retried_however_large_the_request(connect, server, ids):
 
 
 @pytest.mark.parametrize("retries", [0, 1])
-def test_retries_run_out(connect, server, retries):
+def test_retries_run_out(connect, server, call, retries):
     server.failures = [StatusCode.UNAVAILABLE] * 5
     with pytest.raises(hotrow.RpcError, match="UNAVAILABLE: as told"):
-        connect(server.target, retries=retries).lookup(INPUTS)
+        call(connect(server.target, retries=retries))
     assert len(server.requests) == retries + 1
 
 
@@ -108,6 +111,17 @@ def test_a_reply_that_is_cut_off_is_asked_for_again_until_retries_run_out(connec
                 lookup(cuts=retries + 1, retries=retries)
 
 
+def test_scores_that_are_cut_off_are_asked_for_again(connect, server):
+    values = np.arange(100_000, dtype="f4")
+    output = {"name": "y", "shape": values.shape, "data": values.tobytes()}
+    server.before_reply = lambda call: call.send_initial_metadata([("hotrow-reply-begun", "1")])
+    server.scores = lambda *_: messages.ScoreResponse(outputs=[output])
+    with cutting_relay(server.target, cuts=1, after_bytes=100_000) as target:
+        scores = connect(target, timeout=60).score(INPUTS)
+    np.testing.assert_array_equal(scores["y"], values)
+    assert len(server.requests) == 2
+
+
 def test_retries_stop_in_an_outage(server):
     server.failures = [StatusCode.UNAVAILABLE] * 600
     with hotrow.Client(server.target, retries=1) as client:
@@ -117,13 +131,13 @@ def test_retries_stop_in_an_outage(server):
     assert len(server.requests) == 550
 
 
-def test_nothing_else_is_retried(connect, server):
+def test_nothing_else_is_retried(connect, server, call):
     client = connect(server.target)
     codes = [code for code in StatusCode if code not in (StatusCode.OK, StatusCode.UNAVAILABLE)]
     for code in codes:
         server.failures = [code]
         with pytest.raises(hotrow.RpcError, match=code.name):
-            client.lookup(INPUTS)
+            call(client)
     assert len(server.requests) == len(codes)
 
 
@@ -165,6 +179,17 @@ def test_a_call_may_override_the_clients_id(connect, server):
     for model_id in (None, 8, 0):
         client.lookup(INPUTS, model_id=model_id)
     assert [request.model_id for request in server.requests] == [7, 8, 0]
+
+
+def test_a_score_has_the_clients_pins_unless_it_overrides_them(connect, server):
+    client = connect(server.target, model="a", model_version=2, model_id=7)
+    client.score(INPUTS)
+    client.score(INPUTS, weights={"a": [0.5]}, model="b", model_version=0, model_id=8)
+    ids = {"features": ["a"], "lengths": [1], "ids": [1]}
+    assert [request.sparse for request in server.requests] == [
+        messages.LookupRequest(model="a", model_version=2, model_id=7, **ids),
+        messages.LookupRequest(model="b", model_id=8, weights=[0.5], **ids),
+    ]
 
 
 def test_a_wait_ignores_the_clients_pins_and_needs_an_unbroken_run(connect, server):

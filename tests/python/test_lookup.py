@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 import pytest
 import torch
+from mock_server import messages, mock_server
 from numpy.testing import assert_array_equal
 from torchrec import KeyedJaggedTensor
 
@@ -103,8 +104,49 @@ def test_inverse_indices_give_each_sample_its_bag(client, tables, outputs):
 
 @pytest.mark.parametrize("inverse", [{"clicked": [1]}, {"viewed": [0]}])
 def test_inverse_indices_must_fit_the_bags(client, inverse):
-    with pytest.raises(ValueError, match="'clicked' needs inverse indices below 1"):
-        client.lookup(hotrow.Batch(["clicked"], [1], [3], inverse_indices=inverse))
+    for call in [client.lookup, client.score]:
+        with pytest.raises(ValueError, match="'clicked' needs inverse indices below 1"):
+            call(hotrow.Batch(["clicked"], [1], [3], inverse_indices=inverse))
+
+
+def test_a_score_sends_each_sample_the_bag_that_its_inverse_index_names():
+    batch = hotrow.Batch(
+        ["a", "b"],
+        lengths=[2, 1, 0, 3],
+        ids=[1, 2, 3, 4, 5, 6],
+        weights=[10, 20, 30, 40, 50, 60],
+        batch_sizes=[1, 3],
+        unsigned_ids=["a"],
+        unweighted=["b"],
+        inverse_indices={"b": [2, 1, 0, 2], "a": [0, 0, 0, 0]},
+    )
+    with mock_server() as server, hotrow.Client(server.target) as client:
+        client.score(batch)
+    ids = [1, 2] * 4 + [4, 5, 6, 3, 4, 5, 6]
+    assert server.requests[0].sparse == messages.LookupRequest(
+        features=["a", "b"],
+        batch_sizes=[4, 4],
+        lengths=[2, 2, 2, 2, 3, 0, 1, 3],
+        ids=ids,
+        weights=[10 * each for each in ids],
+        unsigned_ids=[True, False],
+        unweighted=[False, True],
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"ids": [1, 2, 3]}, "add up to 2, but there are 3 ids"),
+        ({"weights": [1]}, "2 ids and 1 weights"),
+        ({"batch_sizes": [1]}, "cannot have the batch sizes"),
+        ({"batch_sizes": [1, 1]}, "cannot have the batch sizes"),
+    ],
+)
+def test_inverse_indices_do_not_hide_a_malformed_batch_from_a_score(client, fields, message):
+    fields = {"lengths": [1, 1], "ids": [1, 2], "inverse_indices": {"clicked": [0]}} | fields
+    with pytest.raises(ValueError, match=message):
+        client.score(hotrow.Batch(["clicked"], **fields))
 
 
 def test_a_reply_may_pass_grpcs_default_limit(client, tables):

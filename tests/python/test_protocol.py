@@ -2,12 +2,14 @@
 
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from mock_server import messages
 
 import hotrow
-from hotrow import _protocol, _wire
+from hotrow import _protocol, _scores, _wire
 
 
 def assert_complete(*filled):
@@ -85,19 +87,150 @@ def test_a_reply_is_read_in_place(name, dtype):
     assert np.shares_memory(answer["é"], np.frombuffer(encoded, np.uint8))
 
 
-@pytest.mark.parametrize("pooling", ["sum", "mean", "none"])
-def test_a_description_has_every_field(pooling):
+def sent(values):
+    encoded = _scores.encode_score(hotrow.Batch([], [], []), {"x": values}, "", 0)
+    return messages.ScoreRequest.FromString(encoded).dense[0]
+
+
+def named_tensor(name, values, dtype=None):
+    dtype = f"DATA_TYPE_{(dtype or values.dtype.name).upper()}"
+    return messages.NamedTensor(name=name, shape=values.shape, dtype=dtype, data=values.tobytes())
+
+
+def test_a_score_request_is_what_protobuf_reads():
+    fields = {"features": ["a"], "lengths": [1, 200], "ids": range(201), "weights": [0.5] * 201}
+    dense = {"é": np.arange(600, dtype="f4").reshape(2, 300), "n": np.array([[-1]])}
+    expected = messages.ScoreRequest(
+        sparse={"model": "ranker", "model_version": 3, "model_id": 2**64 - 3, **fields},
+        dense=[named_tensor(*each) for each in dense.items()],
+    )
+    assert_complete(expected, *expected.dense)
+    encoded = _scores.encode_score(hotrow.Batch(**fields), dense, "ranker", 3, 2**64 - 3)
+    assert messages.ScoreRequest.FromString(encoded) == expected
+
+
+MATRIX = np.array([[0, 1, 2], [3, 4, 100]])
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        *[(MATRIX.astype(kept), MATRIX.astype(kept)) for kept in ["f4", "f2", "i8", "i4", "?"]],
+        *[(MATRIX.astype(f">{kept}"), MATRIX.astype(kept)) for kept in ["f4", "f2", "i8", "i4"]],
+        *[(MATRIX.astype(wide), MATRIX.astype("f4")) for wide in ["f8", ">f8", np.longdouble]],
+        *[(MATRIX.astype(other), MATRIX) for other in ["i1", "i2", "u1", "u2", "u4", "u8"]],
+        (np.asfortranarray(MATRIX), MATRIX),
+        (np.broadcast_to(7, (2, 2)), np.full((2, 2), 7)),
+        (np.array([np.inf, np.nan, 1e-300]), np.array([np.inf, np.nan, 0], "f4")),
+        (np.empty((0, 3), "u8"), np.empty((0, 3), "i8")),
+        ([[0.5, 1]], np.array([[0.5, 1]], "f4")),
+        ([2**63 - 1], np.array([2**63 - 1])),
+        ([True], np.array([True])),
+        (0.5, np.array(0.5, "f4")),
+        (torch.tensor(3), np.array(3)),
+        (torch.tensor(MATRIX).T, MATRIX.T),
+        (torch.tensor(MATRIX).half()[:, 1], MATRIX.astype("f2")[:, 1]),
+        (torch.ones(2, dtype=torch.float64, requires_grad=True) * 2, np.array([2, 2], "f4")),
+    ],
+)
+def test_dense_values_are_sent_in_one_of_the_protocols_types(values, expected):
+    assert sent(values) == named_tensor("x", expected)
+
+
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x.T, lambda x: x[1, 2]])
+def test_bfloat16_is_sent_as_it_is(part):
+    bits = part((MATRIX.astype("f4").view("u4") >> 16).astype("u2"))
+    tensor = torch.tensor(MATRIX, dtype=torch.bfloat16, requires_grad=True)
+    for values in [tensor, MATRIX.astype(ml_dtypes.bfloat16)]:
+        assert sent(part(values)) == named_tensor("x", bits, "bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("values", "error", "message"),
+    [
+        (["1"], TypeError, "not str"),
+        (None, TypeError, "not object"),
+        ([1j], TypeError, "not complex"),
+        ([2**64], TypeError, "not object"),
+        ([2**63], TypeError, "int64 cannot hold"),
+        ([1e39], TypeError, "too large for float32"),
+        (np.array([1], "M8[s]"), TypeError, "not datetime"),
+        (torch.eye(2).to_sparse(), TypeError, "cannot be read as an array"),
+        (torch.empty(2, device="meta"), TypeError, "cannot be read as an array"),
+        (torch.empty(2, dtype=torch.float8_e5m2), TypeError, "cannot be read as an array"),
+        ([[1], [2, 3]], ValueError, "not a regular array"),
+    ],
+)
+def test_dense_values_that_no_type_holds_are_refused_by_name(values, error, message):
+    with pytest.raises(error, match=f"dense input 'x': its values .*{message}"):
+        sent(values)
+
+
+@pytest.mark.parametrize(("dense", "message"), [(MATRIX, "a dict of arrays"), ({1: 1}, "a string")])
+def test_dense_inputs_must_have_names(dense, message):
+    with pytest.raises(TypeError, match=message):
+        _scores.encode_score(hotrow.Batch([], [], []), dense, "", 0)
+
+
+def test_scores_are_read_in_place():
+    outputs = {name: MATRIX.astype(name) for name in ["f4", "f2", "i8", "i4", "?"]}
+    outputs |= {"scalar": np.array(1.5, "f4"), "empty": np.empty((0, 300), "f4")}
+    reply = messages.ScoreResponse(
+        outputs=[named_tensor(*each) for each in outputs.items()],
+        model_version=2**40,
+        delta=300,
+        highest_delta=301,
+        model_id=2**64 - 3,
+        fingerprint=2**64 - 2,
+    )
+    assert_complete(reply, reply.outputs[0])
+    reply.outputs[0].ClearField("dtype")
+    encoded = reply.SerializeToString()
+    scores = _scores.decode_score(encoded)
+
+    assert (scores.model_version, scores.delta, scores.highest_delta) == (2**40, 300, 301)
+    assert (scores.model_id, scores.fingerprint) == (2**64 - 3, 2**64 - 2)
+    assert list(scores) == list(outputs)
+    for name, values in outputs.items():
+        np.testing.assert_array_equal(scores[name], values, strict=True)
+    assert np.shares_memory(scores["f4"], np.frombuffer(encoded, np.uint8))
+
+
+def test_bfloat16_scores_are_numbers_and_an_unknown_type_is_refused():
+    bits = np.array([[0x3F80], [0xC020]], "u2")
+    reply = messages.ScoreResponse(outputs=[named_tensor("y", bits, "bfloat16")], model_version=2)
+    scores = _scores.decode_score(reply.SerializeToString())
+    np.testing.assert_array_equal(scores["y"], np.array([[1], [-2.5]], "f4"), strict=True)
+    assert repr(scores) == "Scores({'y': (2, 1)}, model_version=2, delta=0)"
+
+    reply.outputs[0].dtype = 99
+    with pytest.raises(ValueError, match="output 'y' has a type"):
+        _scores.decode_score(reply.SerializeToString())
+
+
+@pytest.mark.parametrize(("pooling", "bag_length"), [("sum", 1), ("mean", 300), ("none", -1)])
+def test_a_description_has_every_field(pooling, bag_length):
     feature = {name: f"its {name}" for name in names_of(hotrow.Feature)}
     feature |= {"table_rows": 2**33, "id_count": 2**34, "dim": 8192, "pooling": pooling}
+    feature |= {"is_scored": True, "scored_bag_length": bag_length}
     model = {"name": "ranker", "version": 7, "is_default": True, "fingerprint": 2**63 + 1}
-    model |= {"id": 2**63 + 2, "delta": 300}
+    model |= {"id": 2**63 + 2, "delta": 300, "scoring_error": "no runtime"}
+    tensors = {
+        "dense_inputs": [{"name": "x", "shape": [-1, 300], "dtype": "DATA_TYPE_BOOL"}],
+        "outputs": [{"name": "y"}],
+    }
     on_wire = feature | {"pooling": f"POOLING_{pooling.upper()}"}
     reply = messages.DescribeResponse(
-        models=[{**model, "features": [on_wire]}], device="cpu", default_model="ranker"
+        models=[{**model, **tensors, "features": [on_wire]}], device="cpu", default_model="ranker"
     )
     assert_complete(reply, reply.models[0], reply.models[0].features[0])
 
-    expected = hotrow.Model(features=(hotrow.Feature(**feature),), **model)
+    expected = hotrow.Model(
+        features=(hotrow.Feature(**feature),),
+        dense_inputs=(hotrow.TensorSpec("x", (-1, 300), "bool"),),
+        outputs=(hotrow.TensorSpec("y", (), "float32"),),
+        **model,
+    )
     described = _protocol.decode_description(reply.SerializeToString())
     assert described == hotrow.Description((expected,), "cpu", "ranker")
 

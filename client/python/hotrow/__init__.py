@@ -10,8 +10,9 @@ from hotrow._batch import Batch, Inputs, Jagged
 from hotrow._channel import Tls
 from hotrow._client import AsyncClient, Client, RpcError
 from hotrow._packed import ExportError
-from hotrow._protocol import Description, Embeddings, Feature, Model, Tensor
+from hotrow._protocol import Description, Embeddings, Feature, Model, Tensor, TensorSpec
 from hotrow._publish import publish_delta, publish_version
+from hotrow._scores import Scores
 from hotrow._verify import VerificationError, verify
 from hotrow.export import export
 
@@ -39,7 +40,9 @@ __all__ = [
     "Jagged",
     "Model",
     "RpcError",
+    "Scores",
     "Tensor",
+    "TensorSpec",
     "Tls",
     "VerificationError",
     "export",

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# The types that a dense input keeps, with their names.
+_DENSE_TYPES = {np.dtype(code): np.dtype(code).name for code in ("<f4", "<f2", "<i8", "<i4", "?")}
+
 
 def as_array(values: Any, what: str) -> Array:  # noqa: ANN401
     # If torch has not been imported, `values` cannot be a tensor.
@@ -68,6 +71,42 @@ def as_floats(values: object, what: str) -> Array:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{what} must be numbers, not {array.dtype.name}")
     return array.astype("<f4", copy=False)
+
+
+def as_dense(values: Any, what: str) -> tuple[Array, str]:  # noqa: ANN401
+    """Returns values in a type that a request can carry, and its name. bfloat16 is given as bits.
+
+    Wider floats become float32, and integers other than int32 become int64.
+    """
+    torch = sys.modules.get("torch")
+    try:
+        if torch and isinstance(values, torch.Tensor) and values.dtype == torch.bfloat16:
+            return values.view(torch.int16).numpy(force=True), "bfloat16"
+        array = as_array(values, what)
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{what} cannot be read as an array: {error}") from error
+    if name := _DENSE_TYPES.get(array.dtype):
+        return array, name
+    if array.dtype.name == "bfloat16":  # JAX and TensorFlow add this type to NumPy.
+        return array.view("<u2"), "bfloat16"
+    array = _converted(array, what)
+    return array, _DENSE_TYPES[array.dtype]
+
+
+def _converted(array: Array, what: str) -> Array:
+    if (swapped := array.dtype.newbyteorder("<")) in _DENSE_TYPES:
+        return array.astype(swapped)
+    if array.dtype.kind in "iu":
+        if array.itemsize == 8 and array.size and (largest := int(array.max())) >= 2**63:
+            raise TypeError(f"{what} include {largest}, which int64 cannot hold")
+        return array.astype("<i8")
+    if array.dtype.kind != "f":
+        raise TypeError(f"{what} must be floats, bools or 64-bit integers, not {array.dtype.name}")
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype("<f4")
+    except FloatingPointError:
+        raise TypeError(f"{what} include a number that is too large for float32") from None
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -1,4 +1,4 @@
-"""The forms of input that a lookup accepts, and their conversion to a request's flat lists."""
+"""The forms of input that a call accepts, and their conversion to a request's flat lists."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence

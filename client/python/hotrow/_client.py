@@ -9,11 +9,13 @@ from types import ModuleType
 from typing import ClassVar, Self
 
 import grpc
+from numpy.typing import ArrayLike
 
 from hotrow import _inverse, _protocol
 from hotrow._batch import Bags, Batch, Inputs, as_batch, as_names
 from hotrow._channel import SERVICE, Tls, backoff_after, open_channel, was_cut_off
 from hotrow._protocol import DataType, Description, Embeddings
+from hotrow._scores import Scores, decode_score, encode_score
 
 # Calls go to the replicas in turn, so this many calls are taken to reach every replica.
 CALLS_TO_REACH_ALL = 64
@@ -114,8 +116,8 @@ class _BaseClient:
         Args:
             target: `HOST:PORT`, or any gRPC target. Calls go to its addresses in turn.
             model: The model to use. If empty, the server uses its default model, or its only one.
-            model_version: The version that lookups must have, or 0 for the server's default.
-            model_id: The `Model.id` that lookups must have, or 0 for any.
+            model_version: The version that must answer, or 0 for the server's default.
+            model_id: The `Model.id` that must answer, or 0 for any.
             timeout: Seconds for a call, with its retries.
             retries: How many times to resend a call that gets UNAVAILABLE or a cut-off reply.
             tls: The TLS settings. Without them, the connection is not encrypted.
@@ -131,10 +133,20 @@ class _BaseClient:
         self._channel_options = dict(channel_options or {})
         self._channel = open_channel(self._api, target, retries, tls, self._channel_options)
         self._lookup = self._channel.unary_unary(_LOOKUP)
+        self._score = self._channel.unary_unary(f"/{SERVICE}/Score")
         self._describe = self._channel.unary_unary(f"/{SERVICE}/Describe")
         self._watch_health = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
 
-    def _request(
+    def _pins(
+        self, model: str | None, model_version: int | None, model_id: int | None
+    ) -> tuple[str, int, int]:
+        return (
+            self.model if model is None else model,
+            self.model_version if model_version is None else model_version,
+            self.model_id if model_id is None else model_id,
+        )
+
+    def _lookup_request(
         self,
         inputs: Inputs,
         weights: Mapping[str, Bags] | None,
@@ -148,14 +160,9 @@ class _BaseClient:
         batch = as_batch(inputs, weights)
         groups = [as_names(group, "each output") for group in outputs]
         inverse = batch.inverse_indices
-        request = _protocol.encode_lookup(
-            batch,
-            self.model if model is None else model,
-            self.model_version if model_version is None else model_version,
-            groups if inverse is None else _inverse.one_output_per_feature(groups),
-            dtype,
-            model_id=self.model_id if model_id is None else model_id,
-        )
+        asked = groups if inverse is None else _inverse.one_output_per_feature(groups)
+        model, version, model_id = self._pins(model, model_version, model_id)
+        request = _protocol.encode_lookup(batch, model, version, asked, dtype, model_id=model_id)
 
         def decode(reply: bytes) -> Embeddings:
             answer = _protocol.decode_lookup(reply)
@@ -164,6 +171,19 @@ class _BaseClient:
             return _inverse.expand_to_samples(answer, inverse, groups)
 
         return request, decode
+
+    def _score_request(
+        self,
+        inputs: Inputs,
+        dense: Mapping[str, ArrayLike] | None,
+        weights: Mapping[str, Bags] | None,
+        model: str | None,
+        model_version: int | None,
+        model_id: int | None,
+    ) -> bytes:
+        batch = _inverse.with_a_bag_per_sample(as_batch(inputs, weights))
+        pins = self._pins(model, model_version, model_id)
+        return encode_score(batch, {} if dense is None else dense, *pins)
 
     def _wait(self, version: int, delta: int, model: str | None, timeout: float) -> _Wait:
         return _Wait(self.target, self.model if model is None else model, version, delta, timeout)
@@ -229,20 +249,55 @@ class Client(_BaseClient):
             TypeError, ValueError: The inputs are malformed, and nothing was sent.
             RpcError: The server refused them, or did not answer.
         """
-        request, decode = self._request(
+        request, decode = self._lookup_request(
             inputs, weights, outputs, dtype, model, model_version, model_id
         )
+        return decode(self._call(self._lookup, request, timeout, metadata))
+
+    def score(
+        self,
+        inputs: Inputs,
+        dense: Mapping[str, ArrayLike] | None = None,
+        *,
+        weights: Mapping[str, Bags] | None = None,
+        model: str | None = None,
+        model_version: int | None = None,
+        model_id: int | None = None,
+        timeout: float | None = None,
+        metadata: Iterable[tuple[str, str]] = (),
+    ) -> Scores:
+        """Runs the whole model on a batch, and returns its outputs.
+
+        A feature or dense input that has one bag or row, where the others have N, is repeated N
+        times by the server. The other arguments, and the errors, are those of `lookup`.
+
+        Args:
+            inputs: Each feature's bags of ids, a KeyedJaggedTensor or a Batch.
+            dense: The model's other inputs by name, as arrays, tensors or lists. float64 is sent as
+                float32, and every integer type but int32 as int64.
+        """
+        request = self._score_request(inputs, dense, weights, model, model_version, model_id)
+        return decode_score(self._call(self._score, request, timeout, metadata))
+
+    def _call(
+        self,
+        method: grpc.UnaryUnaryMultiCallable,
+        request: bytes,
+        timeout: float | None,
+        metadata: Iterable[tuple[str, str]],
+    ) -> bytes:
+        """Returns the reply, and asks again for one that is cut off."""
         headers = tuple(metadata)
         deadline = time.monotonic() + self._timeout(timeout)
         with self._calling():
             for attempt in itertools.count(1):
                 try:
                     seconds = deadline - time.monotonic()
-                    reply = self._lookup(request, timeout=seconds, metadata=headers)
+                    reply: bytes = method(request, timeout=seconds, metadata=headers)
                     break
                 except grpc.RpcError as error:
                     time.sleep(self._backoff_or_raise(error, attempt, deadline))
-        return decode(reply)
+        return reply
 
     def describe(self, *, timeout: float | None = None) -> Description:
         """Lists the loaded versions of every model, with their features."""
@@ -312,20 +367,46 @@ class AsyncClient(_BaseClient):
         metadata: Iterable[tuple[str, str]] = (),
     ) -> Embeddings:
         """See `Client.lookup`."""
-        request, decode = self._request(
+        request, decode = self._lookup_request(
             inputs, weights, outputs, dtype, model, model_version, model_id
         )
+        return decode(await self._call(self._lookup, request, timeout, metadata))
+
+    async def score(
+        self,
+        inputs: Inputs,
+        dense: Mapping[str, ArrayLike] | None = None,
+        *,
+        weights: Mapping[str, Bags] | None = None,
+        model: str | None = None,
+        model_version: int | None = None,
+        model_id: int | None = None,
+        timeout: float | None = None,
+        metadata: Iterable[tuple[str, str]] = (),
+    ) -> Scores:
+        """See `Client.score`."""
+        request = self._score_request(inputs, dense, weights, model, model_version, model_id)
+        return decode_score(await self._call(self._score, request, timeout, metadata))
+
+    async def _call(
+        self,
+        method: grpc.aio.UnaryUnaryMultiCallable,
+        request: bytes,
+        timeout: float | None,
+        metadata: Iterable[tuple[str, str]],
+    ) -> bytes:
+        """Returns the reply, and asks again for one that is cut off."""
         headers = tuple(metadata)
         deadline = time.monotonic() + self._timeout(timeout)
         with self._calling():
             for attempt in itertools.count(1):
                 try:
                     seconds = deadline - time.monotonic()
-                    reply = await self._lookup(request, timeout=seconds, metadata=headers)
+                    reply: bytes = await method(request, timeout=seconds, metadata=headers)
                     break
                 except grpc.RpcError as error:
                     await asyncio.sleep(self._backoff_or_raise(error, attempt, deadline))
-        return decode(reply)
+        return reply
 
     async def describe(self, *, timeout: float | None = None) -> Description:
         """See `Client.describe`."""

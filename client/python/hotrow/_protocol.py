@@ -1,10 +1,10 @@
-"""Encodes and decodes the messages of hotrow/v1/embeddings.proto, by their field numbers."""
+"""Encodes and decodes the messages of Lookup and Describe, by their field numbers."""
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -15,8 +15,11 @@ from hotrow._wire import Message
 
 DataType = Literal["float32", "float16", "bfloat16"]
 
-_DATA_TYPES: dict[DataType, int] = {"float32": 1, "float16": 2, "bfloat16": 3}
-_NUMPY_TYPES = {1: "<f4", 2: "<f2", 3: "<u2"}  # NumPy has no bfloat16.
+WIRE_TYPES = {"float32": 1, "float16": 2, "bfloat16": 3, "int64": 4, "int32": 5, "bool": 6}
+NUMPY_TYPES = {1: "<f4", 2: "<f2", 3: "<u2", 4: "<i8", 5: "<i4", 6: "?"}  # NumPy has no bfloat16.
+
+_ROW_TYPES = get_args(DataType)
+_TYPE_NAMES = {0: "float32"} | {number: name for name, number in WIRE_TYPES.items()}
 _POOLINGS = {1: "sum", 2: "mean", 3: "none"}
 
 
@@ -85,6 +88,11 @@ class Feature:
 
     Requests call the feature `input`, and replies call it `name`. The settings have the names and
     values that the server's config uses.
+
+    Attributes:
+        is_scored: Whether `score` must be given this feature's input.
+        scored_bag_length: How many ids each of its bags must then have. It is -1 if that may be any
+            number which is the same for all of them, and 0 if the bags may differ.
     """
 
     name: str
@@ -103,6 +111,22 @@ class Feature:
     stored_layout: str
     stored_precision: str
     padding_id: str
+    is_scored: bool = False
+    scored_bag_length: int = 0
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output of a model's dense half.
+
+    Attributes:
+        shape: Its sizes, with -1 for one that may vary.
+        dtype: "float32", "float16", "bfloat16", "int64", "int32" or "bool".
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -114,6 +138,9 @@ class Model:
             the server is too old to send one, and so is `fingerprint`.
         fingerprint: A digest of `id`, the model's name and its settings.
         delta: The last delta that the process which was asked had applied.
+        dense_inputs: What `score` must be given, besides ids.
+        outputs: What `score` returns. There are none if the model has no dense half.
+        scoring_error: Why the process cannot score though there is a dense half, or "" if it can.
     """
 
     name: str
@@ -123,6 +150,9 @@ class Model:
     fingerprint: int = 0
     id: int = 0
     delta: int = 0
+    dense_inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    scoring_error: str = ""
 
 
 @dataclass(frozen=True)
@@ -181,8 +211,19 @@ def encode_lookup(
     model_id: int = 0,
     all_shards: bool = False,
 ) -> bytes:
-    if dtype not in _DATA_TYPES:
-        raise ValueError(f"dtype must be one of {list(_DATA_TYPES)}, not {dtype!r}")
+    if dtype not in _ROW_TYPES:
+        raise ValueError(f"dtype must be one of {list(_ROW_TYPES)}, not {dtype!r}")
+    parts = lookup_fields(batch, model, model_version, model_id)
+    for group in outputs:
+        parts.append(_wire.delimited(7, _wire.texts(1, group)))
+    parts.append(_wire.number(8, WIRE_TYPES[dtype]))
+    if all_shards:
+        parts.append(_wire.number(13, 1))
+    return b"".join(parts)
+
+
+def lookup_fields(batch: Batch, model: str, model_version: int, model_id: int) -> list[_wire.Bytes]:
+    """Returns the fields of a LookupRequest that a score has too: the model, its pins, the ids."""
     if not 0 <= (model_version := operator.index(model_version)) < 2**64:
         raise ValueError(f"model_version must be from 1, or 0 for the default, not {model_version}")
     if not 0 <= (model_id := operator.index(model_id)) < 2**64:
@@ -195,17 +236,13 @@ def encode_lookup(
     # A packed list of fixed-width numbers is an array's own bytes.
     for field, array in ((4, batch.lengths), (5, batch.ids), (6, batch.weights)):
         parts += _wire.header(field, array.nbytes), bytes_of(array)
-    for group in outputs:
-        parts.append(_wire.delimited(7, _wire.texts(1, group)))
-    parts += _wire.number(8, _DATA_TYPES[dtype]), _wire.number(9, model_version)
+    parts.append(_wire.number(9, model_version))
     for field, names in ((10, batch.unsigned_ids), (12, batch.unweighted)):
         if names:
             parts.append(_wire.delimited(field, bytes(name in names for name in batch.features)))
     if model_id:
         parts.append(_wire.fixed64(11, model_id))
-    if all_shards:
-        parts.append(_wire.number(13, 1))
-    return b"".join(parts)
+    return parts
 
 
 def decode_lookup(reply: bytes) -> Embeddings:
@@ -223,7 +260,7 @@ def decode_lookup(reply: bytes) -> Embeddings:
 
 def _decode_tensor(message: Message) -> Tensor:
     dims = message.numbers(2)
-    values = np.frombuffer(message.view(5), _NUMPY_TYPES[message.number(4)])
+    values = np.frombuffer(message.view(5), NUMPY_TYPES[message.number(4)])
     shape = message.number(3), sum(dims)
     return Tensor(message.texts(1), dims, values.reshape(shape), bool(message.number(6)))
 
@@ -242,8 +279,17 @@ def _decode_model(message: Message) -> Model:
         is_default=bool(message.number(4)),
         id=message.number(5),
         delta=message.number(6),
+        dense_inputs=tuple(map(decode_spec, message.messages(7))),
+        outputs=tuple(map(decode_spec, message.messages(8))),
         fingerprint=message.number(9),
+        scoring_error=message.text(10),
     )
+
+
+def decode_spec(message: Message) -> TensorSpec:
+    """Reads all of a NamedTensor but its data."""
+    dtype = _TYPE_NAMES.get(message.number(3), "unknown")
+    return TensorSpec(message.text(1), message.signed_numbers(2), dtype)
 
 
 def _decode_feature(message: Message) -> Feature:
@@ -264,6 +310,8 @@ def _decode_feature(message: Message) -> Feature:
         stored_layout=message.text(14),
         stored_precision=message.text(15),
         padding_id=message.text(16),
+        is_scored=bool(message.number(17)),
+        scored_bag_length=message.zigzag(18),
     )
 
 

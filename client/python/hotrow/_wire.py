@@ -48,6 +48,11 @@ def delimited(field: int, payload: bytes) -> bytes:
     return header(field, len(payload)) + payload
 
 
+def nested(field: int, parts: list[Bytes]) -> list[Bytes]:
+    """Returns a message's parts with its header, so that its arrays are copied by only one join."""
+    return [header(field, sum(map(len, parts))), *parts]
+
+
 def texts(field: int, values: Iterable[str]) -> bytes:
     return _texts(field, tuple(values))
 
@@ -108,12 +113,21 @@ class Message:
     def number(self, field: int) -> int:
         return (self._numbers[field] or [0])[-1]
 
+    def zigzag(self, field: int) -> int:
+        """Returns a sint64 field."""
+        value = self.number(field)
+        return (value >> 1) ^ -(value & 1)
+
     def numbers(self, field: int) -> tuple[int, ...]:
         """Returns a repeated varint field, whether it is packed or not."""
         values = list(self._numbers[field])
         for packed in self._views[field]:
             values += _read_varints(bytes(packed))
         return tuple(values)
+
+    def signed_numbers(self, field: int) -> tuple[int, ...]:
+        """Returns a repeated int64 field."""
+        return tuple(value - 2**64 if value >= 2**63 else value for value in self.numbers(field))
 
     def view(self, field: int) -> memoryview:
         return (self._views[field] or [memoryview(b"")])[-1]
