@@ -1,7 +1,7 @@
 # The C++ client. It is installed for others to link, so it uses no other library of this project
 # but the generated one.
 hotrow_library(client
-  SOURCES channel.cc client.cc request_builder.cc tensor_reader.cc tls.cc
+  SOURCES channel.cc client.cc output_reader.cc request_builder.cc tensor_reader.cc tls.cc
   PUBLIC hotrow::proto absl::status absl::statusor
   PRIVATE absl::strings absl::synchronization OpenSSL::SSL)
 target_include_directories(hotrow_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

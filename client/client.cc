@@ -37,6 +37,10 @@ class Client::Connection {
  public:
   using Stub = v1::Embeddings::Stub;
 
+  template <typename In, typename Out>
+  using AsyncMethod = std::unique_ptr<grpc::ClientAsyncResponseReader<Out>> (Stub::*)(
+      grpc::ClientContext*, const In&, grpc::CompletionQueue*);
+
   Connection(std::string target, const std::shared_ptr<grpc::Channel>& channel,
              const ClientOptions& options)
       : target_(std::move(target)),
@@ -66,29 +70,71 @@ class Client::Connection {
     }
   }
 
-  void Start(const v1::LookupRequest& request, std::function<void(Result)> done, Timeout timeout) {
+  template <typename In, typename Out>
+  void Start(AsyncMethod<In, Out> method, const In& request,
+             std::function<void(absl::StatusOr<Out>)> done, Timeout timeout) {
     std::call_once(started_, [this] { poller_ = std::jthread([this] { Poll(); }); });
     ++calls_;
-    Send({request, std::move(done), DeadlineAfter(timeout)});
+    Send(AsyncCall<In, Out>{method, request, std::move(done), DeadlineAfter(timeout)});
+  }
+
+  template <typename In, typename Out>
+  std::future<absl::StatusOr<Out>> Start(AsyncMethod<In, Out> method, const In& request,
+                                         Timeout timeout) {
+    const auto promise = std::make_shared<std::promise<absl::StatusOr<Out>>>();
+    std::future<absl::StatusOr<Out>> future = promise->get_future();
+    Start<In, Out>(
+        method, request,
+        [promise](absl::StatusOr<Out> result) { promise->set_value(std::move(result)); }, timeout);
+    return future;
   }
 
  private:
+  template <typename In, typename Out>
   struct AsyncCall {
-    v1::LookupRequest request;
-    std::function<void(Result)> done;
+    AsyncMethod<In, Out> method;
+    In request;
+    std::function<void(absl::StatusOr<Out>)> done;
     Deadline deadline;
     int attempts = 0;
   };
 
-  struct Attempt {
-    AsyncCall call;
-    grpc::ClientContext context{};
-    std::unique_ptr<grpc::ClientAsyncResponseReader<v1::LookupResponse>> reader{};
-    v1::LookupResponse response{};
-    grpc::Status status{};
+  // A tag in the queue, which owns it.
+  struct Event {
+    virtual ~Event() = default;
+
+    // Returns whether the event is in the queue again.
+    virtual bool Handle(Connection& connection) = 0;
+  };
+
+  template <typename In, typename Out>
+  struct Attempt final : Event {
+    explicit Attempt(AsyncCall<In, Out> async_call) : call(std::move(async_call)) {}
+
+    bool Handle(Connection& connection) override {
+      if (backoff) {
+        connection.Send(std::move(call));
+        return false;
+      }
+      if (call.attempts < connection.max_attempts_ && WasCutOff(status, context)) {
+        backoff.emplace().Set(&connection.queue_, RetryTime(call.attempts, call.deadline),
+                              static_cast<Event*>(this));
+        return true;
+      }
+      call.done(status.ok() ? absl::StatusOr<Out>(std::move(response))
+                            : connection.ErrorOf(status));
+      if (--connection.calls_ == 0) connection.calls_.notify_all();
+      return false;
+    }
+
+    AsyncCall<In, Out> call;
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::ClientAsyncResponseReader<Out>> reader;
+    Out response;
+    grpc::Status status;
 
     // Set once the attempt has failed and the call is waiting to be sent again.
-    std::optional<grpc::Alarm> backoff{};
+    std::optional<grpc::Alarm> backoff;
   };
 
   Deadline DeadlineAfter(Timeout timeout) const {
@@ -96,12 +142,14 @@ class Client::Connection {
     return std::chrono::system_clock::now() + std::min(timeout.value_or(timeout_), no_overflow);
   }
 
-  void Send(AsyncCall call) {
+  template <typename In, typename Out>
+  void Send(AsyncCall<In, Out> call) {
     ++call.attempts;
-    auto* attempt = new Attempt{std::move(call)};
+    auto* attempt = new Attempt<In, Out>(std::move(call));
     attempt->context.set_deadline(attempt->call.deadline);
-    attempt->reader = stub_.AsyncLookup(&attempt->context, attempt->call.request, &queue_);
-    attempt->reader->Finish(&attempt->response, &attempt->status, attempt);
+    attempt->reader =
+        (stub_.*attempt->call.method)(&attempt->context, attempt->call.request, &queue_);
+    attempt->reader->Finish(&attempt->response, &attempt->status, static_cast<Event*>(attempt));
   }
 
   absl::Status ErrorOf(const grpc::Status& status) const {
@@ -113,18 +161,8 @@ class Client::Connection {
   void Poll() {
     void* tag = nullptr;
     for (bool ok = false; queue_.Next(&tag, &ok);) {
-      std::unique_ptr<Attempt> attempt(static_cast<Attempt*>(tag));
-      auto& [call, context, reader, response, status, backoff] = *attempt;
-      if (backoff) {
-        Send(std::move(call));
-        continue;
-      }
-      if (call.attempts < max_attempts_ && WasCutOff(status, context)) {
-        backoff.emplace().Set(&queue_, RetryTime(call.attempts, call.deadline), attempt.release());
-        continue;
-      }
-      call.done(status.ok() ? Result(std::move(response)) : ErrorOf(status));
-      if (--calls_ == 0) calls_.notify_all();
+      auto* event = static_cast<Event*>(tag);
+      if (!event->Handle(*this)) delete event;
     }
   }
 
@@ -155,16 +193,26 @@ Client::Result Client::Lookup(const v1::LookupRequest& request, Timeout timeout)
 
 void Client::LookupAsync(const v1::LookupRequest& request, std::function<void(Result)> done,
                          Timeout timeout) const {
-  connection_->Start(request, std::move(done), timeout);
+  connection_->Start(&Connection::Stub::AsyncLookup, request, std::move(done), timeout);
 }
 
 std::future<Client::Result> Client::LookupAsync(const v1::LookupRequest& request,
                                                 Timeout timeout) const {
-  const auto promise = std::make_shared<std::promise<Result>>();
-  std::future<Result> future = promise->get_future();
-  connection_->Start(
-      request, [promise](Result result) { promise->set_value(std::move(result)); }, timeout);
-  return future;
+  return connection_->Start(&Connection::Stub::AsyncLookup, request, timeout);
+}
+
+Client::ScoreResult Client::Score(const v1::ScoreRequest& request, Timeout timeout) const {
+  return connection_->Call(&Connection::Stub::Score, request, timeout);
+}
+
+void Client::ScoreAsync(const v1::ScoreRequest& request, std::function<void(ScoreResult)> done,
+                        Timeout timeout) const {
+  connection_->Start(&Connection::Stub::AsyncScore, request, std::move(done), timeout);
+}
+
+std::future<Client::ScoreResult> Client::ScoreAsync(const v1::ScoreRequest& request,
+                                                    Timeout timeout) const {
+  return connection_->Start(&Connection::Stub::AsyncScore, request, timeout);
 }
 
 absl::Status Client::WaitFor(const std::string& model, uint64_t version, uint64_t delta,

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/tensor_values.h"
 
 namespace hotrow::client {
 namespace {
@@ -76,8 +78,59 @@ RequestBuilder& RequestBuilder::SetDataType(v1::DataType dtype) {
   return *this;
 }
 
+RequestBuilder& RequestBuilder::AddDense(std::string name, const Shape& shape,
+                                         std::span<const float> values) {
+  return AddDense(std::move(name), shape, v1::DATA_TYPE_FLOAT32, std::as_bytes(values));
+}
+
+RequestBuilder& RequestBuilder::AddDense(std::string name, const Shape& shape,
+                                         std::span<const int64_t> values) {
+  return AddDense(std::move(name), shape, v1::DATA_TYPE_INT64, std::as_bytes(values));
+}
+
+RequestBuilder& RequestBuilder::AddDense(std::string name, const Shape& shape,
+                                         std::span<const int32_t> values) {
+  return AddDense(std::move(name), shape, v1::DATA_TYPE_INT32, std::as_bytes(values));
+}
+
+RequestBuilder& RequestBuilder::AddDense(std::string name, const Shape& shape,
+                                         std::span<const bool> values) {
+  return AddDense(std::move(name), shape, v1::DATA_TYPE_BOOL, std::as_bytes(values));
+}
+
+RequestBuilder& RequestBuilder::AddDense(std::string name, const Shape& shape, v1::DataType dtype,
+                                         std::span<const std::byte> data) {
+  v1::NamedTensor& tensor = *dense_.Add();
+  tensor.set_name(std::move(name));
+  tensor.mutable_shape()->Add(shape.begin(), shape.end());
+  tensor.set_dtype(dtype);
+  tensor.set_data(reinterpret_cast<const char*>(data.data()), data.size());
+  if (DataBytes(tensor) != data.size()) {
+    status_.Update(absl::InvalidArgumentError(absl::StrCat(
+        "dense input '", tensor.name(), "': ", data.size(), " bytes of ", v1::DataType_Name(dtype),
+        " do not fit the shape [", absl::StrJoin(shape, ", "), "]")));
+  }
+  return *this;
+}
+
 absl::StatusOr<v1::LookupRequest> RequestBuilder::Build() {
   if (!status_.ok()) return status_;
+  if (!dense_.empty())
+    return absl::InvalidArgumentError("a lookup has no dense inputs; use BuildScore()");
+  return TakeSparse();
+}
+
+absl::StatusOr<v1::ScoreRequest> RequestBuilder::BuildScore() {
+  if (!status_.ok()) return status_;
+  if (request_.outputs_size() > 0 || request_.dtype() != v1::DATA_TYPE_UNSPECIFIED)
+    return absl::InvalidArgumentError("a score has the model's own outputs and types, so set none");
+  v1::ScoreRequest request;
+  *request.mutable_sparse() = TakeSparse();
+  request.mutable_dense()->Swap(&dense_);
+  return request;
+}
+
+v1::LookupRequest RequestBuilder::TakeSparse() {
   const auto& sizes = request_.batch_sizes();
   if (std::adjacent_find(sizes.begin(), sizes.end(), std::not_equal_to()) == sizes.end()) {
     request_.clear_batch_sizes();

@@ -14,7 +14,7 @@
 
 namespace hotrow::client {
 
-// The server sends this header at the start of a successful lookup's reply. If a call fails after
+// The server sends this header at the start of a successful Lookup or Score. If a call fails after
 // the header has arrived, its reply was cut off. The caller must then send the request again,
 // because gRPC does not retry a call once its reply has begun.
 inline constexpr const char* kReplyBegunKey = "hotrow-reply-begun";

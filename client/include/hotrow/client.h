@@ -30,6 +30,7 @@ class Client {
   // If unset, ClientOptions::timeout applies.
   using Timeout = std::optional<std::chrono::nanoseconds>;
   using Result = absl::StatusOr<v1::LookupResponse>;
+  using ScoreResult = absl::StatusOr<v1::ScoreResponse>;
 
   // Creates a client. It fails only if the options are invalid; the server need not be up yet.
   static absl::StatusOr<Client> Connect(std::string target, const ClientOptions& options = {});
@@ -37,7 +38,7 @@ class Client {
   Client(Client&&) noexcept;
   Client& operator=(Client&&) noexcept;
 
-  // Waits for the calls in flight, so a callback of LookupAsync() must not destroy the client.
+  // Waits for the calls in flight, so a callback must not destroy the client.
   ~Client();
 
   Result Lookup(const v1::LookupRequest& request, Timeout timeout = {}) const;
@@ -48,6 +49,12 @@ class Client {
   void LookupAsync(const v1::LookupRequest& request, std::function<void(Result)> done,
                    Timeout timeout = {}) const;
   std::future<Result> LookupAsync(const v1::LookupRequest& request, Timeout timeout = {}) const;
+
+  // These run the whole model, and otherwise behave as the lookups do.
+  ScoreResult Score(const v1::ScoreRequest& request, Timeout timeout = {}) const;
+  void ScoreAsync(const v1::ScoreRequest& request, std::function<void(ScoreResult)> done,
+                  Timeout timeout = {}) const;
+  std::future<ScoreResult> ScoreAsync(const v1::ScoreRequest& request, Timeout timeout = {}) const;
 
   // Waits until every replica and shard behind the target serves that version of the model with the
   // deltas up to `delta`. At the timeout it fails with DEADLINE_EXCEEDED, and says what it saw

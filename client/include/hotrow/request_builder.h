@@ -1,7 +1,9 @@
-// Builds a LookupRequest, one feature at a time. A RequestBuilder is not thread-safe.
+// Builds a LookupRequest or a ScoreRequest, one input at a time. A RequestBuilder is not
+// thread-safe.
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -34,12 +36,27 @@ class RequestBuilder {
 
   RequestBuilder& SetDataType(v1::DataType dtype);
 
-  // Returns the request, or fails if a feature's lengths, ids and weights do not match. The builder
-  // must not be used afterwards.
+  // These add a dense input, for a score. Its values are in row-major order. The last takes any of
+  // the protocol's types, such as float16, as little-endian bytes.
+  using Shape = std::vector<int64_t>;
+  RequestBuilder& AddDense(std::string name, const Shape& shape, std::span<const float> values);
+  RequestBuilder& AddDense(std::string name, const Shape& shape, std::span<const int64_t> values);
+  RequestBuilder& AddDense(std::string name, const Shape& shape, std::span<const int32_t> values);
+  RequestBuilder& AddDense(std::string name, const Shape& shape, std::span<const bool> values);
+  RequestBuilder& AddDense(std::string name, const Shape& shape, v1::DataType dtype,
+                           std::span<const std::byte> data);
+
+  // These return the request. They fail if a feature's lengths, ids and weights do not match, if a
+  // dense input's values do not fit its shape, or if something was set that only the other kind of
+  // request has. The builder must not be used afterwards.
   absl::StatusOr<v1::LookupRequest> Build();
+  absl::StatusOr<v1::ScoreRequest> BuildScore();
 
  private:
+  v1::LookupRequest TakeSparse();
+
   v1::LookupRequest request_;
+  google::protobuf::RepeatedPtrField<v1::NamedTensor> dense_;
   absl::Status status_;
 };
 

@@ -24,9 +24,6 @@ class TensorReader {
  private:
   explicit TensorReader(const v1::Tensor& tensor);
 
-  // An unspecified type is float32.
-  size_t value_bytes() const { return tensor_->dtype() <= v1::DATA_TYPE_FLOAT32 ? 4 : 2; }
-
   const v1::Tensor* tensor_;
   // Each feature's first column, followed by the total width.
   std::vector<size_t> first_columns_ = {0};
