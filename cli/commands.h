@@ -71,7 +71,8 @@ struct LoadTestFlags {
   bool find_rate = false;
 
   std::string checkpoint;
-  size_t verify_samples = 100;
+  bool verify_scores = false;
+  std::optional<size_t> verify_samples;
   std::string verify_lag = "10s";
   std::optional<std::string> max_p99;
   std::optional<double> min_throughput;

@@ -99,11 +99,23 @@ absl::StatusOr<loadtest::Reference> ReferenceFor(const ModelSource& source,
   return loadtest::Reference{config.models[position], /*from_config=*/true};
 }
 
+absl::Status CheckVerifyFlags(const LoadTestFlags& flags) {
+  if (flags.workload.score && !flags.checkpoint.empty()) {
+    return InvalidArgument(
+        "--verify checks a reply's rows, and a score has none; use --verify-scores with --score");
+  }
+  if (flags.verify_samples && flags.checkpoint.empty() && !flags.verify_scores)
+    return InvalidArgument("--verify-samples requires --verify or --verify-scores");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<loadtest::LoadTestOptions> OptionsOf(const LoadTestFlags& flags) {
+  HOTROW_RETURN_IF_ERROR(CheckVerifyFlags(flags));
   loadtest::LoadTestOptions options{.model = flags.model,
+                                    .verify_scores = flags.verify_scores,
                                     .generator = flags.generator,
-                                    .run = {.verify_samples = flags.verify_samples},
                                     .find_rate = flags.find_rate};
+  if (flags.verify_samples) options.run.verify_samples = *flags.verify_samples;
   options.generator.tls = flags.tls.Options();
   HOTROW_ASSIGN_OR_RETURN(options.generator.timeout, ParsePositive("--timeout", flags.timeout));
   HOTROW_ASSIGN_OR_RETURN(options.run.duration, ParsePositive("--duration", flags.duration));

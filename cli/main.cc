@@ -135,9 +135,18 @@ void AddWorkload(CLI::App& command, LoadTestFlags& flags) {
   };
   const auto add_number = [&](auto&&... option) { return add(option...)->capture_default_str(); };
   loadtest::WorkloadOptions& workload = flags.workload;
+  CLI::Option* score =
+      command.add_flag("--score", workload.score, "Send scores, with made-up dense inputs")
+          ->group("Requests");
+  add("--dense-shape", workload.dense_shapes, "NAME=SIZE,...",
+      "Each a number, samples or FEATURE.ids; repeat for more")
+      ->allow_extra_args(false)
+      ->needs(score);
   add("--workload", flags.kind, "KIND",
       "zipf (the default), uniform, drift, candidates, dlrm or trace");
-  add("--features", workload.features, "A,B", "The features to ask for (all)")->delimiter(',');
+  add("--features", workload.features, "A,B", "The features to ask for (all)")
+      ->delimiter(',')
+      ->excludes(score);
   add_number("--samples", workload.samples, "N", "Samples, or candidates, in a request")
       ->check(Between(1, 1e7));
   add_number("--bag", workload.bag, "N", "Ids in a bag")->check(Between(0, 1e7));
@@ -149,7 +158,7 @@ void AddWorkload(CLI::App& command, LoadTestFlags& flags) {
       ->delimiter(',');
   command.add_flag("--weighted", workload.weighted, "Send a weight with each id")
       ->group("Requests");
-  add_number("--dtype", flags.dtype, "TYPE", "float32, float16 or bfloat16");
+  add_number("--dtype", flags.dtype, "TYPE", "float32, float16 or bfloat16")->excludes(score);
   add_number("--seed", workload.seed, "N", "The same seed gives the same requests");
   CLI::Option* trace = add("--trace", workload.trace.file, "FILE", "Replay CSV, TSV or :: records");
   add("--columns", workload.trace.columns, "FEATURE=COLUMN,...", "By header or from 1")
@@ -197,10 +206,14 @@ CLI::App* AddLoadTest(CLI::App& app, LoadTestFlags& flags) {
   };
   CLI::Option* verify = add("--verify", flags.checkpoint, "CHECKPOINT",
                             "Check answers against it, or against a config's model");
-  add("--verify-samples", flags.verify_samples, "N", "The most replies to check for each load")
-      ->capture_default_str()
-      ->check(Between(1, 1e7))
-      ->needs(verify);
+  command
+      ->add_flag("--verify-scores", flags.verify_scores,
+                 "Check that requests score the same when sent alone")
+      ->group("Results")
+      ->needs("--score");
+  add("--verify-samples", flags.verify_samples, "N",
+      "The most replies to check for each load (100)")
+      ->check(Between(1, 1e7));
   add("--verify-lag", flags.verify_lag, "TIME",
       "How long the server may take to catch up with its folder")
       ->capture_default_str()
@@ -213,12 +226,13 @@ CLI::App* AddLoadTest(CLI::App& app, LoadTestFlags& flags) {
   add("--json", flags.json, "FILE", "Write the results there; - is standard output");
   add("--html", flags.html, "FILE", "Write a page with the latency-throughput curve");
   command->footer(
-      R"(It exits with 3 if a target is missed, --verify finds a fault or no request succeeds.
+      R"(It exits with 3 if a target is missed, verifying finds a fault or no request succeeds.
 
 Examples:
   hotrow loadtest --target 127.0.0.1:50051 --duration 10s --json result.json
   hotrow loadtest --rate 1000,2000,4000 --verify model.safetensors --html report.html
   hotrow loadtest --workload dlrm --samples 200 --find-rate --max-p99 20ms
+  hotrow loadtest --score --workload candidates --samples 200 --verify-scores
   hotrow loadtest --trace ratings.dat --columns user=1,movie=2 --time-column 4)");
   return command;
 }

@@ -7,8 +7,8 @@ if(HOTROW_SERVER)
     SOURCES load_test.cc driver/load_worker.cc driver/runner.cc report/histogram.cc
             report/html_report.cc report/json_report.cc report/latency_chart.cc report/report.cc
             report/summary.cc verify/bag_check.cc verify/freshness.cc verify/reference_rows.cc
-            verify/verifier.cc workload/delimited.cc workload/model_input.cc workload/trace.cc
-            workload/workload.cc
+            verify/score_verifier.cc verify/verifier.cc workload/delimited.cc
+            workload/dense_inputs.cc workload/model_input.cc workload/trace.cc workload/workload.cc
     PUBLIC hotrow::client hotrow::engine hotrow::id_stream
     PRIVATE nlohmann_json::nlohmann_json)
 endif()

@@ -13,8 +13,19 @@
 namespace hotrow::loadtest {
 namespace {
 
-// Describe may be the call that has to connect, so it does not get a lookup's tight deadline.
-constexpr Duration kDescribeTimeout = std::chrono::seconds(10);
+// A call that is not part of the load may have to connect, so it does not get the tight deadline.
+constexpr Duration kUntimedCallTimeout = std::chrono::seconds(10);
+
+// Some sizes of the dense inputs are guesses, which only the server can check. Failures of other
+// kinds are left for the load to count.
+absl::Status TryOneScore(const client::Client& server, const v1::Model& model, Workload& workload,
+                         Duration timeout) {
+  const absl::Status status = server.Score(workload.NewStream().NextScore(), timeout).status();
+  if (!absl::IsInvalidArgument(status)) return absl::OkStatus();
+  return InvalidArgument(
+      "--score: the first request was refused: {}{}", Message(status),
+      model.dense_inputs().empty() ? "" : " (--dense-shape sets a dense input's sizes)");
+}
 
 void CheckTargets(const Run& run, const Targets& targets, Report& report) {
   for (const std::string& missed : targets.MissedBy(run)) {
@@ -68,7 +79,7 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
   HOTROW_ASSIGN_OR_RETURN(const auto server,
                           client::Client::Connect(target, {options.generator.channel()}));
   HOTROW_ASSIGN_OR_RETURN(const v1::DescribeResponse description,
-                          server.Describe(kDescribeTimeout));
+                          server.Describe(kUntimedCallTimeout));
   HOTROW_ASSIGN_OR_RETURN(const v1::Model model,
                           FindModel(description, options.model, options.workload.model_version));
   HOTROW_ASSIGN_OR_RETURN(const auto workload, Workload::Create(model, options.workload));
@@ -77,17 +88,21 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const std::st
     return ResourceExhausted("--reuse: {} of {} would take over half of the memory",
                              Plural(reused, "request"), FormatSize(workload->BytesPerRequest()));
   }
-  std::optional<Verifier> verifier;
+  Verifiers verifiers;
   if (options.reference) {
     HOTROW_ASSIGN_OR_RETURN(Reference reference,
                             WithContext("--verify", options.reference(model.name())));
-    HOTROW_ASSIGN_OR_RETURN(verifier,
+    HOTROW_ASSIGN_OR_RETURN(verifiers.lookups,
                             WithContext("--verify", Verifier::Open(std::move(reference), model)));
   }
+  const Duration untimed = std::max(options.generator.timeout, kUntimedCallTimeout);
+  if (options.verify_scores) verifiers.scores.emplace(server, model, untimed);
+  if (options.workload.score)
+    HOTROW_RETURN_IF_ERROR(TryOneScore(server, model, *workload, untimed));
 
-  Runner runner(server, options.generator, options.run, model.name(), *workload,
-                verifier ? &*verifier : nullptr);
+  Runner runner(server, options.generator, options.run, model.name(), *workload, verifiers);
   Report report{target, description.device(), model.name(), workload->Summary()};
+  report.has_scores = options.workload.score;
   (options.find_rate ? Search : RunEach)(options, runner, stop, report);
   report.interrupted = stop.stop_requested();
   if (report.interrupted && options.targets.any()) report.missed.emplace_back("it was interrupted");

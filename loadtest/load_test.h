@@ -25,6 +25,8 @@ struct LoadTestOptions {
   // Returns the reference to verify the named model's answers against. If unset, answers are not
   // verified.
   std::function<absl::StatusOr<Reference>(const std::string& model)> reference;
+  // For a workload of scores, which takes no reference: whether to check them with a ScoreVerifier.
+  bool verify_scores = false;
 
   GeneratorOptions generator;
   WorkloadOptions workload;

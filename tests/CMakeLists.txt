@@ -56,13 +56,13 @@ if(HOTROW_SERVER)
   hotrow_test(server inference_test.cc server_test.cc stream_pool_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
-  hotrow_test(loadtest bag_check_test.cc load_test_test.cc report_test.cc trace_test.cc
-              workload_test.cc)
+  hotrow_test(loadtest bag_check_test.cc load_test_test.cc report_test.cc scores_test.cc
+              trace_test.cc workload_test.cc)
   target_link_libraries(loadtest_test PRIVATE hotrow::loadtest)
 
-  hotrow_test(cli bad_clients_test.cc cache_commands_test.cc client_test.cc cluster_test.cc
-              commands_test.cc loadtest_commands_test.cc process.cc reload_test.cc settings_test.cc
-              tls_test.cc updates_test.cc verify_test.cc)
+  hotrow_test(cli bad_clients_test.cc cache_commands_test.cc client_scores_test.cc client_test.cc
+              cluster_test.cc commands_test.cc loadtest_commands_test.cc process.cc reload_test.cc
+              settings_test.cc tls_test.cc updates_test.cc verify_test.cc)
   target_link_libraries(cli_test PRIVATE hotrow::client hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

@@ -16,9 +16,10 @@
 namespace hotrow::loadtest {
 namespace {
 
-const std::string& LookupMethod() {
-  static const std::string method = fmt::format("/{}/Lookup", v1::Embeddings::service_full_name());
-  return method;
+grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message) {
+  grpc::Slice slice(message.ByteSizeLong());
+  message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  return {&slice, 1};
 }
 
 // Verifying more than this would take longer than the run itself.
@@ -47,7 +48,12 @@ struct LoadWorker::Call {
 
 LoadWorker::LoadWorker(const GeneratorOptions& options, size_t connections,
                        Workload::Stream requests, uint64_t seed)
-    : timeout_(options.timeout), requests_(std::move(requests)), arrivals_(seed), sampler_(~seed) {
+    : timeout_(options.timeout),
+      method_(fmt::format("/{}/{}", v1::Embeddings::service_full_name(),
+                          requests.has_scores() ? "Score" : "Lookup")),
+      requests_(std::move(requests)),
+      arrivals_(seed),
+      sampler_(~seed) {
   grpc::ChannelArguments arguments;
   arguments.SetLoadBalancingPolicyName("round_robin");
   while (stubs_.size() < connections) {
@@ -106,10 +112,12 @@ RequestStats LoadWorker::CurrentStats() const {
 }
 
 LoadWorker::Request LoadWorker::MakeRequest() {
+  if (requests_.has_scores()) {
+    const v1::ScoreRequest& request = requests_.NextScore();
+    return {Serialized(request), static_cast<size_t>(request.sparse().ids_size())};
+  }
   const v1::LookupRequest& request = requests_.Next();
-  grpc::Slice slice(request.ByteSizeLong());
-  request.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
-  return {grpc::ByteBuffer(&slice, 1), static_cast<size_t>(request.ids_size())};
+  return {Serialized(request), static_cast<size_t>(request.ids_size())};
 }
 
 LoadWorker::Request LoadWorker::NextRequest() {
@@ -153,7 +161,7 @@ void LoadWorker::Send(grpc::CompletionQueue& queue, Request request, TimePoint d
   call.sent = SystemClock().Now();
   call.self = one.begin();
   call.context.set_deadline(std::chrono::system_clock::now() + timeout_);
-  call.reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call.context, LookupMethod(),
+  call.reader = stubs_[sent_++ % stubs_.size()].PrepareUnaryCall(&call.context, method_,
                                                                  call.request.bytes, &queue);
   {
     const MutexLock lock(mutex_);

@@ -12,6 +12,7 @@
 #include <list>
 #include <random>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "base/clock.h"
@@ -79,6 +80,7 @@ class LoadWorker {
   void CancelAll();
 
   const Duration timeout_;
+  const std::string method_;
   std::vector<grpc::GenericStub> stubs_;
 
   // Only the sending thread uses these.

@@ -71,14 +71,17 @@ std::optional<std::string> Bottleneck(const RequestStats& stats, double thread_u
   return std::nullopt;
 }
 
-void Verify(Verifier& verifier, SampledCall& sampled, Verification& verification) {
-  v1::LookupRequest request;
-  v1::LookupResponse response;
-  const absl::StatusOr<double> error =
-      Parse(sampled.request, request) && Parse(sampled.reply, response)
-          ? verifier.Check(request, response)
-          : DataLoss("the reply is not a valid LookupResponse");
-  if (absl::IsNotFound(error.status())) {
+template <typename Request, typename Reply>
+absl::StatusOr<double> CheckSample(auto& verifier, SampledCall& sampled) {
+  Request request;
+  Reply reply;
+  if (Parse(sampled.request, request) && Parse(sampled.reply, reply))
+    return verifier.Check(std::move(request), reply);
+  return DataLoss("the reply is not a valid {}", Reply::descriptor()->name());
+}
+
+void Count(const absl::StatusOr<double>& error, Verification& verification) {
+  if (absl::IsNotFound(error.status()) || absl::IsDeadlineExceeded(error.status())) {
     if (verification.unchecked++ == 0) verification.why_unchecked = Message(error.status());
     return;
   }
@@ -90,10 +93,10 @@ void Verify(Verifier& verifier, SampledCall& sampled, Verification& verification
 }  // namespace
 
 Runner::Runner(const client::Client& server, const GeneratorOptions& generator, RunOptions options,
-               std::string model, Workload& workload, Verifier* verifier)
+               std::string model, Workload& workload, Verifiers& verifiers)
     : options_(std::move(options)),
       model_(std::move(model)),
-      verifier_(verifier),
+      verifiers_(verifiers),
       server_(server),
       generator_(generator) {
   for (size_t i = 0; i < generator.threads; ++i) {
@@ -113,8 +116,7 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   for (size_t i = 0; i < workers; ++i) {
     Load share{load.rate, Share(load.concurrency, workers, i)};
     if (share.rate) *share.rate /= static_cast<double>(workers);
-    const size_t max_samples =
-        verifier_ != nullptr ? Share(options_.verify_samples, workers, i) : 0;
+    const size_t max_samples = verifiers_.any() ? Share(options_.verify_samples, workers, i) : 0;
     running.push_back(std::async(std::launch::async, &LoadWorker::Run, &workers_[i], share, window,
                                  max_samples, stop));
   }
@@ -131,21 +133,42 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   if (before.ok() && after.ok()) run.server = StatsBetween(*before, *after, model_);
 
   double busiest = 0;
-  if (verifier_ != nullptr) run.verification.emplace();
-  // Wait for all workers first, so that verifying does not delay any reply.
-  for (const auto& worker : running) worker.wait();
-  v1::LookupRequest answered;
+  std::vector<SampledCall> samples;
   for (auto& worker : running) {
-    LoadWorker::Result result = worker.get();
+    const LoadWorker::Result result = worker.get();
     run.stats += result.stats;
     busiest = std::max(busiest, result.utilization);
-    for (SampledCall& sampled : result.samples) Verify(*verifier_, sampled, *run.verification);
-    if (!result.samples.empty()) Parse(result.samples[0].request, answered);
+    samples.insert(samples.end(), result.samples.begin(), result.samples.end());
   }
-  if (answered.features_size() > 0 && !stop.stop_requested())
-    run.verification->stale = Message(CheckFreshness(answered, stop));
+  if (verifiers_.lookups) run.verification = VerifyLookups(samples, stop);
+  if (verifiers_.scores) run.verification = VerifyScores(samples);
   run.bottleneck = Bottleneck(run.stats, busiest, cpus / static_cast<double>(UsableCpus()));
   return run;
+}
+
+Verification Runner::VerifyLookups(std::span<SampledCall> samples,
+                                   const std::stop_token& stop) const {
+  Verification verification;
+  for (SampledCall& sampled : samples) {
+    Count(CheckSample<v1::LookupRequest, v1::LookupResponse>(*verifiers_.lookups, sampled),
+          verification);
+  }
+  v1::LookupRequest answered;
+  if (!samples.empty() && Parse(samples[0].request, answered) && !stop.stop_requested())
+    verification.stale = Message(CheckFreshness(answered, stop));
+  return verification;
+}
+
+Verification Runner::VerifyScores(std::span<SampledCall> samples) const {
+  Verification verification;
+  absl::StatusOr<double> error = 0;
+  for (SampledCall& sampled : samples) {
+    // A server that hangs would otherwise cost a timeout for every sample.
+    if (!absl::IsDeadlineExceeded(error.status()))
+      error = CheckSample<v1::ScoreRequest, v1::ScoreResponse>(*verifiers_.scores, sampled);
+    Count(error, verification);
+  }
+  return verification;
 }
 
 absl::Status Runner::CheckFreshness(const v1::LookupRequest& request,
@@ -153,7 +176,8 @@ absl::Status Runner::CheckFreshness(const v1::LookupRequest& request,
   HOTROW_ASSIGN_OR_RETURN(
       const auto replicas,
       client::Client::Connect(generator_.target, {{generator_.tls}, generator_.timeout}));
-  return WaitForLatest(verifier_->reference().model, replicas, request, options_.verify_lag, stop);
+  return WaitForLatest(verifiers_.lookups->reference().model, replicas, request,
+                       options_.verify_lag, stop);
 }
 
 bool Runner::ReportProgress(Run run, MeasurementWindow window, TimePoint until,

@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "hotrow/client.h"
 #include "loadtest/driver/load_worker.h"
 #include "loadtest/report/report.h"
+#include "loadtest/verify/score_verifier.h"
 #include "loadtest/verify/verifier.h"
 
 namespace hotrow::loadtest {
@@ -30,16 +32,26 @@ struct RunOptions {
   std::function<void(const Run&)> on_progress;
 };
 
+// What checks the replies. At most one is set, which must suit the workload.
+struct Verifiers {
+  bool any() const { return lookups || scores; }
+
+  std::optional<Verifier> lookups;
+  std::optional<ScoreVerifier> scores;
+};
+
 class Runner {
  public:
-  // `verifier` may be null. It, `server` and `workload` must outlive the runner.
+  // `server`, `workload` and `verifiers` must outlive the runner.
   Runner(const client::Client& server, const GeneratorOptions& generator, RunOptions options,
-         std::string model, Workload& workload, Verifier* verifier);
+         std::string model, Workload& workload, Verifiers& verifiers);
 
   // Runs `load` for the warm-up and the duration, or until a stop is requested.
   Run Measure(const Load& load, const std::stop_token& stop);
 
  private:
+  Verification VerifyLookups(std::span<SampledCall> samples, const std::stop_token& stop) const;
+  Verification VerifyScores(std::span<SampledCall> samples) const;
   absl::Status CheckFreshness(const v1::LookupRequest& request, const std::stop_token& stop) const;
 
   // Calls `on_progress` at intervals until `until`. Returns false if it was stopped first.
@@ -48,7 +60,7 @@ class Runner {
 
   const RunOptions options_;
   const std::string model_;
-  Verifier* const verifier_;
+  Verifiers& verifiers_;
   const client::Client& server_;
   const GeneratorOptions generator_;
   std::deque<LoadWorker> workers_;

@@ -58,13 +58,10 @@ Json Describe(const Run& run) {
 }  // namespace
 
 std::string ToJson(const Report& report) {
-  Json json = {{"target", report.target},
-               {"device", report.device},
-               {"model", report.model},
-               {"workload", report.workload},
-               {"passed", report.missed.empty()},
-               {"missed", report.missed},
-               {"interrupted", report.interrupted}};
+  Json json = {{"target", report.target},     {"device", report.device},
+               {"model", report.model},       {"method", report.has_scores ? "Score" : "Lookup"},
+               {"workload", report.workload}, {"passed", report.missed.empty()},
+               {"missed", report.missed},     {"interrupted", report.interrupted}};
   json.update(Describe(report.runs[report.headline]));
   for (const Run& run : report.runs) json["runs"].push_back(Describe(run));
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

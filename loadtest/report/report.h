@@ -26,7 +26,7 @@ struct ServerStats {
   std::optional<double> cpu_seconds_per_request;
 };
 
-// The outcome of checking a run's sampled replies against the checkpoint.
+// The outcome of checking a run's sampled replies.
 struct Verification {
   bool failed() const { return wrong > 0 || unchecked > 0 || !stale.empty(); }
 
@@ -40,7 +40,8 @@ struct Verification {
   std::string stale;  // Set if the server did not reach the newest version and delta in its folder.
 
   // The largest difference between a correct answer and the checkpoint's unconverted values, as a
-  // fraction of the bag's magnitude. It shows what the served precision costs.
+  // fraction of the bag's magnitude. It shows what the served precision costs. For scores, it is
+  // what ScoreVerifier::Check() returns.
   double largest_error = 0;
 };
 
@@ -86,6 +87,7 @@ struct Report {
   // a search, the highest rate that met the targets.
   size_t headline = 0;
 
+  bool has_scores = false;  // Whether the requests were scores, and not lookups.
   bool searched = false;
   bool interrupted = false;
   std::vector<std::string> missed;  // Why the test failed; empty if it passed.

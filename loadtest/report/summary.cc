@@ -28,10 +28,23 @@ std::vector<std::string> RowOf(const Run& run) {
   return row;
 }
 
+std::string NoteOnError(const Report& report, double percent) {
+  if (report.has_scores) {
+    return fmt::format(
+        "the largest difference from the same request sent again alone: {:.2g}% of an output's "
+        "scale",
+        percent);
+  }
+  return fmt::format(
+      "the largest error against the checkpoint's own values: {:.2g}% of a bag's magnitude",
+      percent);
+}
+
 }  // namespace
 
 std::string Title(const Report& report) {
-  return fmt::format("model {} at {}, on {}", report.model, report.target, report.device);
+  return fmt::format("{}model {} at {}, on {}", report.has_scores ? "scores of " : "", report.model,
+                     report.target, report.device);
 }
 
 std::vector<std::vector<std::string>> TableOf(const Report& report) {
@@ -68,11 +81,7 @@ std::vector<std::string> NotesOn(const Report& report) {
         total.unchecked > 0 ? fmt::format(", and {} more unchecked", total.unchecked) : "",
         total.stale.empty() ? "" : ", but the server is behind its folder"));
   }
-  if (total.checked > total.wrong) {
-    notes.push_back(fmt::format(
-        "the largest error against the checkpoint's own values: {:.2g}% of a bag's magnitude",
-        total.largest_error * 100));
-  }
+  if (total.checked > total.wrong) notes.push_back(NoteOnError(report, total.largest_error * 100));
   if (report.searched && report.missed.empty()) {
     notes.push_back("the highest rate that held: " + report.runs[report.headline].Label());
   }

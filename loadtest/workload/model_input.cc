@@ -58,6 +58,29 @@ absl::StatusOr<std::vector<ModelInput>> InputsOf(const v1::Model& model) {
   return inputs;
 }
 
+absl::StatusOr<std::vector<ModelInput>> InputsForScores(const v1::Model& model) {
+  if (!model.scoring_error().empty()) {
+    return FailedPrecondition("--score: the server cannot score model {}: {}", Quote(model.name()),
+                              model.scoring_error());
+  }
+  if (model.outputs().empty()) {
+    return FailedPrecondition("--score: model {} has no dense half, so it answers only lookups",
+                              Quote(model.name()));
+  }
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelInput> inputs, InputsOf(model));
+  for (ModelInput& input : inputs) input.unused = true;
+  for (const v1::Feature& feature : model.features()) {
+    if (!feature.is_scored()) continue;
+    const int64_t length = feature.scored_bag_length();
+    if (length < kEqualBags || length > std::numeric_limits<uint32_t>::max())
+      return DataLoss("the server says that bags of {} have {} ids", Quote(feature.name()), length);
+    ModelInput& input = *std::ranges::find(inputs, feature.input(), &ModelInput::name);
+    input.unused = false;
+    if (input.bag_length == 0 || length > 0) input.bag_length = length;
+  }
+  return inputs;
+}
+
 absl::StatusOr<size_t> FindInput(std::span<const ModelInput> inputs, std::string_view name) {
   const auto found = std::ranges::find(inputs, name, &ModelInput::name);
   if (found != inputs.end()) return found - inputs.begin();

@@ -148,6 +148,13 @@ absl::Status ParseBag(std::string_view field, const ModelInput& input, bool wrap
   return WithContext("feature " + Quote(input.name), parser.CheckOneType());
 }
 
+absl::Status CheckLength(const ModelInput& input, size_t length) {
+  if (input.bag_length <= 0 || std::cmp_less_equal(length, input.bag_length))
+    return absl::OkStatus();
+  return InvalidArgument("feature {}: a bag has {} ids, but the model takes {}", Quote(input.name),
+                         length, input.bag_length);
+}
+
 // Numbers sort by their values, and dates that begin with the year as text.
 using Time = std::pair<long double, std::string_view>;
 
@@ -184,6 +191,8 @@ absl::StatusOr<Trace> Parse(DelimitedReader& reader, const TraceOptions& options
     for (size_t i = 0; i < trace.inputs.size(); ++i) {
       HOTROW_RETURN_IF_ERROR(ParseBag(record[columns.positions[i]], trace.inputs[i],
                                       options.wrap_ids, parsers[i], trace.ids));
+      HOTROW_RETURN_IF_ERROR(
+          CheckLength(trace.inputs[i], trace.ids.size() - trace.bag_starts.back()));
       trace.bag_starts.push_back(trace.ids.size());
     }
     trace.order.push_back(trace.order.size());

@@ -1,6 +1,8 @@
 #include "loadtest/workload/workload.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/enum_names.h"
@@ -18,6 +20,8 @@ constexpr size_t kMaxTraceBytes = 2 * kGiB;
 
 // The most ids, and the most bags, in a request. With weights, that many fit Protobuf's 2 GiB.
 constexpr uint64_t kMaxEntries = 100'000'000;
+// This much still fits beside them.
+constexpr size_t kMaxDenseBytes = 256 * kMiB;
 
 absl::StatusOr<std::vector<ModelInput>> Choose(std::vector<ModelInput> inputs,
                                                std::span<const std::string> names) {
@@ -30,6 +34,23 @@ absl::StatusOr<std::vector<ModelInput>> Choose(std::vector<ModelInput> inputs,
   return chosen;
 }
 
+// Returns how many ids each of the input's bags must have, or 0 if they may differ.
+uint32_t RequiredLength(const ModelInput& input, uint32_t sequence_length) {
+  return input.bag_length == kEqualBags ? sequence_length : static_cast<uint32_t>(input.bag_length);
+}
+
+// Returns the longest bag of the features whose bags must be equal, if the trace has any.
+std::optional<uint32_t> LongestSequence(const Trace& trace) {
+  std::optional<uint32_t> longest;
+  for (size_t input = 0; input < trace.inputs.size(); ++input) {
+    if (trace.inputs[input].bag_length != kEqualBags) continue;
+    for (size_t sample = 0; sample < trace.order.size(); ++sample)
+      longest =
+          std::max(longest.value_or(1), static_cast<uint32_t>(trace.Bag(sample, input).size()));
+  }
+  return longest;
+}
+
 Popularity PopularityOf(WorkloadKind kind) {
   if (kind == WorkloadKind::kUniform) return Popularity::kUniform;
   return kind == WorkloadKind::kDrift ? Popularity::kDrift : Popularity::kZipf;
@@ -39,21 +60,15 @@ Popularity PopularityOf(WorkloadKind kind) {
 
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& model,
                                                            const WorkloadOptions& options) {
-  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelInput> inputs, InputsOf(model));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelInput> inputs,
+                          options.score ? InputsForScores(model) : InputsOf(model));
   HOTROW_ASSIGN_OR_RETURN(inputs, WithContext("--features", Choose(inputs, options.features)));
   std::unique_ptr<Workload> workload(new Workload(options));
   workload->request_template_.set_model(model.name());
   workload->request_template_.set_model_version(options.model_version);
-  workload->request_template_.set_dtype(ToWire(options.output_type));
-  if (options.kind == WorkloadKind::kTrace) {
-    HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(options.trace.file, kMaxTraceBytes));
-    HOTROW_ASSIGN_OR_RETURN(workload->trace_, ParseTrace(text, options.trace, inputs));
-    for (const ModelInput& input : workload->trace_->inputs) workload->AddFeature(input);
-    for (const IdType type : workload->trace_->id_types)
-      workload->request_template_.add_unsigned_ids(type == IdType::kUnsigned);
-  } else {
-    HOTROW_RETURN_IF_ERROR(workload->PlanFeatures(inputs));
-  }
+  if (!options.score) workload->request_template_.set_dtype(ToWire(options.output_type));
+  HOTROW_RETURN_IF_ERROR(options.kind == WorkloadKind::kTrace ? workload->PlanTrace(inputs)
+                                                              : workload->PlanFeatures(inputs));
   if (!workload->weighted_) workload->request_template_.clear_unweighted();
 
   const uint64_t bags = uint64_t{options.samples} * workload->request_template_.features_size();
@@ -61,21 +76,30 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const v1::Model& mode
     return InvalidArgument("a request would have {} ids in {} bags; the most is {} of each",
                            workload->IdsPerRequest(), bags, kMaxEntries);
   }
+  if (options.score) HOTROW_RETURN_IF_ERROR(workload->PlanDense(model));
   return workload;
 }
 
 absl::Status Workload::PlanFeatures(std::span<const ModelInput> inputs) {
   for (const ModelInput& input : inputs) {
-    if (input.keyed)
+    if (input.unused) continue;
+    if (input.keyed) {
       return InvalidArgument(
-          "feature {} takes keys, which cannot be made up; replay some with --trace, or leave it "
-          "out of --features",
-          Quote(input.name));
+          "feature {} takes keys, which cannot be made up; replay some with --trace{}",
+          Quote(input.name), options_.score ? "" : ", or leave it out of --features");
+    }
     AddFeature(input);
     shapes_.push_back({input, options_.samples, options_.bag});
   }
-  if (options_.kind == WorkloadKind::kCandidates) return PlanCandidates();
-  if (options_.kind != WorkloadKind::kDlrm) return absl::OkStatus();
+  if (options_.kind == WorkloadKind::kCandidates) HOTROW_RETURN_IF_ERROR(PlanCandidates());
+  if (options_.kind == WorkloadKind::kDlrm) HOTROW_RETURN_IF_ERROR(PlanDlrm());
+  for (FeatureShape& shape : shapes_) {
+    if (shape.input.bag_length != 0) shape.length = RequiredLength(shape.input, sequence_length_);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Workload::PlanDlrm() {
   if (shapes_.size() != kDlrmTables.size()) {
     return InvalidArgument(
         "the dlrm workload needs {} features, not {}; see hotrow synth --shape dlrm",
@@ -99,21 +123,74 @@ absl::Status Workload::PlanCandidates() {
   return absl::OkStatus();
 }
 
+absl::Status Workload::PlanTrace(std::span<const ModelInput> inputs) {
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(options_.trace.file, kMaxTraceBytes));
+  HOTROW_ASSIGN_OR_RETURN(trace_, ParseTrace(text, options_.trace, inputs));
+  for (const ModelInput& input : inputs) {
+    if (!options_.score || input.unused || FindInput(trace_->inputs, input.name).ok()) continue;
+    return InvalidArgument("{}: a score needs feature {}, which has no column; see --columns",
+                           options_.trace.file, Quote(input.name));
+  }
+  sequence_length_ = LongestSequence(*trace_).value_or(options_.bag);
+  for (size_t i = 0; i < trace_->inputs.size(); ++i) {
+    if (!trace_->inputs[i].unused) HOTROW_RETURN_IF_ERROR(PlanColumn(i));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Workload::PlanColumn(size_t input) {
+  const ModelInput& feature = trace_->inputs[input];
+  const bool is_unsigned = trace_->id_types[input] == IdType::kUnsigned;
+  const uint32_t padded_length = RequiredLength(feature, sequence_length_);
+  uint64_t ids = 0;
+  for (size_t sample = 0; sample < trace_->order.size(); ++sample) {
+    const size_t length = trace_->Bag(sample, input).size();
+    if (is_unsigned && length < padded_length) {
+      return InvalidArgument(
+          "{}: feature {} needs {} ids in every bag, and its unsigned ids cannot be padded",
+          options_.trace.file, Quote(feature.name), padded_length);
+    }
+    ids += std::max<size_t>(length, padded_length);
+  }
+  AddFeature(feature);
+  request_template_.add_unsigned_ids(is_unsigned);
+  columns_.push_back(
+      {input, padded_length, static_cast<double>(ids) / static_cast<double>(trace_->order.size())});
+  return absl::OkStatus();
+}
+
+absl::Status Workload::PlanDense(const v1::Model& model) {
+  const std::vector features(request_template_.features().begin(),
+                             request_template_.features().end());
+  HOTROW_ASSIGN_OR_RETURN(dense_, DenseInputs::Plan(model, options_, features, sequence_length_));
+  if (dense_->Bytes(IdsByFeature()) <= kMaxDenseBytes) return absl::OkStatus();
+  return InvalidArgument("a request would have {:.0f} dense values, which take over {}",
+                         dense_->Values(IdsByFeature()), FormatSize(kMaxDenseBytes));
+}
+
 void Workload::AddFeature(const ModelInput& input) {
   request_template_.add_features(input.name);
   request_template_.add_unweighted(!options_.weighted && !input.needs_weights);
   weighted_ |= input.needs_weights;
 }
 
-uint64_t Workload::IdsPerRequest() const {
-  if (trace_) return trace_->ids.size() * options_.samples / trace_->order.size();
-  uint64_t ids = 0;
-  for (const FeatureShape& shape : shapes_) ids += uint64_t{shape.bags} * shape.length;
+std::vector<uint64_t> Workload::IdsByFeature() const {
+  std::vector<uint64_t> ids;
+  ids.reserve(columns_.size() + shapes_.size());
+  for (const ReplayedColumn& column : columns_)
+    ids.push_back(std::llround(column.mean_length * options_.samples));
+  for (const FeatureShape& shape : shapes_) ids.push_back(uint64_t{shape.bags} * shape.length);
   return ids;
+}
+
+uint64_t Workload::IdsPerRequest() const {
+  const std::vector<uint64_t> ids = IdsByFeature();
+  return std::accumulate(ids.begin(), ids.end(), uint64_t{0});
 }
 
 size_t Workload::BytesPerRequest() const {
   return request_template_.ByteSizeLong() +
+         (dense_ ? static_cast<size_t>(dense_->Bytes(IdsByFeature())) : 0) +
          sizeof(uint32_t) * options_.samples * request_template_.features_size() +
          (sizeof(int64_t) + (weighted_ ? sizeof(float) : 0)) * IdsPerRequest();
 }
@@ -125,56 +202,76 @@ std::string Workload::Summary() const {
   } else if (options_.kind != WorkloadKind::kUniform) {
     kind += fmt::format(", skew {}", options_.skew);
   }
-  return fmt::format(
-      "{}: {} of {}, {}{} a request, as {}", kind, Plural(options_.samples, "sample"),
-      Plural(request_template_.features_size(), "feature"), trace_ ? "about " : "",
-      Plural(IdsPerRequest(), weighted_ ? "weighted id" : "id"), Name(options_.output_type));
+  const std::string ending =
+      dense_
+          ? fmt::format("and {} a request",
+                        Plural(static_cast<size_t>(dense_->Values(IdsByFeature())), "dense value"))
+          : fmt::format("a request, as {}", Name(options_.output_type));
+  return fmt::format("{}: {} of {}, {}{} {}", kind, Plural(options_.samples, "sample"),
+                     Plural(request_template_.features_size(), "feature"), trace_ ? "about " : "",
+                     Plural(IdsPerRequest(), weighted_ ? "weighted id" : "id"), ending);
 }
 
 Workload::Stream::Stream(Workload& workload, uint64_t seed)
-    : workload_(&workload), request_(workload.request_template_), weights_(seed) {
+    : workload_(&workload),
+      ids_by_feature_(workload.IdsByFeature()),
+      weights_(seed),
+      dense_values_(~seed) {
   const WorkloadOptions& options = workload.options_;
   const IdOptions id_options{PopularityOf(options.kind), options.skew, options.drift_interval};
   std::mt19937_64 seeds(seed);
+  v1::LookupRequest& sparse = *request_.mutable_sparse() = workload.request_template_;
   for (const FeatureShape& shape : workload.shapes_) {
     ids_.emplace_back(shape.input.rows, id_options, seeds());
-    request_.mutable_lengths()->Resize(request_.lengths_size() + static_cast<int>(shape.bags),
-                                       shape.length);
-    request_.mutable_ids()->Resize(
-        request_.ids_size() + static_cast<int>(shape.bags * shape.length), 0);
+    sparse.mutable_lengths()->Resize(sparse.lengths_size() + static_cast<int>(shape.bags),
+                                     shape.length);
+    sparse.mutable_ids()->Resize(sparse.ids_size() + static_cast<int>(shape.bags * shape.length),
+                                 0);
   }
 }
 
 const v1::LookupRequest& Workload::Stream::Next() {
   const uint64_t number = workload_->requests_++;
   if (workload_->trace_) Replay(*workload_->trace_, number);
-  int64_t* next = request_.mutable_ids()->mutable_data();
+  v1::LookupRequest& sparse = *request_.mutable_sparse();
+  int64_t* next = sparse.mutable_ids()->mutable_data();
   for (size_t i = 0; i < ids_.size(); ++i) {
-    const size_t count = size_t{workload_->shapes_[i].bags} * workload_->shapes_[i].length;
+    const size_t count = ids_by_feature_[i];
     ids_[i].Seek(number * count);
     ids_[i].Fill({next, count});
     next += count;
   }
   if (workload_->weighted_) {
-    request_.mutable_weights()->Resize(request_.ids_size(), 0);
-    for (float& weight : *request_.mutable_weights()) {
+    sparse.mutable_weights()->Resize(sparse.ids_size(), 0);
+    for (float& weight : *sparse.mutable_weights()) {
       weight = static_cast<float>(weights_() % 1024 + 1) / 1024;
     }
   }
+  return sparse;
+}
+
+const v1::ScoreRequest& Workload::Stream::NextScore() {
+  Next();
+  workload_->dense_->Fill(ids_by_feature_, dense_values_, request_);
   return request_;
 }
 
 void Workload::Stream::Replay(const Trace& trace, uint64_t number) {
   const uint32_t samples = workload_->options_.samples;
   const uint64_t first = number * samples;
-  request_.clear_lengths();
-  request_.clear_ids();
-  for (size_t input = 0; input < trace.inputs.size(); ++input) {
+  v1::LookupRequest& sparse = *request_.mutable_sparse();
+  sparse.clear_lengths();
+  sparse.clear_ids();
+  for (size_t i = 0; i < workload_->columns_.size(); ++i) {
+    const ReplayedColumn& column = workload_->columns_[i];
+    const int ids_before = sparse.ids_size();
     for (uint64_t sample = first; sample < first + samples; ++sample) {
-      const std::span<const int64_t> bag = trace.Bag(sample % trace.order.size(), input);
-      request_.add_lengths(static_cast<uint32_t>(bag.size()));
-      request_.mutable_ids()->Add(bag.begin(), bag.end());
+      const std::span<const int64_t> bag = trace.Bag(sample % trace.order.size(), column.input);
+      sparse.add_lengths(std::max(static_cast<uint32_t>(bag.size()), column.padded_length));
+      sparse.mutable_ids()->Add(bag.begin(), bag.end());
+      for (size_t j = bag.size(); j < column.padded_length; ++j) sparse.add_ids(kPadding);
     }
+    ids_by_feature_[i] = sparse.ids_size() - ids_before;
   }
 }
 

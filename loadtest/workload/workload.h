@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "hotrow/v1/embeddings.pb.h"
+#include "loadtest/workload/dense_inputs.h"
 #include "loadtest/workload/id_stream.h"
 #include "loadtest/workload/trace.h"
 #include "loadtest/workload/workload_options.h"
@@ -25,8 +26,12 @@ class Workload {
   // and they share out a trace's samples in order.
   class Stream {
    public:
-    // Returns the next request, which is valid until the next call.
+    bool has_scores() const { return workload_->dense_.has_value(); }
+
+    // These return the next request, which is valid until the next call. The second needs a
+    // workload of scores.
     const v1::LookupRequest& Next();
+    const v1::ScoreRequest& NextScore();
 
    private:
     friend Workload;
@@ -35,9 +40,11 @@ class Workload {
     void Replay(const Trace& trace, uint64_t number);
 
     Workload* workload_;
-    v1::LookupRequest request_;
+    v1::ScoreRequest request_;  // A lookup is its sparse part.
+    std::vector<uint64_t> ids_by_feature_;
     std::vector<IdStream> ids_;  // One for each of `shapes_`.
     std::minstd_rand weights_;
+    std::mt19937_64 dense_values_;
   };
 
   static absl::StatusOr<std::unique_ptr<Workload>> Create(const v1::Model& model,
@@ -61,11 +68,25 @@ class Workload {
     uint32_t length;
   };
 
+  // A column of the trace that is sent.
+  struct ReplayedColumn {
+    size_t input;            // Its position among the trace's inputs.
+    uint32_t padded_length;  // Shorter bags are padded to this.
+    double mean_length;
+  };
+
   explicit Workload(WorkloadOptions options) : options_(std::move(options)) {}
 
   absl::Status PlanFeatures(std::span<const ModelInput> inputs);
   absl::Status PlanCandidates();
+  absl::Status PlanDlrm();
+  absl::Status PlanTrace(std::span<const ModelInput> inputs);
+  absl::Status PlanColumn(size_t input);
+  absl::Status PlanDense(const v1::Model& model);
   void AddFeature(const ModelInput& input);
+
+  // For a trace, these are averages.
+  std::vector<uint64_t> IdsByFeature() const;
   uint64_t IdsPerRequest() const;
 
   const WorkloadOptions options_;
@@ -73,6 +94,10 @@ class Workload {
   bool weighted_ = options_.weighted;
   std::vector<FeatureShape> shapes_;
   std::optional<Trace> trace_;
+  std::vector<ReplayedColumn> columns_;
+  // The length of the bags that must be equal. A model may need those of several features to agree.
+  uint32_t sequence_length_ = options_.bag;
+  std::optional<DenseInputs> dense_;  // Set if the requests are scores.
   // Counts the requests of all streams, so that they drift or replay together.
   std::atomic<uint64_t> requests_ = 0;
   std::atomic<uint64_t> streams_ = 0;

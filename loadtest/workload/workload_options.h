@@ -47,6 +47,11 @@ struct WorkloadOptions {
   uint64_t model_version = 0;
   uint64_t seed = 1;
   TraceOptions trace;
+
+  // Whether the requests are scores. The model then decides their features and output types.
+  bool score = false;
+  // NAME=SIZE,... for a dense input. A size is a number, "samples", or FEATURE.ids.
+  std::vector<std::string> dense_shapes;
 };
 
 }  // namespace hotrow::loadtest
