@@ -1,6 +1,8 @@
 #include "hotrow/output_reader.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -9,8 +11,8 @@
 namespace hotrow::client {
 namespace {
 
-size_t CountOf(const v1::NamedTensor& output) {
-  return output.data().size() / ValueBytes(output.dtype());
+size_t CountOf(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
 }
 
 int64_t IntegerAt(const std::string& data, v1::DataType type, size_t index) {
@@ -51,7 +53,7 @@ absl::StatusOr<std::vector<float>> OutputReader::Floats() const {
     return absl::InvalidArgumentError(
         absl::StrCat("output '", output_->name(), "' has integers or bools, not floats"));
   }
-  std::vector<float> values(CountOf(*output_));
+  std::vector<float> values(CountOf(shape()));
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = FloatAt(output_->data(), output_->dtype(), i);
   return values;
@@ -62,7 +64,7 @@ absl::StatusOr<std::vector<int64_t>> OutputReader::Integers() const {
     return absl::InvalidArgumentError(
         absl::StrCat("output '", output_->name(), "' has floats, not integers"));
   }
-  std::vector<int64_t> values(CountOf(*output_));
+  std::vector<int64_t> values(CountOf(shape()));
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = IntegerAt(output_->data(), output_->dtype(), i);
   return values;

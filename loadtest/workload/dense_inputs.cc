@@ -78,6 +78,7 @@ absl::Status DenseInputs::SetShape(std::string_view setting, uint32_t samples,
   const auto input = std::ranges::find(inputs_, name, &Input::name);
   if (input == inputs_.end()) {
     std::vector<std::string_view> names;
+    names.reserve(inputs_.size());
     for (const Input& each : inputs_) names.emplace_back(each.name);
     return NotFound("unknown dense input {}; {}", Quote(name), Suggest(name, names));
   }

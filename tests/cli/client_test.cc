@@ -6,10 +6,12 @@
 #include <cstdlib>
 
 #include "base/text.h"
+#include "hotrow/output_reader.h"
 #include "hotrow/request_builder.h"
 #include "hotrow/tensor_reader.h"
 #include "tests/cli/cluster.h"
 #include "tests/cli/cutting_relay.h"
+#include "tests/support/graphs.h"
 #include "tests/support/sanitized.h"
 
 namespace hotrow::test {
@@ -83,6 +85,28 @@ TEST_F(ClientLibrary, AsksAgainForAReplyThatIsCutOffUntilItsAttemptsRunOut) {
     EXPECT_THAT(lookup(4, 4).status(), IsError(Code::kUnavailable));
     EXPECT_THAT(lookup(1, 1).status(), IsError(Code::kUnavailable));
   }
+}
+
+TEST_F(ClientLibrary, ScoresAndAsksAgainForScoresThatAreCutOff) {
+  dir_.Write("a.safetensors", Safetensors({CountingMatrix("a", 10, 4)}));
+  dir_.Write("a.onnx", SumPlusX().Bytes());
+  const Process ranker(Serve(
+      {"--config",
+       dir_.Write("a.yaml", "models: [{name: m, checkpoint: a.safetensors, dense: a.onnx}]")}));
+  constexpr int kSamples = 20'000;
+  const v1::ScoreRequest request =
+      Must(RequestBuilder()
+               .Add("a", {{2}})
+               .AddDense("x", {kSamples, 1}, std::vector(kSamples, 0.5F))
+               .BuildScore());
+  const CuttingRelay relay(ranker.Port(), /*cuts=*/1, /*after_bytes=*/kSamples);
+  const auto client = Must(client::Client::Connect(relay.target(), {.timeout = 60s}));
+  const v1::ScoreResponse reply = Must(client.Score(request));
+  const auto output = Must(client::OutputReader::Open(reply, "output"));
+  EXPECT_THAT(output.shape(), ElementsAre(kSamples, 1));
+  EXPECT_EQ(Must(output.Floats()), std::vector(kSamples, 4 * 3 + 0.5F));
+  EXPECT_THAT(client.ScoreAsync(Must(RequestBuilder().Add("a", {{2}}).BuildScore())).get().status(),
+              IsError(Code::kInvalidArgument, "'x'"));
 }
 
 TEST_F(ClientLibrary, ACallEndsAtItsTimeout) {
