@@ -6,6 +6,9 @@ device: auto
 uvm: registered
 # threads: 8
 batching: {max_ids: 65536, max_delay: 0us, max_output_size: 16MiB, max_queued_requests: 10000}
+scoring:
+  max_samples: 256
+  # threads: 8
 limits: {max_request_ids: 4000000, max_response_size: 256MiB, max_in_flight_size: 1GiB}
 slow_request_log: 50ms
 log_level: info
@@ -23,6 +26,7 @@ models:
   - name: ranker
     checkpoint: model.safetensors
     # pooling, weights, precision, placement, unknown_ids, padding_id: for tables that set none
+    # dense: dense.onnx
     # ignore: [epoch, sparse._feature_processors]
     versions: {keep: 2, default: latest, overlay_size: 256MiB, max_lag: 5m}
     cache:

@@ -16,6 +16,9 @@ namespace {
 // The most bytes of idle buffers for inputs that are kept for reuse.
 constexpr size_t kInputPoolSize = 64 * kMiB;
 
+// How far a run looks down its queue for requests that can share it.
+constexpr size_t kMaxPassedOver = 32;
+
 bool HasRequests(const auto& queue) { return !queue->requests.empty(); }
 
 }  // namespace
@@ -137,6 +140,7 @@ void Ranker::Work() {
 void Ranker::Fill(Run& run, Requests& ended) {
   ModelQueue& queue = *run.queue;
   size_t samples = 0;
+  size_t passed_over = 0;
   for (auto next = queue.requests.begin(); next != queue.requests.end();) {
     ScoreRequest& request = **next;
     if (request.status.Update(request.context().Check(run.started)); !request.status.ok()) {
@@ -144,9 +148,12 @@ void Ranker::Fill(Run& run, Requests& ended) {
       continue;
     }
     const size_t count = NextSamples(request);
-    if (!run.entries.empty() && (samples + count > options_.max_samples ||
-                                 !request.CanShareRunWith(*run.entries[0].request)))
-      return;
+    if (!run.entries.empty() && !request.CanShareRunWith(*run.entries[0].request)) {
+      if (++passed_over > kMaxPassedOver) return;
+      ++next;
+      continue;
+    }
+    if (!run.entries.empty() && samples + count > options_.max_samples) return;
     run.entries.push_back({*next, {request.next_sample, count}});
     run.deadline = std::max(run.deadline, request.context().deadline);
     samples += count;

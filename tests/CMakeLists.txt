@@ -11,7 +11,7 @@ hotrow_plugin(emulator SOURCES emulator/plugin.cc LIBRARIES hotrow::emulator)
 hotrow_library(test_support
   SOURCES support/devices.cc support/files.cc support/graphs.cc support/reference.cc
           support/test_engine.cc
-  PUBLIC hotrow::lifecycle GTest::gmock hwy::hwy)
+  PUBLIC hotrow::lifecycle hotrow::scoring GTest::gmock hwy::hwy)
 add_dependencies(hotrow_test_support hotrow_plugins)
 
 # hotrow_test(folder files...) builds that folder's files into one program.
@@ -45,6 +45,8 @@ hotrow_test(engine answers_test.cc batching_test.cc discovery_test.cc hit_ratio_
 target_link_libraries(engine_test PRIVATE hotrow::id_stream nlohmann_json::nlohmann_json)
 hotrow_test(lifecycle config_watcher_test.cc contents_test.cc deltas_test.cc
             fold_test.cc models_test.cc version_policy_test.cc versions_test.cc)
+hotrow_test(scoring gpu_test.cc graph_files_test.cc queue_test.cc scores_test.cc versions_test.cc)
+target_link_libraries(scoring_test PRIVATE hotrow::emulator)
 hotrow_test(layers layers_test.cc)
 
 if(HOTROW_SERVER)

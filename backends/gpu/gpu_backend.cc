@@ -83,7 +83,7 @@ class GpuBackend final : public Backend, private Accelerator {
     HOTROW_RETURN_IF_ERROR(fault());
     const gpu::Staging staging{.copies = copies, .warp_width = runtime_->warp_width()};
     const absl::StatusOr<Pipeline::SlotPtr> slot = pipeline_->Prepare(staging, 0);
-    if (!slot.ok()) return Failure(slot.status(), 1).statuses[0];
+    if (!slot.ok()) return Classify(slot.status());
     // The watchdog records a hang, which the next batch then reports.
     const auto pending = Watch({[](const BatchResult&) {}, 0});
     absl::Status status = pipeline_->Submit(**slot, nullptr);
@@ -157,10 +157,11 @@ class GpuBackend final : public Backend, private Accelerator {
   }
 
   absl::StatusOr<BufferPool::Buffer> Allocate(gpu::MemoryKind kind, size_t bytes) {
-    HOTROW_ASSIGN_OR_RETURN(const gpu::Memory memory, runtime_->Allocate(kind, bytes));
-    return BufferPool::Buffer(memory.owner, memory.host != nullptr
-                                                ? memory.host
-                                                : std::bit_cast<std::byte*>(memory.device));
+    const absl::StatusOr<gpu::Memory> memory = runtime_->Allocate(kind, bytes);
+    if (!memory.ok()) return Classify(memory.status());
+    return BufferPool::Buffer(memory->owner, memory->host != nullptr
+                                                 ? memory->host
+                                                 : std::bit_cast<std::byte*>(memory->device));
   }
 
   absl::StatusOr<InFlight> Start(const Batch& batch) {
@@ -180,11 +181,16 @@ class GpuBackend final : public Backend, private Accelerator {
     return InFlight{std::move(slot), std::move(layout), counts, std::move(reply)};
   }
 
-  // Running out of memory fails only this batch. Any other error is a permanent device fault.
+  // Running out of memory fails only one piece of work. Any other error is a permanent device
+  // fault.
+  absl::Status Classify(const absl::Status& error) {
+    return absl::IsResourceExhausted(error) ? error : RecordFault(error);
+  }
+
   BatchResult Failure(const absl::Status& error, size_t items) {
-    if (absl::IsResourceExhausted(error)) return {.statuses = std::vector(items, error)};
-    const absl::Status status = RecordFault(error);
-    return {.statuses = std::vector(items, status), .device_fault = status};
+    const absl::Status status = Classify(error);
+    return {.statuses = std::vector(items, status),
+            .device_fault = absl::IsResourceExhausted(status) ? absl::OkStatus() : status};
   }
 
   // Returns the first fault that was recorded. It is UNAVAILABLE, so that clients try another

@@ -36,6 +36,7 @@ uvm: managed
 threads: 3
 batching: {max_ids: 4, max_delay: 5us, max_output_size: 6KiB, max_queued_requests: 7}
 limits: {max_request_ids: 8_000, max_response_size: 9MiB, max_in_flight_size: 10 GB}
+scoring: {threads: 14, max_samples: 15}
 slow_request_log: 11us
 log_level: debug
 drain_delay: 12us
@@ -46,7 +47,7 @@ models:
     tables:
       - {name: item, tensor: w, features: [a, b], pooling: mean, weights: required,
          precision: int2, unknown_ids: last_row, placement: mapped, id_map: none, sharding: auto}
-  - {name: other, checkpoint: /abs.safetensors}
+  - {name: other, checkpoint: /abs.safetensors, dense: graph.onnx}
 )",
                                          "/etc/hotrow/c.yaml"));
   const ServerOptions& server = config.server;
@@ -57,6 +58,8 @@ models:
   EXPECT_EQ(config.threads, 3);
   EXPECT_THAT(server.engine.batching, testing::FieldsAre(4, 6 * kKiB, 7, 5us));
   EXPECT_THAT(server.engine.limits, testing::FieldsAre(8000, 9 * kMiB, 10'000'000'000));
+  EXPECT_EQ(server.scoring_threads, 14);
+  EXPECT_EQ(server.max_scored_samples, 15);
   EXPECT_EQ(server.slow_request_log, 11us);
   EXPECT_EQ(config.log_level, LogLevel::kDebug);
   EXPECT_EQ(server.drain_delay, 12us);
@@ -64,6 +67,7 @@ models:
   ASSERT_EQ(config.models.size(), 2);
   EXPECT_EQ(config.models[0].checkpoint, "/etc/hotrow/ckpt/model.safetensors");
   EXPECT_EQ(config.models[1].checkpoint, "/abs.safetensors");
+  EXPECT_EQ(config.models[1].dense, "graph.onnx");
   const TableOptions table{.name = "item",
                            .tensor = "w",
                            .settings = {.features = {"a", "b"},
@@ -89,6 +93,8 @@ TEST(Config, EveryKeyIsEitherReloadedOrNamedAsNeedingARestart) {
                                                       {"batching.max_delay", "1s"},
                                                       {"batching.max_output_size", "1"},
                                                       {"batching.max_queued_requests", "1"},
+                                                      {"scoring.threads", "1"},
+                                                      {"scoring.max_samples", "1"},
                                                       {"limits.max_request_ids", "1"},
                                                       {"limits.max_response_size", "1"},
                                                       {"limits.max_in_flight_size", "1"},
@@ -132,7 +138,8 @@ TEST(Config, TheExampleShowsTheDefaults) {
                       options.slow_request_log, options.drain_delay, options.drain_timeout,
                       peer_timeout, batching.max_ids, batching.max_delay, batching.max_output_size,
                       batching.max_queued_requests, limits.max_request_ids,
-                      limits.max_response_size, limits.max_in_flight_size);
+                      limits.max_response_size, limits.max_in_flight_size, options.scoring_threads,
+                      options.max_scored_samples);
   };
   EXPECT_EQ(flatten(example), flatten(defaults));
 }

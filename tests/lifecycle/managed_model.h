@@ -46,11 +46,12 @@ class TestManager {
     return {[this](ModelPlan plan) {
       ++loads_;
       if (during_load) during_load();
-      return LoadModel(std::move(plan), engine_.engine().backends(), {}, shard_);
+      return LoadModel(std::move(plan), engine_.engine().backends(), {}, shard_, dense_loader);
     }};
   }
 
   std::function<void()> during_load;  // It may throw.
+  const DenseLoader* dense_loader = nullptr;
 
  private:
   TestEngine& engine_;

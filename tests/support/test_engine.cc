@@ -1,5 +1,6 @@
 #include "tests/support/test_engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tests/support/matchers.h"
@@ -13,16 +14,27 @@ ModelNames NamesOfModels(const std::vector<TestModel>& models) {
   return names;
 }
 
+std::vector<float> AsFloats(std::span<const std::byte> bytes) {
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::ranges::copy(bytes, reinterpret_cast<std::byte*>(values.data()));
+  return values;
+}
+
 }  // namespace
 
 ModelPlan PlanOf(const TestModel& model) {
   const TempDir dir;
-  ModelPlan plan = Must(PlanModel({model.name,
-                                   dir.Write("model.safetensors", Safetensors(model.tensors)),
-                                   model.tables,
-                                   model.cache,
-                                   {},
-                                   model.defaults}));
+  ModelPlan plan =
+      Must(PlanModel({model.name,
+                      dir.Write("model.safetensors", Safetensors(model.tensors)),
+                      model.tables,
+                      model.cache,
+                      {},
+                      model.defaults,
+                      {},
+                      {},
+                      {},
+                      model.graph.empty() ? "" : dir.Write(kDenseFile, model.graph).native()}));
   if (!model.packed) return plan;
   Must(plan.Calibrate({}));
   plan.sources = Packed(plan.sources);
@@ -45,21 +57,30 @@ std::vector<std::string> NamesOf(const TensorView& tensor) {
   return names;
 }
 
-Ticket::Ticket(Engine& engine, Request request, TimePoint deadline) : request_(std::move(request)) {
+Ticket::Ticket(Engine& engine, Request request, TimePoint deadline, Ranker* ranker)
+    : request_(std::move(request)) {
   for (const auto& group : request_.outputs) {
     groups_.emplace_back(names_.emplace_back(group.begin(), group.end()));
   }
   names_.emplace_back(request_.features.begin(), request_.features.end());
   std::promise<Outcome> promise;
   outcome_ = promise.get_future();
-  engine.Enqueue(RequestView{request_.model, request_.model_version, names_.back(),
-                             request_.batch_sizes, request_.lengths, request_.ids, request_.weights,
-                             groups_, request_.output_type, request_.unsigned_ids,
-                             request_.unweighted, request_.model_id, request_.all_shards},
-                 deadline, cancellation_.get_token(),
-                 [promise = std::move(promise)](Outcome outcome) mutable {
-                   std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
-                 });
+  RequestView view{
+      request_.model,       request_.model_version, names_.back(),       request_.batch_sizes,
+      request_.lengths,     request_.ids,           request_.weights,    groups_,
+      request_.output_type, request_.unsigned_ids,  request_.unweighted, request_.model_id,
+      request_.all_shards};
+  LookupDone done = [promise = std::move(promise)](Outcome outcome) mutable {
+    std::promise<Outcome>(std::move(promise)).set_value(std::move(outcome));
+  };
+  if (ranker == nullptr) {
+    engine.Enqueue(view, deadline, cancellation_.get_token(), std::move(done));
+    return;
+  }
+  for (const Dense& each : request_.dense)
+    dense_.push_back({each.name, each.type, each.shape, std::as_bytes(std::span(each.bytes))});
+  view.dense = dense_;
+  ranker->Enqueue(view, deadline, cancellation_.get_token(), std::move(done));
 }
 
 bool Ticket::ended() const { return outcome_.wait_for(Duration()) == std::future_status::ready; }
@@ -70,10 +91,12 @@ const std::vector<TensorView>& Ticket::tensors() const {
 }
 
 std::vector<float> Ticket::values(size_t tensor) const {
-  const std::string bytes = BytesOf(outcome().reply, tensors().at(tensor));
-  std::vector<float> values(bytes.size() / sizeof(float));
-  std::copy(bytes.begin(), bytes.end(), reinterpret_cast<char*>(values.data()));
-  return values;
+  return AsFloats(outcome().reply.DataOf(tensors().at(tensor)));
+}
+
+std::vector<float> Ticket::scores(size_t output) const {
+  Must(status());
+  return AsFloats(outcome().reply.scores.at(output).data);
 }
 
 std::vector<float> Ticket::rows() const {
@@ -92,7 +115,7 @@ TestEngine::TestEngine(const Backends& backends, const std::vector<TestModel>& m
   for (const TestModel& model : models) {
     if (!model.tensors.empty())
       engine_.Serve(*Must(engine_.registry().Find(model.name)),
-                    {{Must(LoadModel(PlanOf(model), backends, {}, shard))}});
+                    {{Must(LoadModel(PlanOf(model), backends, {}, shard, model.dense_loader))}});
   }
 }
 

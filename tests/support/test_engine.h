@@ -12,6 +12,7 @@
 
 #include "engine/engine.h"
 #include "engine/model/model_plan.h"
+#include "scoring/ranker.h"
 #include "tests/support/fake_clock.h"
 #include "tests/support/files.h"
 
@@ -24,9 +25,19 @@ struct TestModel {
   cache::Options cache;
   bool packed = false;  // As a CPU needs for tables that stay in their file.
   TableOptions defaults;
+  std::string graph;  // An ONNX file's bytes, or none.
+  const DenseLoader* dense_loader = nullptr;
 };
 
 ModelPlan PlanOf(const TestModel& model);
+
+// A DenseTensor that owns its data.
+struct Dense {
+  std::string name;
+  Shape shape;
+  std::string bytes;
+  ElementType type = ElementType::kFloat32;
+};
 
 // A RequestView that owns its data.
 struct Request {
@@ -43,6 +54,7 @@ struct Request {
   absl::InlinedVector<bool, 4> unweighted;
   uint64_t model_id = 0;
   bool all_shards = false;
+  std::vector<Dense> dense;
 };
 
 // One bag for feature "a".
@@ -54,7 +66,8 @@ std::vector<std::string> NamesOf(const TensorView& tensor);
 // A request on its way. Destroying it waits for the outcome.
 class Ticket {
  public:
-  Ticket(Engine& engine, Request request, TimePoint deadline);
+  // With a ranker, it is a request for scores.
+  Ticket(Engine& engine, Request request, TimePoint deadline, Ranker* ranker = nullptr);
   Ticket(const Ticket&) = delete;
   ~Ticket() { outcome_.wait(); }
 
@@ -67,6 +80,8 @@ class Ticket {
   const std::vector<TensorView>& tensors() const;  // The request must have succeeded.
   std::vector<float> values(size_t tensor = 0) const;
 
+  std::vector<float> scores(size_t output = 0) const;
+
   // One number for each row of the first tensor, all of whose columns must agree.
   std::vector<float> rows() const;
 
@@ -74,6 +89,7 @@ class Ticket {
   Request request_;
   std::vector<std::vector<std::string_view>> names_;
   std::vector<NameList> groups_;
+  std::vector<DenseTensor> dense_;
   std::stop_source cancellation_;
   std::shared_future<Outcome> outcome_;
 };

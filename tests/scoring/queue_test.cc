@@ -1,0 +1,205 @@
+// How requests for scores share runs, wait, expire and are shed.
+
+#include "tests/scoring/scoring.h"
+#include "tests/support/gated_backend.h"
+
+namespace hotrow::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using Tickets = std::vector<std::unique_ptr<Ticket>>;
+
+class ScoreQueue : public testing::Test {
+ protected:
+  // Returns a request whose run waits at the gate, so that later ones queue up.
+  static std::unique_ptr<Ticket> Stall(Served& served, Request request = Samples({0}),
+                                       std::optional<Duration> timeout = {}) {
+    const size_t runs = served.loader.AwaitRuns().size();
+    served.loader.SetClosed(true);
+    auto ticket = served.ranker.Send(std::move(request), timeout);
+    served.loader.AwaitRuns(runs + 1);
+    return ticket;
+  }
+
+  GatedBackend backend_;  // It runs lookups on the sender's thread.
+};
+
+TEST_F(ScoreQueue, JoinsRequestsToAGraphOfIndependentSamples) {
+  Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 6});
+  const auto first = Stall(served);
+  const auto a = served.ranker.Send(Samples({1, 2}, {1}));
+  const auto b = served.ranker.Send(Samples({3}, {1, 2, 3}));
+  const auto none = served.ranker.Send(Samples({}));
+  const auto c = served.ranker.Send(Samples({4, 5}));
+  served.loader.SetClosed(false);
+  EXPECT_THAT(a->scores(), ElementsAre(9, 13));
+  EXPECT_THAT(b->scores(), ElementsAre(17, 18, 19));
+  EXPECT_THAT(none->scores(), ElementsAre());
+  EXPECT_THAT(c->scores(), ElementsAre(20, 24));
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 5, 2));
+}
+
+TEST_F(ScoreQueue, RunsAnyOtherGraphOneWholeRequestAtATime) {
+  const Graph listwise = Graph()
+                             .Input("a", {"n", 4})
+                             .Input("x", {"n", 1})
+                             .Node("Softmax", {"x"}, "output", {{"axis", 0}})
+                             .Output("output", {"n", 1});
+  Served served(backend_, listwise, {}, {.max_samples = 3});
+  const auto first = Stall(served);
+  const auto a = served.ranker.Send(Samples({1}));
+  const auto b = served.ranker.Send(Samples({1, 2}));
+  const auto c = served.ranker.Send(Samples({1, 2, 3, 4}));
+  served.loader.SetClosed(false);
+  EXPECT_THAT(a->scores(), ElementsAre(1));
+  EXPECT_THAT(b->scores(), ElementsAre(0.5, 0.5));
+  EXPECT_THAT(c->scores(), ElementsAre(0.25, 0.25, 0.25, 0.25));
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 1, 2, 4));
+}
+
+TEST_F(ScoreQueue, JoinsOnlyRequestsWhoseOtherSizesAreEqual) {
+  const Graph graph = Graph()
+                          .Input("seq", {"n", "length", 2})
+                          .Node("Identity", {"seq"}, "output")
+                          .Output("output", {"n", "length", 2})
+                          .Independent();
+  Served served(backend_, graph, ThreeTables());
+  const auto first = Stall(served, {{"seq"}, {}, {1}, {0}});
+  const auto a = served.ranker.Send({{"seq"}, {}, {2}, {0, 1}});
+  const auto other = served.ranker.Send({{"seq"}, {}, {1, 1, 1}, {2, 3, 4}});
+  const auto b = served.ranker.Send({{"seq"}, {}, {2}, {5, 6}});
+  served.loader.SetClosed(false);
+  EXPECT_THAT(a->scores(), ElementsAre(1, 1, 2, 2));
+  EXPECT_THAT(other->scores(), ElementsAre(3, 3, 4, 4, 5, 5));
+  EXPECT_THAT(b->scores(), ElementsAre(6, 6, 7, 7));
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 2, 3));
+}
+
+TEST_F(ScoreQueue, FailsOnlyTheRequestThatTheGraphFailsOn) {
+  const Graph graph = Graph()
+                          .Input("a", {"n", 4})
+                          .Input("by", {"n"}, ElementType::kInt64)
+                          .Integers("twelve", {12})
+                          .Node("Div", {"twelve", "by"}, "part")
+                          .Node("Cast", {"part"}, "output", {{"to", 1}})
+                          .Output("output", {"n"})
+                          .Independent();
+  Served served(backend_, graph);
+  const auto dividing_by = [](int64_t by) {
+    Request request = Bag({0});
+    request.dense = {{"by", {1}, BytesOf(std::vector{by}), ElementType::kInt64}};
+    return request;
+  };
+  const auto first = Stall(served, dividing_by(1));
+  const auto a = served.ranker.Send(dividing_by(2));
+  const auto bad = served.ranker.Send(dividing_by(0));
+  const auto b = served.ranker.Send(dividing_by(3));
+  served.loader.SetClosed(false);
+  EXPECT_THAT(a->scores(), ElementsAre(6));
+  EXPECT_THAT(bad->status(), IsError(Code::kInvalidArgument, "division by zero"));
+  EXPECT_THAT(b->scores(), ElementsAre(4));
+}
+
+TEST_F(ScoreQueue, LetsASmallRequestInBetweenALargeOnesRuns) {
+  Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 4});
+  const auto first = Stall(served);
+  const auto large = served.ranker.Send(Samples(std::vector<int64_t>(12)));
+  const auto small = served.ranker.Send(Samples({1}));
+  served.loader.SetClosed(false);
+  Must(large->status());
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 4, 1, 4, 4));
+}
+
+TEST_F(ScoreQueue, HoldsUpNoLookup) {
+  Served served(backend_, SumPlusX());
+  const auto stalled = Stall(served);
+  EXPECT_THAT(served.engine.Send(Bag({2}))->rows(), ElementsAre(3));
+  EXPECT_FALSE(stalled->ended());
+  served.loader.SetClosed(false);
+}
+
+TEST_F(ScoreQueue, FailsAnExpiredRequestOnTimeAndStopsItsRun) {
+  Served served(backend_, SumPlusX());
+  const auto running = Stall(served, Samples({0}), 20ms);
+  const auto waiting = served.ranker.Send(Samples({1}), 10ms);
+  served.engine.clock().Advance(10ms);
+  EXPECT_THAT(waiting->status(), IsError(Code::kDeadlineExceeded, "in the queue"));
+  EXPECT_FALSE(running->ended());
+  served.engine.clock().Advance(10ms);
+  EXPECT_THAT(running->status(), IsError(Code::kDeadlineExceeded, "while the dense half ran"));
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1));
+  EXPECT_EQ(served.engine.engine().in_flight_bytes(), 0);
+}
+
+TEST_F(ScoreQueue, DropsACancelledRequestAndStopsItsRun) {
+  Served served(backend_, SumPlusX());
+  const auto running = Stall(served);
+  const auto waiting = served.ranker.Send(Samples({1}));
+  waiting->Cancel();
+  running->Cancel();
+  EXPECT_THAT(running->status(), IsError(Code::kCancelled));
+  EXPECT_THAT(waiting->status(), IsError(Code::kCancelled));
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1));
+}
+
+TEST_F(ScoreQueue, ShedsBeforeTheLookupWhatItHasNoRoomFor) {
+  Served served(backend_, SumPlusX(), {}, {.max_queued_requests = 2});
+  Tickets accepted;
+  accepted.push_back(Stall(served));
+  for (int i = 0; i < 2; ++i) accepted.push_back(served.ranker.Send(Samples({1})));
+  EXPECT_TRUE(IsOverloaded(served.ranker.Refusal(Samples({1}))));
+  EXPECT_EQ(backend_.batches().size(), 3);
+  served.loader.SetClosed(false);
+  for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
+}
+
+TEST_F(ScoreQueue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
+  Served served(backend_, SumPlusX());
+  const auto timed = Stall(served);
+  served.engine.clock().Advance(10ms);
+  served.loader.SetClosed(false);
+  Must(timed->status());
+  EXPECT_EQ(timed->outcome().times->dense, 10ms);
+
+  Tickets accepted;
+  accepted.push_back(Stall(served));
+  for (int i = 0; i < 5; ++i) accepted.push_back(served.ranker.Send(Samples({1})));
+  EXPECT_THAT(served.ranker.Send(Samples({1}), 90ms)->status(),
+              IsError(Code::kUnavailable, "would wait about 50"));
+  accepted.push_back(served.ranker.Send(Samples({1}), 110ms));
+  served.loader.SetClosed(false);
+  for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
+}
+
+// Its output compares every sample with every other.
+Graph AllPairs(bool returns_them) {
+  Graph graph = Graph()
+                    .Input("a", {"n", 4})
+                    .Input("x", {"n", 1})
+                    .Node("Transpose", {"a"}, "t")
+                    .Node("MatMul", {"a", "t"}, "pairs");
+  return returns_them ? graph.Output("pairs", {"n", "n"})
+                      : graph.Node("ReduceMax", {"pairs"}, "max").Output("max", {1, 1});
+}
+
+TEST_F(ScoreQueue, KeepsAGraphsOwnTensorsWithinTheMemoryBudget) {
+  Served served(backend_, AllPairs(false), {}, {}, {.limits = {.max_in_flight_size = 8 * kMiB}});
+  EXPECT_THAT(served.ranker.Refusal(Samples(std::vector<int64_t>(2000))),
+              IsError(Code::kResourceExhausted, "dense half's tensors", "max_in_flight_size"));
+  for (int i = 0; i < 3; ++i)
+    EXPECT_THAT(served.ranker.Score(Samples(std::vector<int64_t>(1000))), ElementsAre(4));
+}
+
+TEST_F(ScoreQueue, CountsAndLimitsScoresThatOutgrowTheirRequest) {
+  Served served(backend_, AllPairs(true), {}, {}, {.limits = {.max_response_size = kMiB}});
+  auto ticket = served.ranker.Send(Samples(std::vector<int64_t>(500)));
+  Must(ticket->status());
+  EXPECT_EQ(served.engine.engine().in_flight_bytes(), 500 * 500 * 4);
+  ticket = served.ranker.Send(Samples(std::vector<int64_t>(600)));
+  EXPECT_THAT(ticket->status(), IsError(Code::kResourceExhausted, "max_response_size"));
+  EXPECT_EQ(served.engine.engine().in_flight_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace hotrow::test
