@@ -1,4 +1,4 @@
-"""Trains a small TorchRec model to tell a user's movies from random ones, and exports its tables.
+"""Trains a small TorchRec model to tell a user's movies from random ones, and exports all of it.
 
     python train.py ratings.dat movies
     hotrow serve movies
@@ -38,13 +38,20 @@ class Ratings:
             histories[user].append(int(movie))
         return Ratings(list(histories.values()), numbers)
 
-    def features(self, pasts: list[list[int]], candidates: list[int]) -> KeyedJaggedTensor:
+    def bags(self, pasts: list[list[int]], candidates: list[int]) -> dict[str, list[list[int]]]:
         histories = [[self.numbers[movie] for movie in past] for past in pasts]
-        recent = [([0] * RECENT + history)[-RECENT:] for history in histories]
-        bags = histories + recent + [[movie] for movie in candidates]
+        return {
+            "history": histories,
+            "recent": [([0] * RECENT + history)[-RECENT:] for history in histories],
+            "candidate": [[movie] for movie in candidates],
+        }
+
+    def features(self, pasts: list[list[int]], candidates: list[int]) -> KeyedJaggedTensor:
+        by_feature = self.bags(pasts, candidates)
+        bags = [bag for each in by_feature.values() for bag in each]
         ids = torch.tensor([movie for bag in bags for movie in bag])
         lengths = torch.tensor([len(bag) for bag in bags])
-        return KeyedJaggedTensor(["history", "recent", "candidate"], ids, lengths=lengths)
+        return KeyedJaggedTensor(list(by_feature), ids, lengths=lengths)
 
 
 class Ranker(torch.nn.Module):
@@ -66,7 +73,7 @@ class Ranker(torch.nn.Module):
             EmbeddingBagCollection(tables),
             mc_modules.ManagedCollisionCollection({"candidate": rows}, tables),
         )
-        self.dense = torch.nn.Linear(3 * DIM, 1)  # hotrow leaves this layer alone.
+        self.dense = torch.nn.Linear(3 * DIM, 1)
 
     def forward(self, features: KeyedJaggedTensor) -> torch.Tensor:
         history = self.history(features).values()
@@ -102,7 +109,8 @@ def main() -> None:
             optimiser.step()
             losses.append(loss.item())
         print(f"epoch {epoch}: loss {sum(losses) / len(losses):.3f}")
-    hotrow.export(model, arguments.folder)
+    first = ratings.histories[0]
+    hotrow.export(model, arguments.folder, example=ratings.features([first[:-1]], first[-1:]))
     torch.save(model.state_dict(), arguments.folder / "trained.pt")
 
 

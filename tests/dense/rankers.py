@@ -136,7 +136,7 @@ class JaggedAttentionCase:
 
 
 class PaddedAttention(nn.Module):
-    """A transformer over a history that is padded with id 0, and then attention by the candidate."""
+    """A transformer over a history that is padded with id 0, then attention by the candidate."""
 
     def __init__(self):
         super().__init__()
@@ -162,7 +162,7 @@ class PaddedAttentionCase:
         return PaddedAttention()
 
     def request(self, samples):
-        history = [bag + [0, 0] for bag in random_bags(1, 3, 14)]
+        history = [[*bag, 0, 0] for bag in random_bags(1, 3, 14)]
         return Request({"history": history, "candidate": random_bags(samples, 1, 1)})
 
     def arguments(self, request):
@@ -178,3 +178,19 @@ CASES = {
     "jagged": JaggedAttentionCase(),
     "padded": PaddedAttentionCase(),
 }
+
+
+def module(forward, **layers):
+    """A model whose class has this `forward`, and which has these layers and parameters."""
+    model = type("Model", (nn.Module,), {"forward": forward})()
+    for name, layer in layers.items():
+        setattr(model, name, layer)
+    return model
+
+
+def table(rows=ROWS, **options):
+    return nn.Embedding(rows, DIM, **options)
+
+
+def ids(*shape):
+    return torch.randint(ROWS, shape)

@@ -1,6 +1,7 @@
 """The examples run as their pages say."""
 
 import os
+import re
 import socket
 from pathlib import Path
 
@@ -29,4 +30,8 @@ def test_a_model_trained_on_real_ratings_gets_torchrecs_answers(tmp_path):
         with serve(files[1], f"--device={device}") as client:
             query = EXAMPLES / "movies" / "query.py"
             print(output := run_python(query, *files, "--target", client.target), end="")
-        assert "users get the model's answers" in output
+        assert "users get the model's rows" in output
+        served, own = map(float, re.search(r"AUC (\S+) by Score, (\S+) by torch", output).groups())
+        assert own > 0.8
+        assert served == pytest.approx(own, abs=5e-5)
+        assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-5

@@ -13,6 +13,7 @@ from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
 from hotrow._reloads import ModelChangedError, restart_if_model_changes
+from hotrow.export._graph_file import MAX_TABLE_BYTES
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
@@ -29,7 +30,7 @@ def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> 
     It tries sample ids (known, unknown, padded and weighted), and allows for the rounding of the
     precision that each table is served at. It returns the version that it checked, which is the
     one that the client pins, or else the server's default. If the model's weights or settings
-    change meanwhile, it starts again.
+    change meanwhile, it starts again. It does not check a dense half, or the tables inside one.
 
     Args:
         model: A module or a dict of modules, as for `export`. It is not changed.
@@ -49,9 +50,10 @@ def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
 
     served = client.describe().model(client.model, client.model_version, client.model_id)
     try:
-        layers = _modules.find_layers(model)
+        layers = _modules.find_layers(model, has_graph=bool(served.outputs))
     except ExportError as error:
         raise VerificationError(f"no server gives this model's answers: {error}") from None
+    layers = [layer for layer in layers if not _is_in_graph(layer, served)]
     if not layers:
         raise VerificationError("the model has no embedding module to check")
     try:
@@ -75,11 +77,25 @@ def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
     return served.version
 
 
+def _is_in_graph(layer: "Layer", model: Model) -> bool:
+    """Returns whether the exporter has kept the layer's table inside the model's dense half."""
+    table = layer.tables[0]
+    is_small = table.rows.count * table.rows.format.size <= MAX_TABLE_BYTES
+    if not model.outputs or table.features or not is_small:
+        return False
+    try:
+        find_feature(model, table.name, None, table.source)
+    except LookupError:
+        return True
+    return False
+
+
 def find_feature(model: Model, table: str, name: str | None, source: str = "") -> Feature:
     """Returns the feature by which the input `name` looks up `table`. None means any input.
 
     A table whose name collided with another's is served with its prefix, and one that a config
-    renamed is known by the key of its tensor, `source`.
+    renamed is known by the key of its tensor, `source`. Beside a dense half, modules that share
+    their weights are features of one table.
     """
     fed = [feature for feature in model.features if name in (None, feature.input)]
     found = (
@@ -87,6 +103,7 @@ def find_feature(model: Model, table: str, name: str | None, source: str = "") -
         or [feature for feature in fed if source and feature.tensor == source]
         or [feature for feature in fed if feature.table.endswith(f".{table}")]
         or [feature for feature in fed if source and feature.tensor.endswith(f".{source}")]
+        or [feature for feature in fed if model.outputs and name is None and feature.input == table]
     )
     if len({feature.table for feature in found}) != 1:
         raise LookupError(

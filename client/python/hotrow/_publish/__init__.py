@@ -68,9 +68,8 @@ def add_version(contents: Contents, folder: Path, version: int | None = None) ->
         files[_graph_file.FILE_NAME] = [contents.graph.data]
 
     def check(staged: Path) -> None:
-        contents.check(
-            staged / _packed.FILE_NAME, contents.graph and staged / _graph_file.FILE_NAME
-        )
+        graph = staged / _graph_file.FILE_NAME if contents.graph else None
+        contents.check(staged / _packed.FILE_NAME, graph)
 
     return _add_files(files, folder, version, check)
 

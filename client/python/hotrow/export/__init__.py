@@ -102,7 +102,7 @@ def _replace(contents: Contents, checkpoint: Path, graph: Path) -> None:
             return file
 
         staged_checkpoint = stage(encoded)
-        staged_graph = contents.graph and stage([contents.graph.data])
+        staged_graph = stage([contents.graph.data]) if contents.graph else None
         contents.check(staged_checkpoint, staged_graph)
         if staged_graph:
             staged_graph.replace(graph)

@@ -20,4 +20,5 @@ class Contents:
     check: Check = lambda checkpoint, graph: None
 
     def checkpoint(self, graph_name: str) -> Iterator[Bytes]:
-        return _packed.encode(self.tables, self.graph and DenseRecord(graph_name, self.graph.id))
+        record = DenseRecord(graph_name, self.graph.id) if self.graph else None
+        return _packed.encode(self.tables, record)

@@ -11,6 +11,7 @@ from hotrow import _wire
 from hotrow._packed import DENSE_KEY, ExportError
 
 FILE_NAME = "dense.onnx"
+MAX_TABLE_BYTES = 16 << 20  # Of a table that is in the graph, since the server cannot look it up.
 
 _MAX_BYTES = 2**31 - 1  # Protobuf's limit.
 _METADATA_PROPS, _KEY, _VALUE = 14, 1, 2  # ONNX's field numbers.

@@ -12,6 +12,7 @@ import torch
 from hotrow._packed import ExportError, Table, distinct_names
 from hotrow._rows import SCALE_BIAS_BYTES, RowFormat
 from hotrow.export import _layers, _reasons
+from hotrow.export._graph_file import MAX_TABLE_BYTES
 from hotrow.export._layers import Forward, Layer, Untyped
 from hotrow.export._tensors import float_rows, tbe_rows, with_remap, with_sorted_keys
 
@@ -19,8 +20,13 @@ _ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, 
 _TBE_POOLINGS = ("sum", "mean", "none")
 
 
-def find_layers(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[Layer]:
-    """Returns every embedding module, with its tables named as they will be served."""
+def find_layers(
+    root: torch.nn.Module | Mapping[str, torch.nn.Module], has_graph: bool = False
+) -> list[Layer]:
+    """Returns every embedding module, with its tables named as they will be served.
+
+    If the model `has_graph`, small modules that have a forward of their own are left to that.
+    """
     modules = root if isinstance(root, Mapping) else {"": root}
     if not all(isinstance(module, torch.nn.Module) for module in modules.values()):
         raise TypeError(
@@ -28,6 +34,8 @@ def find_layers(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[L
             "`python -m hotrow.export`"
         )
     seen: set[torch.nn.Module] = set()
+    if has_graph:
+        seen.update(filter(_suits_graph, (m for each in modules.values() for m in each.modules())))
     layers = [layer for path, module in modules.items() for layer in _walk(module, path, seen)]
     tables = [table for layer in layers for table in layer.tables]
     names = iter(
@@ -37,6 +45,14 @@ def find_layers(root: torch.nn.Module | Mapping[str, torch.nn.Module]) -> list[L
         replace(layer, tables=[replace(table, name=next(names)) for table in layer.tables])
         for layer in layers
     ]
+
+
+def _suits_graph(module: torch.nn.Module) -> bool:
+    return (
+        isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
+        and type(module).forward not in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)
+        and module.weight.nbytes <= MAX_TABLE_BYTES
+    )
 
 
 def _walk(module: torch.nn.Module, path: str, seen: set[torch.nn.Module]) -> Iterator[Layer]:

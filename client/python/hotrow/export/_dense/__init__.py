@@ -1,9 +1,9 @@
-"""Exports everything in a model but its tables as an ONNX graph. docs/export-dense.md has the rules.
+"""Exports all of a model but its tables as an ONNX graph. docs/export-dense.md has the rules.
 
 The model is first run as it is, and watched, to learn which arguments each embedding module looks
 up (_survey, _sources, _sizes). That settles the features (_plan) and the graph's inputs (_inputs).
 It is then traced with a stand-in for each of those modules (_stand_ins, _tracing, _finishing).
-Nothing in those steps is trusted: _proof runs the files that were written against the model.
+Nothing in those steps is trusted: _checks runs the files that were written against the model.
 """
 
 from functools import partial
@@ -15,13 +15,14 @@ import torch
 from hotrow._packed import ExportError
 from hotrow.export import _file_check, _graph_file, _modules
 from hotrow.export._contents import Contents
-from hotrow.export._dense import _borrowing, _finishing, _independence, _sizes, _tracing
+from hotrow.export._dense import _borrowing, _finishing, _sizes, _tracing
 from hotrow.export._dense._arguments import Arguments
+from hotrow.export._dense._checks import _independence
+from hotrow.export._dense._checks._probes import Prober
+from hotrow.export._dense._checks._proof import Proof
+from hotrow.export._dense._checks._runtime import Session
 from hotrow.export._dense._inputs import GraphInputs
 from hotrow.export._dense._plan import Plan
-from hotrow.export._dense._probes import Prober
-from hotrow.export._dense._proof import Proof
-from hotrow.export._dense._runtime import Session
 from hotrow.export._dense._survey import Survey, survey
 
 _OUTPUT_TYPES = (torch.float32, torch.int64, torch.int32, torch.bool)
@@ -31,7 +32,7 @@ def contents_of(model: object, example: object) -> Contents:
     if not isinstance(model, torch.nn.Module):
         raise TypeError("with an example, give the one module whose forward takes it")
     with _borrowing.isolated():
-        layers = _modules.find_layers(model)
+        layers = _modules.find_layers(model, has_graph=True)
         arguments = Arguments(model, example)
         _sizes.find_rows(arguments, survey(model, layers, arguments, arguments.example))
         surveyed = survey(model, layers, arguments, _sizes.batch_to_trace(model, arguments))
@@ -86,15 +87,10 @@ def _encode(model: torch.nn.Module, onnx: ir.Model) -> bytes:
         Session(encoded)
     except Exception as error:
         # `_finishing` has named each node after its layer.
-        paths = [
-            (node.name or "").rpartition("/")[0]
-            for node in onnx.graph
-            if node.name and node.name in str(error)
-        ]
-        raise ExportError(
-            f"{_tracing.layer_at(model, ''.join(f'model.{each}' for each in paths[-1:]))}: ONNX Runtime cannot run it: "
-            + _borrowing.summary(error)
-        ) from error
+        named = [node.name for node in onnx.graph if node.name and node.name in str(error)]
+        layer = _borrowing.label_at(model, max(named, key=len, default="").rpartition("/")[0])
+        reason = f"ONNX Runtime cannot run it: {_borrowing.summary(error)}"
+        raise ExportError(f"{layer}: {reason}") from error
     return encoded
 
 

@@ -18,9 +18,10 @@ _CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.d
 
 @dataclass(eq=False)
 class Bags:
-    """A division of ids among the samples. `length` is set if the model needs every bag's to be."""
+    """A division of ids among the samples."""
 
-    length: int | None = None
+    length: int | None = None  # Of every bag, if the model needs that.
+    like: "Bags | None" = None  # Others, if the model needs as many ids in these as in those.
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from hotrow._packed import ExportError
+from hotrow.export._layers import Untyped
 
 
 @contextmanager
@@ -42,11 +43,17 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 def _restore(saved: list[tuple[object, object]]) -> None:
     for container, contents in saved:
+        if _identities(container) == _identities(contents):  # It may be of a read-only class.
+            continue
         if isinstance(container, list) and isinstance(contents, list):
             container[:] = contents
         elif isinstance(container, dict | set) and isinstance(contents, dict | set):
             container.clear()
             container.update(contents)
+
+
+def _identities(container: Untyped) -> list[int]:
+    return list(map(id, [*container, *(container.values() if isinstance(container, dict) else [])]))
 
 
 @contextmanager
@@ -74,6 +81,12 @@ class LayerError(Exception):
 
 def label(path: str, module: torch.nn.Module) -> str:
     return ": ".join(filter(None, [path, type(module).__name__]))
+
+
+def label_at(model: torch.nn.Module, path: str) -> str:
+    """Returns the label of the layer at `path`, or the model's if there is none."""
+    layer = dict(model.named_modules(remove_duplicate=False)).get(path)
+    return label("", model) if layer is None else label(path, layer)
 
 
 def blamed(model: torch.nn.Module, error: BaseException, reason: str) -> ExportError:

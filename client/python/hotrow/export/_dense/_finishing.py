@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 import onnxscript.optimizer
 import torch
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.passes import common as passes
 
 from hotrow._packed import ExportError
 from hotrow.export._dense import _rewrites
@@ -27,8 +27,7 @@ def finish(
     _name_sizes(graph, roles)
     _separate_outputs(graph)
     _measure_used_inputs(model, roles)
-    onnxscript.optimizer.optimize(model)
-    _rewrites.speed_up(model)
+    _simplify(model)
 
     kept = _needed(roles)
     _check_names(plan, [roles[value] for value in kept], outputs)
@@ -69,7 +68,7 @@ def _name_sizes(graph: ir.Graph, roles: dict[ir.Value, GraphInput]) -> None:
 
 def _measure_used_inputs(model: ir.Model, roles: dict[ir.Value, GraphInput]) -> None:
     """Takes each size from an input that is needed anyway, so that none is sent for its shape."""
-    RemoveUnusedNodesPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
     used = [value for value in roles if any(node.op_type != "Shape" for node in value.consumers())]
     holders = {
         name: (value, axis)
@@ -86,8 +85,24 @@ def _measure_used_inputs(model: ir.Model, roles: dict[ir.Value, GraphInput]) -> 
                 node.attributes["end"] = ir.AttrInt64("end", axis + 1)
 
 
+def _simplify(model: ir.Model) -> None:
+    """Makes only exact changes. onnxscript's `optimize` would also drop the 1e-8 in `n + 1e-8`."""
+    passes.InlinePass()(model)
+    onnxscript.optimizer.fold_constants(model, onnx_shape_inference=True)
+    _rewrites.drop_idle_nodes(model)
+    _rewrites.rejoin_pieces(model)
+    ir.passes.Sequential(
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+    )(model)
+
+
 def _needed(roles: dict[ir.Value, GraphInput]) -> list[ir.Value]:
     needed = {value for value in roles if value.uses() or value.is_graph_output()}
+    needed |= {value for value, role in roles.items() if role.is_guard}
     # The server knows that a dense input has a row for each id by a feature with the same size.
     for value, role in roles.items():
         size = role.symbols.get(0, SAMPLES)

@@ -20,6 +20,7 @@ class GraphInput:
     pooled: list[str] = field(default_factory=list)  # The features that it has, side by side.
     dense: Field | None = None  # The argument that a request brings it for.
     obstacle: str = ""  # Why the server could not feed it.
+    is_guard: bool = False  # Whether it is kept, even if unused, for the server to check its shape.
 
 
 def rows_of(lookup: Lookup) -> list[tuple[Feature, ...]]:
@@ -38,7 +39,8 @@ class GraphInputs:
         self.by_role: dict[Hashable, GraphInput] = {}
         for each in arguments.fields:
             if each.rows == "id" and each.bags not in self._bags_symbols:
-                self._bags_symbols[each.bags] = f"ids_{len(self._bags_symbols)}"
+                tied = self._bags_symbols.get(each.bags and each.bags.like)
+                self._bags_symbols[each.bags] = tied or f"ids_{len(self._bags_symbols)}"
         for lookup in plan.lookups:
             for features in rows_of(lookup):
                 if features not in self.by_role:
@@ -49,6 +51,20 @@ class GraphInputs:
         for bags in arguments.example.lengths:
             if bags.length is None:
                 self.by_role[bags] = self._lengths(bags, arguments.fields)
+        for feature in plan.features:
+            source = feature.source
+            if feature.table.pooling != "none" and not (source.is_jagged or source.field.free_axes):
+                self._guard_length(feature)
+
+    def _guard_length(self, feature: Feature) -> None:
+        """Pooled rows do not show their bags' length, which the graph may have built in."""
+        ids = self._ids(feature)
+        same = [each for each in self.by_role.values() if each.name == ids.name and not each.dense]
+        (same[0] if same else self.by_role.setdefault(ids.name, ids)).is_guard = True
+
+    def _ids(self, feature: Feature) -> GraphInput:
+        source, name = feature.source, f"{feature.input}.ids"
+        return GraphInput(name, lambda batch: source.take(batch).long(), self._symbols(source))
 
     def _rows(self, lookup: Lookup, features: tuple[Feature, ...]) -> GraphInput:
         source = features[0].source
@@ -70,8 +86,7 @@ class GraphInputs:
         features = [each for each in self._plan.features if each.source.field is field]
         features = [each for each in features if each.source.columns is None]
         if features and field.dtype in (torch.int64, torch.int32):
-            name = f"{features[0].input}.ids"
-            return GraphInput(name, lambda batch: whole.take(batch).long(), self._symbols(whole))
+            return self._ids(features[0])
 
         def values(batch: Batch) -> torch.Tensor:
             if field.bags and field.bags.length:

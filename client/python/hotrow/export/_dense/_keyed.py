@@ -20,8 +20,12 @@ ALTERED = (
 
 
 class KeyedParts(KeyedJaggedTensor):  # type: ignore[misc]
+    form: Keyed
+    parts: dict[str, Untyped]  # A JaggedTensor for each key.
+    family: list["KeyedParts"]  # All that were split or permuted from the same argument.
+
     def __init__(self, form: Keyed, parts: dict[str, Untyped], family: list["KeyedParts"]) -> None:
-        vars(self).update(form=form, parts=parts, family=family)
+        self.__dict__.update(form=form, parts=parts, family=family)
         family.append(self)
 
     @classmethod

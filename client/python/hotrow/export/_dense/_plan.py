@@ -10,9 +10,8 @@ from hotrow.export._dense._arguments import Batch
 from hotrow.export._dense._sources import Origin, Source, origin_of, source_of, width_of
 from hotrow.export._dense._survey import Call, CollectionCall, PlainCall, Survey, storages_of
 from hotrow.export._dense._watcher import storage_of
+from hotrow.export._graph_file import MAX_TABLE_BYTES
 from hotrow.export._layers import Layer, Untyped
-
-MAX_TABLE_BYTES_IN_GRAPH = 16 << 20
 
 _COMPUTED = "its ids, offsets or weights are not simply the model's arguments, or columns of them"
 _READ = "its weights are also used outside it, where a delta would not reach them"
@@ -114,8 +113,9 @@ class Plan:
                 and not source.weights
             ):
                 raise ExportError(
-                    f"{feature.table.source} is looked up without the weights of {feature.input!r}, "
-                    "but the server would apply them; pass that key in a tensor that has none"
+                    f"{feature.table.source} is looked up without the weights of "
+                    f"{feature.input!r}, but the server would apply them; pass that key in a "
+                    "tensor that has none"
                 )
             other = first.setdefault(feature.input, feature)
             a, b = other.source, feature.source
@@ -171,17 +171,17 @@ def _check_fits_in_graph(tied: Sequence[Layer], reason: str) -> None:
         if not _is_plain(layer):
             raise ExportError(f"{layer.label}: {reason}")
         weight: Untyped = layer.module.weight
-        if weight.nbytes > MAX_TABLE_BYTES_IN_GRAPH:
+        if weight.nbytes > MAX_TABLE_BYTES:
             raise ExportError(
                 f"{layer.label}: {reason}; so its table would have to be inside the graph, but it "
                 f"has {weight.nbytes / 2**20:.1f} MiB, and at most "
-                f"{MAX_TABLE_BYTES_IN_GRAPH >> 20} are kept there"
+                f"{MAX_TABLE_BYTES >> 20} are kept there"
             )
 
 
 def _collection_lookup(call: CollectionCall) -> Lookup:
     module: Untyped = call.layer.module
-    inner = getattr(module, "_embedding_module", module)
+    inner: Untyped = getattr(module, "_embedding_module", module)
     pooled = hasattr(inner, "embedding_bag_configs")
     configs = inner.embedding_bag_configs() if pooled else inner.embedding_configs()
     keys = list((call.result[0] if isinstance(call.result, tuple) else call.result).keys())

@@ -69,17 +69,40 @@ class _Replacements(TorchFunctionMode):
     def __torch_function__(
         self, func: Untyped, types: object, args: Untyped = (), kwargs: Untyped = None
     ) -> object:
-        kwargs = kwargs or {}
-        if func in (torch.squeeze, torch.Tensor.squeeze) and len(args) + len(kwargs) == 1:
-            return _squeeze(*args, **kwargs)
         name = getattr(getattr(func, "overloadpacket", func), "_qualified_op_name", "")
-        return _FBGEMM.get(name, func)(*args, **kwargs)
+        replacement: Untyped = _FBGEMM.get(name) or _TORCH.get(func, func)
+        return replacement(*args, **(kwargs or {}))
 
 
-def _squeeze(input: torch.Tensor) -> torch.Tensor:
-    """ONNX's Squeeze would also remove the samples' axis, from a batch of one."""
+def _squeeze(input: torch.Tensor, *dims: Untyped, **named: Untyped) -> torch.Tensor:
+    """Without axes, ONNX's Squeeze would also remove the samples' axis from a batch of one."""
+    if dims or named:
+        return input.squeeze(*dims, **named)
     axes = [axis for axis, size in enumerate(input.shape) if type(size) is int and size == 1]
     return input.squeeze(axes) if axes else input
+
+
+def _embedding(input: torch.Tensor, weight: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+    """ONNX would count a negative id from the table's end. This makes it fail, as torch does."""
+    return torch.nn.functional.embedding(input.masked_fill(input < 0, weight.shape[0]), weight)
+
+
+def _embedding_bag(
+    input: torch.Tensor, weight: torch.Tensor, offsets: torch.Tensor | None = None, **named: Untyped
+) -> torch.Tensor:
+    """Pools a matrix of ids at once. torch's translation has a loop over the samples."""
+    if offsets is not None or named["mode"] == "max":
+        return torch.nn.functional.embedding_bag(input, weight, offsets, **named)
+    padding, weights = named["padding_idx"], named["per_sample_weights"]
+    counted = (input >= 0 if padding is None else input != padding % len(weight)).to(weight.dtype)
+    factors = counted if weights is None else counted * weights
+    sums = (_embedding(input, weight) * factors[..., None]).sum(1)
+    return sums if named["mode"] == "sum" else sums / counted.sum(1, keepdim=True).clamp(min=1)
+
+
+def _log_sigmoid(input: torch.Tensor) -> torch.Tensor:
+    """Log(Sigmoid(x)) would overflow."""
+    return -torch.nn.functional.softplus(-input)
 
 
 def _complete_cumsum(t_in: torch.Tensor) -> torch.Tensor:
@@ -135,6 +158,14 @@ def _regroup_as_dict(module: Untyped, keyed_tensors: Sequence[Untyped]) -> dict[
     groups = module.embedding_cast(_regroup(keyed_tensors, module._groups))
     return dict(zip(module._keys, groups, strict=True))
 
+
+_TORCH: dict[object, Callable[..., object]] = {
+    torch.squeeze: _squeeze,
+    torch.Tensor.squeeze: _squeeze,
+    torch.nn.functional.embedding: _embedding,
+    torch.nn.functional.embedding_bag: _embedding_bag,
+    torch.nn.functional.logsigmoid: _log_sigmoid,
+}
 
 _FBGEMM: dict[str, Callable[..., object]] = {
     "fbgemm::asynchronous_complete_cumsum": _complete_cumsum,

@@ -1,4 +1,4 @@
-"""Makes batches of other sizes out of the example's own values, which the model is known to take."""
+"""Makes batches of other sizes from the example's own values, which the model is known to take."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ def resample(
     lengths: Mapping[Bags, Array] | None = None,
     sizes: Mapping[str, int] | None = None,
 ) -> Batch:
-    """Draws samples from the example, then gives some bags other lengths and free axes other sizes."""
+    """Draws samples from the example, and gives some bags and free axes other lengths."""
     example = arguments.example
     return _assemble(arguments, random.integers(example.samples, size=samples), lengths, sizes)
 

@@ -1,6 +1,7 @@
 """Finds which of the arguments' sizes may vary, by trying the model with others."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def find_rows(arguments: Arguments, survey: Survey) -> None:
         matching = [bags for bags, lengths in example.lengths.items() if lengths.sum() == rows]
         if rows in {example.samples, *counts}:
             field.rows = "sample"
-        elif len(matching) == 1 and rows > 1:
+        elif len({tuple(example.lengths[each].tolist()) for each in matching}) == 1 and rows > 1:
             field.rows, field.bags = "id", matching[0]
 
 
@@ -69,40 +70,54 @@ def _find_bags(arguments: Arguments, survey: Survey, call: PlainCall) -> None:
 
 
 def batch_to_trace(model: torch.nn.Module, arguments: Arguments) -> Batch:
-    """Fixes the lengths of the bags that the model needs fixed, and returns a batch that it takes.
+    """Fixes or ties the bags' lengths where the model needs it, and returns a batch that it takes.
 
     No size of that batch is 0 or 1 by chance, since a trace would take it to be so always.
     """
     example = arguments.example
     taken = {size for tensor in example.tensors.values() for size in tensor.shape}
-    samples = next(size for size in range(5, 1000) if size not in taken)
+    samples = next(size for size in itertools.count(5) if size not in taken)
 
-    def ragged(which: Collection[Bags]) -> Batch:
-        # Each has a total of its own, so that a model which ties two together fails.
+    def ragged(which: Sequence[Bags], alike: bool = False) -> Batch:
         lengths = {bags: 1 + np.arange(samples) % 3 for bags in which}
         for number, each in enumerate(lengths.values()):
-            each[0] += number
+            each[0] += 0 if alike else number  # So that a model which needs equal totals fails.
+        lengths |= {bags: lengths[bags.like] for bags in which if bags.like}
         return resample(arguments, samples, np.random.default_rng(1), lengths)
 
-    if error := _failure(model, arguments, ragged([])):
-        reason = (
-            f"it takes the example's {example.samples} samples but not {samples}, and the server "
-            f"needs a variable batch size: {_borrowing.summary(error)}"
-        )
-        raise _borrowing.blamed(model, error, reason) from error
-    free = list(example.lengths)
-    if _failure(model, arguments, ragged(free)):
+    def check(batch: Batch, reason: str) -> set[str]:
+        outcome = _run(model, arguments, batch)
+        if isinstance(outcome, Exception):
+            reason = f"{reason}: {_borrowing.summary(outcome)}"
+            raise _borrowing.blamed(model, outcome, reason) from outcome
+        return outcome
+
+    by_sample = check(
+        ragged([]),
+        f"it takes the example's {example.samples} samples but not {samples}, and the server needs "
+        "a variable batch size",
+    )
+
+    def takes(batch: Batch) -> bool:
+        """A model that expects one id in each bag may just return more rows for more ids."""
+        outcome = _run(model, arguments, batch)
+        return not isinstance(outcome, Exception) and outcome >= by_sample
+
+    if not takes(ragged(list(example.lengths))):
+        rigid: dict[tuple[int, ...], list[Bags]] = {}
         for bags, lengths in example.lengths.items():
-            if lengths.min() == lengths.max() > 0 and _failure(model, arguments, ragged([bags])):
-                bags.length = int(lengths[0])
-                free.remove(bags)
-        if error := _failure(model, arguments, ragged(free)):
-            reason = (
-                "it needs its bags' lengths to be related in a way that the server cannot check: "
-                + _borrowing.summary(error)
-            )
-            raise _borrowing.blamed(model, error, reason) from error
-    return ragged(free)
+            if not takes(ragged([bags])):
+                rigid.setdefault(tuple(lengths.tolist()), []).append(bags)
+        for given, group in rigid.items():
+            if len(group) > 1 and takes(ragged(group, alike=True)):
+                for bags in group[1:]:  # Such as the items of a history, and their categories.
+                    bags.like = group[0]
+            elif min(given) == max(given) > 0:
+                for bags in group:
+                    bags.length = given[0]
+    batch = ragged([bags for bags in example.lengths if bags.length is None])
+    check(batch, "it needs its bags' lengths to be related in a way that the server cannot check")
+    return batch
 
 
 def free_padded_axes(
@@ -126,7 +141,7 @@ def free_padded_axes(
                 resample(arguments, batch.samples, random, sizes={name: other})
                 for other in (size + 1, size - 1)
             )
-            if not all(_failure(model, arguments, other) for other in others):
+            if not all(isinstance(_run(model, arguments, other), Exception) for other in others):
                 break
             _set_free(together, batch, size, None)
 
@@ -139,10 +154,11 @@ def _set_free(fields: Sequence[Field], batch: Batch, size: int, name: str | None
                 field.free_axes.update({axis: name} if name else {})
 
 
-def _failure(model: torch.nn.Module, arguments: Arguments, batch: Batch) -> Exception | None:
+def _run(model: torch.nn.Module, arguments: Arguments, batch: Batch) -> set[str] | Exception:
+    """Returns the outputs that have a row for each sample, or what the model raised."""
     with _borrowing.evaluating(model):
         try:
-            arguments.call(batch.clone())
+            outputs = arguments.call(batch.clone())
         except Exception as error:
             return error
-    return None
+    return {name for name, each in outputs.items() if each.shape[:1] == (batch.samples,)}

@@ -27,6 +27,11 @@ class Source:
     def is_jagged(self) -> bool:
         return self.field.bags is not None and self.field.bags.length is None
 
+    def overlaps(self, other: "Source") -> bool:
+        if self.columns is None or other.columns is None:
+            return self.field is other.field
+        return self.field is other.field and bool(set(self.columns) & set(other.columns))
+
     def take(self, batch: Batch) -> torch.Tensor:
         """Returns the bags end to end if they are jagged, and otherwise as a matrix's rows."""
         if self.is_jagged:

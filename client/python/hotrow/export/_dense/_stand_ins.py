@@ -18,7 +18,7 @@ _Given = Mapping[Hashable, torch.Tensor]
 
 
 class DenseModule(torch.nn.Module):
-    """Takes a tensor for each of `inputs`. Call it within `evaluating`, which undoes its changes."""
+    """Takes a tensor for each of `inputs`. Call it within `evaluating`, to undo its changes."""
 
     def __init__(
         self, model: torch.nn.Module, plan: Plan, arguments: Arguments, inputs: GraphInputs

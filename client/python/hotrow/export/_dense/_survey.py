@@ -102,6 +102,8 @@ def survey(
                     "the server cannot tell which features its indices and offsets stand for; "
                     "use it through a quantised TorchRec collection"
                 )
+            elif any(each.dtype == torch.float64 for each in layer.module.parameters()):
+                raise LayerError("its rows are float64; export the model in float32")
             else:
                 result = forward(*args, **kwargs)
                 calls.append(_plain_call(watcher, layer, *args, **kwargs))

@@ -74,20 +74,15 @@ def _untranslatable(model: torch.nn.Module, error: BaseException) -> ExportError
         while frame:
             if isinstance(node := frame.tb_frame.f_locals.get("node"), torch.fx.Node):
                 stack = [each for each, _ in node.meta.get("nn_module_stack", {}).values()]
-                path, operation = stack[-1] if stack else "", str(node.target)
+                path, operation = (
+                    stack[-1].removeprefix("model.") if stack else "",
+                    str(node.target),
+                )
             frame = frame.tb_next
         if error.__cause__ is None:
             break
         error = error.__cause__
     return ExportError(
-        f"{layer_at(model, path)}: {operation} cannot be translated to ONNX: "
+        f"{_borrowing.label_at(model, path)}: {operation} cannot be translated to ONNX: "
         + _borrowing.summary(error)
     )
-
-
-def layer_at(model: torch.nn.Module, path: str) -> str:
-    """Returns the label of the module that has this path in a DenseModule."""
-    path = path.removeprefix("model").removeprefix(".")
-    modules = dict(model.named_modules(remove_duplicate=False))
-    path = path if path in modules else ""
-    return _borrowing.label(path, modules[path])

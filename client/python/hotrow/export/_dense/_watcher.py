@@ -32,6 +32,8 @@ class Watcher(TorchDispatchMode):
     It raises a LayerError before an operation that no graph could reproduce.
     """
 
+    supports_higher_order_operators = True  # So that it is asked about them.
+
     def __init__(
         self, arguments: Mapping[Field, torch.Tensor], state: Sequence[torch.Tensor]
     ) -> None:
@@ -50,7 +52,7 @@ class Watcher(TorchDispatchMode):
             count += tensor.numel()
 
     def numbers(self, tensor: torch.Tensor) -> torch.Tensor | None:
-        """Returns which element of the arguments each of these is, or None if they were computed."""
+        """Returns which of the arguments' elements these are, or None if they were computed."""
         return None if self.was_written(tensor) else self._numbers.get(id(tensor))
 
     def was_written(self, tensor: torch.Tensor) -> bool:
@@ -70,6 +72,10 @@ class Watcher(TorchDispatchMode):
         kwargs = kwargs or {}
         if self._is_paused:
             return func(*args, **kwargs)
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise LayerError(
+                f"it uses torch's {func.__name__}; use plain operations, such as torch.where"
+            )
         name = func.overloadpacket.__name__
         inputs = _tensors_in([args, kwargs])
         if not name.startswith("new_") and not name.endswith("_like"):

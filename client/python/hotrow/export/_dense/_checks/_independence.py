@@ -12,11 +12,11 @@ import torch
 
 from hotrow._arrays import Array
 from hotrow.export._dense._arguments import Batch
+from hotrow.export._dense._checks._probes import Probe, Prober
+from hotrow.export._dense._checks._proof import TOLERANCE, differs
+from hotrow.export._dense._checks._runtime import Feeds, Session
+from hotrow.export._dense._checks._sample_axis import keeps_samples_apart
 from hotrow.export._dense._inputs import SAMPLES, GraphInput
-from hotrow.export._dense._probes import Probe, Prober
-from hotrow.export._dense._proof import TOLERANCE, differs
-from hotrow.export._dense._runtime import Feeds, Session
-from hotrow.export._dense._sample_axis import keeps_samples_apart
 
 # Primes that are rarely a model's own sizes. Their padded lengths differ too, so that a reshaping
 # cannot pass because two sizes happen to be equal.
@@ -27,7 +27,7 @@ def is_shown(encoded: bytes, inputs: list[GraphInput], prober: Prober) -> bool:
     if not inputs or any(each.symbols.get(0) != SAMPLES for each in inputs):
         return False
     model = onnx.load_from_string(encoded)
-    watched, session = Session(_with_every_output(model), optimised=False), Session(encoded)
+    watched, session = Session(with_every_output(model), optimised=False), Session(encoded)
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
     for probe in _PROBES:
         feeds = next(_runnable(session, inputs, prober.batches(probe)), None)
@@ -43,7 +43,7 @@ def is_shown(encoded: bytes, inputs: list[GraphInput], prober: Prober) -> bool:
     return True
 
 
-def _with_every_output(model: onnx.ModelProto) -> bytes:
+def with_every_output(model: onnx.ModelProto) -> bytes:
     added = onnx.ModelProto()
     outputs = {each.name for each in model.graph.output}
     for node in model.graph.node:

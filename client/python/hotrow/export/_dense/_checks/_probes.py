@@ -1,12 +1,13 @@
-"""Makes the batches that a graph is tried on: other sizes, bags, ids and values than the example's."""
+"""Makes batches to try a graph on, with other sizes, bags, ids and values than the example's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from hotrow._arrays import Array
+from hotrow._packed import Table
 from hotrow.export import _samples
 from hotrow.export._dense._arguments import Arguments, Batch, Field
 from hotrow.export._dense._plan import Plan
@@ -16,7 +17,7 @@ from hotrow.export._dense._resampling import resample
 @dataclass(frozen=True)
 class Probe:
     samples: int
-    bags: str = "mixed"  # Or "empty", "long", "short", or "same" as the example's.
+    bags: str = "mixed"  # Or "empty", "padding", "long", "short", or "same" as the example's.
 
 
 PROBES = [
@@ -25,8 +26,14 @@ PROBES = [
     Probe(3, "long"),
     Probe(3, "short"),
     Probe(1, "short"),
+    Probe(2, "padding"),
     Probe(2, "empty"),
 ]
+
+
+def _padded_length(given: int, samples: int, kind: str) -> int:
+    others = {"empty": 0, "short": 1, "mixed": given + samples % 3 - 1, "long": 2 * given + 1}
+    return others.get(kind, given)
 
 
 class Prober:
@@ -39,7 +46,7 @@ class Prober:
         """Yields ever tamer batches, since a model need not take every value or bag."""
         for kind in dict.fromkeys([probe.bags, "same" if probe.bags == "mixed" else probe.bags]):
             batch = self._resampled(probe.samples, kind)
-            with_ids = self._with_other_ids(batch, kind == "empty")
+            with_ids = self._with_other_ids(batch, kind == "padding")
             yield self._with_other_values(with_ids)
             yield with_ids
             yield batch
@@ -51,10 +58,9 @@ class Prober:
             for bags, given in example.lengths.items()
             if bags.length is None and kind != "same"
         }
+        lengths |= {bags: lengths[bags.like] for bags in lengths if bags.like}
         sizes = {
-            name: {"long": 2 * size + 1, "short": 1, "mixed": size + samples % 3 - 1}.get(
-                kind, size
-            )
+            name: _padded_length(size, samples, kind)
             for field in self._arguments.fields
             for axis, name in field.free_axes.items()
             for size in [example[field].shape[axis]]
@@ -70,24 +76,21 @@ class Prober:
 
     def _with_other_ids(self, batch: Batch, all_padding: bool) -> Batch:
         batch = batch.clone()
-        for field in self._arguments.fields:
-            own = [each for each in self._plan.features if each.source.field is field]
-            for source in dict.fromkeys(each.source for each in own):
-                columns = set(source.columns or [])
-                tables = [
-                    each.table
-                    for each in own
-                    if not (columns and each.source.columns)
-                    or columns & set(each.source.columns or [])
-                ]
-                known = _samples.sample_ids(tables, self._random)
-                known = known[torch.tensor(known).to(field.dtype).long().numpy() == known]
-                ids = source.take(batch)  # A view.
-                others = self._random.choice(known, tuple(ids.shape))
-                ids.copy_(torch.tensor(others).to(ids).where(self._chance(ids, 0.8), ids))
-                if ids.ndim == 2 and ids.shape[1] > 1:
-                    self._pad(ids, tables[0].padding_id or 0, all_padding)
+        for source in dict.fromkeys(each.source for each in self._plan.features):
+            tables = [each.table for each in self._plan.features if each.source.overlaps(source)]
+            ids = source.take(batch)  # A view.
+            others = self._random.choice(self._valid_ids(tables, ids.dtype), tuple(ids.shape))
+            ids.copy_(torch.tensor(others).to(ids).where(self._chance(ids, 0.8), ids))
+            if ids.ndim == 2 and ids.shape[1] > 1:
+                self._pad(ids, tables[0].padding_id or 0, all_padding)
         return batch
+
+    def _valid_ids(self, tables: list[Table], dtype: torch.dtype) -> Array:
+        # FBGEMM takes an id that is out of range for the first, but says so on the terminal.
+        tables = [each if each.id_map else replace(each, unknown_ids="error") for each in tables]
+        ids = _samples.sample_ids(tables, self._random)
+        fitting: Array = ids[torch.tensor(ids).to(dtype).long().numpy() == ids]
+        return fitting if len(fitting) else np.zeros(1, np.int64)
 
     def _pad(self, ids: torch.Tensor, padding: int, entirely: bool) -> None:
         """Pads some bags, on either side, with what most models take for padding."""
@@ -117,7 +120,8 @@ class Prober:
             others = self._random.integers(low, max(high, 1), tuple(tensor.shape), endpoint=True)
             return torch.tensor(others).to(tensor).where(self._chance(tensor, 0.5), tensor)
         factors, shifts = torch.tensor(self._random.random((2, *tensor.shape))).to(tensor.device)
-        return tensor * 2 * factors + (2 * shifts - 1 if example.min() < 0 else shifts)
+        values: torch.Tensor = 2 * factors * tensor
+        return values.add(2 * shifts - 1 if example.min() < 0 else shifts)
 
     def _chance(self, like: torch.Tensor, probability: float) -> torch.Tensor:
         return torch.tensor(

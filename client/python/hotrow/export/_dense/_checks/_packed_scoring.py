@@ -11,7 +11,7 @@ import torch
 from hotrow import _packed
 from hotrow._arrays import Array
 from hotrow._packed_lookup import FlatBags, PackedLookup
-from hotrow.export._dense._runtime import Feeds, Session
+from hotrow.export._dense._checks._runtime import Feeds, Session
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,10 @@ def keeps_samples_apart(graph: onnx.GraphProto, values: Mapping[str, Array], sam
     try:
         for proto in graph.node:
             node = _Node(proto, values, kinds, samples)
-            kinds |= dict.fromkeys(filter(None, proto.output), _kind_of_outputs(node))
+            kind = _kind_of_outputs(node)
+            kinds |= dict.fromkeys(filter(None, proto.output), kind)
+            if kind and node.op in _RECURRENT and proto.output[0]:
+                kinds[proto.output[0]] = PerSample(2)  # The states of every step.
     except _NotShownError:
         return False
     return all(
@@ -338,6 +341,16 @@ def _first_axis(node: _Node) -> Kind:
     return node.data()
 
 
+def _recurrent(node: _Node) -> Kind:
+    """Returns the kind of the last states. Only the inputs and first states may have samples."""
+    states = [node.kinds[i] for i in (0, 5, 6) if node.optional(i) is not None]
+    _require(all(each == PerSample(1) for each in states) and not node.attributes.get("layout"))
+    _require(not any(node.kinds[1:4] + node.kinds[7:]) and node.optional(4) is None)
+    return PerSample(1)
+
+
+_RECURRENT = ("GRU", "LSTM", "RNN")
+
 _Rule = Callable[[_Node], Kind]
 
 
@@ -375,6 +388,7 @@ _RULES: dict[str, _Rule] = {
     **_for_each(
         "LogSoftmax Softmax TopK", lambda node: node.apart_from(node.attributes.get("axis", -1))
     ),
+    **dict.fromkeys(_RECURRENT, _recurrent),
     "Concat": _concat,
     "CumSum": lambda node: node.apart_from(node.inputs[1]),
     "Einsum": _einsum,

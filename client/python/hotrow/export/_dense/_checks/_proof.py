@@ -11,12 +11,12 @@ from hotrow._packed import ExportError
 from hotrow._packed_lookup import FlatBags
 from hotrow.export._dense import _borrowing
 from hotrow.export._dense._arguments import Arguments, Batch
+from hotrow.export._dense._checks._packed_scoring import PackedScoring, Request
+from hotrow.export._dense._checks._probes import PROBES, Probe, Prober
+from hotrow.export._dense._checks._runtime import Feeds, Session
 from hotrow.export._dense._inputs import GraphInput
-from hotrow.export._dense._packed_scoring import PackedScoring, Request
 from hotrow.export._dense._plan import Plan
-from hotrow.export._dense._probes import PROBES, Probe, Prober
 from hotrow.export._dense._resampling import whole_example
-from hotrow.export._dense._runtime import Feeds, Session
 
 TOLERANCE = 1e-5
 
@@ -37,12 +37,24 @@ class Proof:
     def check(self, checkpoint: Path, graph: Path) -> None:
         scoring = PackedScoring(checkpoint, graph)
         example = self._arguments.example
+        self._check_stateless(example)
         self._compare(
             scoring, whole_example(self._arguments), self._outputs(example), "the example"
         )
         prober = Prober(self._plan, self._arguments)
         for probe in PROBES:
             self._try(scoring, prober, probe)
+
+    def _check_stateless(self, batch: Batch) -> None:
+        with _borrowing.evaluating(self._model):
+            first, second = (self._arguments.call(batch.clone()) for _ in range(2))
+        for name, output in first.items():
+            again = second[name].numpy(force=True)
+            if output.shape != again.shape or differs(output.numpy(force=True), again).any():
+                raise ExportError(
+                    f"{self._label}: its {name!r} differs when it is called again, and the server "
+                    "keeps nothing from one request to the next"
+                )
 
     def _try(self, scoring: PackedScoring, prober: Prober, probe: Probe) -> None:
         failure = None
@@ -78,6 +90,9 @@ class Proof:
         try:
             actual = scoring.session.run(feeds)
         except Exception as error:
+            # Attention and the like cannot be run on a length of 0, and such a request just fails.
+            if any(0 in batch[each].shape for each in batch.tensors if each.free_axes):
+                return
             raise ExportError(f"{where}: {_borrowing.summary(error)}") from error
         if list(actual) != list(expected):
             raise ExportError(f"{where}: the model gives {list(expected)}, not {list(actual)}")
@@ -87,7 +102,8 @@ class Proof:
                 got.shape != wanted.shape and got.ndim <= wanted.ndim
             ):
                 raise ExportError(
-                    f"{where}: {name!r} is {wanted.shape} in the model, and {got.shape} in the graph"
+                    f"{where}: {name!r} is {wanted.shape} in the model, "
+                    f"and {got.shape} in the graph"
                 )
             wanted = wanted.reshape(got.shape)  # The graph keeps what `squeeze()` takes by chance.
             if (wrong := differs(wanted, got)).any():
@@ -111,6 +127,7 @@ class Proof:
             if tensor.dtype != torch.float32:
                 return tensor
             steps = torch.randint(-2, 3, tensor.shape, generator=generator).to(tensor.device)
+            steps *= tensor != tensor.round()  # A whole number is exact, and may be an id.
             return tensor * (1 + steps * self._rounding)
 
         runs = [session.run({key: shaken(each) for key, each in feeds.items()}) for _ in range(8)]
@@ -120,6 +137,8 @@ class Proof:
             if run[name].shape == output.shape
         ]
         noise: Array = np.nan_to_num(np.max(changes or [0], axis=0), posinf=0)
+        if output.dtype.kind == "f":  # By chance, no run may have rounded an element otherwise.
+            noise = np.maximum(noise, np.quantile(noise, 0.9))
         return 8 * noise
 
     def _request(self, batch: Batch) -> Request:

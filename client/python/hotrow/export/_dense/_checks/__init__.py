@@ -1,0 +1,1 @@
+"""Shows that a graph gives its model's outputs, and whether its samples are independent."""
