@@ -19,17 +19,17 @@ namespace hotrow::cli {
 namespace {
 
 // Packing can lose precision, so it never takes the place of what it is made from.
-absl::Status CheckOutput(const PackFlags& flags, const Config& config) {
+absl::Status CheckOutput(const PackFlags& flags, const Config& config, const std::string& output) {
   std::error_code error;
-  if (!std::filesystem::exists(flags.output, error)) return absl::OkStatus();
-  if (IsSourceFile(flags.output, flags.source, config)) {
-    return InvalidArgument("--output: {} is one of the inputs", flags.output);
+  if (!std::filesystem::exists(output, error)) return absl::OkStatus();
+  if (IsSourceFile(output, flags.source, config)) {
+    return InvalidArgument("--output: {} is one of the inputs", output);
   }
-  if (!std::filesystem::is_regular_file(flags.output, error)) {
-    return InvalidArgument("--output: {} is not a regular file", flags.output);
+  if (!std::filesystem::is_regular_file(output, error)) {
+    return InvalidArgument("--output: {} is not a regular file", output);
   }
   if (flags.force) return absl::OkStatus();
-  return FailedPrecondition("{} exists; pass --force to replace it", flags.output);
+  return FailedPrecondition("{} exists; pass --force to replace it", output);
 }
 
 // Returns version `number`, or if that is 0 the versions that a server would serve, the newest
@@ -106,7 +106,9 @@ absl::Status PackVersion(const PackFlags& flags, const Config& config, const Fol
     fmt::print("published version {}\n", number);
     return absl::OkStatus();
   }
-  HOTROW_RETURN_IF_ERROR(CheckOutput(flags, config));
+  HOTROW_RETURN_IF_ERROR(CheckOutput(flags, config, output));
+  if (const auto plan = PlanVersion(options.model, versions[0]); plan.ok() && plan->dense)
+    HOTROW_RETURN_IF_ERROR(CheckOutput(flags, config, GraphBeside(output)));
   HOTROW_ASSIGN_OR_RETURN(
       const Packed packed,
       PackToFile(options, versions[0], output,

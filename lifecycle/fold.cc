@@ -69,12 +69,6 @@ absl::StatusOr<ModelPlan> PlanFrom(const LogStart& start, const FoldOptions& opt
   return plan;
 }
 
-// The dense half goes beside the packed tables, named as the exporter would name it.
-std::filesystem::path GraphBeside(std::filesystem::path tables) {
-  return tables.filename() == kCheckpointFile ? tables.replace_filename(kDenseFile)
-                                              : tables.replace_extension(kDenseFile);
-}
-
 absl::Status WriteGraph(const OnnxGraph& graph, const std::filesystem::path& path,
                         OutputFile::IfPresent if_present) {
   HOTROW_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
@@ -187,6 +181,12 @@ absl::Status RemoveOld(const VersionFolder& version, const Manifest::Folded& new
 }
 
 }  // namespace
+
+std::filesystem::path GraphBeside(std::filesystem::path tables) {
+  if (tables.filename() == kCheckpointFile) return tables.replace_filename(kDenseFile);
+  if (tables.extension() == ".safetensors") tables.replace_extension();
+  return tables += fmt::format(".{}", kDenseFile);
+}
 
 absl::StatusOr<Packed> PackToFile(const FoldOptions& options, const VersionFolder& version,
                                   const std::filesystem::path& file,

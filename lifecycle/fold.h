@@ -41,6 +41,9 @@ struct Packed {
   std::string dense_file;  // The name of the dense half beside the tables, if there is one.
 };
 
+// Where the dense half of a packed file goes. The exporter names it in the same way.
+std::filesystem::path GraphBeside(std::filesystem::path tables);
+
 absl::StatusOr<Packed> PackToFile(const FoldOptions& options, const VersionFolder& version,
                                   const std::filesystem::path& file,
                                   OutputFile::IfPresent if_present);

@@ -76,9 +76,7 @@ bool VersionLoader::FreeUnused() {
 std::vector<MemoryUse> VersionLoader::MemoryInUse() const {
   std::vector<MemoryUse> use(engine_.backends().size());
   for (const auto& version : versions_) {
-    for (size_t i = 0; i < use.size(); ++i) use[i] += version->devices[i].tables->memory();
-    for (const IdMap& map : version->id_maps) use[0].host += map.bytes();
-    if (version->dense) use[0] += MemoryOfGraph(version->dense->bytes, *engine_.backends()[0]);
+    for (size_t i = 0; i < use.size(); ++i) use[i] += version->MemoryOf(i);
   }
   return use;
 }

@@ -18,6 +18,8 @@ constexpr v1::Pooling ToWire(Pooling pooling) { return v1::Pooling(static_cast<i
 
 static_assert(ToWire(OutputType::kFloat16) == v1::DATA_TYPE_FLOAT16);
 static_assert(ToWire(OutputType::kBfloat16) == v1::DATA_TYPE_BFLOAT16);
+static_assert(ToWire(ElementType::kFloat16) == v1::DATA_TYPE_FLOAT16);
+static_assert(ToWire(ElementType::kBfloat16) == v1::DATA_TYPE_BFLOAT16);
 static_assert(ToWire(ElementType::kInt64) == v1::DATA_TYPE_INT64);
 static_assert(ToWire(ElementType::kBool) == v1::DataType_MAX);
 static_assert(ToWire(Pooling::kMean) == v1::POOLING_MEAN);

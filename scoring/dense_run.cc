@@ -1,9 +1,10 @@
 #include "scoring/dense_run.h"
 
 #include <algorithm>
+#include <bit>
+#include <optional>
 #include <vector>
 
-#include "base/bits.h"
 #include "base/status.h"
 #include "base/system/exhaustion.h"
 #include "engine/model_state.h"
@@ -11,6 +12,9 @@
 
 namespace hotrow {
 namespace {
+
+// A GPU library's kernels may load whole vectors.
+constexpr size_t kDeviceAlignment = 16;
 
 // Where an entry's part of an input is. It is a copy that has no destination yet.
 ColumnCopy SourceOf(const RunEntry& entry, size_t input) {
@@ -40,7 +44,7 @@ class RunInputs {
     for (size_t i = 0; i < signature.inputs.size(); ++i) {
       const GraphInput& input = signature.inputs[i];
       DenseTensor tensor{input.name, input.type, first_.feed().tensors[i].shape};
-      if (signature.is_batchable) tensor.shape[0] = static_cast<int64_t>(SamplesIn(entries_));
+      if (signature.is_batchable) tensor.shape[0] = static_cast<int64_t>(samples_);
       if (const size_t bytes = *BytesOf(tensor.type, tensor.shape); bytes > 0) {
         tensor.on_device =
             input.source == GraphInput::Source::kRows && first_.feed().rows_on_device;
@@ -56,14 +60,17 @@ class RunInputs {
   Accelerator& accelerator() const { return *first_.dense().accelerator; }
 
   absl::StatusOr<std::span<const std::byte>> Gather(size_t input, size_t bytes, bool on_device) {
-    if (const ColumnCopy only = SourceOf(entries_[0], input);
-        entries_.size() == 1 && only.rows == 1)
-      return std::span<const std::byte>(only.from.Row(0), bytes);
+    std::vector<ColumnCopy> copies;
+    for (const RunEntry& entry : entries_) copies.push_back(SourceOf(entry, input));
+    if (padding_ > 0) copies.push_back(PaddingFor(input, bytes / samples_));
+    const std::byte* start = copies[0].from.Row(0);
+    const bool is_aligned = !on_device || std::bit_cast<uintptr_t>(start) % kDeviceAlignment == 0;
+    if (copies.size() == 1 && copies[0].rows == 1 && is_aligned) return std::span(start, bytes);
+
     HOTROW_ASSIGN_OR_RETURN(buffers_.emplace_back(),
                             (on_device ? accelerator().buffers() : host_buffers_).Borrow(bytes));
     size_t offset = 0;
-    for (const RunEntry& entry : entries_) {
-      ColumnCopy copy = SourceOf(entry, input);
+    for (ColumnCopy& copy : copies) {
       copy.to = {offset, copy.row_bytes, buffers_.back().get()};
       offset += copy.rows * copy.row_bytes;
       on_device ? device_copies_.push_back(copy) : cpu::Permute({&copy, 1});
@@ -71,19 +78,45 @@ class RunInputs {
     return std::span<const std::byte>(buffers_.back().get(), bytes);
   }
 
+  // Repeats a real sample, since made-up integers might fail the graph.
+  ColumnCopy PaddingFor(size_t input, size_t sample_bytes) const {
+    const auto real = std::ranges::find_if(
+        entries_, [](const RunEntry& entry) { return entry.samples.count > 0; });
+    return {.from = SourceOf(*real, input).from, .rows = padding_, .row_bytes = sample_bytes};
+  }
+
   const std::span<const RunEntry> entries_;
   const ScoreRequest& first_;
   BufferPool& host_buffers_;
+  const size_t samples_ = std::max(SamplesIn(entries_), first_.dense().fixed_samples);
+  const size_t padding_ = samples_ - SamplesIn(entries_);
   std::vector<DenseTensor> tensors_;
   std::vector<BufferPool::Buffer> buffers_;
   std::vector<ColumnCopy> device_copies_;
 };
 
-// Few graphs can run on no samples, and these are the outputs that those give.
-std::vector<DenseTensor> EmptyOutputs(const DenseSignature& signature) {
+// The size of an axis of the request's inputs that has this name in the graph.
+std::optional<int64_t> SizeNamed(const std::string& symbol, const ScoreRequest& request) {
+  const std::vector<GraphInput>& inputs = request.dense().signature.inputs;
+  for (size_t i = 0; i < inputs.size() && !symbol.empty(); ++i) {
+    const auto axis = std::ranges::find(inputs[i].symbols, symbol);
+    if (axis != inputs[i].symbols.end())
+      return request.feed().tensors[i].shape[axis - inputs[i].symbols.begin()];
+  }
+  return std::nullopt;
+}
+
+// Few graphs can run on no samples. If the declared shapes show that every output would be empty,
+// this returns those outputs.
+std::optional<std::vector<DenseTensor>> EmptyOutputs(const ScoreRequest& request) {
+  const DenseSignature& signature = request.dense().signature;
   std::vector<DenseTensor> outputs;
   for (const TensorType& output : signature.outputs) {
     Shape& shape = outputs.emplace_back(DenseTensor{output.name, output.type, output.shape}).shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      shape[axis] = SizeNamed(output.symbols[axis], request).value_or(shape[axis]);
+    if (signature.is_batchable) shape[0] = 0;
+    if (std::ranges::count(shape, 0) == 0) return std::nullopt;
     std::ranges::replace(shape, kAnySize, 0);
   }
   return outputs;
@@ -94,16 +127,16 @@ absl::Status RunTogether(std::span<RunEntry> entries, const RunLimits& limits,
   const ScoreRequest& first = *entries[0].request;
   const DenseHalf& dense = first.dense();
   const size_t samples = SamplesIn(entries);
+  const size_t rows = samples == 0 ? 0 : std::max(samples, dense.fixed_samples);
   const auto take = [&](std::span<const DenseTensor> outputs) {
     size_t row = 0;
     for (RunEntry& entry : entries) {
-      entry.status = entry.request->Store(entry.samples, outputs, row, samples);
+      entry.status = entry.request->Store(entry.samples, outputs, row, rows);
       row += entry.samples.count;
     }
     return absl::OkStatus();
   };
-  if (samples == 0 && std::ranges::all_of(dense.signature.outputs, &TensorType::has_variable_rows))
-    return take(EmptyOutputs(dense.signature));
+  if (const auto empty = samples == 0 ? EmptyOutputs(first) : std::nullopt) return take(*empty);
 
   first.model()->observer().OnDenseRun(entries.size(), samples);
   RunInputs inputs(entries, host_buffers);

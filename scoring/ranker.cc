@@ -21,6 +21,21 @@ constexpr size_t kMaxPassedOver = 32;
 
 bool HasRequests(const auto& queue) { return !queue->requests.empty(); }
 
+// The first of the fewest parts, of about equal size, that each have at most `most` of the samples.
+size_t FirstPartOf(size_t samples, size_t most) {
+  return samples <= most ? samples : CeilDiv(samples, CeilDiv(samples, most));
+}
+
+// Moves the requests that have fewer samples left than `cut` ahead of it. Those that have more keep
+// their places, because requests that all took turns would all finish late.
+template <typename List>
+void LetShorterPass(List& requests, typename List::iterator cut) {
+  for (auto next = std::next(cut); next != requests.end();) {
+    const auto other = next++;
+    if ((*other)->samples_left() < (*cut)->samples_left()) requests.splice(cut, requests, other);
+  }
+}
+
 }  // namespace
 
 Ranker::Ranker(const ScoringOptions& options, Engine& engine, Clock& clock)
@@ -28,8 +43,7 @@ Ranker::Ranker(const ScoringOptions& options, Engine& engine, Clock& clock)
       engine_(engine),
       clock_(clock),
       input_buffers_(kInputPoolSize, AllocatePages),
-      run_budget_(std::make_shared<MemoryBudget>(
-          std::make_shared<MemoryPool>(engine.limits().max_in_flight_size))),
+      run_memory_(std::make_shared<MemoryPool>(engine.limits().max_in_flight_size)),
       alarm_(clock.NewAlarm([this] { return DropExpired(); })) {
   for (size_t i = 0; i < options.threads; ++i) threads_.emplace_back([this] { Work(); });
 }
@@ -54,7 +68,7 @@ void Ranker::Enqueue(const RequestView& request, TimePoint deadline, std::stop_t
   if (const auto model = engine_.registry().Find(request.model); model.ok()) {
     const absl::Status room = [&] {
       const MutexLock lock(mutex_);
-      return CheckRoom(QueueOf(*model), context);
+      return CheckRoom(QueueOf(*model), context, 1);
     }();
     if (!room.ok()) return done({.status = room, .model = *model});
   }
@@ -73,7 +87,8 @@ void Ranker::OnLookedUp(Outcome outcome, RequestContext context, LookupDone done
   const MutexLock lock(mutex_);
   ++unanswered_;
   ModelQueue& queue = QueueOf(request->model());
-  if (request->status = CheckRoom(queue, request->context()); !request->status.ok()) {
+  if (request->status = CheckRoom(queue, request->context(), request->feed().samples);
+      !request->status.ok()) {
     Requests refused = {request};
     return Finish(refused);
   }
@@ -89,27 +104,35 @@ Ranker::ModelQueue& Ranker::QueueOf(const std::shared_ptr<const ModelState>& mod
     if (!queue->model.owner_before(model) && !model.owner_before(queue->model)) return *queue;
   }
   std::erase_if(queues_, [](const auto& queue) { return queue->model.expired(); });
-  return *queues_.emplace_front(std::make_shared<ModelQueue>(ModelQueue{model}));
+  return *queues_.emplace_front(
+      std::make_shared<ModelQueue>(ModelQueue{model, std::make_shared<MemoryBudget>(run_memory_)}));
 }
 
-absl::Status Ranker::CheckRoom(const ModelQueue& queue, const RequestContext& context) const {
+absl::Status Ranker::CheckRoom(const ModelQueue& queue, const RequestContext& context,
+                               size_t samples) const {
+  size_t cost = queue.cost;
+  if (samples > options_.max_samples && context.deadline != kNever) {
+    // It cannot move ahead of those that are no longer than itself.
+    for (const auto& other : queue.requests)
+      cost += other->samples_left() <= samples
+                  ? other->samples_left() - std::min(other->samples_left(), CostOf(*other))
+                  : 0;
+  }
   // The models that have requests take turns, so each gets about an equal part of the threads.
   const size_t busy_models =
       std::ranges::count_if(queues_, HasRequests<std::shared_ptr<ModelQueue>>);
-  const Duration wait = queue.throughput.TimeFor(queue.cost * busy_models / options_.threads);
+  const Duration wait = queue.throughput.TimeFor(cost * busy_models / options_.threads);
   return CheckQueueHasRoom(queue.requests.size(), options_.max_queued_requests, wait, context);
 }
 
-size_t Ranker::NextSamples(const ScoreRequest& request) const {
-  const size_t left = request.feed().samples - request.next_sample;
-  if (!request.dense().signature.is_batchable || left == 0) return left;
-  return CeilDiv(left, CeilDiv(left, options_.max_samples));  // Runs of about equal size.
+size_t Ranker::MaxSamplesOf(const ScoreRequest& request) const {
+  const DenseHalf& dense = request.dense();
+  if (!dense.signature.is_batchable) return SIZE_MAX;
+  return dense.fixed_samples > 0 ? dense.fixed_samples : options_.max_samples;
 }
 
 size_t Ranker::CostOf(const ScoreRequest& request) const {
-  const size_t samples = request.feed().samples;
-  return std::clamp<size_t>(
-      samples, 1, request.dense().signature.is_batchable ? options_.max_samples : SIZE_MAX);
+  return std::clamp<size_t>(request.feed().samples, 1, MaxSamplesOf(request));
 }
 
 void Ranker::Work() {
@@ -147,39 +170,40 @@ void Ranker::Fill(Run& run, Requests& ended) {
       next = Dequeue(queue, next, ended);
       continue;
     }
-    const size_t count = NextSamples(request);
+    const size_t count = FirstPartOf(request.samples_left(), MaxSamplesOf(request));
     if (!run.entries.empty() && !request.CanShareRunWith(*run.entries[0].request)) {
       if (++passed_over > kMaxPassedOver) return;
       ++next;
       continue;
     }
-    if (!run.entries.empty() && samples + count > options_.max_samples) return;
+    if (!run.entries.empty() && samples + count > MaxSamplesOf(request)) return;
     run.entries.push_back({*next, {request.next_sample, count}});
     run.deadline = std::max(run.deadline, request.context().deadline);
     samples += count;
     ++request.holders;
     if (!request.started) request.started = run.started;
-    if (request.next_sample += count; request.next_sample < request.feed().samples)
-      return queue.requests.splice(queue.requests.end(), queue.requests, next);
+    if (request.next_sample += count; request.samples_left() > 0)
+      return LetShorterPass(queue.requests, next);
     next = Dequeue(queue, next, ended);
   }
 }
 
 void Ranker::Execute(Run& run) {
-  // A run that has several requests is short, since its graph is batchable.
+  // A run is stopped for a cancellation only if it has one request. One that has several is short.
   const std::stop_callback on_cancel(
       run.entries.size() == 1 ? run.entries[0].request->context().cancelled : std::stop_token(),
       [&] { run.stop.request_stop(); });
-  RunDense(run.entries, {run.stop.get_token(), *run_budget_}, input_buffers_);
+  RunDense(run.entries, {run.stop.get_token(), *run.queue->run_budget}, input_buffers_);
 }
 
 void Ranker::Complete(Run& run, Requests& ended) {
   const TimePoint now = clock_.Now();
   const bool was_stopped = run.stop.stop_requested();
-  size_t cost = 0;
+  // A run that was stopped or failed would make the graph seem faster than it is.
+  if (std::ranges::all_of(run.entries, [](const RunEntry& entry) { return entry.status.ok(); }))
+    run.queue->throughput.Record(SamplesIn(run.entries), now - run.started);
   for (RunEntry& entry : run.entries) {
     ScoreRequest& request = *entry.request;
-    cost += std::max<size_t>(entry.samples.count, 1);
     if (was_stopped && !entry.status.ok()) {
       entry.status = now < run.deadline
                          ? Cancelled("the caller cancelled")
@@ -188,7 +212,6 @@ void Ranker::Complete(Run& run, Requests& ended) {
     request.status.Update(entry.status);
     if (--request.holders == 0) ended.push_back(std::move(entry.request));
   }
-  run.queue->throughput.Record(cost, now - run.started);
 }
 
 Ranker::Requests::iterator Ranker::Dequeue(ModelQueue& queue, Requests::iterator request,

@@ -5,9 +5,9 @@
 // A request holds its version from the lookup to the end, so both halves are of that version.
 //
 // Each thread takes the next model in turn, and starts a run with the first request in its queue.
-// If the graph is batchable, the run takes at most `max_samples` of that request, which then goes
-// to the back of the queue, or else is filled up from the requests behind it. It never waits for
-// more. Any other graph gets one whole request.
+// If the graph is batchable, the run is filled up from the requests behind that one, to at most
+// `max_samples`, but never waits for more. A larger request is cut into several runs, and after
+// each the shorter requests move ahead of it. Any other graph gets one whole request.
 //
 // Invariants.
 //  - Every request's `done` is called exactly once, with no lock held.
@@ -58,8 +58,9 @@ class Ranker {
 
   struct ModelQueue {
     std::weak_ptr<const ModelState> model;
+    std::shared_ptr<MemoryBudget> run_budget;
     Requests requests;
-    size_t cost = 0;  // That of one run of each request, which is what a new request waits for.
+    size_t cost = 0;  // The sum of their CostOf().
     ThroughputEstimator throughput;
   };
 
@@ -75,11 +76,15 @@ class Ranker {
       ABSL_LOCKS_EXCLUDED(mutex_);
   ModelQueue& QueueOf(const std::shared_ptr<const ModelState>& model)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status CheckRoom(const ModelQueue& queue, const RequestContext& context) const
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // How many samples the request's next run has, and about how long that takes, in samples.
-  size_t NextSamples(const ScoreRequest& request) const;
+  // Fails with Overloaded() if a request of this many samples would wait too long in the queue.
+  absl::Status CheckRoom(const ModelQueue& queue, const RequestContext& context,
+                         size_t samples) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // The most samples that one run may take of the request.
+  size_t MaxSamplesOf(const ScoreRequest& request) const;
+
+  // The work, in samples, by which the request holds up a short one behind it.
   size_t CostOf(const ScoreRequest& request) const;
 
   void Work() ABSL_LOCKS_EXCLUDED(mutex_);
@@ -104,7 +109,7 @@ class Ranker {
 
   // For the tensors that graphs make as they run. It is apart from the requests' budget, which a
   // full queue uses up.
-  const std::shared_ptr<MemoryBudget> run_budget_;
+  const std::shared_ptr<MemoryPool> run_memory_;
 
   Mutex mutex_;
   std::list<std::shared_ptr<ModelQueue>> queues_

@@ -108,18 +108,15 @@ void ScoreRequest::Finish(TimePoint now) {
   times.dense = now - started.value_or(now);
   outcome_.status = status;
   Reply& reply = outcome_.reply;
-  if (status.ok()) {
+  reply.tensors.clear();
+  reply.feed = {};
+  {
     const MutexLock lock(mutex_);
-    reply.tensors.clear();
-    reply.feed = {};
     reply.scores = std::move(scores_);
-    reply.output = Lease(std::move(outputs_), nullptr);
-    outputs_ = nullptr;
-  } else {
-    const MutexLock lock(mutex_);
-    outputs_ = nullptr;
-    reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
+    reply.output = Lease(std::exchange(outputs_, nullptr), nullptr);
   }
+  if (!status.ok())
+    reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
   std::exchange(done_, nullptr)(std::move(outcome_));
 }
 

@@ -35,7 +35,7 @@ class ScoreRequest {
   // Whether the two have one graph, and inputs that differ only in their samples.
   bool CanShareRunWith(const ScoreRequest& other) const;
 
-  // Makes the rows whole, unless that has been done. It must come before they are read.
+  // Runs the feed's copies, unless that has been done. It must come before the rows are read.
   absl::Status CompleteRows();
 
   // Takes the outputs of some samples, which are from `first_row` of a run that had `run_samples`.
@@ -46,6 +46,7 @@ class ScoreRequest {
   void Finish(TimePoint now);
 
   // The ranker's mutex guards these.
+  size_t samples_left() const { return feed().samples - next_sample; }
   absl::Status status;
   size_t next_sample = 0;  // The first that no run has taken.
   size_t holders = 1;      // The runs that have some of its samples, and its queue.

@@ -9,14 +9,15 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "scoring/scorer.h"
 
 namespace hotrow {
 namespace {
 
 constexpr size_t kWarmUpMemory = kGiB;
 
-// A graph may need more samples than it picks the best of, may use its integers as indices, or may
-// divide by them.
+// No one request suits every graph: a TopK needs enough samples, an integer that is an index may
+// have to be 0, and one that is a divisor must not be.
 struct Trial {
   int64_t samples;
   uint8_t integers;
@@ -52,29 +53,21 @@ absl::Status RunTrial(const Scorer& scorer, const DenseSignature& signature, Tri
   });
 }
 
-bool HasFreeShape(const GraphInput& input) {
-  if (input.has_row_per_id && input.axis != GraphInput::Axis::kSamples) return true;
-  const size_t set_by_tables = input.source == GraphInput::Source::kRows ? 1 : 0;
-  for (size_t axis = 1; axis + set_by_tables < input.shape.size(); ++axis) {
-    if (input.shape[axis] == kAnySize) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
-absl::Status WarmUp(const Scorer& scorer, const DenseSignature& signature,
-                    const std::stop_token& stop) {
+absl::Status WarmUp(const DenseHalf& dense, const std::stop_token& stop) {
+  const DenseSignature& signature = dense.signature;
   const auto budget = std::make_shared<MemoryBudget>(std::make_shared<MemoryPool>(kWarmUpMemory));
   absl::Status first_fault;
-  for (const Trial trial : kTrials) {
-    const absl::Status status = RunTrial(scorer, signature, trial, {stop, *budget});
+  for (Trial trial : kTrials) {
+    if (dense.fixed_samples > 0) trial.samples = static_cast<int64_t>(dense.fixed_samples);
+    const absl::Status status = RunTrial(**dense.scorer, signature, trial, {stop, *budget});
     if (stop.stop_requested()) return Cancelled("it was stopped");
     if (status.ok()) return status;
     if (absl::IsInternal(status)) return InvalidArgument("{}", Message(status));
     first_fault.Update(status);
   }
-  if (std::ranges::none_of(signature.inputs, HasFreeShape))
+  if (!signature.HasFreeShapes())
     return WithContext("it does not run on rows of these tables", first_fault);
   Log(LogLevel::kInfo, "a dense half is not warmed, as it needs other shapes than were tried",
       {{"error", Message(first_fault)}});

@@ -6,14 +6,12 @@
 #include <stop_token>
 
 #include "absl/status/status.h"
-#include "engine/model/dense_signature.h"
-#include "scoring/scorer.h"
+#include "engine/model/dense_half.h"
 
 namespace hotrow {
 
 // Fails if the graph runs on none of several made-up requests. That proves nothing of a graph whose
 // inputs' shapes depend on more than the number of samples, so such a failure is only logged.
-absl::Status WarmUp(const Scorer& scorer, const DenseSignature& signature,
-                    const std::stop_token& stop);
+absl::Status WarmUp(const DenseHalf& dense, const std::stop_token& stop);
 
 }  // namespace hotrow

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <future>
 #include <list>
 #include <utility>
 #include <vector>
@@ -59,18 +60,7 @@ class GpuBackend final : public Backend, private Accelerator {
   }
 
   void Run(const Batch& batch, Done done) override {
-    absl::StatusOr<InFlight> started = Start(batch);
-    if (!started.ok()) return done(Failure(started.status(), batch.items.size()));
-    const auto pending = Watch({std::move(done), batch.items.size()});
-    waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
-      const absl::Status status = Pipeline::Await(*in_flight.slot);
-      in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
-      if (PendingBatch waiting = Unwatch(pending); waiting.done) {
-        BatchResult result = status.ok() ? in_flight.Deliver() : Failure(status, waiting.items);
-        in_flight.downloaded.reset();
-        waiting.done(std::move(result));
-      }
-    });
+    Launch(batch, batch.items.size(), std::move(done));
   }
 
  private:
@@ -79,17 +69,16 @@ class GpuBackend final : public Backend, private Accelerator {
   int ordinal() const override { return options_.ordinal; }
   BufferPool& buffers() override { return on_device_; }
 
+  // It is a batch without tables. Only one runs at a time, so a lookup waits for one at most.
   absl::Status Copy(std::span<const ColumnCopy> copies) override {
-    HOTROW_RETURN_IF_ERROR(fault());
-    const gpu::Staging staging{.copies = copies, .warp_width = runtime_->warp_width()};
-    const absl::StatusOr<Pipeline::SlotPtr> slot = pipeline_->Prepare(staging, 0);
-    if (!slot.ok()) return Classify(slot.status());
-    // The watchdog records a hang, which the next batch then reports.
-    const auto pending = Watch({[](const BatchResult&) {}, 0});
-    absl::Status status = pipeline_->Submit(**slot, nullptr);
-    if (status.ok()) status = Pipeline::Await(**slot);
-    Unwatch(pending);
-    return status.ok() ? status : RecordFault(status);
+    const MutexLock lock(copy_mutex_);
+    std::promise<absl::Status> promise;
+    std::future<absl::Status> status = promise.get_future();
+    Launch({.copies = copies}, 1,
+           [promise = std::move(promise)](const BatchResult& result) mutable {
+             promise.set_value(result.statuses.empty() ? absl::OkStatus() : result.statuses[0]);
+           });
+    return status.get();
   }
 
   absl::StatusOr<const std::byte*> AddressForLibrary(std::span<const std::byte> bytes) override {
@@ -122,6 +111,22 @@ class GpuBackend final : public Backend, private Accelerator {
     size_t items;
     TimePoint deadline;
   };
+
+  // A failure is reported with this many `statuses`.
+  void Launch(const Batch& batch, size_t statuses, Done done) {
+    absl::StatusOr<InFlight> started = Start(batch);
+    if (!started.ok()) return done(Failure(started.status(), statuses));
+    const auto pending = Watch({std::move(done), statuses});
+    waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
+      const absl::Status status = Pipeline::Await(*in_flight.slot);
+      in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
+      if (PendingBatch waiting = Unwatch(pending); waiting.done) {
+        BatchResult result = status.ok() ? in_flight.Deliver() : Failure(status, waiting.items);
+        in_flight.downloaded.reset();
+        waiting.done(std::move(result));
+      }
+    });
+  }
 
   std::list<PendingBatch>::iterator Watch(PendingBatch pending) {
     const MutexLock lock(mutex_);
@@ -166,10 +171,13 @@ class GpuBackend final : public Backend, private Accelerator {
 
   absl::StatusOr<InFlight> Start(const Batch& batch) {
     HOTROW_RETURN_IF_ERROR(fault());
-    const auto& tables = static_cast<const gpu::GpuTables&>(*batch.tables);
-    gpu::OutputLayout layout(tables.views(), batch.items, batch.copies);
-    const gpu::Staging staging{tables.views(),         layout.items(), layout.copies(),
-                               runtime_->warp_width(), layout.bytes(), tables.cache_storage()};
+    gpu::OutputLayout layout;
+    gpu::Staging staging{.copies = batch.copies, .warp_width = runtime_->warp_width()};
+    if (const auto* tables = static_cast<const gpu::GpuTables*>(batch.tables)) {
+      layout = gpu::OutputLayout(tables->views(), batch.items, batch.copies);
+      staging = {tables->views(),        layout.items(), layout.copies(),
+                 runtime_->warp_width(), layout.bytes(), tables->cache_storage()};
+    }
     const ByteRange counts = staging.CountsRange();
     const size_t output_bytes = counts.offset + counts.bytes;
     HOTROW_ASSIGN_OR_RETURN(BufferPool::Buffer reply, pinned_.Borrow(output_bytes));
@@ -213,6 +221,7 @@ class GpuBackend final : public Backend, private Accelerator {
   const std::unique_ptr<Pipeline> pipeline_;
   BufferPool pinned_;
   BufferPool on_device_;
+  Mutex copy_mutex_;
   Mutex mutex_;
   absl::Status fault_ ABSL_GUARDED_BY(mutex_);
   std::list<PendingBatch> pending_ ABSL_GUARDED_BY(mutex_);  // The batches in flight, oldest first.

@@ -17,6 +17,7 @@ namespace hotrow::gpu {
 
 class OutputLayout {
  public:
+  OutputLayout() = default;
   OutputLayout(std::span<const TableView> tables, std::span<const WorkItem> items,
                std::span<const ColumnCopy> copies);
 

@@ -8,7 +8,8 @@ namespace hotrow {
 
 // The values are niceness.
 enum class Priority : uint8_t {
-  kUpdates = 0,  // A fair share of a busy core.
+  // These get a fair share of a busy core, but give way to a thread that wakes.
+  kUpdates = 0,
   kScoring = 0,
 
   // About a tenth of a busy core. With less, the thread might hold one of the allocator's or the

@@ -48,11 +48,15 @@ absl::StatusOr<std::shared_ptr<const DensePlan>> PlanDense(const ModelOptions& o
     return nullptr;
 
   HOTROW_ASSIGN_OR_RETURN(OnnxGraph graph, WithContext("the dense half", ReadOnnx(path)));
-  // The exporter replaces one file after the other.
+  // Writers replace one file after the other. Only a config can pair the tables with a graph that
+  // the exporter did not make.
   const std::string recorded = checkpoint.dense().value_or(DenseRecord()).id;
-  if (!recorded.empty() && !graph.id.empty() && recorded != graph.id) {
-    return Incomplete("{} and {} are from different exports", path.native(),
-                      checkpoint.path().native());
+  if (!recorded.empty() && recorded != graph.id && (graph.is_exported || options.dense.empty())) {
+    return Incomplete("{} is not the dense half that was written with {}{}", path.native(),
+                      checkpoint.path().native(),
+                      graph.is_exported
+                          ? ""
+                          : "; if it is meant to replace that, name it with `dense` in the config");
   }
   HOTROW_ASSIGN_OR_RETURN(DenseSignature signature,
                           WithContext(path.native() + " does not fit the tables",

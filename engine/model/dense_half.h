@@ -55,6 +55,9 @@ struct DenseHalf {
 
   // If set, lookups leave their rows in this GPU's memory, where the scorer reads them.
   Accelerator* accelerator = nullptr;
+
+  // If it is not 0, every run must have exactly this many samples, so smaller ones are padded.
+  size_t fixed_samples = 0;
 };
 
 class DenseLoader {

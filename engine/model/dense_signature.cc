@@ -82,24 +82,32 @@ absl::Status BindInput(GraphInput& input, const OnnxGraph& graph, const Schema& 
   return absl::OkStatus();
 }
 
-// A dense input has a row for each id if its first size has the name that only ids have.
+// A dense input has a row for each id of a feature if the graph names its first size as it does
+// that feature's number of ids, and does not use that name for the number of samples too.
 void FindDenseInputsPerId(std::vector<GraphInput>& inputs) {
-  const auto find = [&](Axis axis, const std::string* symbol) {
-    return std::ranges::find_if(inputs, [&](const GraphInput& each) {
-      return each.source != Source::kRequest && each.axis == axis &&
-             (symbol == nullptr || each.symbols[0] == *symbol);
-    });
-  };
-  if (find(Axis::kSamples, nullptr) == inputs.end()) return;
   for (GraphInput& input : inputs) {
-    if (input.source != Source::kRequest || input.axis == Axis::kFixed) continue;
-    const std::string& symbol = input.symbols[0];
-    const auto jagged = find(Axis::kIds, &symbol);
-    if (symbol.empty() || jagged == inputs.end() || find(Axis::kSamples, &symbol) != inputs.end())
+    if (input.source != Source::kRequest || input.axis == Axis::kFixed || input.symbols[0].empty())
       continue;
+    const auto find = [&](Axis axis) {
+      return std::ranges::find_if(inputs, [&](const GraphInput& each) {
+        return each.source != Source::kRequest && each.axis == axis &&
+               each.symbols[0] == input.symbols[0];
+      });
+    };
+    const auto jagged = find(Axis::kIds);
+    if (jagged == inputs.end() || find(Axis::kSamples) != inputs.end()) continue;
     input.axis = Axis::kIds;
     input.bags = jagged->bags;
   }
+}
+
+bool HasFreeShape(const GraphInput& input) {
+  if (input.has_row_per_id && input.axis != Axis::kSamples) return true;
+  const size_t set_by_tables = input.source == Source::kRows ? 1 : 0;
+  for (size_t axis = 1; axis + set_by_tables < input.shape.size(); ++axis) {
+    if (input.shape[axis] == kAnySize) return true;
+  }
+  return false;
 }
 
 absl::Status NoFeatureIsUsed(const OnnxGraph& graph, const Schema& schema) {
@@ -138,6 +146,8 @@ absl::StatusOr<DenseSignature> DenseSignature::Bind(const OnnxGraph& graph, cons
   return signature;
 }
 
+bool DenseSignature::HasFreeShapes() const { return std::ranges::any_of(inputs, HasFreeShape); }
+
 std::optional<int64_t> DenseSignature::BagLengthOf(uint32_t input, const Schema& schema) const {
   const auto is_of_input = [&](uint32_t feature) {
     return schema.features()[feature].input == input;
@@ -145,7 +155,8 @@ std::optional<int64_t> DenseSignature::BagLengthOf(uint32_t input, const Schema&
   std::optional<int64_t> length;
   for (const GraphInput& each : inputs) {
     if (each.bags != input && std::ranges::none_of(each.features, is_of_input)) continue;
-    if (length <= 0) length = each.has_bag_axis ? each.shape[1] : length.value_or(0);
+    // A fixed length says more than kAnySize, and that more than 0.
+    if (length.value_or(0) <= 0) length = each.has_bag_axis ? each.shape[1] : length.value_or(0);
   }
   return length;
 }

@@ -49,6 +49,9 @@ struct DenseSignature {
   // bags must have: kAnySize if any one length will do, and 0 if they may differ.
   std::optional<int64_t> BagLengthOf(uint32_t input, const Schema& schema) const;
 
+  // Whether the shapes of the inputs depend on more than the number of samples.
+  bool HasFreeShapes() const;
+
   std::vector<GraphInput> inputs;
   std::vector<TensorType> outputs;
 

@@ -131,7 +131,7 @@ std::vector<FileStamp> SignatureOf(const ModelOptions& options, const VersionFol
     if (table.id_tensor.ends_with(".npy"))
       stamps.push_back(FileStamp::Of(checkpoint.parent_path() / table.id_tensor));
   }
-  // Only the checkpoint's header would say which graph is its own, and the graph which its data.
+  // Finding the graph's own files would mean reading it, so all that may be its own are listed.
   if (!options.dense.empty())
     stamps.push_back(FileStamp::Of(checkpoint.parent_path() / options.dense));
   for (const std::string& entry :

@@ -60,7 +60,13 @@ absl::StatusOr<std::optional<DenseHalf>> LoadDense(const ModelPlan& plan, const 
 
 MemoryUse ModelVersion::memory() const {
   MemoryUse memory;
-  for (const DeviceTables& device : devices) memory += device.tables->memory();
+  for (size_t i = 0; i < devices.size(); ++i) memory += MemoryOf(i);
+  return memory;
+}
+
+MemoryUse ModelVersion::MemoryOf(size_t device) const {
+  MemoryUse memory = devices[device].tables->memory();
+  if (device > 0) return memory;
   for (const IdMap& map : id_maps) memory.host += map.bytes();
   if (dense) memory += MemoryOfGraph(dense->bytes, *devices[0].backend);
   return memory;
@@ -86,7 +92,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                           WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));
   HOTROW_ASSIGN_OR_RETURN(const uint64_t base_id, WithContext(model, plan.Verify(options)));
   const uint64_t id = plan.files.PublicId(base_id);
-  const uint32_t settings = plan.dense ? Crc(checksum, plan.dense->graph.bytes) : checksum;
+  const uint32_t settings = plan.dense ? Crc(checksum, plan.dense->graph.id) : checksum;
   const uint64_t client_fingerprint =
       CombineDigests(std::array<uint64_t, 2>{Crc(settings, plan.name), id});
   const InputFiles in_use =

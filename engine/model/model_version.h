@@ -44,6 +44,7 @@ struct DeviceTables {
 struct ModelVersion {
   uint64_t id() const { return fingerprint.model_id; }
   MemoryUse memory() const;
+  MemoryUse MemoryOf(size_t device) const;  // What belongs to no device counts towards the first.
 
   std::string name;
   uint64_t number = 1;

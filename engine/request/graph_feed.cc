@@ -114,7 +114,7 @@ class FeedPlanner {
       return InvalidArgument("dense input {} is missing; the model takes it as {}",
                              Quote(input.name), FormatType(input.type, input.shape));
     }
-    if (input.axis == Axis::kSamples && feed_.samples == 1) feed_.samples = sent->shape[0];
+    if (HasRowPerSample(input) && feed_.samples == 1) feed_.samples = sent->shape[0];
     return absl::OkStatus();
   }
 
@@ -142,7 +142,7 @@ class FeedPlanner {
     // It may have the rows of all the samples, or those of the one that stands for them all.
     size_t all = feed_.samples;
     size_t one = 1;
-    if (input.axis == Axis::kIds) {
+    if (!HasRowPerSample(input)) {
       one = bags_[*input.bags]->ids.size();
       all = one * RepeatsOf(input);
     }
@@ -183,6 +183,13 @@ class FeedPlanner {
                            NameOf(*input.bags), Plural(bags.ids.size(), "id"),
                            Plural(bags.lengths.size(), "bag"), FormatType(input.type, tensor.shape),
                            FormatType(input.type, input.shape));
+  }
+
+  // A row for each id is one for each sample too, if every bag has one id.
+  bool HasRowPerSample(const GraphInput& input) const {
+    if (input.axis != Axis::kIds) return input.axis == Axis::kSamples;
+    return std::ranges::all_of(bags_[*input.bags]->lengths,
+                               [](uint32_t length) { return length == 1; });
   }
 
   size_t RepeatsOf(const GraphInput& input) const {

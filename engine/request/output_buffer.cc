@@ -5,6 +5,7 @@
 #include "base/bits.h"
 #include "base/status.h"
 #include "base/system/exhaustion.h"
+#include "engine/request/memory_budget.h"
 
 namespace hotrow {
 namespace {
@@ -19,6 +20,13 @@ absl::StatusOr<BufferPool::Buffer> Allocate(BufferPool& pool, size_t bytes) {
   return BufferPool::Buffer(std::make_unique_for_overwrite<std::byte[]>(bytes));
 }
 
+// The rows of queued requests may have filled what the tables leave of the GPU's memory.
+absl::StatusOr<BufferPool::Buffer> AllocateOnDevice(BufferPool& pool, size_t bytes) {
+  absl::StatusOr<BufferPool::Buffer> buffer = pool.Borrow(bytes);
+  if (!absl::IsResourceExhausted(buffer.status())) return buffer;
+  return Overloaded(fmt::format("overloaded: {}", Message(buffer.status())));
+}
+
 }  // namespace
 
 size_t OutputBuffer::Add(size_t bytes) {
@@ -29,7 +37,7 @@ absl::StatusOr<std::byte*> OutputBuffer::Get() {
   const MutexLock lock(mutex_);
   if (!buffer_) {
     const auto allocate = [this] {
-      return on_device_ ? pool_->Borrow(bytes_) : Allocate(*pool_, bytes_);
+      return on_device_ ? AllocateOnDevice(*pool_, bytes_) : Allocate(*pool_, bytes_);
     };
     HOTROW_ASSIGN_OR_RETURN(buffer_, CatchExhaustion(allocate));
   }

@@ -35,7 +35,13 @@ BufferPool& TensorPool() {
 
 absl::StatusOr<Header> Borrow(size_t bytes, MemoryBudget& budget, size_t reserved) {
   Header header;
-  HOTROW_ASSIGN_OR_RETURN(header.reservation, budget.Reserve(bytes, reserved));
+  absl::StatusOr<MemoryBudget::Reservation> reservation = budget.Reserve(bytes, reserved);
+  if (absl::IsResourceExhausted(reservation.status())) {
+    return ResourceExhausted(
+        "the dense half's tensors would take {}, which is more than limits.max_in_flight_size",
+        FormatSize(reserved + bytes));
+  }
+  HOTROW_ASSIGN_OR_RETURN(header.reservation, std::move(reservation));
   HOTROW_ASSIGN_OR_RETURN(header.buffer, TensorPool().Borrow(bytes));
   return header;
 }

@@ -1,7 +1,9 @@
-// Chooses where ONNX Runtime runs graphs. Immutable.
+// A place for ONNX Runtime to run graphs, which it calls an execution provider. Immutable.
 
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,9 +13,11 @@
 namespace hotrow::ort {
 
 struct Provider {
-  // Takes the runtime's provider for this GPU if it has one that starts, and otherwise the CPU's.
-  // `gpu` may be null.
-  static absl::StatusOr<Provider> Choose(const Library& library, Accelerator* gpu);
+  static absl::StatusOr<std::shared_ptr<const Provider>> ForCpu(const Library& library);
+
+  // Fails if the runtime has no provider for this kind of GPU, or cannot load that one's libraries.
+  static absl::StatusOr<std::shared_ptr<const Provider>> ForGpu(const Library& library,
+                                                                Accelerator& gpu);
 
   const Library* library = nullptr;
   std::string name = "CPU";
@@ -22,7 +26,7 @@ struct Provider {
   Accelerator* accelerator = nullptr;   // Null if graphs need their rows in host memory.
   Handle<OrtMemoryInfo> device_memory;  // Null unless they run on a real GPU.
 
-  absl::Status why_not_gpu;  // Set if there is a GPU, and graphs do not run on it.
+  size_t fixed_samples = 0;  // As in DenseHalf.
 };
 
 }  // namespace hotrow::ort

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -12,6 +13,14 @@
 #include "tables/dense/onnx_message.h"
 
 namespace hotrow {
+namespace {
+
+absl::Status BadMetadata(const nlohmann::json::exception& error) {
+  return DataLoss("its metadata's {} is not valid: {}", kDenseKey, Printable(error.what()));
+}
+
+}  // namespace
+
 namespace onnx {
 namespace {
 
@@ -70,7 +79,7 @@ absl::Status ReadMetadata(std::string_view text, OnnxGraph& out) {
     out.independent_samples = json.value("independent_samples", false);
     return absl::OkStatus();
   } catch (const nlohmann::json::exception& error) {
-    return DataLoss("its metadata's {} is not valid: {}", kDenseKey, Printable(error.what()));
+    return BadMetadata(error);
   }
 }
 
@@ -80,6 +89,8 @@ absl::Status Parse(std::string_view bytes, const std::filesystem::path& path, On
     ReadSignature(top.Child(model::kGraph), out);
     HOTROW_RETURN_IF_ERROR(ReadMetadata(top.Entry(model::kMetadata, kDenseKey), out));
     HOTROW_ASSIGN_OR_RETURN(out.bytes, MakeSelfContained(bytes, path, out.files));
+    out.is_exported = !out.id.empty();
+    if (!out.is_exported) out.id = FormatDigest(Xxh3(std::as_bytes(std::span(out.bytes))));
     return absl::OkStatus();
   } catch (const Fault& fault) {
     return DataLoss("{}", fault.what());
@@ -96,7 +107,7 @@ absl::StatusOr<DenseRecord> DenseRecord::Parse(std::string_view json) {
     if (IsNameWithinFolder(record.file)) return record;
     return DataLoss("its metadata's {} names a file outside its folder", kDenseKey);
   } catch (const nlohmann::json::exception& error) {
-    return DataLoss("its metadata's {} is not valid: {}", kDenseKey, Printable(error.what()));
+    return BadMetadata(error);
   }
 }
 

@@ -34,8 +34,11 @@ struct OnnxGraph {
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
 
-  // What the exporter recorded. A hand-made graph need have none of it.
+  bool is_exported =
+      false;  // Whether its metadata has the id. If not, that is a digest of `bytes`.
   std::string id;
+
+  // What the metadata says. A hand-made graph need have none.
   std::map<std::string, std::vector<std::string>> features;  // By input, if bound side by side.
   bool independent_samples = false;  // No sample's outputs depend on another sample.
 

@@ -58,7 +58,7 @@ class SourceFiles {
   std::shared_ptr<const InputFile> ready_;
   std::map<std::string, std::shared_ptr<const InputFile>> weights_;  // By name. They make the id.
   InputFiles others_;  // Files that are no part of the version, or were opened twice.
-  InputFiles dense_;   // Each is also in one of those two.
+  InputFiles dense_;   // The dense half's. Each is in `weights_` or `others_` too.
   std::vector<std::filesystem::path> absent_;
   std::vector<std::filesystem::path> arrays_;  // As VersionFolder::Arrays() listed them.
 };

@@ -110,8 +110,8 @@ class Scenario {
                       size_t margin = 0) {
     const Bags& kept = bags_.emplace_back(std::move(bags));
     const size_t stride = (sources_[table].format().dim + 2 * margin) * SizeOf(type);
-    items_.push_back({table, operation, type, kept.rows, kept.lengths, kept.weights, kept.divisors,
-                      OutputColumns{output_bytes_ + margin * SizeOf(type), stride}});
+    items_.push_back({table, operation, type, false, kept.rows, kept.lengths, kept.weights,
+                      kept.divisors, OutputColumns{output_bytes_ + margin * SizeOf(type), stride}});
     output_bytes_ += RoundUp(items_.back().output_rows() * stride, 16);
     return items_.back();
   }
@@ -163,8 +163,8 @@ class Scenario {
   // Gathers rows in a batch of their own, checks them, and returns what the cache did.
   cache::Counts Gather(std::vector<int64_t> rows, uint32_t table = 0) const {
     const size_t stride = sources_[table].format().dim * sizeof(float);
-    const WorkItem item{table, Operation::kGather, OutputType::kFloat32, rows, {}, {},
-                        {},    {0, stride}};
+    const WorkItem item{
+        .table = table, .operation = Operation::kGather, .rows = rows, .output = {0, stride}};
     const TestResult result =
         RunBatch(backend_, {set_.get(), {&item, 1}, {}, rows.size() * stride, true});
     for (const absl::Status& status : result.statuses) Must(status);

@@ -36,7 +36,6 @@ uvm: managed
 threads: 3
 batching: {max_ids: 4, max_delay: 5us, max_output_size: 6KiB, max_queued_requests: 7}
 limits: {max_request_ids: 8_000, max_response_size: 9MiB, max_in_flight_size: 10 GB}
-scoring: {threads: 14, max_samples: 15}
 slow_request_log: 11us
 log_level: debug
 drain_delay: 12us
@@ -48,6 +47,7 @@ models:
       - {name: item, tensor: w, features: [a, b], pooling: mean, weights: required,
          precision: int2, unknown_ids: last_row, placement: mapped, id_map: none, sharding: auto}
   - {name: other, checkpoint: /abs.safetensors, dense: graph.onnx}
+scoring: {threads: 14, max_samples: 15}
 )",
                                          "/etc/hotrow/c.yaml"));
   const ServerOptions& server = config.server;
@@ -58,12 +58,12 @@ models:
   EXPECT_EQ(config.threads, 3);
   EXPECT_THAT(server.engine.batching, testing::FieldsAre(4, 6 * kKiB, 7, 5us));
   EXPECT_THAT(server.engine.limits, testing::FieldsAre(8000, 9 * kMiB, 10'000'000'000));
-  EXPECT_EQ(server.scoring_threads, 14);
-  EXPECT_EQ(server.max_scored_samples, 15);
   EXPECT_EQ(server.slow_request_log, 11us);
   EXPECT_EQ(config.log_level, LogLevel::kDebug);
   EXPECT_EQ(server.drain_delay, 12us);
   EXPECT_EQ(server.drain_timeout, 13us);
+  EXPECT_EQ(server.scoring_threads, 14);
+  EXPECT_EQ(server.max_scored_samples, 15);
   ASSERT_EQ(config.models.size(), 2);
   EXPECT_EQ(config.models[0].checkpoint, "/etc/hotrow/ckpt/model.safetensors");
   EXPECT_EQ(config.models[1].checkpoint, "/abs.safetensors");

@@ -54,6 +54,18 @@ TEST_F(HandOver, JoinsRequestsOnTheDeviceBesideLookups) {
   EXPECT_EQ(gpu_->TakeCounts().downloaded_bytes, 16);
 }
 
+TEST_F(HandOver, PadsEveryRunToOneSizeForAProviderThatNeedsIt) {
+  GatedLoader loader(Open("emulator32"), /*fixed_samples=*/4);
+  TestEngine engine(*backend_, {{.tensors = {CountingMatrix("a", 10, 3)},
+                                 .graph = SumPlusX(1, 3).Independent().Bytes(),
+                                 .dense_loader = &loader}});
+  TestRanker ranker(engine);
+  EXPECT_THAT(ranker.Score(Samples({1})), ElementsAre(6));
+  EXPECT_THAT(ranker.Score(Samples({0, 1, 2, 3, 4}, {1})), ElementsAre(4, 7, 10, 13, 16));
+  EXPECT_THAT(ranker.Score(Samples({})), ElementsAre());
+  EXPECT_THAT(loader.AwaitRuns(), ElementsAre(4, 4, 4));
+}
+
 TEST_F(HandOver, WorksForCachedAndMappedTables) {
   for (const Placement placement : {Placement::kCached, Placement::kMapped}) {
     Served served(Open("emulator32"), SumPlusX(),

@@ -111,6 +111,36 @@ TEST_F(ScoreQueue, LetsASmallRequestInBetweenALargeOnesRuns) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 4, 1, 4, 4));
 }
 
+TEST_F(ScoreQueue, FinishesOneLargeRequestBeforeTheNext) {
+  Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 4});
+  const auto first = Stall(served);
+  const auto a = served.ranker.Send(Samples(std::vector<int64_t>(8)));
+  const auto b = served.ranker.Send(Samples(std::vector<int64_t>(9)));
+  served.loader.SetClosed(false);
+  Must(b->status());
+  EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 4, 4, 3, 3, 3));
+}
+
+TEST_F(ScoreQueue, SurvivesADivisionThatOverflows) {
+  for (const char* op : {"Div", "Mod"}) {
+    Graph graph = SumPlusX();
+    graph.Input("p", {"n"}, ElementType::kInt64).Input("q", {"n"}, ElementType::kInt64);
+    Served served(backend_,
+                  graph.Node(op, {"p", "q"}, "r").Output("r", {"n"}, ElementType::kInt64));
+    const auto divide = [&](int64_t p, int64_t q) {
+      Request request = Samples({0});
+      request.dense.push_back({"p", {1}, BytesOf(std::vector{p}), ElementType::kInt64});
+      request.dense.push_back({"q", {1}, BytesOf(std::vector{q}), ElementType::kInt64});
+      return served.ranker.Refusal(request);
+    };
+    [[maybe_unused]] const absl::Status overflow = divide(INT64_MIN, -1);
+#ifdef __x86_64__  // Other CPUs wrap around.
+    EXPECT_THAT(overflow, IsError(Code::kInvalidArgument, "overflowed"));
+#endif
+    EXPECT_EQ(divide(INT64_MIN, 2), absl::OkStatus());
+  }
+}
+
 TEST_F(ScoreQueue, HoldsUpNoLookup) {
   Served served(backend_, SumPlusX());
   const auto stalled = Stall(served);
@@ -168,6 +198,23 @@ TEST_F(ScoreQueue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
   EXPECT_THAT(served.ranker.Send(Samples({1}), 90ms)->status(),
               IsError(Code::kUnavailable, "would wait about 50"));
   accepted.push_back(served.ranker.Send(Samples({1}), 110ms));
+  served.loader.SetClosed(false);
+  for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
+}
+
+TEST_F(ScoreQueue, CountsAllOfTheLargeRequestsAheadOfALargeOne) {
+  Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 1});
+  const auto timed = Stall(served);
+  served.engine.clock().Advance(1ms);
+  served.loader.SetClosed(false);
+  Must(timed->status());
+
+  const Request large = Samples(std::vector<int64_t>(10));
+  Tickets accepted;
+  accepted.push_back(Stall(served));
+  for (int i = 0; i < 5; ++i) accepted.push_back(served.ranker.Send(large));
+  EXPECT_THAT(served.ranker.Send(large, 90ms)->status(), IsError(Code::kUnavailable, "about 50"));
+  accepted.push_back(served.ranker.Send(Samples({1}), 90ms));
   served.loader.SetClosed(false);
   for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
 }

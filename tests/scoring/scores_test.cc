@@ -193,6 +193,36 @@ TEST_F(ScoreRequests, NeedEachFeatureInTheShapeThatTheGraphTakes) {
               is("'seq' has 3 bags", "'a' has 2"));
 }
 
+TEST_F(ScoreRequests, MayHaveARowForEachIdWhichIsOneForEachSampleInBagsOfOne) {
+  Graph graph;
+  Echo(graph, "seq", {"n", 2});
+  Served served(*cpu_, Echo(graph, "x", {"n", 1}), ThreeTables());
+  const auto send = [&](std::vector<uint32_t> lengths, std::vector<int64_t> ids,
+                        const std::vector<float>& x) {
+    return served.ranker.Send({.features = {"seq"},
+                               .lengths = std::move(lengths),
+                               .ids = std::move(ids),
+                               .dense = {X(x)}});
+  };
+  EXPECT_THAT(send({3, 0}, {0, 1, 2}, {7, 8, 9})->scores(1), ElementsAre(7, 8, 9));
+  EXPECT_THAT(send({1, 1}, {0, 1}, {7})->scores(1), ElementsAre(7, 7));
+  EXPECT_THAT(send({1}, {4}, {7, 8})->scores(0), ElementsAre(5, 5, 5, 5));
+  EXPECT_THAT(send({3, 0}, {0, 1, 2}, {7, 8})->status(), IsError(Code::kInvalidArgument, "[3, 1]"));
+}
+
+TEST_F(ScoreRequests, OfNoSamplesGetTheShapesThatTheGraphWouldGive) {
+  Graph graph;
+  Echo(graph, "a", {"n", 4});
+  Echo(graph, "wide", {"n", "k"});
+  Request request = Samples({});
+  request.dense = {{"wide", {0, 7}}};
+  EXPECT_THAT(Served(*cpu_, graph).ranker.Send(request)->outcome().reply.scores.at(1).shape,
+              ElementsAre(0, 7));
+  graph.Node("Shape", {"wide"}, "sizes").Output("sizes", {"rank"}, kInt64);
+  EXPECT_THAT(Served(*cpu_, graph).ranker.Send(request)->outcome().reply.scores.at(2).shape,
+              ElementsAre(2));
+}
+
 TEST_F(ScoreRequests, DoNotRepeatAnInputOfFixedSize) {
   Graph graph;
   Echo(graph, "b", {1, 2});

@@ -32,11 +32,13 @@ inline Request Samples(std::vector<int64_t> ids, const std::vector<float>& x = {
 // Loads graphs into ONNX Runtime, and lets a test hold up their runs and see their sizes.
 class GatedLoader final : public DenseLoader {
  public:
-  explicit GatedLoader(Backend& device) : real_(NewOnnxLoader(BuildFolder(), device)) {}
+  explicit GatedLoader(Backend& device, size_t fixed_samples = 0)
+      : real_(NewOnnxLoader(BuildFolder(), device)), fixed_samples_(fixed_samples) {}
 
   absl::StatusOr<DenseHalf> Load(const DensePlan& plan, std::stop_token stop) const override {
     HOTROW_ASSIGN_OR_RETURN(DenseHalf dense, real_->Load(plan, stop));
     dense.scorer = std::make_shared<const Gated>(*gate_, Must(dense.scorer));
+    dense.fixed_samples = fixed_samples_;
     return dense;
   }
 
@@ -82,6 +84,7 @@ class GatedLoader final : public DenseLoader {
   };
 
   const std::unique_ptr<DenseLoader> real_;
+  const size_t fixed_samples_;
   const std::unique_ptr<Gate> gate_ = std::make_unique<Gate>();
 };
 

@@ -148,6 +148,20 @@ TEST_F(DenseVersions, ArePackedWithTheirGraph) {
   EXPECT_TRUE(Must(Manifest::Read(*ready))->files.contains(kDenseFile));
 }
 
+TEST_F(DenseVersions, ThatWerePackedTakeNoOtherGraphUnlessAConfigNamesIt) {
+  EXPECT_NE(GraphBeside("ranker.v1"), GraphBeside("ranker.v2"));
+  Publish(1, 1, SumPlusX(10));
+  const TempDir files;
+  ModelOptions packed{.name = "m", .checkpoint = files.path() / kCheckpointFile};
+  Must(PackToFile(Folding(), First(), packed.checkpoint, OutputFile::IfPresent::kFail));
+  files.Write(kDenseFile, SumPlusX(100).Bytes());
+  EXPECT_THAT(PlanModel(packed).status(),
+              IsError(Code::kOutOfRange, "not the dense half that was written"));
+  packed.dense = kDenseFile;
+  Must(manager_.Apply({{packed}}));
+  EXPECT_EQ(Score(), 400);
+}
+
 TEST_F(DenseVersions, OfAnExportWaitUntilBothFilesAreOfOneExport) {
   const auto write_graph = [&](const char* id, float factor) {
     folder_.Write(
