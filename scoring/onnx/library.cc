@@ -26,7 +26,8 @@ absl::StatusOr<const Library*> Open(const std::filesystem::path& folder) {
                         RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     return FailedPrecondition(
-        "ONNX Runtime is neither beside the program nor in the system's folders ({})", dlerror());
+        "ONNX Runtime was looked for beside the program and then in the system's folders: {}",
+        dlerror());
   }
   const auto get_base = reinterpret_cast<const ApiBase* (*)()>(dlsym(handle, "OrtGetApiBase"));
   if (get_base == nullptr) return FailedPrecondition("{} is not ONNX Runtime", kLibraryFile);

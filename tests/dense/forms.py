@@ -7,7 +7,7 @@ import torch
 import torchrec
 from rankers import DIM, ROWS, bags, ids, keyed, module, random_bags, sequences, table
 from torch import nn
-from torchrec.inference.modules import quantize_embeddings
+from torchrec.inference.modules import quantize_embeddings, quantize_inference_model
 from torchrec.modules import mc_embedding_modules, mc_modules
 from torchrec.modules.regroup import KTRegroupAsDict
 from torchrec.sparse.jagged_tensor import permute_multi_embedding, regroup_kts
@@ -299,6 +299,13 @@ def a_weighted_collection():
 def a_quantised_collection():
     model = quantize_embeddings(module(pooled_values, sparse=shared_tables()), torch.qint8, True)
     inputs = {"a+both@narrow+b+both@wide": [None, 48]}  # It groups its tables by their pooling.
+    return Form(model, keyed_call("a", "b", "both"), inputs)
+
+
+@form
+def a_model_quantised_for_inference():
+    model = quantize_inference_model(module(pooled_values, sparse=shared_tables()))
+    inputs = {"a+both@narrow+b+both@wide": [None, 48]}
     return Form(model, keyed_call("a", "b", "both"), inputs)
 
 

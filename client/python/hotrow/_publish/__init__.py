@@ -76,9 +76,8 @@ def add_version(contents: Contents, folder: Path, version: int | None = None) ->
 
 def _check_copy(source: Path, record: DenseRecord | None, staged: Path) -> None:
     """Checks the copies and not the originals, which another export may be replacing."""
-    graph_id = record and record.id and _graph_file.read_id(staged / record.file)
     if DenseRecord.read(staged / _packed.FILE_NAME) != record or (
-        record and graph_id and graph_id != record.id
+        record and record.id and record.id != _graph_file.read_id(staged / record.file)
     ):
         raise ValueError(
             f"{source} and its graph are from different exports; export again, or wait for the "

@@ -52,12 +52,13 @@ def is_sealed(path: Path) -> bool:
     return data[_ID] == digest.hexdigest().encode()
 
 
-def read_id(path: Path) -> str | None:
-    """Returns the id in a graph's metadata, if it has one."""
+def read_id(path: Path) -> str:
+    """Returns the id in a graph's metadata, or else the digest that `hotrow pack` knows it by."""
+    data = path.read_bytes()
     try:
-        entries = _wire.Message(path.read_bytes()).messages(_METADATA_PROPS)
+        entries = _wire.Message(data).messages(_METADATA_PROPS)
         metadata = {entry.text(_KEY): entry.text(_VALUE) for entry in entries}
         found: str | None = json.loads(metadata.get(DENSE_KEY, "{}")).get("id")
     except (ValueError, AttributeError):
         raise ValueError(f"{path} is not an ONNX file that hotrow can serve") from None
-    return found
+    return found or xxh3_64_hexdigest(data)

@@ -26,6 +26,8 @@ def trace(
     dims = {name: torch.export.Dim(f"size_{i}") for i, name in enumerate(names)}
     shapes = tuple({axis: dims[name] for axis, name in each.symbols.items()} for each in listed)
     with _borrowing.evaluating(model):
+        for layer in plan.swapped:
+            _hide_script_objects(layer.module)
         try:
             return torch.export.export(
                 DenseModule(model, plan, arguments, inputs),
@@ -35,6 +37,14 @@ def trace(
             )
         except Exception as error:
             raise _borrowing.blamed(model, error, _why_untraceable(error, listed)) from error
+
+
+def _hide_script_objects(module: torch.nn.Module) -> None:
+    """torch.export fails on those that FBGEMM's modules hold, even if they are never used."""
+    for attributes in map(vars, module.modules()):
+        for name, value in attributes.items():
+            if isinstance(value, torch.ScriptObject):
+                attributes[name] = None
 
 
 def _why_untraceable(error: Exception, inputs: Sequence[GraphInput]) -> str:
