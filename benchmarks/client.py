@@ -15,7 +15,7 @@ from pathlib import Path
 import native
 import torch
 from servers import GENERATOR_CORE, HOTROW, Server, hotrow_serving
-from serving import PRECISION, DlrmIds
+from serving import PRECISION, DlrmIds, rows_in
 from torchrec import KeyedJaggedTensor
 from turns import Ratio, print_table, take_turns
 
@@ -96,7 +96,8 @@ def time_asyncio(target: str, inputs: hotrow.Inputs, calls: int) -> float:
 def compare(server: Server, folder: Path, flags: argparse.Namespace) -> None:
     with hotrow.Client(server.target) as client:
         features = [feature.input for feature in client.describe().model().features]
-    request = draw_request(DlrmIds(native.Module(), folder / "model.safetensors"), features)
+    ids = DlrmIds(native.Module(), rows_in(folder / "model.safetensors"))
+    request = draw_request(ids, features)
     (trace := folder / "trace.csv").write_text(as_trace(request))
     jagged = as_keyed_jagged(request)
     arrays = {name: bags.numpy() for name, bags in request.items()}

@@ -8,6 +8,7 @@ reads their ids in place, and copies the answer once. It forwards Describe to a 
 
 import sys
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -48,15 +49,11 @@ class Lookup:
         return b"".join([self.head(len(answer), answer.nbytes), answer.data])
 
 
-def main() -> None:
-    checkpoint, precision, real = sys.argv[1:]
+def serve(method: str, handler: Callable[[bytes, grpc.ServicerContext], bytes], real: str) -> None:
+    """Serves one method until the process is ended. `real` is the server that answers Describe."""
     warnings.filterwarnings("ignore", "The given buffer is not writable")
-    fbgemm_tbe.prepare()
     describe = grpc.insecure_channel(real).unary_unary(f"/{SERVICE}/Describe")
-    methods = {
-        "Lookup": Lookup(Path(checkpoint), precision),
-        "Describe": lambda request, _: describe(request),
-    }
+    methods = {method: handler, "Describe": lambda request, _: describe(request)}
     handlers = {name: grpc.unary_unary_rpc_method_handler(each) for name, each in methods.items()}
     # On one core, more threads only contend for the interpreter.
     server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.max_receive_message_length", -1)])
@@ -68,4 +65,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    fbgemm_tbe.prepare()
+    serve("Lookup", Lookup(Path(sys.argv[1]), sys.argv[2]), sys.argv[3])

@@ -45,13 +45,17 @@ def dlrm_requests(samples: int) -> list[object]:
     return requests_of(samples * DLRM_IDS, "--workload=dlrm", f"--samples={samples}")
 
 
+def rows_in(checkpoint: Path) -> list[int]:
+    with safe_open(checkpoint, "pt") as file:
+        return [file.get_slice(key).get_shape()[0] for key in sorted(file.keys())]
+
+
 class DlrmIds:
     """Generates the load test's DLRM-v2 requests, for the baselines that it cannot send to."""
 
-    def __init__(self, module: native.Module, checkpoint: Path) -> None:
+    def __init__(self, module: native.Module, rows: list[int]) -> None:
         self.module = module
-        with safe_open(checkpoint, "pt") as file:
-            self.rows = [file.get_slice(key).get_shape()[0] for key in sorted(file.keys())]
+        self.rows = rows
         self.bags = [module.dlrm_bag(table) for table in range(len(self.rows))]
 
     def lengths(self, samples: int) -> torch.Tensor:
@@ -141,11 +145,14 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
         for name in ("hotrow", "Python"):
             servers[name].load_test("--workload=dlrm", "--duration=0.3s", "--verify", checkpoint)
         if flags.triton:
+            settings = {"CHECKPOINT": str(checkpoint), "PRECISION": PRECISION}
             triton = stack.enter_context(
-                triton_peer.triton_serving(flags.triton, checkpoint, PRECISION)
+                triton_peer.triton_serving(
+                    flags.triton, folder, "triton_model", triton_peer.POOLED, settings
+                )
             )
         module = native.Module()
-        ids = DlrmIds(module, checkpoint)
+        ids = DlrmIds(module, rows_in(checkpoint))
         touch = stack.enter_context(module.touch_only(PRECISION, DIM, sum(ids.rows), threads=1))
         os.sync()
 
@@ -161,7 +168,10 @@ def peers(folder: Path, flags: argparse.Namespace) -> None:
             )
             if flags.triton:
                 lengths = ids.lengths(samples)
-                requests = [triton_peer.infer_request(lengths, each) for each in ids.draw(samples)]
+                requests = [
+                    triton_peer.infer_request(lengths=lengths, ids=each)
+                    for each in ids.draw(samples)
+                ]
                 reply_bytes = 4 * DIM * len(lengths)
                 sides["Triton"] = partial(
                     triton_peer.saturate, triton, requests, reply_bytes, flags.seconds, CONCURRENCY

@@ -1,4 +1,4 @@
-"""A baseline: FBGEMM behind the Triton server of `nvidia-pytriton`, and a closed-loop client.
+"""A baseline: a model behind the Triton server of `nvidia-pytriton`, and a closed-loop client.
 
 The model runs in Triton's Python backend, which is quicker than going through PyTriton's proxy.
 """
@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,20 +23,30 @@ from hotrow import _wire as wire
 CONFIG = """backend: "python"
 input { name: "lengths" data_type: TYPE_INT32 dims: -1 }
 input { name: "ids" data_type: TYPE_INT64 dims: -1 }
-output { name: "pooled" data_type: TYPE_FP32 dims: [-1, -1] }
 instance_group { kind: KIND_CPU }
 """
+POOLED = 'output { name: "pooled" data_type: TYPE_FP32 dims: [-1, -1] }'
+DATATYPES = {torch.int32: b"INT32", torch.int64: b"INT64", torch.float32: b"FP32"}
 
 
 @contextmanager
-def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator[Server]:
-    """Runs Triton. `packages` is the folder with nvidia-pytriton and the NumPy that it needs."""
+def triton_serving(
+    packages: Path, folder: Path, module: str, tensors: str, settings: Mapping[str, str]
+) -> Iterator[Server]:
+    """Runs Triton, with its repository in `folder`.
+
+    Args:
+        packages: The folder with nvidia-pytriton and the NumPy that it needs.
+        module: The module that has the TritonPythonModel.
+        tensors: The config of the model's outputs, and of its inputs besides lengths and ids.
+        settings: The model's environment variables.
+    """
     home = packages / "pytriton" / "tritonserver"
-    model = checkpoint.parent / "models" / "tbe"
+    model = folder / "models" / "peer"
     (model / "1").mkdir(parents=True)
-    (model / "config.pbtxt").write_text(CONFIG)
+    (model / "config.pbtxt").write_text(CONFIG + tensors)
     path = [str(packages), *sys.path]  # Triton ignores PYTHONPATH.
-    loader = f"import sys\nsys.path[:0] = {path}\nfrom triton_model import TritonPythonModel\n"
+    loader = f"import sys\nsys.path[:0] = {path}\nfrom {module} import TritonPythonModel\n"
     (model / "1" / "model.py").write_text(loader)
     stub = home / "python_backend_stubs" / "{}.{}".format(*sys.version_info)
     shutil.copy(stub / "triton_python_backend_stub", home / "backends" / "python")
@@ -51,16 +61,17 @@ def triton_serving(packages: Path, checkpoint: Path, precision: str) -> Iterator
         ),
         *("--grpc-address=127.0.0.1", f"--grpc-port={port}"),
     ]
-    environment = {**os.environ, "CHECKPOINT": str(checkpoint), "PRECISION": precision}
+    environment = {**os.environ, **settings}
     with started(command, r"Started GRPCInferenceService at ([\d.:]+)", environment) as server:
         yield server
 
 
-def infer_request(lengths: torch.Tensor, ids: torch.Tensor) -> bytes:
+def infer_request(**inputs: torch.Tensor) -> bytes:
     """Returns an encoded ModelInferRequest."""
-    message = wire.delimited(1, b"tbe")
-    for name, dtype, tensor in [(b"lengths", b"INT32", lengths), (b"ids", b"INT64", ids)]:
-        described = wire.delimited(1, name) + wire.delimited(2, dtype) + wire.number(3, len(tensor))
+    message = wire.delimited(1, b"peer")
+    for name, tensor in inputs.items():
+        described = wire.texts(1, [name]) + wire.delimited(2, DATATYPES[tensor.dtype])
+        described += wire.delimited(3, wire.varints(tuple(tensor.shape)))
         message += wire.delimited(5, described) + wire.delimited(7, tensor.numpy().tobytes())
     return message
 

@@ -5,8 +5,8 @@ hotrow_library(engine
           model/delta_progress.cc model/dense_half.cc model/dense_signature.cc
           model/fingerprint.cc model/model_plan.cc model/model_version.cc
           model/schema.cc model/shard_assignment.cc model/table_choice.cc
-          request/graph_feed.cc request/lookup_executor.cc request/lookup_plan.cc
-          request/memory_budget.cc request/request_bags.cc
+          request/graph_feed.cc request/lookup.cc request/lookup_executor.cc
+          request/lookup_plan.cc request/memory_budget.cc request/request_bags.cc
           request/output_buffer.cc request/request_plan.cc request/resolve_ids.cc
           sharding/buckets.cc sharding/part_sender.cc sharding/peers.cc sharding/router.cc
           sharding/scatter.cc sharding/shard_plan.cc

@@ -1,10 +1,8 @@
 #include "scoring/ranker.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
-#include "base/bits.h"
 #include "base/status.h"
 #include "base/system/pages.h"
 #include "base/threads/priority.h"
@@ -16,25 +14,7 @@ namespace {
 // The most bytes of idle buffers for inputs that are kept for reuse.
 constexpr size_t kInputPoolSize = 64 * kMiB;
 
-// How far a run looks down its queue for requests that can share it.
-constexpr size_t kMaxPassedOver = 32;
-
-bool HasRequests(const auto& queue) { return !queue->requests.empty(); }
-
-// The first of the fewest parts, of about equal size, that each have at most `most` of the samples.
-size_t FirstPartOf(size_t samples, size_t most) {
-  return samples <= most ? samples : CeilDiv(samples, CeilDiv(samples, most));
-}
-
-// Moves the requests that have fewer samples left than `cut` ahead of it. Those that have more keep
-// their places, because requests that all took turns would all finish late.
-template <typename List>
-void LetShorterPass(List& requests, typename List::iterator cut) {
-  for (auto next = std::next(cut); next != requests.end();) {
-    const auto other = next++;
-    if ((*other)->samples_left() < (*cut)->samples_left()) requests.splice(cut, requests, other);
-  }
-}
+bool HasWork(const ScoreQueue& queue) { return queue.can_begin_run() || queue.can_begin_lookups(); }
 
 }  // namespace
 
@@ -52,176 +32,127 @@ Ranker::~Ranker() {
   Drain();
   const MutexLock lock(mutex_);
   stopping_ = true;
-  queued_.NotifyAll();
+  has_work_.NotifyAll();
 }
 
 void Ranker::Drain() {
-  engine_.Drain();
   const MutexLock lock(mutex_);
+  draining_ = true;
   while (unanswered_ > 0) answered_.Wait(mutex_);
 }
 
-void Ranker::Enqueue(const RequestView& request, TimePoint deadline, std::stop_token cancelled,
+void Ranker::Enqueue(const RequestView& view, TimePoint deadline, std::stop_token cancelled,
                      LookupDone done) {
-  RequestContext context{Origin::kClient, clock_.Now(), deadline, cancelled};
-  // The queue is looked at before the lookup too, so that a refusal costs no work.
-  if (const auto model = engine_.registry().Find(request.model); model.ok()) {
-    const absl::Status room = [&] {
-      const MutexLock lock(mutex_);
-      return CheckRoom(QueueOf(*model), context, 1);
-    }();
-    if (!room.ok()) return done({.status = room, .model = *model});
+  const auto state = engine_.registry().Find(view.model);
+  if (!state.ok()) return done({.status = state.status()});
+  auto request = std::make_shared<ScoreRequest>(
+      view, *state, RequestContext{Origin::kClient, clock_.Now(), deadline, std::move(cancelled)},
+      engine_.limits().max_response_size, std::move(done));
+  std::shared_ptr<Model> model;
+  {
+    const MutexLock lock(mutex_);
+    ++unanswered_;
+    model = ModelOf(*state);
+    const absl::StatusOr<bool> begins =
+        draining_ ? Unavailable("the server is shutting down") : model->queue.Admit(request);
+    if (request->status = begins.status(); !begins.ok()) {
+      ScoreRequests refused = {std::move(request)};
+      return Finish(refused);
+    }
+    if (!*begins) return alarm_->RingBy(deadline);
   }
+  BeginLookup(std::move(model), std::move(request));
+}
+
+std::shared_ptr<Ranker::Model> Ranker::ModelOf(const std::shared_ptr<const ModelState>& state) {
+  for (const auto& model : models_) {
+    if (!model->state.owner_before(state) && !state.owner_before(model->state)) return model;
+  }
+  std::erase_if(models_, [](const auto& model) {
+    return model.use_count() == 1 && model->state.expired() && !HasWork(model->queue);
+  });
+  return models_.emplace_front(std::make_shared<Model>(
+      Model{state, std::make_shared<MemoryBudget>(run_memory_), ScoreQueue(options_)}));
+}
+
+void Ranker::BeginLookup(std::shared_ptr<Model> model, std::shared_ptr<ScoreRequest> request) {
+  request->BeginLookup(clock_.Now());
+  // These are copied because the request may end before Enqueue() returns.
+  const RequestView view = request->view();
+  RequestContext context = request->context();
   engine_.Enqueue(
-      request, deadline, std::move(cancelled),
-      [this, context = std::move(context), done = std::move(done)](Outcome outcome) mutable {
-        OnLookedUp(std::move(outcome), std::move(context), std::move(done));
+      view, context.deadline, std::move(context.cancelled),
+      [this, model = std::move(model), request = std::move(request)](Outcome outcome) mutable {
+        request->status = request->EndLookup(std::move(outcome), clock_.Now());
+        EndLookup(*model, std::move(request));
       });
 }
 
-void Ranker::OnLookedUp(Outcome outcome, RequestContext context, LookupDone done) {
-  if (!outcome.status.ok()) return done(std::move(outcome));
-  const auto request =
-      std::make_shared<ScoreRequest>(std::move(outcome), std::move(context), clock_.Now(),
-                                     engine_.limits().max_response_size, std::move(done));
+void Ranker::EndLookup(Model& model, std::shared_ptr<ScoreRequest> request) {
   const MutexLock lock(mutex_);
-  ++unanswered_;
-  ModelQueue& queue = QueueOf(request->model());
-  if (request->status = CheckRoom(queue, request->context(), request->feed().samples);
-      !request->status.ok()) {
-    Requests refused = {request};
-    return Finish(refused);
-  }
-  queue.requests.push_back(request);
-  queue.cost += CostOf(*request);
-  alarm_->RingBy(request->context().deadline);
-  const MutexUnlock unlock(mutex_);  // So that the thread which wakes need not wait for it.
-  queued_.NotifyOne();
-}
-
-Ranker::ModelQueue& Ranker::QueueOf(const std::shared_ptr<const ModelState>& model) {
-  for (const auto& queue : queues_) {
-    if (!queue->model.owner_before(model) && !model.owner_before(queue->model)) return *queue;
-  }
-  std::erase_if(queues_, [](const auto& queue) { return queue->model.expired(); });
-  return *queues_.emplace_front(
-      std::make_shared<ModelQueue>(ModelQueue{model, std::make_shared<MemoryBudget>(run_memory_)}));
-}
-
-absl::Status Ranker::CheckRoom(const ModelQueue& queue, const RequestContext& context,
-                               size_t samples) const {
-  size_t cost = queue.cost;
-  if (samples > options_.max_samples && context.deadline != kNever) {
-    // It cannot move ahead of those that are no longer than itself.
-    for (const auto& other : queue.requests)
-      cost += other->samples_left() <= samples
-                  ? other->samples_left() - std::min(other->samples_left(), CostOf(*other))
-                  : 0;
-  }
-  // The models that have requests take turns, so each gets about an equal part of the threads.
-  const size_t busy_models =
-      std::ranges::count_if(queues_, HasRequests<std::shared_ptr<ModelQueue>>);
-  const Duration wait = queue.throughput.TimeFor(cost * busy_models / options_.threads);
-  return CheckQueueHasRoom(queue.requests.size(), options_.max_queued_requests, wait, context);
-}
-
-size_t Ranker::MaxSamplesOf(const ScoreRequest& request) const {
-  const DenseHalf& dense = request.dense();
-  if (!dense.signature.is_batchable) return SIZE_MAX;
-  return dense.fixed_samples > 0 ? dense.fixed_samples : options_.max_samples;
-}
-
-size_t Ranker::CostOf(const ScoreRequest& request) const {
-  return std::clamp<size_t>(request.feed().samples, 1, MaxSamplesOf(request));
+  if (request->status.ok()) alarm_->RingBy(request->context().deadline);
+  ScoreRequests ended;
+  model.queue.EndLookup(std::move(request), ended);
+  if (HasWork(model.queue)) has_work_.NotifyOne();
+  Finish(ended);
 }
 
 void Ranker::Work() {
   LowerPriority(Priority::kScoring);
   const MutexLock lock(mutex_);
   while (!stopping_) {
-    const auto turn = std::ranges::find_if(queues_, HasRequests<std::shared_ptr<ModelQueue>>);
-    if (turn == queues_.end()) {
-      queued_.Wait(mutex_);
+    const auto turn = std::ranges::find_if(models_, HasWork, &Model::queue);
+    if (turn == models_.end()) {
+      has_work_.Wait(mutex_);
       continue;
     }
-    queues_.splice(queues_.end(), queues_, turn);
-    const auto run = runs_.insert(runs_.end(), Run{.queue = *turn, .started = clock_.Now()});
-    Requests ended;
-    Fill(*run, ended);
-    if (HasRequests(run->queue)) queued_.NotifyOne();
-    Finish(ended);
-    if (!run->entries.empty()) {
-      const MutexUnlock unlock(mutex_);
-      Execute(*run);
-    }
-    Complete(*run, ended);
-    runs_.erase(run);
-    Finish(ended);
+    const std::shared_ptr<Model> model = *turn;
+    models_.splice(models_.end(), models_, turn);
+    if (model->queue.can_begin_lookups()) BeginLookups(model);
+    RunOnce(*model);
   }
 }
 
-void Ranker::Fill(Run& run, Requests& ended) {
-  ModelQueue& queue = *run.queue;
-  size_t samples = 0;
-  size_t passed_over = 0;
-  for (auto next = queue.requests.begin(); next != queue.requests.end();) {
-    ScoreRequest& request = **next;
-    if (request.status.Update(request.context().Check(run.started)); !request.status.ok()) {
-      next = Dequeue(queue, next, ended);
-      continue;
-    }
-    const size_t count = FirstPartOf(request.samples_left(), MaxSamplesOf(request));
-    if (!run.entries.empty() && !request.CanShareRunWith(*run.entries[0].request)) {
-      if (++passed_over > kMaxPassedOver) return;
-      ++next;
-      continue;
-    }
-    if (!run.entries.empty() && samples + count > MaxSamplesOf(request)) return;
-    run.entries.push_back({*next, {request.next_sample, count}});
-    run.deadline = std::max(run.deadline, request.context().deadline);
-    samples += count;
-    ++request.holders;
-    if (!request.started) request.started = run.started;
-    if (request.next_sample += count; request.samples_left() > 0)
-      return LetShorterPass(queue.requests, next);
-    next = Dequeue(queue, next, ended);
-  }
+void Ranker::BeginLookups(const std::shared_ptr<Model>& model) {
+  ScoreRequests requests = model->queue.BeginLookups();
+  const MutexUnlock unlock(mutex_);
+  for (auto& request : requests) BeginLookup(model, std::move(request));
+  engine_.Dispatch();
 }
 
-void Ranker::Execute(Run& run) {
+void Ranker::RunOnce(Model& model) {
+  ScoreRequests ended;
+  std::vector<RunEntry> entries = model.queue.BeginRun(clock_.Now(), ended);
+  if (entries.empty()) return Finish(ended);
+  const auto run = runs_.insert(runs_.end(), Run{std::move(entries)});
+  for (const RunEntry& entry : run->entries)
+    run->deadline = std::max(run->deadline, entry.request->context().deadline);
+  if (HasWork(model.queue)) has_work_.NotifyOne();
+  Finish(ended);
+  {
+    const MutexUnlock unlock(mutex_);
+    Execute(*run, *model.run_budget);
+  }
+  model.queue.EndRun(run->entries, clock_.Now(), ended);
+  runs_.erase(run);
+  Finish(ended);
+}
+
+void Ranker::Execute(Run& run, MemoryBudget& budget) {
   // A run is stopped for a cancellation only if it has one request. One that has several is short.
   const std::stop_callback on_cancel(
       run.entries.size() == 1 ? run.entries[0].request->context().cancelled : std::stop_token(),
       [&] { run.stop.request_stop(); });
-  RunDense(run.entries, {run.stop.get_token(), *run.queue->run_budget}, input_buffers_);
-}
-
-void Ranker::Complete(Run& run, Requests& ended) {
-  const TimePoint now = clock_.Now();
-  const bool was_stopped = run.stop.stop_requested();
-  // A run that was stopped or failed would make the graph seem faster than it is.
-  if (std::ranges::all_of(run.entries, [](const RunEntry& entry) { return entry.status.ok(); }))
-    run.queue->throughput.Record(SamplesIn(run.entries), now - run.started);
+  RunDense(run.entries, {run.stop.get_token(), budget}, input_buffers_);
   for (RunEntry& entry : run.entries) {
-    ScoreRequest& request = *entry.request;
-    if (was_stopped && !entry.status.ok()) {
-      entry.status = now < run.deadline
-                         ? Cancelled("the caller cancelled")
-                         : DeadlineExceeded("the deadline passed while the dense half ran");
-    }
-    request.status.Update(entry.status);
-    if (--request.holders == 0) ended.push_back(std::move(entry.request));
+    if (entry.status.ok() || !run.stop.stop_requested()) continue;
+    entry.status = clock_.Now() < run.deadline
+                       ? Cancelled("the caller cancelled")
+                       : DeadlineExceeded("the deadline passed while the dense half ran");
   }
 }
 
-Ranker::Requests::iterator Ranker::Dequeue(ModelQueue& queue, Requests::iterator request,
-                                           Requests& ended) {
-  queue.cost -= CostOf(**request);
-  if (--(*request)->holders == 0) ended.push_back(*request);
-  return queue.requests.erase(request);
-}
-
-void Ranker::Finish(Requests& ended) {
+void Ranker::Finish(ScoreRequests& ended) {
   const size_t count = ended.size();
   if (count == 0) return;
   {
@@ -237,17 +168,10 @@ TimePoint Ranker::DropExpired() {
   const MutexLock lock(mutex_);
   const TimePoint now = clock_.Now();
   TimePoint earliest = kNever;
-  Requests ended;
-  for (const auto& queue : queues_) {
-    for (auto next = queue->requests.begin(); next != queue->requests.end();) {
-      ScoreRequest& request = **next;
-      if (request.status.Update(request.context().Check(now)); request.status.ok()) {
-        earliest = std::min(earliest, request.context().deadline);
-        ++next;
-      } else {
-        next = Dequeue(*queue, next, ended);
-      }
-    }
+  ScoreRequests ended;
+  for (const auto& model : models_) {
+    earliest = std::min(earliest, model->queue.DropExpired(now, ended));
+    if (HasWork(model->queue)) has_work_.NotifyOne();
   }
   for (Run& run : runs_) {
     if (now >= run.deadline) {

@@ -16,15 +16,49 @@ bool HaveRowsAlike(const Shape& a, const Shape& b) {
   return std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
 }
 
+size_t ExpectedSamples(const RequestView& request, const ModelState& model) {
+  size_t features = request.features.size();
+  if (const auto served = features == 0 ? model.Choose(0).value_or(nullptr) : nullptr)
+    features = served->version->schema.inputs().size();
+  size_t samples =
+      request.batch_sizes.empty()
+          ? request.lengths.size() / std::max<size_t>(features, 1)
+          : std::min<size_t>(std::ranges::max(request.batch_sizes), request.lengths.size());
+  if (samples > 1) return samples;
+  for (const DenseTensor& tensor : *request.dense) {
+    if (!tensor.shape.empty())
+      samples = std::max(samples, std::min<size_t>(tensor.shape[0], tensor.data.size()));
+  }
+  return std::max<size_t>(samples, 1);
+}
+
 }  // namespace
 
-ScoreRequest::ScoreRequest(Outcome looked_up, RequestContext request_context, TimePoint now,
-                           size_t max_output_bytes, LookupDone done)
-    : outcome_(std::move(looked_up)),
-      context_(std::move(request_context)),
-      queued_(now),
+ScoreRequest::ScoreRequest(const RequestView& view, std::shared_ptr<const ModelState> model,
+                           RequestContext context, size_t max_output_bytes, LookupDone done)
+    : view_(view),
+      context_(std::move(context)),
+      expected_samples_(ExpectedSamples(view, *model)),
       max_output_bytes_(max_output_bytes),
-      done_(std::move(done)) {
+      outcome_{.model = std::move(model)},
+      done_(std::move(done)) {}
+
+absl::Status ScoreRequest::ReserveWhileWaiting() {
+  HOTROW_ASSIGN_OR_RETURN(outcome_.reply.reservation,
+                          model()->budget(Origin::kClient).Reserve(InputBytes(view_)));
+  waiting_since_ = context_.arrived;
+  return absl::OkStatus();
+}
+
+void ScoreRequest::BeginLookup(TimePoint now) {
+  outcome_.reply.reservation = {};
+  waited_ = now - waiting_since_.value_or(now);
+}
+
+absl::Status ScoreRequest::EndLookup(Outcome looked_up, TimePoint now) {
+  outcome_ = std::move(looked_up);
+  if (outcome_.status.ok() || outcome_.times || waiting_since_) waiting_since_ = now;
+  HOTROW_RETURN_IF_ERROR(outcome_.status);
   Reply& reply = outcome_.reply;
   auto rows = reply.tensors.begin();
   for (size_t i = 0; i < dense().signature.inputs.size(); ++i) {
@@ -34,6 +68,7 @@ ScoreRequest::ScoreRequest(Outcome looked_up, RequestContext request_context, Ti
     tensor.repeats = 1;
     ++rows;
   }
+  return absl::OkStatus();
 }
 
 bool ScoreRequest::CanShareRunWith(const ScoreRequest& other) const {
@@ -103,9 +138,11 @@ absl::Status ScoreRequest::Allocate(std::span<const DenseTensor> outputs) {
 }
 
 void ScoreRequest::Finish(TimePoint now) {
-  StageTimes& times = outcome_.times ? *outcome_.times : outcome_.times.emplace();
-  times.queue += started.value_or(now) - queued_;
-  times.dense = now - started.value_or(now);
+  if (waiting_since_) {
+    StageTimes& times = outcome_.times ? *outcome_.times : outcome_.times.emplace();
+    times.queue += waited_ + (started.value_or(now) - *waiting_since_);
+    times.dense = now - started.value_or(now);
+  }
   outcome_.status = status;
   Reply& reply = outcome_.reply;
   reply.tensors.clear();

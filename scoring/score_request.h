@@ -1,4 +1,4 @@
-// A request whose rows have been looked up, and which waits for its scores.
+// A request for scores, from its arrival until it is answered.
 
 #pragma once
 
@@ -20,17 +20,30 @@ struct SampleRange {
   size_t count = 0;
 };
 
-// Several threads may score its samples at once, so the methods are thread-safe.
+// Several threads may score its samples at once, so CompleteRows() and Store() are thread-safe.
 class ScoreRequest {
  public:
-  // `looked_up` is the engine's answer, and must be OK. Outputs may take `max_output_bytes`.
-  ScoreRequest(Outcome looked_up, RequestContext request_context, TimePoint now,
-               size_t max_output_bytes, LookupDone done);
+  // Its outputs may take `max_output_bytes`.
+  ScoreRequest(const RequestView& view, std::shared_ptr<const ModelState> model,
+               RequestContext context, size_t max_output_bytes, LookupDone done);
 
+  const RequestView& view() const { return view_; }
   const RequestContext& context() const { return context_; }
+  const std::shared_ptr<const ModelState>& model() const { return outcome_.model; }
+
+  // How many samples it seems to have, before it has been validated. It is at least 1.
+  size_t expected_samples() const { return expected_samples_; }
+
+  // Counts it against the memory budget while it waits for its lookup. From BeginLookup() on, the
+  // engine does that.
+  absl::Status ReserveWhileWaiting();
+  void BeginLookup(TimePoint now);
+
+  // Takes the engine's answer, and returns its status. The methods that follow need that to be OK.
+  absl::Status EndLookup(Outcome looked_up, TimePoint now);
+
   const DenseHalf& dense() const { return *outcome_.reply.version->dense; }
   const GraphFeed& feed() const { return outcome_.reply.feed; }
-  const std::shared_ptr<const ModelState>& model() const { return outcome_.model; }
 
   // Whether the two have one graph, and inputs that differ only in their samples.
   bool CanShareRunWith(const ScoreRequest& other) const;
@@ -42,7 +55,7 @@ class ScoreRequest {
   absl::Status Store(SampleRange samples, std::span<const DenseTensor> outputs, size_t first_row,
                      size_t run_samples);
 
-  // Answers the request. No run may have any of its samples.
+  // Answers the request, at any stage. Neither the engine nor a run may have it.
   void Finish(TimePoint now);
 
   // The ranker's mutex guards these.
@@ -61,10 +74,13 @@ class ScoreRequest {
 
   absl::Status Allocate(std::span<const DenseTensor> outputs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Outcome outcome_;
+  const RequestView view_;
   const RequestContext context_;
-  const TimePoint queued_;
+  const size_t expected_samples_;
   const size_t max_output_bytes_;
+  Outcome outcome_;
+  Duration waited_{};                       // For its lookup to begin.
+  std::optional<TimePoint> waiting_since_;  // Unset if it was refused before any wait.
   LookupDone done_;
 
   Mutex mutex_;

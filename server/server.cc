@@ -212,6 +212,7 @@ class GrpcServer final : public Server, private Observer {
     OnReadiness(false);
     if (was_ready) std::this_thread::sleep_for(options_.drain_delay);
     ranker_.Drain();
+    engine_.Drain();
     // Shutdown() would wait for the replies too, but also for every idle client to answer a ping.
     const TimePoint give_up = SystemClock().Now() + options_.drain_timeout;
     while (engine_.in_flight_bytes() > 0 && SystemClock().Now() < give_up) {

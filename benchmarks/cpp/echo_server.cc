@@ -20,26 +20,37 @@
 namespace hotrow::loadtest {
 namespace {
 
-using Service = v1::Embeddings::WithRawMethod_Lookup<
-    v1::Embeddings::WithAsyncMethod_Describe<v1::Embeddings::Service>>;
+using Service = v1::Embeddings::WithRawMethod_Lookup<v1::Embeddings::WithRawMethod_Score<
+    v1::Embeddings::WithAsyncMethod_Describe<v1::Embeddings::Service>>>;
 
-absl::StatusOr<grpc::ByteBuffer> Ask(const client::Client& real, grpc::ByteBuffer bytes) {
-  v1::LookupRequest request;
-  if (!Parse(bytes, request)) return InvalidArgument("not a LookupRequest");
-  HOTROW_ASSIGN_OR_RETURN(const v1::LookupResponse response, real.Lookup(request));
+template <typename Request>
+absl::StatusOr<grpc::ByteBuffer> Ask(const auto& call, grpc::ByteBuffer bytes) {
+  Request request;
+  if (!Parse(bytes, request)) return InvalidArgument("the request is not valid");
+  HOTROW_ASSIGN_OR_RETURN(const auto response, call(request));
   const grpc::Slice slice(response.SerializeAsString());
   return grpc::ByteBuffer(&slice, 1);
 }
 
+// Returns a function that answers as `call` did for the first request of the same size.
+template <typename Request>
+auto Repeating(auto call) {
+  return [call, replies = std::map<size_t, absl::StatusOr<grpc::ByteBuffer>>()](
+             const grpc::ByteBuffer& request) mutable {
+    const auto [reply, is_new] = replies.try_emplace(request.Length());
+    if (is_new) reply->second = Ask<Request>(call, request);
+    return reply->second;
+  };
+}
+
 void Serve(const client::Client& real) {
   Service service;
-  std::map<size_t, absl::StatusOr<grpc::ByteBuffer>> replies;
   const ImmediateMethod<grpc::ByteBuffer, grpc::ByteBuffer> lookup = {
-      std::bind_front(&Service::RequestLookup, &service), [&](const grpc::ByteBuffer& request) {
-        const auto [reply, is_new] = replies.try_emplace(request.Length());
-        if (is_new) reply->second = Ask(real, request);
-        return reply->second;
-      }};
+      std::bind_front(&Service::RequestLookup, &service),
+      Repeating<v1::LookupRequest>([&](const auto& request) { return real.Lookup(request); })};
+  const ImmediateMethod<grpc::ByteBuffer, grpc::ByteBuffer> score = {
+      std::bind_front(&Service::RequestScore, &service),
+      Repeating<v1::ScoreRequest>([&](const auto& request) { return real.Score(request); })};
   const ImmediateMethod<v1::DescribeRequest, v1::DescribeResponse> describe = {
       std::bind_front(&Service::RequestDescribe, &service),
       [&](const v1::DescribeRequest&) { return real.Describe(); }};
@@ -53,6 +64,7 @@ void Serve(const client::Client& real) {
   const auto server = builder.BuildAndStart();
   Acceptors acceptors;
   acceptors.Add(*queue, 2, [&] { return lookup.NewCall(); });
+  acceptors.Add(*queue, 2, [&] { return score.NewCall(); });
   acceptors.Add(*queue, 1, [&] { return describe.NewCall(); });
   fmt::print(stderr, "msg=ready address=127.0.0.1:{}\n", port);
 

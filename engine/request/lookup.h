@@ -66,6 +66,10 @@ struct PartView {
   std::optional<Duration> timeout;  // Set by a protocol whose transport may not carry deadlines.
 };
 
+// The memory that a request takes, as it counts against the budget.
+size_t InputBytes(const RequestView& request);
+size_t InputBytes(const PartView& part);
+
 // One output of a request: a row-major matrix with the columns of its features side by side.
 struct TensorView {
   std::vector<const Feature*> features;

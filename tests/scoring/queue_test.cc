@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 using testing::ElementsAre;
 using Tickets = std::vector<std::unique_ptr<Ticket>>;
 
-class ScoreQueue : public testing::Test {
+class Queue : public testing::Test {
  protected:
   // Returns a request whose run waits at the gate, so that later ones queue up.
   static std::unique_ptr<Ticket> Stall(Served& served, Request request = Samples({0}),
@@ -25,7 +25,7 @@ class ScoreQueue : public testing::Test {
   GatedBackend backend_;  // It runs lookups on the sender's thread.
 };
 
-TEST_F(ScoreQueue, JoinsRequestsToAGraphOfIndependentSamples) {
+TEST_F(Queue, JoinsRequestsToAGraphOfIndependentSamples) {
   Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 6});
   const auto first = Stall(served);
   const auto a = served.ranker.Send(Samples({1, 2}, {1}));
@@ -40,7 +40,7 @@ TEST_F(ScoreQueue, JoinsRequestsToAGraphOfIndependentSamples) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 5, 2));
 }
 
-TEST_F(ScoreQueue, RunsAnyOtherGraphOneWholeRequestAtATime) {
+TEST_F(Queue, RunsAnyOtherGraphOneWholeRequestAtATime) {
   const Graph listwise = Graph()
                              .Input("a", {"n", 4})
                              .Input("x", {"n", 1})
@@ -58,7 +58,7 @@ TEST_F(ScoreQueue, RunsAnyOtherGraphOneWholeRequestAtATime) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 1, 2, 4));
 }
 
-TEST_F(ScoreQueue, JoinsOnlyRequestsWhoseOtherSizesAreEqual) {
+TEST_F(Queue, JoinsOnlyRequestsWhoseOtherSizesAreEqual) {
   const Graph graph = Graph()
                           .Input("seq", {"n", "length", 2})
                           .Node("Identity", {"seq"}, "output")
@@ -76,7 +76,7 @@ TEST_F(ScoreQueue, JoinsOnlyRequestsWhoseOtherSizesAreEqual) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 2, 3));
 }
 
-TEST_F(ScoreQueue, FailsOnlyTheRequestThatTheGraphFailsOn) {
+TEST_F(Queue, FailsOnlyTheRequestThatTheGraphFailsOn) {
   const Graph graph = Graph()
                           .Input("a", {"n", 4})
                           .Input("by", {"n"}, ElementType::kInt64)
@@ -101,7 +101,7 @@ TEST_F(ScoreQueue, FailsOnlyTheRequestThatTheGraphFailsOn) {
   EXPECT_THAT(b->scores(), ElementsAre(4));
 }
 
-TEST_F(ScoreQueue, LetsASmallRequestInBetweenALargeOnesRuns) {
+TEST_F(Queue, LetsASmallRequestInBetweenALargeOnesRuns) {
   Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 4});
   const auto first = Stall(served);
   const auto large = served.ranker.Send(Samples(std::vector<int64_t>(12)));
@@ -111,7 +111,7 @@ TEST_F(ScoreQueue, LetsASmallRequestInBetweenALargeOnesRuns) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 4, 1, 4, 4));
 }
 
-TEST_F(ScoreQueue, FinishesOneLargeRequestBeforeTheNext) {
+TEST_F(Queue, FinishesOneLargeRequestBeforeTheNext) {
   Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 4});
   const auto first = Stall(served);
   const auto a = served.ranker.Send(Samples(std::vector<int64_t>(8)));
@@ -121,7 +121,7 @@ TEST_F(ScoreQueue, FinishesOneLargeRequestBeforeTheNext) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1, 4, 4, 3, 3, 3));
 }
 
-TEST_F(ScoreQueue, SurvivesADivisionThatOverflows) {
+TEST_F(Queue, SurvivesADivisionThatOverflows) {
   for (const char* op : {"Div", "Mod"}) {
     Graph graph = SumPlusX();
     graph.Input("p", {"n"}, ElementType::kInt64).Input("q", {"n"}, ElementType::kInt64);
@@ -141,7 +141,7 @@ TEST_F(ScoreQueue, SurvivesADivisionThatOverflows) {
   }
 }
 
-TEST_F(ScoreQueue, HoldsUpNoLookup) {
+TEST_F(Queue, HoldsUpNoLookup) {
   Served served(backend_, SumPlusX());
   const auto stalled = Stall(served);
   EXPECT_THAT(served.engine.Send(Bag({2}))->rows(), ElementsAre(3));
@@ -149,7 +149,7 @@ TEST_F(ScoreQueue, HoldsUpNoLookup) {
   served.loader.SetClosed(false);
 }
 
-TEST_F(ScoreQueue, FailsAnExpiredRequestOnTimeAndStopsItsRun) {
+TEST_F(Queue, FailsAnExpiredRequestOnTimeAndStopsItsRun) {
   Served served(backend_, SumPlusX());
   const auto running = Stall(served, Samples({0}), 20ms);
   const auto waiting = served.ranker.Send(Samples({1}), 10ms);
@@ -162,7 +162,7 @@ TEST_F(ScoreQueue, FailsAnExpiredRequestOnTimeAndStopsItsRun) {
   EXPECT_EQ(served.engine.engine().in_flight_bytes(), 0);
 }
 
-TEST_F(ScoreQueue, DropsACancelledRequestAndStopsItsRun) {
+TEST_F(Queue, DropsACancelledRequestAndStopsItsRun) {
   Served served(backend_, SumPlusX());
   const auto running = Stall(served);
   const auto waiting = served.ranker.Send(Samples({1}));
@@ -173,7 +173,7 @@ TEST_F(ScoreQueue, DropsACancelledRequestAndStopsItsRun) {
   EXPECT_THAT(served.loader.AwaitRuns(), ElementsAre(1));
 }
 
-TEST_F(ScoreQueue, ShedsBeforeTheLookupWhatItHasNoRoomFor) {
+TEST_F(Queue, ShedsWhatItHasNoRoomForWithoutALookup) {
   Served served(backend_, SumPlusX(), {}, {.max_queued_requests = 2});
   Tickets accepted;
   accepted.push_back(Stall(served));
@@ -184,37 +184,43 @@ TEST_F(ScoreQueue, ShedsBeforeTheLookupWhatItHasNoRoomFor) {
   for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
 }
 
-TEST_F(ScoreQueue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
-  Served served(backend_, SumPlusX());
-  const auto timed = Stall(served);
-  served.engine.clock().Advance(10ms);
-  served.loader.SetClosed(false);
-  Must(timed->status());
-  EXPECT_EQ(timed->outcome().times->dense, 10ms);
+TEST_F(Queue, LooksUpOnlyTheRowsThatItWillSoonNeed) {
+  Served served(backend_, SumPlusX(), {}, {.max_samples = 2});
+  Tickets tickets;
+  tickets.push_back(Stall(served));
+  for (int64_t id = 0; id < 5; ++id) tickets.push_back(served.ranker.Send(Samples({id, id})));
+  EXPECT_EQ(backend_.batches().size(), 3);
+  const size_t bytes = served.engine.engine().in_flight_bytes();
+  const auto invalid = served.ranker.Send(Samples({99}));
+  const auto expiring = served.ranker.Send(Samples({1}), 1ms);
+  EXPECT_GT(served.engine.engine().in_flight_bytes(), bytes);
+  served.engine.clock().Advance(1ms);
+  EXPECT_THAT(expiring->status(), IsError(Code::kDeadlineExceeded));
 
-  Tickets accepted;
-  accepted.push_back(Stall(served));
-  for (int i = 0; i < 5; ++i) accepted.push_back(served.ranker.Send(Samples({1})));
-  EXPECT_THAT(served.ranker.Send(Samples({1}), 90ms)->status(),
-              IsError(Code::kUnavailable, "would wait about 50"));
-  accepted.push_back(served.ranker.Send(Samples({1}), 110ms));
   served.loader.SetClosed(false);
-  for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
+  EXPECT_THAT(invalid->status(), IsError(Code::kInvalidArgument, "99"));
+  EXPECT_THAT(tickets.back()->scores(), ElementsAre(20, 20));
+  EXPECT_EQ(tickets.back()->outcome().times->queue, 1ms);
 }
 
-TEST_F(ScoreQueue, CountsAllOfTheLargeRequestsAheadOfALargeOne) {
+TEST_F(Queue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
   Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 1});
   const auto timed = Stall(served);
+  const auto backlog = served.ranker.Send(Samples({1}));
   served.engine.clock().Advance(1ms);
   served.loader.SetClosed(false);
-  Must(timed->status());
+  Must(backlog->status());
+  EXPECT_EQ(timed->outcome().times->dense, 1ms);
 
+  // Two of these are ready and three wait. A short request would pass the two.
   const Request large = Samples(std::vector<int64_t>(10));
   Tickets accepted;
   accepted.push_back(Stall(served));
   for (int i = 0; i < 5; ++i) accepted.push_back(served.ranker.Send(large));
   EXPECT_THAT(served.ranker.Send(large, 90ms)->status(), IsError(Code::kUnavailable, "about 50"));
-  accepted.push_back(served.ranker.Send(Samples({1}), 90ms));
+  EXPECT_THAT(served.ranker.Send(Samples({1}), 60ms)->status(),
+              IsError(Code::kUnavailable, "about 32"));
+  accepted.push_back(served.ranker.Send(Samples({1}), 70ms));
   served.loader.SetClosed(false);
   for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
 }
@@ -230,7 +236,7 @@ Graph AllPairs(bool returns_them) {
                       : graph.Node("ReduceMax", {"pairs"}, "max").Output("max", {1, 1});
 }
 
-TEST_F(ScoreQueue, KeepsAGraphsOwnTensorsWithinTheMemoryBudget) {
+TEST_F(Queue, KeepsAGraphsOwnTensorsWithinTheMemoryBudget) {
   Served served(backend_, AllPairs(false), {}, {}, {.limits = {.max_in_flight_size = 8 * kMiB}});
   EXPECT_THAT(served.ranker.Refusal(Samples(std::vector<int64_t>(2000))),
               IsError(Code::kResourceExhausted, "dense half's tensors", "max_in_flight_size"));
@@ -238,7 +244,7 @@ TEST_F(ScoreQueue, KeepsAGraphsOwnTensorsWithinTheMemoryBudget) {
     EXPECT_THAT(served.ranker.Score(Samples(std::vector<int64_t>(1000))), ElementsAre(4));
 }
 
-TEST_F(ScoreQueue, CountsAndLimitsScoresThatOutgrowTheirRequest) {
+TEST_F(Queue, CountsAndLimitsScoresThatOutgrowTheirRequest) {
   Served served(backend_, AllPairs(true), {}, {}, {.limits = {.max_response_size = kMiB}});
   auto ticket = served.ranker.Send(Samples(std::vector<int64_t>(500)));
   Must(ticket->status());
