@@ -247,6 +247,7 @@ absl::StatusOr<RequestPlan> Engine::Admit(const RequestView& request, PendingReq
   } while (absl::IsNotFound(served.status()));
   HOTROW_RETURN_IF_ERROR(HoldVersion(std::move(served), pending));
   pending.request = request;
+  pending.context.is_for_scores = request.dense.has_value();
   return Plan(pending.served->counters, pending);
 }
 
@@ -377,10 +378,10 @@ void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending
   if (--unanswered_ == 0 && draining_) answered_.NotifyAll();
 }
 
-void Engine::Dispatch() {
+void Engine::Dispatch(Dispatcher caller) {
   // The peers come first, so that they work while this shard does.
   if (part_sender_) part_sender_->Dispatch();
-  for (Batcher& batcher : batchers_) batcher.Dispatch();
+  for (Batcher& batcher : batchers_) batcher.Dispatch(caller);
 }
 
 bool Engine::needs_dispatch() const {

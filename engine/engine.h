@@ -85,7 +85,7 @@ class Engine {
                LookupDone done);
   void Enqueue(const PartView& part, TimePoint deadline, std::stop_token cancelled,
                LookupDone done);
-  void Dispatch();
+  void Dispatch(Dispatcher caller = Dispatcher::kAny);
   bool needs_dispatch() const;
 
   // Refuses further requests, and returns once all that were accepted have been answered.

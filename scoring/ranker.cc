@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "base/system/pages.h"
+#include "base/system/resources.h"
 #include "base/threads/priority.h"
 #include "engine/batching/queue_limits.h"
 
@@ -18,12 +19,14 @@ bool HasWork(const ScoreQueue& queue) { return queue.can_begin_run() || queue.ca
 
 }  // namespace
 
-Ranker::Ranker(const ScoringOptions& options, Engine& engine, Clock& clock)
+Ranker::Ranker(const ScoringOptions& options, Engine& engine, Clock& clock, Executor answerer)
     : options_(options),
       engine_(engine),
       clock_(clock),
+      answerer_(std::move(answerer)),
       input_buffers_(kInputPoolSize, AllocatePages),
       run_memory_(std::make_shared<MemoryPool>(engine.limits().max_in_flight_size)),
+      pacer_(options.cpu_limit),
       alarm_(clock.NewAlarm([this] { return DropExpired(); })) {
   for (size_t i = 0; i < options.threads; ++i) threads_.emplace_back([this] { Work(); });
 }
@@ -110,14 +113,23 @@ void Ranker::Work() {
     models_.splice(models_.end(), models_, turn);
     if (model->queue.can_begin_lookups()) BeginLookups(model);
     RunOnce(*model);
+    PauseForCpuLimit();
   }
+}
+
+void Ranker::PauseForCpuLimit() {
+  const Duration pause =
+      pacer_ ? pacer_->PauseAt(clock_.Now(), ProcessCpuTime()) : Duration::zero();
+  if (pause == Duration::zero()) return;
+  const MutexUnlock unlock(mutex_);
+  std::this_thread::sleep_for(pause);
 }
 
 void Ranker::BeginLookups(const std::shared_ptr<Model>& model) {
   ScoreRequests requests = model->queue.BeginLookups();
   const MutexUnlock unlock(mutex_);
   for (auto& request : requests) BeginLookup(model, std::move(request));
-  engine_.Dispatch();
+  engine_.Dispatch(Dispatcher::kScoringThread);
 }
 
 void Ranker::RunOnce(Model& model) {
@@ -135,7 +147,12 @@ void Ranker::RunOnce(Model& model) {
   }
   model.queue.EndRun(run->entries, clock_.Now(), ended);
   runs_.erase(run);
-  Finish(ended);
+  if (!answerer_ || ended.size() < 2) return Finish(ended);
+  const MutexUnlock unlock(mutex_);
+  answerer_([this, ended = std::move(ended)]() mutable {
+    const MutexLock lock(mutex_);
+    Finish(ended);
+  });
 }
 
 void Ranker::Execute(Run& run, MemoryBudget& budget) {

@@ -14,6 +14,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <memory>
 #include <stop_token>
@@ -24,14 +25,19 @@
 #include "base/clock.h"
 #include "base/threads/mutex.h"
 #include "engine/engine.h"
+#include "scoring/cpu_pacer.h"
 #include "scoring/score_queue.h"
 
 namespace hotrow {
 
 class Ranker {
  public:
-  // The engine and the clock must outlive the ranker.
-  Ranker(const ScoringOptions& options, Engine& engine, Clock& clock);
+  // Runs a task soon, on any thread.
+  using Executor = std::function<void(absl::AnyInvocable<void()>)>;
+
+  // The engine and the clock must outlive the ranker. If there is an `answerer`, it is given the
+  // requests of a shared run to answer together.
+  Ranker(const ScoringOptions& options, Engine& engine, Clock& clock, Executor answerer = {});
   ~Ranker();
 
   // As Engine::Enqueue(), for a request that has `dense` set, and Engine::Dispatch() must follow in
@@ -68,6 +74,7 @@ class Ranker {
   void Execute(Run& run, MemoryBudget& budget) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // These release the mutex for a while.
+  void PauseForCpuLimit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BeginLookups(const std::shared_ptr<Model>& model) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunOnce(Model& model) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Finish(ScoreRequests& ended) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -78,6 +85,7 @@ class Ranker {
   const ScoringOptions options_;
   Engine& engine_;
   Clock& clock_;
+  const Executor answerer_;
   BufferPool input_buffers_;
 
   // For the tensors that graphs make as they run. It is apart from the requests' memory, which a
@@ -88,6 +96,7 @@ class Ranker {
   std::list<std::shared_ptr<Model>> models_
       ABSL_GUARDED_BY(mutex_);  // In the order of their turns.
   std::list<Run> runs_ ABSL_GUARDED_BY(mutex_);
+  std::optional<CpuPacer> pacer_ ABSL_GUARDED_BY(mutex_);  // Unset if there is no CPU limit.
   size_t unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

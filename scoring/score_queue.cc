@@ -10,9 +10,12 @@
 namespace hotrow {
 namespace {
 
-// For each thread, so many runs may be in their lookups or ready. That hides a call to another
-// shard.
-constexpr size_t kRunsAhead = 2;
+// A lookup that waits for another shard, a disk or a GPU must begin further ahead of its run.
+size_t RunsAhead(const ModelVersion& version) {
+  const bool waits = version.shard.count > 1 || version.reads_files ||
+                     version.devices[0].backend->accelerator() != nullptr;
+  return waits ? 4 : 1;
+}
 
 // How far a run looks down the queue for requests that can share it.
 constexpr size_t kMaxPassedOver = 32;
@@ -43,7 +46,7 @@ absl::StatusOr<bool> ScoreQueue::Admit(const std::shared_ptr<ScoreRequest>& requ
   const Duration wait = throughput_.TimeFor(SamplesAheadOf(request->expected_samples()));
   HOTROW_RETURN_IF_ERROR(CheckQueueHasRoom(waiting_.size() + later_count_,
                                            options_.max_queued_requests, wait, request->context()));
-  if (waiting_.empty() && HasRoomForRows()) {
+  if (waiting_.empty() && HasRoomFor(*request)) {
     AddLookup(*request);
     return true;
   }
@@ -64,7 +67,9 @@ ScoreRequests ScoreQueue::BeginLookups() {
 }
 
 void ScoreQueue::EndLookup(std::shared_ptr<ScoreRequest> request, ScoreRequests& ended) {
-  request->status.ok() ? ready_.push_back(std::move(request)) : Remove(std::move(request), ended);
+  if (!request->status.ok()) return Remove(std::move(request), ended);
+  runs_ahead_ = RunsAhead(request->version());
+  ready_.push_back(std::move(request));
 }
 
 std::vector<RunEntry> ScoreQueue::BeginRun(TimePoint now, ScoreRequests& ended) {
@@ -126,8 +131,10 @@ TimePoint ScoreQueue::DropExpired(TimePoint now, ScoreRequests& ended) {
   return earliest;
 }
 
-bool ScoreQueue::HasRoomForRows() const {
-  return later_cost_ < kRunsAhead * options_.max_samples * options_.threads;
+// Large requests are counted apart, so that a short one can get in between their runs.
+bool ScoreQueue::HasRoomFor(const ScoreRequest& request) const {
+  const size_t taken = IsLarge(request) ? large_cost_ : later_cost_ - large_cost_;
+  return taken + CostOf(request) <= runs_ahead_ * options_.max_samples * options_.threads;
 }
 
 size_t ScoreQueue::CostOf(const ScoreRequest& request) const {
@@ -136,11 +143,12 @@ size_t ScoreQueue::CostOf(const ScoreRequest& request) const {
 
 size_t ScoreQueue::SamplesAheadOf(size_t samples) const {
   size_t ahead = waiting_samples_ + later_cost_;
-  if (samples <= options_.max_samples) return ahead;
-  // It cannot move ahead of those that are no longer than itself.
+  // A short request passes the large ones that are ready, unless it must wait for room behind
+  // others.
+  if (samples <= options_.max_samples && waiting_.empty()) return ahead;
   for (const auto& other : ready_) {
-    if (const size_t left = other->samples_left(); left <= samples)
-      ahead += left - std::min(left, CostOf(*other));
+    if (IsLarge(*other))
+      ahead += other->samples_left() - std::min(other->samples_left(), CostOf(*other));
   }
   return ahead;
 }
@@ -154,11 +162,13 @@ size_t ScoreQueue::MaxSamplesOf(const ScoreRequest& request) const {
 void ScoreQueue::AddLookup(const ScoreRequest& request) {
   ++later_count_;
   later_cost_ += CostOf(request);
+  if (IsLarge(request)) large_cost_ += CostOf(request);
 }
 
 void ScoreQueue::Remove(std::shared_ptr<ScoreRequest> request, ScoreRequests& ended) {
   --later_count_;
   later_cost_ -= CostOf(*request);
+  if (IsLarge(*request)) large_cost_ -= CostOf(*request);
   if (--request->holders == 0) ended.push_back(std::move(request));
 }
 

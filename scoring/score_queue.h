@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -24,6 +25,7 @@ struct ScoringOptions {
   size_t threads = 1;
   size_t max_samples = 256;             // In one run of a batchable graph.
   size_t max_queued_requests = 10'000;  // For each model.
+  std::optional<double> cpu_limit;      // That of the process, in CPUs.
 };
 
 using ScoreRequests = std::list<std::shared_ptr<ScoreRequest>>;
@@ -39,7 +41,7 @@ class ScoreQueue {
   absl::StatusOr<bool> Admit(const std::shared_ptr<ScoreRequest>& request);
 
   // Returns the waiting requests whose lookups are to begin now.
-  bool can_begin_lookups() const { return !waiting_.empty() && HasRoomForRows(); }
+  bool can_begin_lookups() const { return !waiting_.empty() && HasRoomFor(*waiting_.front()); }
   ScoreRequests BeginLookups();
   void EndLookup(std::shared_ptr<ScoreRequest> request, ScoreRequests& ended);
 
@@ -54,7 +56,12 @@ class ScoreQueue {
   TimePoint DropExpired(TimePoint now, ScoreRequests& ended);
 
  private:
-  bool HasRoomForRows() const;
+  // Whether the request's lookup may begin.
+  bool HasRoomFor(const ScoreRequest& request) const;
+
+  bool IsLarge(const ScoreRequest& request) const {
+    return request.expected_samples() > options_.max_samples;
+  }
 
   // The work, in samples, by which a request that is past waiting holds up a short one.
   size_t CostOf(const ScoreRequest& request) const;
@@ -77,6 +84,8 @@ class ScoreQueue {
   // Of the requests that are in their lookup or ready.
   size_t later_count_ = 0;
   size_t later_cost_ = 0;
+  size_t large_cost_ = 0;  // The part of that which is of requests too large for one run.
+  size_t runs_ahead_ = 1;  // How many runs for each thread that may be.
 
   // How fast the queue empties. Measuring that, and not the runs alone, takes in the lookups and
   // the other models' use of the threads.

@@ -42,7 +42,8 @@ class ScoreRequest {
   // Takes the engine's answer, and returns its status. The methods that follow need that to be OK.
   absl::Status EndLookup(Outcome looked_up, TimePoint now);
 
-  const DenseHalf& dense() const { return *outcome_.reply.version->dense; }
+  const ModelVersion& version() const { return *outcome_.reply.version; }
+  const DenseHalf& dense() const { return *version().dense; }
   const GraphFeed& feed() const { return outcome_.reply.feed; }
 
   // Whether the two have one graph, and inputs that differ only in their samples.

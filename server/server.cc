@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <functional>
 #include <thread>
@@ -9,6 +10,7 @@
 #include "base/bits.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "base/system/resources.h"
 #include "client/tls.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/security/server_credentials.h"
@@ -72,6 +74,15 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
   return grpc::experimental::TlsServerCredentials(credentials);
 }
 
+ScoringOptions ScoringOptionsOf(const ServerOptions& options) {
+  ScoringOptions scoring{options.scoring_threads.value_or(options.threads),
+                         options.max_scored_samples, options.engine.batching.max_queued_requests};
+  // A limit of as many CPUs as the process can run on is never reached.
+  if (const auto limit = ReadCgroupLimits().cpus; limit < static_cast<double>(UsableCpus({})))
+    scoring.cpu_limit = limit;
+  return scoring;
+}
+
 // Requests that have already arrived are all queued before any is run, which is how batches form
 // without a timer. The thread that reads a short request also runs it and sends the reply.
 void Poll(grpc::CompletionQueue& queue, Engine& engine) {
@@ -96,9 +107,8 @@ class GrpcServer final : public Server, private Observer {
         slow_log_(options.slow_request_log),
         peers_(metrics_),
         engine_(options.engine, models, backends, SystemClock(), *this, &peers_),
-        ranker_({options.scoring_threads.value_or(options.threads), options.max_scored_samples,
-                 options.engine.batching.max_queued_requests},
-                engine_, SystemClock()) {}
+        ranker_(ScoringOptionsOf(options), engine_, SystemClock(),
+                std::bind_front(&GrpcServer::AnswerOnPoller, this)) {}
 
   ~GrpcServer() override {
     if (server_) Drain();
@@ -164,6 +174,12 @@ class GrpcServer final : public Server, private Observer {
 
  private:
   bool sharded() const { return options_.shards.size() > 1; }
+
+  // Each reply wakes a polling thread, which on a shared core interrupts the scoring thread that
+  // sent it. For small requests that would cost as much as the rest of their work.
+  void AnswerOnPoller(absl::AnyInvocable<void()> answer) {
+    Post(*queues_[next_queue_++ % queues_.size()], std::move(answer));
+  }
 
   std::unique_ptr<ModelObserver> NewModelObserver(const std::string& model) override {
     return std::make_unique<ModelMetrics>(model, sharded());
@@ -268,6 +284,7 @@ class GrpcServer final : public Server, private Observer {
       [this](const v1::StatsRequest&) { return Stats(engine_); }};
 
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::atomic<size_t> next_queue_ = 0;
   Acceptors acceptors_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 namespace hotrow {
 namespace {
@@ -26,12 +27,19 @@ struct SchedulingAttributes {
 // which is 3 ms at most. Earlier kernels ignore this.
 constexpr uint64_t kLongSliceNanoseconds = 4'000'000;
 
+// A thread that has only just run cannot interrupt in that way, and waits for the slice to end. On
+// a core that is busy scoring, that is the usual case for the thread that reads requests.
+constexpr uint64_t kShortSliceNanoseconds = 400'000;
+
+constexpr std::array kNiceness = {0, 10, 10, 19};  // In the order of Priority.
+
 }  // namespace
 
 void LowerPriority(Priority priority) {
   const SchedulingAttributes attributes{
-      .nice = std::max(getpriority(PRIO_PROCESS, gettid()), static_cast<int>(priority)),
-      .runtime = kLongSliceNanoseconds};
+      .nice =
+          std::max(getpriority(PRIO_PROCESS, gettid()), kNiceness[static_cast<size_t>(priority)]),
+      .runtime = priority == Priority::kScoring ? kShortSliceNanoseconds : kLongSliceNanoseconds};
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

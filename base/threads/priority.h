@@ -1,4 +1,4 @@
-// Keeps background work out of the way of the threads that serve requests.
+// Keeps slow work out of the way of the threads that read requests and do lookups.
 
 #pragma once
 
@@ -6,17 +6,17 @@
 
 namespace hotrow {
 
-// The values are niceness.
 enum class Priority : uint8_t {
-  // These get a fair share of a busy core, but give way to a thread that wakes.
-  kUpdates = 0,
-  kScoring = 0,
+  kUpdates,  // A fair share of a busy core.
 
-  // About a tenth of a busy core. With less, the thread might hold one of the allocator's or the
-  // kernel's locks for long.
-  kLoading = 10,
+  // About a tenth of a busy core. With more, a lookup would often wait for the kernel's next tick.
+  kScoring,
 
-  kFolding = 19,
+  // Also about a tenth. With less, the thread might hold one of the allocator's or the kernel's
+  // locks for long.
+  kLoading,
+
+  kFolding,  // The least that there is.
 };
 
 // Gives the calling thread, and any that it starts, that share of the CPU at most, and lets other

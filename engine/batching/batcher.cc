@@ -45,12 +45,20 @@ void Batcher::Add(ModelQueue& queue, const DeviceTables& device, LookupPlan look
                   const RequestContext& context, LookupExecutor::Done done) {
   const auto request =
       std::make_shared<QueuedRequest>(&device, context, std::move(done), std::move(lookup_plan));
-  absl::Status refusal = request->Cut(options_.cap());
+  absl::Status refusal = request->Cut(CapFor(context));
   if (refusal.ok() && request->sub_requests.empty()) return request->Finish(context.arrived);
   if (refusal.ok()) refusal = Enqueue(queue, request);
   if (refusal.ok()) return;
   request->long_bags_reservation = {};
   request->done({std::move(refusal)});
+}
+
+// A score has its dense half still to come, so short batches cost it little. They keep it from
+// holding up a lookup on a CPU, where a full one takes about a millisecond.
+BatchSize Batcher::CapFor(const RequestContext& context) const {
+  constexpr size_t kPartsForScores = 8;
+  return options_.cap(context.is_for_scores && backend_.accelerator() == nullptr ? kPartsForScores
+                                                                                 : 1);
 }
 
 absl::Status Batcher::Enqueue(ModelQueue& queue, const std::shared_ptr<QueuedRequest>& request) {
@@ -102,7 +110,7 @@ void Batcher::Drain() {
     progressed_.Wait(mutex_);
 }
 
-void Batcher::RunBatches(Slot* completed) {
+void Batcher::RunBatches(Slot* completed, Dispatcher caller) {
   Requests dropped;
   const MutexLock lock(mutex_);
   ++dispatching_threads_;
@@ -117,13 +125,15 @@ void Batcher::RunBatches(Slot* completed) {
     if (now >= next_expiry_) DropExpired(now, dropped);
     const TimePoint start_time = NextStartTime();
     Slot* slot = now >= start_time ? FormBatch(now, dropped) : nullptr;
-    const bool backlog = !queues_.empty();
+    const bool may_run_inline =
+        queues_.empty() || (slot != nullptr && caller == Dispatcher::kScoringThread &&
+                            slot->batch.entries()[0].request->context.is_for_scores);
     SetAlarm(now, start_time);
     if (slot == nullptr && dropped.empty()) break;
 
     const MutexUnlock unlock(mutex_);
     for (const auto& request : std::exchange(dropped, {})) request->Finish(now);
-    completed = slot != nullptr && Launch(*slot, !backlog) ? slot : nullptr;
+    completed = slot != nullptr && Launch(*slot, may_run_inline) ? slot : nullptr;
   }
   --dispatching_threads_;
   if (draining_) progressed_.NotifyAll();
@@ -194,7 +204,7 @@ void Batcher::FillBatch(Slot& slot, ModelQueue& queue, TimePoint now, Requests& 
     } else if (!slot.batch.HasSameTables(request) ||
                std::ranges::count(paused_, request.device) > 0) {
       ++next;
-    } else if (slot.batch.HasRoomFor(sub_request, options_.cap())) {
+    } else if (slot.batch.HasRoomFor(sub_request, CapFor(request.context))) {
       slot.cost += ThroughputEstimator::CostOf(sub_request.size);
       slot.batch.Add(*next, request.next_sub_request++);
       ++request.holders;

@@ -52,9 +52,10 @@ struct BatchingOptions {
   // longer.
   static constexpr size_t kColumnsPerId = 256;
 
-  BatchSize cap() const {
-    return {max_ids, max_ids, max_output_size,
-            std::min(max_ids, SIZE_MAX / kColumnsPerId) * kColumnsPerId};
+  // The size of a batch that has one of so many `parts` of the most ids.
+  BatchSize cap(size_t parts = 1) const {
+    const size_t ids = std::max<size_t>(max_ids / parts, 1);
+    return {ids, ids, max_output_size, std::min(ids, SIZE_MAX / kColumnsPerId) * kColumnsPerId};
   }
 
   size_t max_ids = 65'536;              // The most ids in a batch, and the most bags too.
@@ -65,6 +66,10 @@ struct BatchingOptions {
   // the time to its deadline.
   Duration max_delay{};
 };
+
+// A thread that runs dense halves does the lookups of scores itself if the backend lets it, even
+// when more are queued. They then have its low priority, and leave their rows in its core's cache.
+enum class Dispatcher : uint8_t { kAny, kScoringThread };
 
 class Batcher {
  public:
@@ -81,7 +86,9 @@ class Batcher {
            const RequestContext& context, LookupExecutor::Done done) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Starts as many batches as it can.
-  void Dispatch() ABSL_LOCKS_EXCLUDED(mutex_) { RunBatches(nullptr); }
+  void Dispatch(Dispatcher caller = Dispatcher::kAny) ABSL_LOCKS_EXCLUDED(mutex_) {
+    RunBatches(nullptr, caller);
+  }
 
   // Whether a request has been added since the last Dispatch().
   bool needs_dispatch() const { return needs_dispatch_.load(std::memory_order_relaxed); }
@@ -102,11 +109,15 @@ class Batcher {
   // One of the batches that the backend can run at once.
   struct Slot;
 
+  // The largest batch that a request may be in.
+  BatchSize CapFor(const RequestContext& context) const;
+
   absl::Status Enqueue(ModelQueue& queue, const std::shared_ptr<QueuedRequest>& request)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Releases `completed`, unless it is null, and then starts batches until no more can be started.
-  void RunBatches(Slot* completed) ABSL_LOCKS_EXCLUDED(mutex_);
+  void RunBatches(Slot* completed, Dispatcher caller = Dispatcher::kAny)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Hands the slot's batch to the backend. Returns true if it has completed already, in which case
   // the caller must release the slot.

@@ -40,6 +40,7 @@ struct RequestContext {
   std::stop_token cancelled;
   MemoryBudget* budget = nullptr;  // That of the request's model and origin.
   size_t reserved = 0;             // The bytes of the budget that the request holds so far.
+  bool is_for_scores = false;
 };
 
 // How long a request spent in each stage.

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "grpcpp/alarm.h"
+
 namespace hotrow {
 
 void Acceptor::Arm() const {
@@ -20,6 +22,16 @@ void Acceptors::Add(grpc::ServerCompletionQueue& queue, size_t count,
 
 void Acceptors::AwaitNoCalls() const {
   while (const size_t live = live_calls_) live_calls_.wait(live);
+}
+
+void Post(grpc::CompletionQueue& queue, absl::AnyInvocable<void()> task) {
+  struct Posted {
+    absl::AnyInvocable<void()> task;
+    grpc::Alarm alarm;
+    Event event = [this](bool) { std::unique_ptr<Posted>(this)->task(); };
+  };
+  auto* posted = new Posted{std::move(task)};
+  posted->alarm.Set(&queue, gpr_inf_past(GPR_CLOCK_MONOTONIC), &posted->event);
 }
 
 void HandleEvents(grpc::CompletionQueue& queue) {

@@ -56,6 +56,9 @@ class Acceptors {
 // Handles events until the queue has been shut down and is empty.
 void HandleEvents(grpc::CompletionQueue& queue);
 
+// Has a thread that polls `queue` run `task`. The queue must not be shut down before then.
+void Post(grpc::CompletionQueue& queue, absl::AnyInvocable<void()> task);
+
 class Call {
  public:
   virtual ~Call() = default;

@@ -189,7 +189,7 @@ TEST_F(Queue, LooksUpOnlyTheRowsThatItWillSoonNeed) {
   Tickets tickets;
   tickets.push_back(Stall(served));
   for (int64_t id = 0; id < 5; ++id) tickets.push_back(served.ranker.Send(Samples({id, id})));
-  EXPECT_EQ(backend_.batches().size(), 3);
+  EXPECT_EQ(backend_.batches().size(), 2);
   const size_t bytes = served.engine.engine().in_flight_bytes();
   const auto invalid = served.ranker.Send(Samples({99}));
   const auto expiring = served.ranker.Send(Samples({1}), 1ms);
@@ -212,17 +212,39 @@ TEST_F(Queue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
   Must(backlog->status());
   EXPECT_EQ(timed->outcome().times->dense, 1ms);
 
-  // Two of these are ready and three wait. A short request would pass the two.
   const Request large = Samples(std::vector<int64_t>(10));
   Tickets accepted;
   accepted.push_back(Stall(served));
   for (int i = 0; i < 5; ++i) accepted.push_back(served.ranker.Send(large));
   EXPECT_THAT(served.ranker.Send(large, 90ms)->status(), IsError(Code::kUnavailable, "about 50"));
-  EXPECT_THAT(served.ranker.Send(Samples({1}), 60ms)->status(),
-              IsError(Code::kUnavailable, "about 32"));
-  accepted.push_back(served.ranker.Send(Samples({1}), 70ms));
+  accepted.push_back(served.ranker.Send(large, 110ms));
   served.loader.SetClosed(false);
   for (const auto& ticket : accepted) EXPECT_EQ(ticket->status(), absl::OkStatus());
+}
+
+TEST_F(Queue, LooksUpInShortBatchesSoThatOtherLookupsGetTurns) {
+  Served served(backend_, SumPlusX(), {}, {}, {.batching = {.max_ids = 80}});
+  Request request = Samples(std::vector<int64_t>(30));
+  request.ids[0] = 1;  // Equal bags would be looked up once.
+  Must(served.engine.Send(request)->status());
+  EXPECT_EQ(backend_.batches().size(), 1);
+  Must(served.ranker.Refusal(request));
+  EXPECT_EQ(backend_.batches().size(), 1 + 3);
+}
+
+TEST(CpuPacer, HoldsTheProcessJustUnderItsLimit) {
+  CpuPacer pacer(0.5);
+  TimePoint now(1h);
+  Duration cpu{};
+  EXPECT_EQ(pacer.PauseAt(now += 1ms, cpu += 1ms), 0ms);
+  const TimePoint start = now;
+  for (int run = 0; run < 450; ++run) {
+    now += 2ms;
+    now += pacer.PauseAt(now, cpu += 2ms);
+  }
+  EXPECT_NEAR(Seconds(now - start), 2, 0.01);
+  EXPECT_EQ(pacer.PauseAt(now += 1s, cpu += 10s), 20ms);
+  EXPECT_EQ(pacer.PauseAt(now += 1s, cpu += 2ms), 0ms);
 }
 
 // Its output compares every sample with every other.
