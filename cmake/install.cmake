@@ -27,9 +27,9 @@ set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_FILE_NAME hotrow-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
 set(CPACK_PACKAGE_CONTACT "The hotrow project")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "embedding lookup server for recommendation models")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "lookup and scoring server for recommendation models")
 set(CPACK_DEBIAN_RUNTIME_DESCRIPTION
-    "Serves the embedding tables of a TorchRec checkpoint over gRPC, on a CPU or a GPU.")
+    "Serves the embeddings and scores of a PyTorch or TorchRec model over gRPC, on a CPU or a GPU.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 get_cmake_property(CPACK_COMPONENTS_ALL COMPONENTS)  # Unless told, CPack ignores a lone component.

@@ -3,9 +3,12 @@
 
 set(HOTROW_ONNXRUNTIME "" CACHE PATH
     "A folder with libonnxruntime.so.1, any providers' libraries, and their licences in licences/")
-file(GLOB stale ${PROJECT_BINARY_DIR}/libonnxruntime*)
-if(stale)
-  file(REMOVE ${stale})
+if(NOT HOTROW_ONNXRUNTIME STREQUAL "${HOTROW_ONNXRUNTIME_COPIED}")
+  file(GLOB stale ${PROJECT_BINARY_DIR}/libonnxruntime*)
+  foreach(file IN LISTS stale)
+    file(REMOVE ${file})
+  endforeach()
+  set(HOTROW_ONNXRUNTIME_COPIED "${HOTROW_ONNXRUNTIME}" CACHE INTERNAL "")
 endif()
 if(NOT HOTROW_ONNXRUNTIME)
   message(STATUS "ONNX Runtime: none is bundled, so scores need one in the system's folders")
@@ -20,9 +23,8 @@ file(GLOB libraries ${HOTROW_ONNXRUNTIME}/libonnxruntime.so.1
      ${HOTROW_ONNXRUNTIME}/libonnxruntime_providers_*.so)
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
-  file(REAL_PATH ${library} target)
-  file(CREATE_LINK ${target} ${PROJECT_BINARY_DIR}/${name} SYMBOLIC)
-  install(FILES ${target} DESTINATION lib/hotrow RENAME ${name} COMPONENT runtime)
+  file(COPY_FILE ${library} ${PROJECT_BINARY_DIR}/${name} ONLY_IF_DIFFERENT)
+  install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION lib/hotrow COMPONENT runtime)
 endforeach()
 install(DIRECTORY ${HOTROW_ONNXRUNTIME}/licences/ DESTINATION share/doc/hotrow/onnxruntime
         COMPONENT runtime OPTIONAL)

@@ -19,7 +19,7 @@ FROM ${BASE}
 RUN --mount=type=bind,from=build,source=/out,target=/mnt /mnt/steps install
 
 LABEL org.opencontainers.image.title=hotrow \
-      org.opencontainers.image.description="Embedding lookups over gRPC" \
+      org.opencontainers.image.description="Embedding lookups and scores over gRPC" \
       org.opencontainers.image.licenses=Apache-2.0
 # NVIDIA's container runtime mounts the driver, which is all that the CUDA plug-in needs.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

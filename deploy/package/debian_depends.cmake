@@ -8,7 +8,7 @@ endif()
 
 function(hotrow_debian_depends staging)
   set(folder ${staging}/runtime${CPACK_PACKAGING_INSTALL_PREFIX}/${CPACK_HOTROW_PROGRAM_FOLDER})
-  file(GLOB plugins ${folder}/*.so)
+  file(GLOB plugins ${folder}/libhotrow_*.so)
   file(WRITE ${staging}/debian/control "")  # dpkg-shlibdeps expects to be in a source package.
   execute_process(
     COMMAND dpkg-shlibdeps -O --ignore-missing-info -dDepends ${folder}/hotrow -dSuggests ${plugins}

@@ -18,7 +18,7 @@ reshardInPlace: false
 
 # The contents of hotrow's config file (docs/configuration.md). The chart sets the listen addresses,
 # `shards`, `tls`, `drain_delay` and `drain_timeout` itself, and refuses them here. Each checkpoint
-# must be under /models, and each cache's state_file under /state.
+# and dense half must be under /models, and each cache's state_file under /state.
 config:
   device: cpu
   max_connection_age: 5m  # Makes clients reconnect, which is how they find new replicas.
@@ -121,7 +121,7 @@ spread:
 
 networkPolicy:
   enabled: true
-  clients:  # Who may send lookups, besides the release's own pods. An empty list admits nobody.
+  clients:  # Who may send requests, besides the release's own pods. An empty list admits nobody.
     - podSelector: {}
   scrapers:  # Who may read the metrics.
     - namespaceSelector: {}
@@ -133,7 +133,7 @@ monitoring:
   alerts: ""     # --set-file monitoring.alerts=deploy/monitoring/alerts.yaml
   dashboard: ""  # --set-file monitoring.dashboard=deploy/monitoring/dashboard.json
 
-# The Job that `helm test` runs.
+# The Job that `helm test` runs. Add --score to its args to test a model's dense half too.
 loadTest:
   args: [--duration=30s, --connections=8, --concurrency=16, --max-errors=0]
   tlsSecretName: ""  # The Secret with its TLS files. The default is tls.secretName.

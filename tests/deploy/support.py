@@ -52,3 +52,25 @@ def slow_build(name):
 
 def version():
     return run(BUILD / "hotrow", "--version").split()[-1]
+
+
+def add_dense_half(folder):
+    """Gives a model that `hotrow synth` wrote a graph that returns the rows of t0."""
+
+    def field(number, *parts):  # By onnx.proto's numbers. Each is under 128 bytes.
+        payload = b"".join(parts)
+        return bytes([number << 3 | 2, len(payload)]) + payload
+
+    shape = field(2, field(1, field(2, b"samples")), field(1, field(2, b"dim")))
+    floats = field(2, field(1, b"\x08\x01", shape))
+    node = field(1, field(1, b"t0"), field(2, b"output"), field(4, b"Identity"))
+    ends = field(11, field(1, b"t0"), floats), field(12, field(1, b"output"), floats)
+    ir_version, opset = b"\x08\x0a", field(8, b"\x10\x14")
+    (folder / "dense.onnx").write_bytes(ir_version + field(7, node, *ends) + opset)
+    config = folder / "hotrow.yaml"
+    config.write_text(
+        config.read_text().replace("    tables:", "    dense: dense.onnx\n    tables:")
+    )
+
+
+SCORE_LOAD = ["--score", "--verify-scores", "--duration=300ms", "--warm-up=0s", "--max-errors=0"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from containers import Container, Image, Mount
-from support import slow_build, wait_for
+from support import SCORE_LOAD, add_dense_half, slow_build, wait_for
 
 
 class Built:
@@ -26,6 +26,7 @@ class Built:
         owner = (self.image.root / "models").stat()
         os.chown(folder, owner.st_uid, owner.st_gid)
         self.start(host, ["synth", "/models"], Mount(folder, "/models", read_only=False)).output()
+        add_dense_half(folder)
         return Mount(folder, "/models")
 
 
@@ -50,6 +51,7 @@ def test_it_serves_as_pid_1_without_root_and_exits_cleanly_on_sigterm(built, net
     assert "t0" in built.start(client, ["lookup", target, "t0=1,2,3"]).output()
     load = ["--duration=300ms", "--max-errors=0", "--verify=/models/model.safetensors"]
     built.start(client, ["loadtest", target, *load], models).output()
+    built.start(client, ["loadtest", target, *SCORE_LOAD]).output()
     assert "hotrow_requests_total" in network.fetch(f"http://{host.address}:9464/metrics")
     assert server.stop() == 0
 

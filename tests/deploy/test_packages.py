@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 from certificates import Authority
-from support import BUILD, attempt, refusal, run, slow_build, version, wait_for
+from support import (
+    BUILD,
+    SCORE_LOAD,
+    add_dense_half,
+    attempt,
+    refusal,
+    run,
+    slow_build,
+    version,
+    wait_for,
+)
 
 DATA_FILES = ["proto/hotrow/v1/embeddings.proto", "config/example.yaml", "monitoring/alerts.yaml"]
 # Below the ports that outgoing connections take, of which the control plane holds many.
@@ -48,6 +58,7 @@ def test_an_installed_hotrow_serves_two_shards_under_mutual_tls(prefix, tmp_path
 
     folder = Authority(tmp_path).issue("hotrow.test")
     run(hotrow, "synth", folder, "--rows=1000")
+    add_dense_half(folder)
     config = folder / "hotrow.yaml"
     tables = config.read_text().replace("}", ", sharding: row}")
     config.write_text(f"{tables}shards: {SHARDS}{TLS}")
@@ -63,6 +74,7 @@ def test_an_installed_hotrow_serves_two_shards_under_mutual_tls(prefix, tmp_path
         wait_for("a lookup", lambda: attempt(*lookup, *tls, cwd=folder).returncode == 0, 20)
         load = ["--duration=300ms", "--warm-up=0s", "--max-errors=0", "--verify=model.safetensors"]
         run(hotrow, "loadtest", *load, *tls, cwd=folder)
+        run(hotrow, "loadtest", *SCORE_LOAD, *tls, cwd=folder)
         refusal(*lookup, *trust, cwd=folder)
     finally:
         for server in servers:
@@ -75,13 +87,14 @@ def test_the_protos_the_example_and_the_plug_ins_are_installed(request, prefix):
     for name in DATA_FILES:
         assert (prefix / "share/hotrow" / name).is_file()
 
+    assert (prefix / "share/doc/hotrow/onnxruntime/LICENSE").is_file()
     beside = (prefix / "bin/hotrow").resolve().parent
     assert beside.is_relative_to(prefix)
     if request.node.callspec.id == "conda":
         assert "conda" in re.search(r"libgrpc\+\+\.so.* => (\S+)", run("ldd", beside / "hotrow"))[1]
     else:
         built = {path.name for path in BUILD.glob("libhotrow_*.so")} - {"libhotrow_emulator.so"}
-        assert {path.name for path in beside.glob("*.so")} == built
+        assert {path.name for path in beside.glob("libhotrow_*.so")} == built
 
 
 def test_the_debian_package_depends_on_the_programs_libraries_but_not_on_a_gpus(packages):

@@ -11,7 +11,7 @@ import yaml
 from certificates import Authority
 from containers import Container, Mount
 from kubelet import Kubelet
-from support import BUILD, CHART, ROOT, attempt, refusal, run, wait_for
+from support import BUILD, CHART, ROOT, SCORE_LOAD, add_dense_half, attempt, refusal, run, wait_for
 
 NAMESPACE = "serving"
 SERVER_NAME = f"ranker.{NAMESPACE}.svc"
@@ -63,6 +63,7 @@ class Site:
         self._client = kubelet.network.add_host()
         self.store_secret(authority.issue(SERVER_NAME))
         run(BUILD / "hotrow", *SYNTH, self.add_claim("models", "ReadOnlyMany"))
+        add_dense_half(kubelet.claim("models"))
 
     def add_claim(self, name, access_mode):
         """Returns the claim's folder."""
@@ -115,7 +116,8 @@ def site(cluster, network, image, tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranker(site):
     """Two shards of two replicas, under mutual TLS."""
-    run(*helm("install", "ranker", CHART, *VALUES, MUTUAL_TLS, "--set=warmStart.persistent=true"))
+    settings = "--set=warmStart.persistent=true,config.models[0].dense=dense.onnx"
+    run(*helm("install", "ranker", CHART, *VALUES, MUTUAL_TLS, settings))
     site.await_servers("ranker", 4)
     return site
 
@@ -125,6 +127,12 @@ def test_every_pod_gives_right_answers_with_the_other_shards_help(ranker):
         flags = [*TLS, *CERTIFICATE, *CHECKED_LOAD, "--duration=300ms"]
         ranker.client("loadtest", pod.host.address, *flags).output()
         assert sum(ranker.metric(pod, 'hotrow_peer_requests_total{code="OK"')) > 0
+
+
+def test_every_pod_scores(ranker):
+    for pod in ranker.servers("ranker"):
+        ranker.client("loadtest", pod.host.address, *TLS, *CERTIFICATE, *SCORE_LOAD).output()
+        assert sum(ranker.metric(pod, "hotrow_dense_run_samples_sum")) > 0
 
 
 def test_a_shards_replicas_are_on_different_nodes(ranker, cluster):
