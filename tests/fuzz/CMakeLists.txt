@@ -1,10 +1,11 @@
 # The fuzz preset makes libFuzzer's program of the targets. Any other makes a test of their seeds.
-set(sources checkpoint_target.cc config_target.cc libfuzzer.cc request_target.cc target.cc
-            trace_target.cc)
+set(sources checkpoint_target.cc config_target.cc libfuzzer.cc request_target.cc score_target.cc
+            target.cc trace_target.cc)
 
 if(HOTROW_SANITIZE MATCHES fuzzer)
   # Not the whole of test_support, which would wait for the GPU emulator.
-  add_executable(fuzzer ${sources} ../support/files.cc ../support/test_engine.cc)
+  add_executable(fuzzer ${sources} ../support/files.cc ../support/graphs.cc
+                 ../support/test_engine.cc)
   target_link_libraries(fuzzer PRIVATE GTest::gmock hotrow::config hotrow::loadtest)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   # Optimised, since the linker may give the product this program's copy of an inline function.

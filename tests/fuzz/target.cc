@@ -18,7 +18,7 @@ absl::Status FuzzTarget::Run(std::string_view input) const {
 
 std::span<const FuzzTarget> FuzzTargets() {
   static const std::array targets = {CheckpointTarget(), ConfigTarget(), RequestTarget(),
-                                     TraceTarget()};
+                                     ScoreTarget(), TraceTarget()};
   return targets;
 }
 

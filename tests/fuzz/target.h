@@ -27,6 +27,7 @@ struct FuzzTarget {
 FuzzTarget CheckpointTarget();
 FuzzTarget ConfigTarget();
 FuzzTarget RequestTarget();
+FuzzTarget ScoreTarget();
 FuzzTarget TraceTarget();
 std::span<const FuzzTarget> FuzzTargets();
 
