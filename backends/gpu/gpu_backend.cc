@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <future>
 #include <list>
 #include <utility>
 #include <vector>
@@ -60,7 +59,19 @@ class GpuBackend final : public Backend, private Accelerator {
   }
 
   void Run(const Batch& batch, Done done) override {
-    Launch(batch, batch.items.size(), std::move(done));
+    const size_t statuses = batch.tables != nullptr ? batch.items.size() : 1;  // See Copy().
+    absl::StatusOr<InFlight> started = Start(batch);
+    if (!started.ok()) return done(Failure(started.status(), statuses));
+    const auto pending = Watch({std::move(done), statuses});
+    waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
+      const absl::Status status = Pipeline::Await(*in_flight.slot);
+      in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
+      if (PendingBatch waiting = Unwatch(pending); waiting.done) {
+        BatchResult result = status.ok() ? in_flight.Deliver() : Failure(status, waiting.items);
+        in_flight.downloaded.reset();
+        waiting.done(std::move(result));
+      }
+    });
   }
 
  private:
@@ -69,16 +80,12 @@ class GpuBackend final : public Backend, private Accelerator {
   int ordinal() const override { return options_.ordinal; }
   BufferPool& buffers() override { return on_device_; }
 
-  // It is a batch without tables. Only one runs at a time, so a lookup waits for one at most.
+  // It is a batch without tables, which fails as if it had one item. Only one runs at a time, so a
+  // lookup waits for one at most.
   absl::Status Copy(std::span<const ColumnCopy> copies) override {
     const MutexLock lock(copy_mutex_);
-    std::promise<absl::Status> promise;
-    std::future<absl::Status> status = promise.get_future();
-    Launch({.copies = copies}, 1,
-           [promise = std::move(promise)](const BatchResult& result) mutable {
-             promise.set_value(result.statuses.empty() ? absl::OkStatus() : result.statuses[0]);
-           });
-    return status.get();
+    const BatchResult result = RunAndWait(*this, {.copies = copies});
+    return result.statuses.empty() ? absl::OkStatus() : result.statuses[0];
   }
 
   absl::StatusOr<const std::byte*> AddressForLibrary(std::span<const std::byte> bytes) override {
@@ -111,22 +118,6 @@ class GpuBackend final : public Backend, private Accelerator {
     size_t items;
     TimePoint deadline;
   };
-
-  // A failure is reported with this many `statuses`.
-  void Launch(const Batch& batch, size_t statuses, Done done) {
-    absl::StatusOr<InFlight> started = Start(batch);
-    if (!started.ok()) return done(Failure(started.status(), statuses));
-    const auto pending = Watch({std::move(done), statuses});
-    waiters_.Post([this, in_flight = *std::move(started), pending]() mutable {
-      const absl::Status status = Pipeline::Await(*in_flight.slot);
-      in_flight.slot.reset();  // This frees the slot before `done`, which may start another batch.
-      if (PendingBatch waiting = Unwatch(pending); waiting.done) {
-        BatchResult result = status.ok() ? in_flight.Deliver() : Failure(status, waiting.items);
-        in_flight.downloaded.reset();
-        waiting.done(std::move(result));
-      }
-    });
-  }
 
   std::list<PendingBatch>::iterator Watch(PendingBatch pending) {
     const MutexLock lock(mutex_);

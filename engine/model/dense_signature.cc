@@ -111,10 +111,10 @@ bool HasFreeShape(const GraphInput& input) {
 }
 
 absl::Status NoFeatureIsUsed(const OnnxGraph& graph, const Schema& schema) {
-  std::vector<std::string> inputs;
-  std::vector<std::string> features;
-  for (const TensorType& input : graph.inputs) inputs.push_back(input.name);
-  for (const Feature& feature : schema.features()) features.push_back(feature.name);
+  std::vector<std::string> inputs(graph.inputs.size());
+  std::vector<std::string> features(schema.features().size());
+  std::ranges::transform(graph.inputs, inputs.begin(), &TensorType::name);
+  std::ranges::transform(schema.features(), features.begin(), &Feature::name);
   return InvalidArgument(
       "no input is named after a feature: it takes {}, and the features are {}; if it is not this "
       "model's dense half, say `dense: none` in the config",

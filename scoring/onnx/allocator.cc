@@ -46,6 +46,11 @@ absl::StatusOr<Header> Borrow(size_t bytes, MemoryBudget& budget, size_t reserve
   return header;
 }
 
+// Stores the header at `start`, and returns the address that follows it.
+void* After(Header header, void* start) {
+  return std::construct_at(static_cast<Header*>(start), std::move(header)) + 1;
+}
+
 }  // namespace
 
 RunMemory::RunMemory(MemoryBudget& budget) : budget_(budget) { current_run = this; }
@@ -56,7 +61,7 @@ void* RunMemory::Allocate(Allocator* /*allocator*/, size_t bytes) {
   bytes = std::min(bytes, SIZE_MAX / 4) + sizeof(Header) + kAlignment;
   RunMemory* run = current_run;
   if (run == nullptr || bytes < kLargeTensor)
-    return new (operator new(bytes, std::align_val_t{kAlignment})) Header + 1;
+    return After({}, operator new(bytes, std::align_val_t{kAlignment}));
 
   absl::StatusOr<Header> header = Borrow(bytes, run->budget_, run->reserved_);
   if (!header.ok()) {
@@ -65,7 +70,7 @@ void* RunMemory::Allocate(Allocator* /*allocator*/, size_t bytes) {
   }
   run->reserved_ += bytes;
   std::byte* start = header->buffer.get();
-  return new (start) Header(*std::move(header)) + 1;
+  return After(*std::move(header), start);
 }
 
 void RunMemory::Free(Allocator* /*allocator*/, void* data) {

@@ -39,10 +39,12 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Prints a folder that holds ONNX Runtime's libraries, which it takes once from their makers' wheel.
-# An argument names another wheel than the CPU's. cmake/onnxruntime.cmake reads the folder.
+# onnxruntime_folder cpu|cuda|rocm prints a folder for cmake/onnxruntime.cmake. It has ONNX Runtime's
+# libraries, which are taken once from the wheel for that hardware. Any of them can score on a CPU.
 onnxruntime_folder() {
-  local wheel=${1:-onnxruntime==1.28.0}
+  local -A wheels=([cpu]=onnxruntime==1.28.0 [cuda]=onnxruntime-gpu==1.28.0
+    [rocm]=onnxruntime-migraphx==1.27.1)
+  local wheel=${wheels[$1]}
   local folder=$CACHE/${wheel/==/-}
   if [[ ! -e $folder/complete ]]; then
     need_packages python3-venv >&2
@@ -63,7 +65,7 @@ onnxruntime_folder() {
 configure() {
   need_packages "${BUILD_PACKAGES[@]}"
   local runtime
-  runtime=$(onnxruntime_folder)
+  runtime=$(onnxruntime_folder cpu)
   cmake --preset "$1" -DHOTROW_ONNXRUNTIME="$runtime" ${CI:+-DHOTROW_WERROR=ON}
 }
 

@@ -18,6 +18,15 @@
 namespace hotrow {
 namespace {
 
+constexpr std::string_view kDensePrefix = "dense.";
+
+// The inverse of InferenceNameOf().
+std::string_view DenseNameOf(std::string_view name) {
+  const bool has_prefix =
+      name.starts_with(kDensePrefix) && InferenceNameOf(name.substr(kDensePrefix.size())) == name;
+  return has_prefix ? name.substr(kDensePrefix.size()) : name;
+}
+
 // One input, of any shape, as a flat list.
 class InputTensor {
  public:
@@ -44,11 +53,11 @@ class InputTensor {
     return Read(AsSpan(wire_.contents().fp32_contents()), storage, out);
   }
 
-  absl::StatusOr<DenseTensor> AsDense(std::string_view name) const {
+  absl::Status ReadDense(std::vector<DenseTensor>& storage, RequestView& view) const {
     const auto* datatype = std::ranges::find(kDatatypes, wire_.datatype());
     if (datatype == kDatatypes.end())
       return WrongType(fmt::format("one of {}", fmt::join(kDatatypes, ", ")));
-    DenseTensor tensor{name,
+    DenseTensor tensor{DenseNameOf(wire_.name()),
                        static_cast<ElementType>(datatype - kDatatypes.begin()),
                        {wire_.shape().begin(), wire_.shape().end()}};
     const inference::InferTensorContents& typed = wire_.contents();
@@ -61,7 +70,9 @@ class InputTensor {
     if (tensor.type == ElementType::kBool)
       tensor.data = std::as_bytes(AsSpan(typed.bool_contents()));
     if (raw_ != nullptr) tensor.data = std::as_bytes(std::span(*raw_));
-    return tensor;
+    storage.push_back(std::move(tensor));
+    view.dense = storage;
+    return absl::OkStatus();
   }
 
   // Raw strings each follow their length, in four bytes.
@@ -130,15 +141,6 @@ enum InputName : uint8_t { kIds, kLengths, kWeights, kFeatures, kBatchSizes };
 constexpr auto kInputNames =
     std::to_array<std::string_view>({"ids", "lengths", "weights", "features", "batch_sizes"});
 
-constexpr std::string_view kDensePrefix = "dense.";
-
-// The inverse of InferenceNameOf().
-std::string_view DenseNameOf(std::string_view name) {
-  const bool has_prefix =
-      name.starts_with(kDensePrefix) && InferenceNameOf(name.substr(kDensePrefix.size())) == name;
-  return has_prefix ? name.substr(kDensePrefix.size()) : name;
-}
-
 }  // namespace
 
 bool IsLookupInput(std::string_view name) { return std::ranges::count(kInputNames, name) > 0; }
@@ -169,18 +171,12 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
     const std::string& name = request.inputs(i).name();
     const size_t known = std::ranges::find(kInputNames, name) - kInputNames.begin();
     const InputTensor tensor(request.inputs(i), raw ? &request.raw_input_contents(i) : nullptr);
-    if (known == seen.size() && view.dense) {
-      HOTROW_ASSIGN_OR_RETURN(
-          dense_.emplace_back(),
-          WithContext("input " + Quote(name), tensor.AsDense(DenseNameOf(name))));
-      view.dense = dense_;
-      continue;
-    }
-    if (known == seen.size())
+    const bool is_list = known < seen.size();
+    if (!is_list && !view.dense)
       return InvalidArgument("unknown input {}; {}", Quote(name), Suggest(name, kInputNames));
-    if (std::exchange(seen[known], true))
+    if (is_list && std::exchange(seen[known], true))
       return InvalidArgument("input {} is given twice", Quote(name));
-    const absl::Status status = read(known, tensor);
+    const absl::Status status = is_list ? read(known, tensor) : tensor.ReadDense(dense_, view);
     if (!status.ok()) return WithContext("input " + Quote(name), status);
   }
   if (seen[kIds] && seen[kLengths]) return absl::OkStatus();

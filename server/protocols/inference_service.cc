@@ -23,7 +23,7 @@ constexpr const char* kPlatform = "hotrow";
 struct Signature {
   struct Tensor {
     std::string name;
-    const char* datatype = "FP32";
+    std::string datatype = "FP32";
     inference::DataType config_type = inference::TYPE_FP32;
     std::vector<int64_t> shape = {-1};
     bool optional = false;
@@ -35,15 +35,18 @@ struct Signature {
                                          inference::TYPE_INT32, inference::TYPE_BOOL};
     const auto type = static_cast<size_t>(tensor.type);
     return {std::move(name),
-            kDatatypes[type].data(),
+            std::string(kDatatypes[type]),
             kConfigTypes[type],
             {tensor.shape.begin(), tensor.shape.end()}};
   }
 
   // It describes scores if the version gives them, and otherwise a lookup that names no outputs.
   explicit Signature(const ModelVersion& version) {
-    version.dense&& version.dense->scorer.ok() ? AddScores(version.dense->signature)
-                                               : AddRows(version.schema);
+    if (version.dense && version.dense->scorer.ok()) {
+      AddScores(version.dense->signature);
+    } else {
+      AddRows(version.schema);
+    }
   }
 
   void AddScores(const DenseSignature& dense) {

@@ -1,15 +1,13 @@
 // Compiles only if scoring/onnx/c_api.h agrees with ONNX Runtime's own header. scripts/lint does
 // that.
 
-#include "scoring/onnx/c_api.h"
-
-#if __has_include(<onnxruntime_c_api.h>)
 #include <onnxruntime_c_api.h>
 
 #include <array>
 #include <cstddef>
 #include <type_traits>
 
+#include "scoring/onnx/c_api.h"
 #include "tables/dense/tensor.h"
 
 namespace hotrow::ort {
