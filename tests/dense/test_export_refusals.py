@@ -8,6 +8,7 @@ import torch
 import torchrec
 from rankers import DIM, ROWS, bags, ids, keyed, module, sequences, table
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
 
 import hotrow
 from hotrow.export import _graph_file
@@ -43,6 +44,10 @@ def remembering(self, x):
     return x * self.total
 
 
+def ones(x):
+    return torch.ones(x.shape[0], dtype=torch.int64)
+
+
 def in_half(self, x):
     with torch.autocast("cpu"):
         return (x @ torch.ones(DIM, 1)).float()
@@ -59,6 +64,7 @@ def in_half(self, x):
         (lambda self, x: torch.special.zeta(x.abs() + 2, 1.0), "zeta.* cannot be translated"),
         (lambda self, x: x.double().erf().float(), "ONNX Runtime cannot run it"),
         (lambda self, x: torch.cond(x.sum() > 0, torch.neg, torch.abs, (x,)), "torch's cond"),
+        (lambda self, x: pack_padded_sequence(x[:, None], ones(x), True).data, "packed sequence"),
         (in_half, "half precision"),
         (counting, "changes a parameter or a buffer"),
     ],
@@ -76,7 +82,7 @@ def test_a_layer_that_no_graph_can_stand_for(forward, reason, refusal):
     ("forward", "reason"),
     [
         (lambda self, x: x * 2 if x.shape[0] > 5000 else x, "limits the batch size, or branches"),
-        (lambda self, x: x / len(x), "limits the batch size"),
+        (lambda self, x: x / int(x.shape[0]), "limits the batch size"),
         (lambda self, x: x * 2 if x.shape[0] == 1 else x, "for a batch of 1: output"),
         (lambda self, x: x + 1e-4 * torch.compiler.is_compiling(), "in the model, and"),
         (lambda self, x: x + 1e-9 * random.random(), "draws random numbers"),
@@ -218,3 +224,15 @@ def test_a_graph_that_is_too_large_for_one_file(refusal, monkeypatch):
     monkeypatch.setattr(_graph_file, "_MAX_BYTES", 4000)
     model = with_head(lambda self, x: self.wide(x), wide=nn.Linear(DIM, 100))
     assert "an ONNX file holds 2 GiB" in refusal(model, ids(3))
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [lambda user, items: items @ user.T, lambda user, items: items * user.repeat(len(items), 1)],
+)
+def test_a_model_that_takes_its_user_only_once(combine, refusal):
+    def forward(self, user, item):
+        return combine(self.user(user), self.item(item))
+
+    model = module(forward, user=table(), item=table())
+    assert "takes 'user' once for all samples" in refusal(model, (ids(1), ids(3)))

@@ -1,14 +1,17 @@
 """Replaces, while a model is traced, the operations that would not reach ONNX as they are meant."""
 
+import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import partial, reduce
+from typing import NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from hotrow.export._dense._borrowing import LayerError
 from hotrow.export._layers import Untyped
 
 # For each result of a regrouping, the matrices and the columns that make it up.
@@ -20,7 +23,7 @@ def portable_operations(model: torch.nn.Module) -> Iterator[None]:
     """Use it within `evaluating`, which undoes the changes to the model."""
     torchrec = sys.modules.get("torchrec")
     if torchrec is None:
-        with _Replacements():
+        with _symbolic_builtins(model), _Replacements():
             yield
         return
 
@@ -33,10 +36,39 @@ def portable_operations(model: torch.nn.Module) -> Iterator[None]:
     original = vars(torchrec.KeyedTensor)["regroup"]
     torchrec.KeyedTensor.regroup = staticmethod(_regroup)
     try:
-        with _Replacements():
+        with _symbolic_builtins(model), _Replacements():
             yield
     finally:
         torchrec.KeyedTensor.regroup = original
+
+
+@contextmanager
+def _symbolic_builtins(model: torch.nn.Module) -> Iterator[None]:
+    """Python's `len`, `min` and `max` would fix a size, so they are hidden in the model's files."""
+    builtins = {
+        "len": _len,
+        "min": partial(_extreme, min, torch.sym_min),
+        "max": partial(_extreme, max, torch.sym_max),
+    }
+    with ExitStack() as stack:
+        for module in model.modules():
+            scope = getattr(inspect.unwrap(type(module).forward), "__globals__", {})
+            if scope.get("__name__", "").partition(".")[0] != "torch":
+                for name in builtins.keys() - scope.keys():
+                    scope[name] = builtins[name]
+                    stack.callback(scope.pop, name)
+        yield
+
+
+def _len(value: Untyped) -> int:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+
+
+def _extreme(builtin: Untyped, symbolic: Untyped, *args: object, **kwargs: object) -> object:
+    are_sizes = len(args) > 1 and all(isinstance(each, int | torch.SymInt) for each in args)
+    if are_sizes and not kwargs and any(isinstance(each, torch.SymInt) for each in args):
+        return reduce(symbolic, args)
+    return builtin(*args, **kwargs)
 
 
 def guard_attention(traced: torch.fx.GraphModule) -> None:
@@ -105,6 +137,42 @@ def _log_sigmoid(input: torch.Tensor) -> torch.Tensor:
     return -torch.nn.functional.softplus(-input)
 
 
+def _topk(
+    input: torch.Tensor, k: Untyped, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> object:
+    """A trace cannot show that `min(10, len(x))` is at most `len(x)`, which `topk` demands."""
+    if type(k) is int:
+        return input.topk(k, dim, largest, sorted)
+    first = torch.arange(k, device=input.device)
+    parts = [each.index_select(dim, first) for each in input.sort(dim, largest)]
+    kind: Untyped = torch.return_types.topk
+    return kind(parts)
+
+
+def _repeat_interleave(
+    input: torch.Tensor,
+    repeats: Untyped = None,
+    dim: int | None = None,
+    output_size: int | None = None,
+) -> torch.Tensor:
+    """Spreads each sample's row over its bag. torch's translation does not take `output_size`."""
+    if repeats is None:
+        input, repeats = torch.arange(input.shape[0], device=input.device), input
+    if output_size is None or not isinstance(repeats, torch.Tensor) or not repeats.ndim:
+        return input.repeat_interleave(repeats, dim)
+    input = input.flatten() if dim is None else input
+    ends = repeats.expand(input.shape[dim or 0]).cumsum(0)
+    steps = ends.new_zeros(output_size + 1).scatter_add(0, ends, torch.ones_like(ends))
+    return input.index_select(dim or 0, steps.cumsum(0).narrow(0, 0, output_size))
+
+
+def _packed(*_: object, **__: object) -> NoReturn:
+    raise LayerError(
+        "a packed sequence's shape depends on its lengths; run the layer on the padded batch, and "
+        "take each sample's last state with `gather`"
+    )
+
+
 def _complete_cumsum(t_in: torch.Tensor) -> torch.Tensor:
     return torch.cat([t_in.new_zeros(1), t_in.cumsum(0).to(t_in.dtype)])
 
@@ -165,6 +233,11 @@ _TORCH: dict[object, Callable[..., object]] = {
     torch.nn.functional.embedding: _embedding,
     torch.nn.functional.embedding_bag: _embedding_bag,
     torch.nn.functional.logsigmoid: _log_sigmoid,
+    torch.repeat_interleave: _repeat_interleave,
+    torch.Tensor.repeat_interleave: _repeat_interleave,
+    torch.topk: _topk,
+    torch.Tensor.topk: _topk,
+    torch._pack_padded_sequence: _packed,
 }
 
 _FBGEMM: dict[str, Callable[..., object]] = {

@@ -9,7 +9,7 @@ import torch
 from hotrow._packed import ExportError
 from hotrow.export._dense import _borrowing
 from hotrow.export._dense._arguments import Arguments, Bags, Batch, Field
-from hotrow.export._dense._resampling import resample
+from hotrow.export._dense._resampling import resample, whole_example
 from hotrow.export._dense._sources import Source
 from hotrow.export._dense._survey import PlainCall, Survey
 
@@ -75,6 +75,7 @@ def batch_to_trace(model: torch.nn.Module, arguments: Arguments) -> Batch:
     No size of that batch is 0 or 1 by chance, since a trace would take it to be so always.
     """
     example = arguments.example
+    _check_repeating(model, arguments)
     taken = {size for tensor in example.tensors.values() for size in tensor.shape}
     samples = next(size for size in itertools.count(5) if size not in taken)
 
@@ -95,7 +96,8 @@ def batch_to_trace(model: torch.nn.Module, arguments: Arguments) -> Batch:
     by_sample = check(
         ragged([]),
         f"it takes the example's {example.samples} samples but not {samples}, and the server needs "
-        "a variable batch size",
+        "a variable batch size (a tensor with as many rows as the example has samples is taken to "
+        "have a row for each)",
     )
 
     def takes(batch: Batch) -> bool:
@@ -118,6 +120,25 @@ def batch_to_trace(model: torch.nn.Module, arguments: Arguments) -> Batch:
     batch = ragged([bags for bags in example.lengths if bags.length is None])
     check(batch, "it needs its bags' lengths to be related in a way that the server cannot check")
     return batch
+
+
+def _check_repeating(model: torch.nn.Module, arguments: Arguments) -> None:
+    """Refuses a model that takes its user only once, as the example has it."""
+    example, whole = arguments.example, whole_example(arguments)
+    once = [each.name for each in whole.tensors if whole[each].shape != example[each].shape]
+    if not once:
+        return
+
+    def shapes(batch: Batch) -> list[torch.Size]:
+        with _borrowing.evaluating(model):
+            return [each.shape for each in arguments.call(batch.clone()).values()]
+
+    if isinstance(_run(model, arguments, whole), Exception) or shapes(whole) != shapes(example):
+        raise ExportError(
+            f"{_borrowing.label('', model)}: it takes {once[0]!r} once for all samples, but not "
+            "repeated for each, as the server will give it; use broadcasting or `expand`, which "
+            "take both"
+        )
 
 
 def free_padded_axes(

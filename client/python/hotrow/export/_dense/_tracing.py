@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from hotrow._packed import ExportError
-from hotrow.export._dense import _borrowing, _portable
+from hotrow.export._dense import _arithmetic, _borrowing, _portable
 from hotrow.export._dense._arguments import Arguments, Batch
 from hotrow.export._dense._inputs import GraphInput, GraphInputs
 from hotrow.export._dense._plan import Plan
@@ -67,6 +67,7 @@ def _why_untraceable(error: Exception, inputs: Sequence[GraphInput]) -> str:
 def translate(model: torch.nn.Module, program: torch.export.ExportedProgram) -> ir.Model:
     _portable.guard_attention(program.graph_module)
     try:
+        program = _arithmetic.rewritten(program)
         result = torch.onnx.export(
             program, dynamo=True, opset_version=_OPSET, optimize=False, verbose=False
         )

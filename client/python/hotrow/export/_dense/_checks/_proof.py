@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from hotrow._arrays import Array
 from hotrow._packed import ExportError
@@ -17,6 +18,7 @@ from hotrow.export._dense._checks._runtime import Feeds, Session
 from hotrow.export._dense._inputs import GraphInput
 from hotrow.export._dense._plan import Plan
 from hotrow.export._dense._resampling import whole_example
+from hotrow.export._layers import Untyped
 
 TOLERANCE = 1e-5
 
@@ -78,7 +80,7 @@ class Proof:
             raise _borrowing.blamed(self._model, failure, reason) from failure
 
     def _outputs(self, batch: Batch) -> dict[str, Array]:
-        with _borrowing.evaluating(self._model):
+        with _borrowing.evaluating(self._model), _StableSorting():
             outputs = self._arguments.call(batch.clone())
         return {name: each.numpy(force=True) for name, each in outputs.items()}
 
@@ -154,6 +156,27 @@ class Proof:
                 )
         dense = {each.name: each.make(batch) for each in self._inputs if each.dense}
         return Request(batch.samples, bags, dense)
+
+
+class _StableSorting(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Keeps equal values in their order, as ONNX does. torch may put them in any."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def __torch_dispatch__(
+        self, func: Untyped, types: object, args: Untyped = (), kwargs: Untyped = None
+    ) -> object:
+        aten, kwargs = torch.ops.aten, kwargs or {}
+        if func in (aten.sort.default, aten.sort.stable):
+            options = dict(zip(["dim", "descending"], args[1:], strict=False)) | kwargs
+            return aten.sort.stable(args[0], **options | {"stable": True})
+        result = func(*args, **kwargs)
+        if func is aten.topk.default and args[0].ndim:
+            dim, largest = (*args[2:], *(-1, True)[len(args) - 2 :])[:2]
+            ordered = args[0].sort(dim=dim, descending=largest, stable=True)
+            return tuple(each.narrow(dim, 0, args[1]).contiguous() for each in ordered)
+        return result
 
 
 def differs(expected: Array, actual: Array, noise: Array | float = 0) -> Array:
