@@ -109,8 +109,9 @@ void Ranker::Work() {
       has_work_.Wait(mutex_);
       continue;
     }
-    const std::shared_ptr<Model> model = *turn;
-    models_.splice(models_.end(), models_, turn);
+    const std::shared_ptr<Model> model = std::move(*turn);
+    models_.erase(turn);
+    models_.push_back(model);
     if (model->queue.can_begin_lookups()) BeginLookups(model);
     RunOnce(*model);
     PauseForCpuLimit();
@@ -178,7 +179,8 @@ void Ranker::Finish(ScoreRequests& ended) {
     for (const auto& request : ended) request->Finish(now);
     ended.clear();
   }
-  if ((unanswered_ -= count) == 0) answered_.NotifyAll();
+  unanswered_ -= count;
+  if (unanswered_ == 0) answered_.NotifyAll();
 }
 
 TimePoint Ranker::DropExpired() {

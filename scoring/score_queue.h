@@ -85,7 +85,7 @@ class ScoreQueue {
   size_t later_count_ = 0;
   size_t later_cost_ = 0;
   size_t large_cost_ = 0;  // The part of that which is of requests too large for one run.
-  size_t runs_ahead_ = 1;  // How many runs for each thread that may be.
+  size_t runs_ahead_ = 1;  // For each thread, how many runs may be in those stages.
 
   // How fast the queue empties. Measuring that, and not the runs alone, takes in the lookups and
   // the other models' use of the threads.

@@ -16,6 +16,7 @@ bool HaveRowsAlike(const Shape& a, const Shape& b) {
   return std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end());
 }
 
+// It must be cheap, and safe for any request. Only the order of work and the shedding depend on it.
 size_t ExpectedSamples(const RequestView& request, const ModelState& model) {
   size_t features = request.features.size();
   if (const auto served = features == 0 ? model.Choose(0).value_or(nullptr) : nullptr)
@@ -25,7 +26,7 @@ size_t ExpectedSamples(const RequestView& request, const ModelState& model) {
           ? request.lengths.size() / std::max<size_t>(features, 1)
           : std::min<size_t>(std::ranges::max(request.batch_sizes), request.lengths.size());
   if (samples > 1) return samples;
-  for (const DenseTensor& tensor : *request.dense) {
+  for (const DenseTensor& tensor : request.dense.value_or(std::span<const DenseTensor>())) {
     if (!tensor.shape.empty())
       samples = std::max(samples, std::min<size_t>(tensor.shape[0], tensor.data.size()));
   }
@@ -52,13 +53,13 @@ absl::Status ScoreRequest::ReserveWhileWaiting() {
 
 void ScoreRequest::BeginLookup(TimePoint now) {
   outcome_.reply.reservation = {};
-  waited_ = now - waiting_since_.value_or(now);
+  waited_ = now - std::exchange(waiting_since_, std::nullopt).value_or(now);
 }
 
 absl::Status ScoreRequest::EndLookup(Outcome looked_up, TimePoint now) {
   outcome_ = std::move(looked_up);
-  if (outcome_.status.ok() || outcome_.times || waiting_since_) waiting_since_ = now;
   HOTROW_RETURN_IF_ERROR(outcome_.status);
+  waiting_since_ = now;
   Reply& reply = outcome_.reply;
   auto rows = reply.tensors.begin();
   for (size_t i = 0; i < dense().signature.inputs.size(); ++i) {
@@ -138,9 +139,10 @@ absl::Status ScoreRequest::Allocate(std::span<const DenseTensor> outputs) {
 }
 
 void ScoreRequest::Finish(TimePoint now) {
-  if (waiting_since_) {
+  if (waiting_since_) waited_ += started.value_or(now) - *waiting_since_;
+  if (outcome_.times || waited_ > Duration::zero()) {
     StageTimes& times = outcome_.times ? *outcome_.times : outcome_.times.emplace();
-    times.queue += waited_ + (started.value_or(now) - *waiting_since_);
+    times.queue += waited_;
     times.dense = now - started.value_or(now);
   }
   outcome_.status = status;
@@ -152,8 +154,8 @@ void ScoreRequest::Finish(TimePoint now) {
     reply.scores = std::move(scores_);
     reply.output = Lease(std::exchange(outputs_, nullptr), nullptr);
   }
-  if (!status.ok())
-    reply = {};  // Frees its memory before the caller hears, and perhaps tries again.
+  // This frees its memory before the caller hears, and perhaps tries again.
+  if (!status.ok()) reply = {};
   std::exchange(done_, nullptr)(std::move(outcome_));
 }
 

@@ -80,8 +80,9 @@ class ScoreRequest {
   const size_t expected_samples_;
   const size_t max_output_bytes_;
   Outcome outcome_;
-  Duration waited_{};                       // For its lookup to begin.
-  std::optional<TimePoint> waiting_since_;  // Unset if it was refused before any wait.
+  Duration waited_{};  // In the ranker's queue, in the stages that it has left.
+  std::optional<TimePoint>
+      waiting_since_;  // Set while it waits there, for its lookup or for a run.
   LookupDone done_;
 
   Mutex mutex_;

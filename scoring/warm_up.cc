@@ -63,7 +63,7 @@ absl::Status WarmUp(const DenseHalf& dense, const std::stop_token& stop) {
     if (dense.fixed_samples > 0) trial.samples = static_cast<int64_t>(dense.fixed_samples);
     const absl::Status status = RunTrial(**dense.scorer, signature, trial, {stop, *budget});
     if (stop.stop_requested()) return Cancelled("it was stopped");
-    if (status.ok()) return status;
+    if (status.ok()) return absl::OkStatus();
     if (absl::IsInternal(status)) return InvalidArgument("{}", Message(status));
     first_fault.Update(status);
   }

@@ -159,12 +159,21 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
                            request.raw_input_contents_size());
   }
   const auto read = [&](size_t name, const InputTensor& tensor) {
-    if (name == kIds) view.all_ids_unsigned = tensor.is_uint64();
-    if (name == kIds) return tensor.ReadIntegers(ids_, view.ids);
-    if (name == kLengths) return tensor.ReadIntegers(lengths_, view.lengths);
-    if (name == kWeights) return tensor.ReadFloats(weights_, view.weights);
-    if (name == kFeatures) return tensor.ReadNames(features_, view.features);
-    return tensor.ReadIntegers(batch_sizes_, view.batch_sizes);
+    switch (name) {
+      case kIds:
+        view.all_ids_unsigned = tensor.is_uint64();
+        return tensor.ReadIntegers(ids_, view.ids);
+      case kLengths:
+        return tensor.ReadIntegers(lengths_, view.lengths);
+      case kWeights:
+        return tensor.ReadFloats(weights_, view.weights);
+      case kFeatures:
+        return tensor.ReadNames(features_, view.features);
+      case kBatchSizes:
+        return tensor.ReadIntegers(batch_sizes_, view.batch_sizes);
+      default:
+        return tensor.ReadDense(dense_, view);
+    }
   };
   std::array<bool, kInputNames.size()> seen{};
   for (int i = 0; i < request.inputs_size(); ++i) {
@@ -176,7 +185,7 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
       return InvalidArgument("unknown input {}; {}", Quote(name), Suggest(name, kInputNames));
     if (is_list && std::exchange(seen[known], true))
       return InvalidArgument("input {} is given twice", Quote(name));
-    const absl::Status status = is_list ? read(known, tensor) : tensor.ReadDense(dense_, view);
+    const absl::Status status = read(known, tensor);
     if (!status.ok()) return WithContext("input " + Quote(name), status);
   }
   if (seen[kIds] && seen[kLengths]) return absl::OkStatus();

@@ -72,8 +72,9 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, std::span<const BulkField> bu
                           google::protobuf::Message& request) {
   const Sizes sizes = bytes.Length() > kSmallMessage ? Measure(bytes, bulk) : Sizes();
   if (sizes.names > kMaxNameBytes) {
-    return ResourceExhausted("the request has more than {} besides its lengths, ids and weights",
-                             FormatSize(kMaxNameBytes));
+    return ResourceExhausted(
+        "the request has more than {} besides its lengths, ids, weights and dense data",
+        FormatSize(kMaxNameBytes));
   }
   for (size_t i = 0; sizes.complete && i < bulk.size(); ++i) {
     if (bulk[i].reserve != nullptr) bulk[i].reserve(request, sizes.bulk[i]);
