@@ -93,8 +93,7 @@ class Ranker {
   const std::shared_ptr<MemoryPool> run_memory_;
 
   Mutex mutex_;
-  std::list<std::shared_ptr<Model>> models_
-      ABSL_GUARDED_BY(mutex_);  // In the order of their turns.
+  std::list<std::shared_ptr<Model>> models_ ABSL_GUARDED_BY(mutex_);  // In order of their turns.
   std::list<Run> runs_ ABSL_GUARDED_BY(mutex_);
   std::optional<CpuPacer> pacer_ ABSL_GUARDED_BY(mutex_);  // Unset if there is no CPU limit.
   size_t unanswered_ ABSL_GUARDED_BY(mutex_) = 0;

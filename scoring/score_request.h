@@ -81,8 +81,7 @@ class ScoreRequest {
   const size_t max_output_bytes_;
   Outcome outcome_;
   Duration waited_{};  // In the ranker's queue, in the stages that it has left.
-  std::optional<TimePoint>
-      waiting_since_;  // Set while it waits there, for its lookup or for a run.
+  std::optional<TimePoint> waiting_since_;  // Set while it waits for its lookup or for a run.
   LookupDone done_;
 
   Mutex mutex_;

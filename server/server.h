@@ -56,8 +56,7 @@ struct ServerOptions {
 
   EngineOptions engine;
 
-  std::optional<size_t>
-      scoring_threads;  // They run dense halves. Unset means as many as `threads`.
+  std::optional<size_t> scoring_threads;  // For dense halves. Unset means as many as `threads`.
   size_t max_scored_samples = ScoringOptions().max_samples;
 };
 

@@ -1,8 +1,8 @@
 // The backend for any GPU that has a Runtime. Thread-safe.
 //
 // A batch is staged and submitted on the caller's thread. One of the backend's threads waits for it
-// to finish, and calls `done`. If the GPU reports an error or hangs, its memory
-// cannot be trusted, so the batches in flight and all later ones fail.
+// to finish, and calls `done`. If the GPU reports an error or hangs, its memory cannot be trusted,
+// so the batches in flight and all later ones fail.
 
 #pragma once
 

@@ -34,8 +34,8 @@ struct OnnxGraph {
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
 
-  bool is_exported =
-      false;  // Whether its metadata has the id. If not, that is a digest of `bytes`.
+  // An exported graph has its id in its metadata. That of any other is a digest of `bytes`.
+  bool is_exported = false;
   std::string id;
 
   // What the metadata says. A hand-made graph need have none.
