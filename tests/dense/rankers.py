@@ -77,7 +77,10 @@ class DcnCase(DlrmCase):
 
 class DeepFmCase(DlrmCase):
     def model(self):
-        return SimpleDeepFMNN(13, bags("user", "item", "genre"), 32, 8)
+        tables = bags("user", "item", "genre")
+        for weight in tables.parameters():  # Larger ones would make every score 1.
+            nn.init.uniform_(weight, -0.3, 0.3)
+        return SimpleDeepFMNN(13, tables, 32, 8)
 
 
 class TwoTowers(nn.Module):

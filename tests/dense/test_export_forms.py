@@ -94,6 +94,13 @@ def test_verify_checks_the_tables_that_are_served(name, forms, client):
             hotrow.verify(model, pinned)
 
 
+@pytest.mark.parametrize("name", FORMS)
+def test_verify_accepts_the_scores_of_the_model_that_was_exported(name, forms, client):
+    torch.manual_seed(3)
+    with hotrow.Client(client.target, model=name) as pinned:
+        assert hotrow.verify(forms[name].model, pinned, example=forms[name].call(4).arguments) == 1
+
+
 def test_a_delta_cannot_name_a_table_that_is_in_the_graph(folder, forms, tmp_path):
     version = hotrow.publish_version(folder / "tables_that_stay_in_the_graph", tmp_path)
     with pytest.raises(ValueError, match="has no table 'tag'"):

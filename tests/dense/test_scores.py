@@ -11,6 +11,7 @@ import pytest
 import torch
 from rankers import CASES, ROWS, keyed
 from serving import BUILD, serve
+from torch.utils._pytree import tree_leaves
 
 import hotrow
 
@@ -65,6 +66,13 @@ def assert_same_scores(scores, result, samples):
         np.testing.assert_allclose(actual, own, rtol=0, atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_no_model_is_saturated_so_that_any_rows_would_give_its_scores(name, models):
+    torch.manual_seed(0)
+    result = models[name](*CASES[name].arguments(CASES[name].request(200).repeated(200)))
+    assert all(each.std() > 1e-3 for each in tree_leaves(result))
+
+
 @pytest.mark.parametrize("samples", [1, 7, 200])
 @pytest.mark.parametrize("name", CASES)
 def test_the_scores_are_torchs_with_the_user_sent_once_or_repeated(name, samples, models, client):
@@ -97,6 +105,32 @@ def test_the_pooled_matrix_is_one_input_and_is_not_cut_up(name, folder, models):
     assert not {"Split", "Slice"} & {
         each.op_type for each in graphs.read_graph(folder / name).graph.node
     }
+
+
+@pytest.mark.filterwarnings("error:.*is not exported")
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+@pytest.mark.parametrize("name", CASES)
+def test_verify_finds_another_dense_half_at_any_precision(name, precision, folder, models):
+    torch.manual_seed(4)
+    case, model = CASES[name], copy.deepcopy(models[name])
+    example = case.arguments(case.request(7).repeated(7))
+    last_layer = [each for each in model.modules() if isinstance(each, torch.nn.Linear)][-1]
+    with serve(folder / name, "--device=cpu", f"--precision={precision}") as client:
+        assert hotrow.verify(model, client, example=example) == 1
+        last_layer.weight.data *= 1.05
+        assert hotrow.verify(model, client) == 1
+        with pytest.raises(hotrow.VerificationError, match=r"scores: \w+\[.* in the model, and"):
+            hotrow.verify(model, client, example=example)
+
+
+def test_verify_refuses_an_example_if_the_server_has_only_the_tables(models, tmp_path):
+    case, model = CASES["dlrm"], models["dlrm"]
+    hotrow.export(model, tmp_path)
+    with (
+        serve(tmp_path, "--device=cpu") as client,
+        pytest.raises(hotrow.VerificationError, match="it has no dense half"),
+    ):
+        hotrow.verify(model, client, example=case.arguments(case.request(1)))
 
 
 def test_a_published_version_takes_deltas_and_serves_lookups_too(folder, models, tmp_path):

@@ -25,5 +25,5 @@ def test_health_and_reflection(tmp_path):
 
         pool = DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
         methods = pool.FindServiceByName("hotrow.v1.Embeddings").methods
-        assert [method.name for method in methods] == ["Lookup", "Describe", "Stats"]
+        assert [method.name for method in methods] == ["Lookup", "Score", "Describe", "Stats"]
         assert pool.FindServiceByName("grpc.health.v1.Health").methods

@@ -1,7 +1,8 @@
 """Checks a running server against the live model that it should be serving."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 import numpy as np
@@ -13,39 +14,46 @@ from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
 from hotrow._reloads import ModelChangedError, restart_if_model_changes
+from hotrow._scores import Scores
 from hotrow.export._graph_file import MAX_TABLE_BYTES
 
 if TYPE_CHECKING:
     from hotrow.export import Modules
+    from hotrow.export._dense._checks._reference import Request
     from hotrow.export._layers import Layer
+
+_Reply = TypeVar("_Reply", Embeddings, Scores)
 
 
 class VerificationError(ValueError):
     """The server does not give the model's answers."""
 
 
-def verify(model: "Modules", client: Client, batches: Iterable[Inputs] = ()) -> int:
+def verify(
+    model: "Modules", client: Client, batches: Iterable[Inputs] = (), *, example: object = None
+) -> int:
     """Checks that the server gives the answers of every embedding module in `model`.
 
     It tries sample ids (known, unknown, padded and weighted), and allows for the rounding of the
     precision that each table is served at. It returns the version that it checked, which is the
     one that the client pins, or else the server's default. If the model's weights or settings
-    change meanwhile, it starts again. It does not check a dense half, or the tables inside one.
+    change meanwhile, it starts again.
 
     Args:
         model: A module or a dict of modules, as for `export`. It is not changed.
         client: The client to call with. If it names no model, the server's default is checked.
         batches: Requests of your own to check as well.
+        example: What `forward` takes, as for `export`. The server's scores for it are checked too.
 
     Raises:
         VerificationError: An answer differs, or the server lacks a table or refuses its ids.
         RpcError: The server did not answer.
     """
-    return _verify(model, client, list(batches))
+    return _verify(model, client, list(batches), example)
 
 
 @restart_if_model_changes
-def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
+def _verify(model: "Modules", client: Client, batches: Sequence[Inputs], example: object) -> int:
     from hotrow.export import _comparison, _modules  # They import torch.
 
     served = client.describe().model(client.model, client.model_version, client.model_id)
@@ -70,11 +78,32 @@ def _verify(model: "Modules", client: Client, batches: Sequence[Inputs]) -> int:
             for layer, comparison in comparisons:
                 if inputs := server.inputs_of(layer, bags):
                     comparison.check(inputs)
-    except (_comparison.MismatchError, LookupError) as error:
+        if example is not None and (fault := _score_fault(model, example, client, served)):
+            raise _comparison.MismatchError(f"it does not give the model's scores: {fault}")
+    except (_comparison.MismatchError, ExportError, LookupError) as error:
         raise VerificationError(
             f"model {served.name!r}, version {served.version}: {error}"
         ) from None
     return served.version
+
+
+def _score_fault(model: "Modules", example: object, client: Client, served: Model) -> str | None:
+    from hotrow.export import _dense  # It imports torch and ONNX's packages.
+
+    if reason := served.scoring_error if served.outputs else "it has no dense half":
+        return reason
+
+    def look_up(table: Table, name: str, bags: FlatBags) -> Array:
+        feature = find_feature(served, table.name, name, table.source)
+        return lookup_feature(client, served, feature, bags)[feature.name]
+
+    def score(request: "Request") -> Scores:
+        # The graph does not take an argument that the model ignores.
+        taken = {each.name for each in served.dense_inputs}
+        dense = {name: each for name, each in request.dense.items() if name in taken}
+        return _pinned(partial(client.score, _batch_of(request.bags), dense), client, served)
+
+    return _dense.check_served(model, example, look_up, score)
 
 
 def _is_in_graph(layer: "Layer", model: Model) -> bool:
@@ -114,23 +143,22 @@ def find_feature(model: Model, table: str, name: str | None, source: str = "") -
 
 
 def lookup_feature(client: Client, model: Model, feature: Feature, bags: FlatBags) -> Embeddings:
-    """Looks up one feature in that model, and accepts only a reply that has its fingerprint.
+    """Looks up one feature in that model. It raises what `_pinned` does."""
+    batch = _batch_of({feature.input: bags})
+    return _pinned(partial(client.lookup, batch, outputs=[[feature.name]]), client, model)
+
+
+def _pinned(call: Callable[..., _Reply], client: Client, model: Model) -> _Reply:
+    """Makes a call to that model, and accepts only a reply that has its fingerprint.
 
     Raises:
-        LookupError: The server refuses the bags.
+        LookupError: The server refuses the request.
         ModelChangedError: The server no longer answers with that model.
     """
-    batch = Batch([feature.input], bags.lengths, bags.ids, bags.weights)
     failure = ModelChangedError.of(client, model.name)
     for _ in range(CALLS_TO_REACH_ALL):
         try:
-            answer = client.lookup(
-                batch,
-                outputs=[[feature.name]],
-                model=model.name,
-                model_version=model.version,
-                model_id=model.id,
-            )
+            answer = call(model=model.name, model_version=model.version, model_id=model.id)
         except RpcError as error:
             if error.code == grpc.StatusCode.INVALID_ARGUMENT:
                 message = f"the server refuses what the model answers: {error.message}"
@@ -182,6 +210,19 @@ class _Server:
 
     def takes_weights(self, table: Table, name: str) -> bool:
         return self._features[table.name, name].weights != "unstated"
+
+
+def _batch_of(bags: Mapping[str, FlatBags]) -> Batch:
+    unweighted = [name for name, each in bags.items() if each.weights is None]
+    weights = [np.ones(len(b.ids)) if b.weights is None else b.weights for b in bags.values()]
+    is_weighted = len(unweighted) < len(bags)
+    return Batch(
+        bags,
+        np.concatenate([each.lengths for each in bags.values()]),
+        np.concatenate([each.ids for each in bags.values()]),
+        np.concatenate(weights) if is_weighted else None,
+        unweighted=unweighted if is_weighted else (),
+    )
 
 
 def _bags_by_input(batch: Batch) -> dict[str, FlatBags]:

@@ -36,7 +36,10 @@ def find_layers(
     seen: set[torch.nn.Module] = set()
     if has_graph:
         seen.update(filter(_suits_graph, (m for each in modules.values() for m in each.modules())))
-    layers = [layer for path, module in modules.items() for layer in _walk(module, path, seen)]
+    with warnings.catch_warnings():
+        if has_graph:  # Which has every matrix that is not a table.
+            warnings.filterwarnings("ignore", ".* is a matrix in no embedding module")
+        layers = [layer for path, module in modules.items() for layer in _walk(module, path, seen)]
     tables = [table for layer in layers for table in layer.tables]
     names = iter(
         distinct_names([table.name for table in tables], [table.source for table in tables])

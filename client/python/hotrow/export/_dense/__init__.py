@@ -21,6 +21,7 @@ from hotrow.export._dense._checks import _independence
 from hotrow.export._dense._checks._probes import Prober
 from hotrow.export._dense._checks._proof import Proof
 from hotrow.export._dense._checks._runtime import Session
+from hotrow.export._dense._checks._served import LookUp, Score, served_disagreement
 from hotrow.export._dense._inputs import GraphInputs
 from hotrow.export._dense._plan import Plan
 from hotrow.export._dense._survey import Survey, survey
@@ -29,17 +30,9 @@ _OUTPUT_TYPES = (torch.float32, torch.int64, torch.int32, torch.bool)
 
 
 def contents_of(model: object, example: object) -> Contents:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError("with an example, give the one module whose forward takes it")
+    model = _as_module(model)
     with _borrowing.isolated():
-        layers = _modules.find_layers(model, has_graph=True)
-        arguments = Arguments(model, example)
-        _sizes.find_rows(arguments, survey(model, layers, arguments, arguments.example))
-        surveyed = survey(model, layers, arguments, _sizes.batch_to_trace(model, arguments))
-        _check_outputs(surveyed)
-        plan = Plan(layers, surveyed)
-        sources = [feature.source for feature in plan.features]
-        _sizes.free_padded_axes(model, arguments, surveyed.batch, sources)
+        plan, arguments, surveyed = _divide(model, example)
         inputs, program = _trace(model, plan, arguments, surveyed)
 
         onnx = _tracing.translate(model, program)
@@ -52,6 +45,33 @@ def contents_of(model: object, example: object) -> Contents:
         )
     proof = Proof(model, plan, arguments, kept)
     return Contents(plan.tables, graph, partial(_check, plan, proof))
+
+
+def check_served(model: object, example: object, look_up: LookUp, score: Score) -> str | None:
+    """Describes how a server's scores for the example differ from the model's, if they do."""
+    model = _as_module(model)
+    with _borrowing.isolated():
+        plan, arguments, _ = _divide(model, example)
+        return served_disagreement(model, plan, arguments, look_up, score)
+
+
+def _as_module(model: object) -> torch.nn.Module:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError("with an example, give the one module whose forward takes it")
+    return model
+
+
+def _divide(model: torch.nn.Module, example: object) -> tuple[Plan, Arguments, Survey]:
+    """Finds which lookups the server does, and which sizes may vary."""
+    layers = _modules.find_layers(model, has_graph=True)
+    arguments = Arguments(model, example)
+    _sizes.find_rows(arguments, survey(model, layers, arguments, arguments.example))
+    surveyed = survey(model, layers, arguments, _sizes.batch_to_trace(model, arguments))
+    _check_outputs(surveyed)
+    plan = Plan(layers, surveyed)
+    sources = [feature.source for feature in plan.features]
+    _sizes.free_padded_axes(model, arguments, surveyed.batch, sources)
+    return plan, arguments, surveyed
 
 
 def _check_outputs(surveyed: Survey) -> None:

@@ -28,8 +28,11 @@ class DenseModule(torch.nn.Module):
         self._parts = _Parts(plan, arguments, inputs)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.outputs(tensors).values())
+
+    def outputs(self, tensors: tuple[torch.Tensor, ...]) -> dict[str, torch.Tensor]:
         with portable_operations(self.model):
-            return tuple(self._parts.run(tensors).values())
+            return self._parts.run(tensors)
 
 
 class _Parts:

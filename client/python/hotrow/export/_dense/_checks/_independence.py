@@ -12,8 +12,8 @@ import torch
 
 from hotrow._arrays import Array
 from hotrow.export._dense._arguments import Batch
+from hotrow.export._dense._checks._agreement import TOLERANCE, differs
 from hotrow.export._dense._checks._probes import Probe, Prober
-from hotrow.export._dense._checks._proof import TOLERANCE, differs
 from hotrow.export._dense._checks._runtime import Feeds, Session
 from hotrow.export._dense._checks._sample_axis import keeps_samples_apart
 from hotrow.export._dense._inputs import SAMPLES, GraphInput

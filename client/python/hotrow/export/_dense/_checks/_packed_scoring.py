@@ -1,8 +1,6 @@
 """Feeds a graph as the server does, from the two files alone, so that any mistake in them shows."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +8,9 @@ import torch
 
 from hotrow import _packed
 from hotrow._arrays import Array
-from hotrow._packed_lookup import FlatBags, PackedLookup
+from hotrow._packed_lookup import PackedLookup
+from hotrow.export._dense._checks._reference import Request
 from hotrow.export._dense._checks._runtime import Feeds, Session
-
-
-@dataclass(frozen=True)
-class Request:
-    samples: int
-    bags: Mapping[str, FlatBags]
-    dense: Feeds
 
 
 class PackedScoring:

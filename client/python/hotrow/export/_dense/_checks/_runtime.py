@@ -18,6 +18,10 @@ class Session:
         options.intra_op_num_threads = 1
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # As in the server, which says why in scoring/onnx/provider.cc.
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", "GemmTransposeFusion"
+        )
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.input_shapes: dict[str, list[int | str]] = {
             each.name: each.shape for each in self._session.get_inputs()
