@@ -294,12 +294,14 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
   served->executors.of(context.origin)
       ->Run(std::move(plan->lookup_plan), context,
             [this, pending = std::move(pending)](LookupResult result) mutable {
-              Finish(std::move(result), std::move(pending));
+              if (!RetryOnFallback(result.status, pending))
+                Finish(std::move(result), std::move(pending));
             });
 }
 
 bool Engine::RetryOnFallback(const absl::Status& refusal,
                              std::unique_ptr<PendingRequest>& pending) {
+  if (!absl::IsFailedPrecondition(refusal) || !pending->request) return false;
   if (!pending->fallbacks)
     pending->fallbacks = pending->model->FallbacksFor(pending->request->model_version,
                                                       pending->request->model_id, *pending->served);
@@ -348,9 +350,6 @@ void Engine::RetryOnceShardsAreLevel(std::unique_ptr<PendingRequest> pending) {
 }
 
 void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending) {
-  if (absl::IsFailedPrecondition(result.status) && pending->request &&
-      RetryOnFallback(result.status, pending))
-    return;
   Outcome& outcome = pending->outcome;
   if (result.status.ok()) {
     const ModelVersion& version = *pending->served->version;

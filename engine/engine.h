@@ -146,8 +146,8 @@ class Engine {
 
   void Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingRequest> pending);
 
-  // Called when a peer lacks the request's version. If another version will do, this takes
-  // `pending`, runs it again and returns true.
+  // Takes an executor's status. If that says that a peer lacks the request's version, and another
+  // version will do, this takes `pending`, runs it again and returns true.
   bool RetryOnFallback(const absl::Status& refusal, std::unique_ptr<PendingRequest>& pending);
 
   // Runs the request again shortly, or fails it if it has waited too long already.

@@ -99,6 +99,15 @@ TEST_F(DenseVersions, AreRefusedWholeIfTheGraphDoesNotFit) {
   EXPECT_EQ(Score(), 24);
 }
 
+TEST_F(DenseVersions, DoNotScoreForANewerOneThatHasNoGraph) {
+  Publish(1, 1, SumPlusX());
+  folder_.Publish(2, Filled(3));
+  Must(manager_.Start());
+  ASSERT_THAT(manager_.numbers(), ElementsAre(2, 1));
+  EXPECT_THAT(ranker_.Refusal(Samples({0})),
+              IsError(Code::kFailedPrecondition, "version 2", "no dense half"));
+}
+
 TEST_F(DenseVersions, KeepTheirDeltasWhenAGraphIsAddedOrChanged) {
   folder_.Publish(1, Filled(1));
   folder_.AddDelta(1, 1, SetRows("a", {0}, 4, 5));
