@@ -169,8 +169,7 @@ class FeedPlanner {
             "feature {} has bags of {} and of {}, but the model needs them all of one length",
             NameOf(*input.bags), Plural(odd[0], "id"), odd[1]);
       }
-      tensor.shape.push_back(bags.lengths.empty() ? std::max<int64_t>(input.shape[1], 0)
-                                                  : bags.lengths[0]);
+      tensor.shape.push_back(bags.lengths.empty() ? LengthOfNoBags(input) : bags.lengths[0]);
     }
     if (input.source == Source::kRows) tensor.shape.push_back(input.width);
     if (input.source == Source::kIds) tensor.data = std::as_bytes(bags.ids);
@@ -183,6 +182,18 @@ class FeedPlanner {
                            NameOf(*input.bags), Plural(bags.ids.size(), "id"),
                            Plural(bags.lengths.size(), "bag"), FormatType(input.type, tensor.shape),
                            FormatType(input.type, input.shape));
+  }
+
+  // No bags have every length, so this is the one that the graph or a dense input wants.
+  int64_t LengthOfNoBags(const GraphInput& input) const {
+    if (input.symbols[1].empty()) return std::max<int64_t>(input.shape[1], 0);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const std::vector<std::string>& symbols = inputs_[i].symbols;
+      const auto axis = std::ranges::find(symbols, input.symbols[1]);
+      if (sent_[i] != nullptr && axis != symbols.end())
+        return sent_[i]->shape[axis - symbols.begin()];
+    }
+    return 0;
   }
 
   // A row for each id is one for each sample too, if every bag has one id.
@@ -228,10 +239,12 @@ class FeedPlanner {
 
 absl::Status CheckCanScore(const ModelVersion& version, NameList outputs) {
   if (!version.dense || !version.dense->scorer.ok()) {
+    constexpr std::string_view kNoGraph =
+        "it has no dense half; it was exported without an example, or the config says `dense: "
+        "none`";
     return FailedPrecondition("version {} of model {} cannot score: {}", version.number,
                               Quote(version.name),
-                              version.dense ? Message(version.dense->scorer.status())
-                                            : "it has no dense half; export it with an example");
+                              version.dense ? Message(version.dense->scorer.status()) : kNoGraph);
   }
   if (outputs.empty()) return absl::OkStatus();
   std::vector<std::string_view> known;

@@ -223,6 +223,14 @@ TEST_F(ScoreRequests, OfNoSamplesGetTheShapesThatTheGraphWouldGive) {
               ElementsAre(2));
 }
 
+TEST_F(ScoreRequests, OfNoBagsHaveTheLengthThatADenseInputHas) {
+  Graph graph;
+  Echo(graph, "seq", {"n", "length", 2});
+  Served served(*cpu_, Echo(graph, "ages", {"n", "length"}), ThreeTables());
+  const auto ticket = served.ranker.Send({.features = {"seq"}, .dense = {{"ages", {0, 3}}}});
+  EXPECT_THAT(ticket->outcome().reply.scores.at(0).shape, ElementsAre(0, 3, 2));
+}
+
 TEST_F(ScoreRequests, DoNotRepeatAnInputOfFixedSize) {
   Graph graph;
   Echo(graph, "b", {1, 2});
