@@ -36,10 +36,34 @@ absl::StatusOr<OutputType> OutputTypeOf(const ModelInferRequest& request) {
   return InvalidArgument("the parameter dtype is {}, not FP32, FP16 or BF16", Quote(name));
 }
 
-// A request is for scores if its model has a dense half, and it brings a dense input or asks for an
-// output of that half which no lookup has. So a model that gains a dense half changes no answer.
-bool AsksForScores(const ModelInferRequest& request, const RequestView& view,
-                   const ModelRegistry& models) {
+// Tells from the names of its outputs whether a request is for scores. One that a lookup has too
+// decides nothing, and is refused if no other does, since rows could be mistaken for scores.
+absl::StatusOr<bool> NamesScores(const ModelInferRequest& request, const ModelVersion& version) {
+  const std::string* shared = nullptr;
+  for (const auto& output : request.outputs()) {
+    const std::string& name = output.name();
+    const bool is_of_lookup = name == kPooledOutput || version.schema.FindFeature(name).ok();
+    const bool is_of_graph =
+        std::ranges::count(version.dense->signature.outputs, name, &TensorType::name) > 0;
+    if (is_of_graph != is_of_lookup) return is_of_graph;
+    if (is_of_graph) shared = &name;
+  }
+  if (shared == nullptr) return false;
+  return InvalidArgument(
+      "both a lookup and the dense half have an output {}; set the parameter scores to true or "
+      "false",
+      Quote(*shared));
+}
+
+// Unless its parameter says, a request is for scores if its model has a dense half, and it brings a
+// dense input or names an output of that half.
+absl::StatusOr<bool> AsksForScores(const ModelInferRequest& request, const RequestView& view,
+                                   const ModelRegistry& models) {
+  if (const auto stated = request.parameters().find("scores");
+      stated != request.parameters().end()) {
+    if (stated->second.has_bool_param()) return stated->second.bool_param();
+    return InvalidArgument("the parameter scores must be a bool");
+  }
   const bool has_dense_input = !std::ranges::all_of(request.inputs(), IsLookupInput,
                                                     &ModelInferRequest::InferInputTensor::name);
   if (!has_dense_input && request.outputs().empty()) return false;
@@ -49,10 +73,7 @@ bool AsksForScores(const ModelInferRequest& request, const RequestView& view,
   if (!served.ok()) return has_dense_input;
   const ModelVersion& version = *(*served)->version;
   if (!version.dense) return false;
-  const std::string& output = request.outputs().empty() ? "" : request.outputs(0).name();
-  return has_dense_input ||
-         (std::ranges::count(version.dense->signature.outputs, output, &TensorType::name) > 0 &&
-          output != kPooledOutput && !version.schema.FindFeature(output).ok());
+  return has_dense_input ? true : NamesScores(request, version);
 }
 
 class InferenceCodec final : public Codec {
@@ -64,7 +85,8 @@ class InferenceCodec final : public Codec {
     RequestView view{.model = request_.model_name(), .implies_names = true};
     HOTROW_ASSIGN_OR_RETURN(view.model_version, ParseInferenceVersion(request_.model_version()));
     HOTROW_ASSIGN_OR_RETURN(view.output_type, OutputTypeOf(request_));
-    if (AsksForScores(request_, view, models_)) view.dense.emplace();
+    HOTROW_ASSIGN_OR_RETURN(const bool is_for_scores, AsksForScores(request_, view, models_));
+    if (is_for_scores) view.dense.emplace();
     if (view.dense && view.output_type != OutputType::kFloat32)
       return InvalidArgument("the parameter dtype is for lookups, not for scores");
     HOTROW_RETURN_IF_ERROR(inputs_.Read(request_, view));

@@ -40,7 +40,8 @@ TensorType TypeOf(const Message& value, std::string_view role) {
   if (element == kOnnxElementTypes.end())
     throw fault(fmt::format("is not a tensor of {}", fmt::join(NamesOf(ElementType()), ", ")));
   declared.type = static_cast<ElementType>(element - kOnnxElementTypes.begin());
-  if (role == "input" && !as_tensor.Has(tensor_type::kShape)) throw fault("declares no shape");
+  if (!as_tensor.Has(tensor_type::kShape))
+    throw fault("declares no shape; give it one, with a name for each size that varies");
 
   for (const Message& axis : as_tensor.Child(tensor_type::kShape).Children(shape::kDimension)) {
     const auto size = static_cast<int64_t>(axis.Number(dimension::kValue));

@@ -180,7 +180,7 @@ def test_the_dense_stage_is_in_the_metrics(folder):
     assert 'hotrow_dense_run_samples_sum{model="ranker"} 2\n' in page
 
 
-def infer(client, dense, outputs=()):
+def infer(client, dense, outputs=(), **parameters):
     arrays = {"ids": np.int64([1, 3]), "lengths": np.int32([1, 1]), **dense}
     inputs = [
         triton.InferInput(name, each.shape, np_to_triton_dtype(each.dtype)).set_data_from_numpy(
@@ -190,7 +190,10 @@ def infer(client, dense, outputs=()):
     ]
     with triton.InferenceServerClient(client.target) as stock:
         return stock.infer(
-            "ranker", inputs, outputs=list(map(triton.InferRequestedOutput, outputs))
+            "ranker",
+            inputs,
+            outputs=list(map(triton.InferRequestedOutput, outputs)),
+            parameters=parameters,
         )
 
 
@@ -231,3 +234,48 @@ def test_tritons_client_scores_and_still_looks_up(client):
 def test_tritons_client_is_told_what_is_wrong(client, dense, outputs, message):
     with pytest.raises(InferenceServerException, match=message):
         infer(client, dense, outputs)
+
+
+def test_tritons_client_never_gets_rows_for_an_output_of_the_same_name(tmp_path):
+    graph = """g (float[n, 2] rows) => (float[n, 2] item, float[n, 2] pooled, float[n, 2] score) {
+        item = Neg (rows)
+        pooled = Neg (rows)
+        score = Abs (rows)
+    }"""
+    folder = write_model(tmp_path / "ranker", graph)
+    model = onnx.load(folder / "1" / "dense.onnx")
+    settings = '{"format": 1, "inputs": {"rows": ["item"]}}'
+    onnx.helper.set_model_props(model, {"hotrow.dense": settings})
+    onnx.save(model, folder / "1" / "dense.onnx")
+    rows = ROWS[[1, 3]]
+    with serve(folder, "--device=cpu") as client:
+        for name in ("item", "pooled"):
+            with pytest.raises(InferenceServerException, match=f"'{name}'; set the parameter"):
+                infer(client, {}, [name])
+            assert_array_equal(infer(client, {}, [name], scores=False).as_numpy(name), rows)
+            assert_array_equal(infer(client, {}, [name], scores=True).as_numpy(name), -rows)
+            assert_array_equal(infer(client, {}, [name, "score"]).as_numpy(name), -rows)
+        assert_array_equal(infer(client, {}, scores=True).as_numpy("item"), -rows)
+        with pytest.raises(InferenceServerException, match="must be a bool"):
+            infer(client, {}, scores="false")
+
+
+def test_a_version_is_published_again_with_its_hand_made_graph(tmp_path):
+    graph = """g (float[n, 2] item) => (float[n, 2] output) <float[2] w = {2, 3}> {
+        output = Mul (item, w)
+    }"""
+    saving = {"save_as_external_data": True, "location": "dense.onnx.data", "size_threshold": 0}
+    source = write_model(tmp_path / "staging", graph, **saving) / "1"
+    hotrow.publish_version(source, tmp_path / "ranker")
+    shutil.rmtree(source)
+    with serve(tmp_path / "ranker", "--device=cpu") as client:
+        assert_array_equal(client.score({"item": [1]})["output"], [[4, 9]])
+
+
+def test_an_output_that_declares_no_shape_is_refused(tmp_path):
+    graph = write_model(tmp_path) / "1" / "dense.onnx"
+    model = onnx.load(graph)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, graph)
+    result = subprocess.run([BUILD / "hotrow", "inspect", tmp_path], capture_output=True, text=True)
+    assert "output 'output' declares no shape" in result.stderr

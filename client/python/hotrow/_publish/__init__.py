@@ -40,7 +40,7 @@ def publish_version(
 
     Args:
         source: A module or dict of modules to export, or the path of a safetensors file or an
-            exported folder to copy, with the graph that it records.
+            exported folder or a version to copy, with its graph.
         folder: The model's `checkpoint` in the server's config.
         version: By default, one more than the highest that the folder has had. FileExistsError if
             it is taken.
@@ -57,6 +57,9 @@ def publish_version(
         if record.file in (_packed.FILE_NAME, _folder.READY) or not graph.is_file():
             raise FileNotFoundError(f"{file} has the dense half {graph}, which is no graph's file")
         files[record.file] = _digest.contents_of(graph)
+    elif file.with_name(_folder.READY).exists():  # Its graph may have files of weights beside it.
+        for graph in sorted(file.parent.glob(f"{_graph_file.FILE_NAME}*")):
+            files[graph.name] = _digest.contents_of(graph)
     return _add_files(files, Path(folder), version, partial(_check_copy, file, record))
 
 
