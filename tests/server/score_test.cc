@@ -62,7 +62,7 @@ TEST_F(ScoreMethod, AnswersEveryQueuedRequestBeforeTheServerStops) {
     ASSERT_TRUE(Eventually([&] { return std::ssize(backend_.batches()) > id; }));
     loader_.AwaitRuns(1);
   }
-  const auto stopping = std::async(std::launch::async, [this] { server_.reset(); });
+  const std::jthread stopping([this] { server_.reset(); });
   v1::ScoreRequest invalid = Sample(0);
   invalid.clear_dense();
   EXPECT_TRUE(Eventually([&] { return absl::IsUnavailable(Refusal(invalid)); }));
