@@ -16,6 +16,7 @@ OPTIONS = [
     "--set=podLabels.team=ads,podAnnotations.note=x,image.pullSecrets[0].name=registry",
     f"--set-file=monitoring.dashboard={ROOT}/deploy/monitoring/dashboard.json",
 ]
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 RELOAD = "--set=reloadModels=true"
 RELOADABLE_CHANGES = [
     "config.models[1].name=second,config.models[1].checkpoint=/models/second",
@@ -96,9 +97,10 @@ def test_each_value_file_gives_restricted_pods_that_its_selectors_match(cluster,
         for b in budgets
     } == shards
     for pod in pods():
-        for spread in pod["spec"].get("topologySpreadConstraints", []):
-            siblings = shards[pod["spec"]["subdomain"]]
-            assert selected(hardware, spread["labelSelector"]["matchLabels"]) == siblings
+        if "subdomain" in pod["spec"]:
+            for preference in pod["spec"]["affinity"]["podAntiAffinity"][PREFERRED]:
+                labels = preference["podAffinityTerm"]["labelSelector"]["matchLabels"]
+                assert selected(hardware, labels) == shards[pod["spec"]["subdomain"]]
         for container in pod["spec"]["containers"] + pod["spec"].get("initContainers", []):
             assert container["securityContext"]["readOnlyRootFilesystem"]
 
@@ -108,6 +110,34 @@ def test_each_value_file_gives_restricted_pods_that_its_selectors_match(cluster,
         selected(hardware, rule["podSelector"]["matchLabels"])
         for rule in (spec, spec["ingress"][0]["from"][0], spec["egress"][0]["to"][0])
     ] == [servers, set(nodes), servers]
+
+
+@pytest.mark.parametrize("action", ["ScheduleAnyway", "DoNotSchedule"])
+def test_replicas_are_spread_over_nodes_that_have_no_zones(cluster, action):
+    """With so many shards, it would not happen by chance."""
+    namespace, spread = action.lower(), json.dumps({"spread": {"kubernetes.io/hostname": action}})
+    apply(cluster, namespace, *NO_CLAIM, "--set=shards=12", f"--set-json={spread}")
+
+    def scheduled():
+        specs = [pod["spec"] for pod in cluster.list(namespace, "pods")]
+        places = [
+            (s["subdomain"], s["nodeName"]) for s in specs if {"subdomain", "nodeName"} <= {*s}
+        ]
+        return len(places) == 24 and places
+
+    assert len(set(wait_for("the pods to be scheduled", scheduled))) == 24
+
+
+def test_the_spread_keeps_the_affinity_in_the_values():
+    own = {"weight": 7, "podAffinityTerm": {"topologyKey": "rack"}}
+    given = {"nodeAffinity": {PREFERRED: []}, "podAntiAffinity": {PREFERRED: [own]}}
+    for pod in pod_templates(f"--set-json=affinity={json.dumps(given)}"):
+        affinity = pod["spec"]["affinity"]
+        assert affinity["nodeAffinity"] == given["nodeAffinity"]
+        first, *added = affinity["podAntiAffinity"][PREFERRED]
+        assert first == own
+        keys = [each["podAffinityTerm"]["topologyKey"] for each in added]
+        assert keys == ["kubernetes.io/hostname", "topology.kubernetes.io/zone"]
 
 
 def test_a_pod_that_breaks_restricted_is_caught(cluster):

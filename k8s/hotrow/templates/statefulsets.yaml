@@ -26,23 +26,14 @@ spec:
         {{- end }}
     spec:
       {{- include "hotrow.pod" $ | nindent 6 }}
-      {{- range $key := list "serviceAccountName" "runtimeClassName" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $key := list "serviceAccountName" "runtimeClassName" "priorityClassName" "nodeSelector" "tolerations" }}
       {{- with get $values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
       # hotrow exits at most 3 seconds after the drain delay and the drain timeout have passed.
       terminationGracePeriodSeconds: {{ add $values.drain.delaySeconds $values.drain.timeoutSeconds 5 }}
-      topologySpreadConstraints:
-        {{- range $key, $action := $values.spread }}
-        - topologyKey: {{ $key }}
-          whenUnsatisfiable: {{ $action }}
-          maxSkew: 1
-          nodeTaintsPolicy: Honor
-          labelSelector:
-            matchLabels:
-              {{- include "hotrow.shard.selector" $this | nindent 14 }}
-        {{- end }}
+      {{- include "hotrow.shard.spread" $this | nindent 6 }}
       {{- if $values.model.initContainer }}
       initContainers:
         {{- include "hotrow.initContainer" $ | nindent 8 }}
