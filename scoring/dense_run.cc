@@ -61,8 +61,13 @@ class RunInputs {
 
   absl::StatusOr<std::span<const std::byte>> Gather(size_t input, size_t bytes, bool on_device) {
     std::vector<ColumnCopy> copies;
-    for (const RunEntry& entry : entries_) copies.push_back(SourceOf(entry, input));
-    if (padding_ > 0) copies.push_back(PaddingFor(input, bytes / samples_));
+    for (const RunEntry& entry : entries_) {
+      const ColumnCopy source = SourceOf(entry, input);
+      if (source.rows * source.row_bytes > 0) copies.push_back(source);
+    }
+    // Padding repeats a real sample, since made-up integers might fail the graph.
+    if (padding_ > 0)
+      copies.push_back({.from = copies[0].from, .rows = padding_, .row_bytes = bytes / samples_});
     const std::byte* start = copies[0].from.Row(0);
     const bool is_aligned = !on_device || std::bit_cast<uintptr_t>(start) % kDeviceAlignment == 0;
     if (copies.size() == 1 && copies[0].rows == 1 && is_aligned) return std::span(start, bytes);
@@ -76,13 +81,6 @@ class RunInputs {
       on_device ? device_copies_.push_back(copy) : cpu::Permute({&copy, 1});
     }
     return std::span<const std::byte>(buffers_.back().get(), bytes);
-  }
-
-  // Repeats a real sample, since made-up integers might fail the graph.
-  ColumnCopy PaddingFor(size_t input, size_t sample_bytes) const {
-    const auto real = std::ranges::find_if(
-        entries_, [](const RunEntry& entry) { return entry.samples.count > 0; });
-    return {.from = SourceOf(*real, input).from, .rows = padding_, .row_bytes = sample_bytes};
   }
 
   const std::span<const RunEntry> entries_;
