@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 
@@ -21,20 +22,25 @@ class ThroughputEstimator {
     const double kept = std::exp(-Seconds(time) / kDecaySeconds);
     cost_ = cost_ * kept + static_cast<double>(cost);
     seconds_ = seconds_ * kept + Seconds(time);
+    total_seconds_ += Seconds(time);
   }
 
-  // Returns zero until a batch has been recorded.
+  // Returns zero until a batch has been recorded. A first batch is often slow, and says little of
+  // a long queue, so the result is at most a few times all the time that has been recorded.
   Duration TimeFor(size_t cost) const {
-    return DurationOf(cost_ > 0 ? static_cast<double>(cost) * seconds_ / cost_ : 0);
+    const double seconds = cost_ > 0 ? static_cast<double>(cost) * seconds_ / cost_ : 0;
+    return DurationOf(std::min(seconds, kMostExtrapolation * total_seconds_));
   }
 
  private:
   // The average decays with busy time, not with each batch, so one small batch that stalls changes
   // it little.
   static constexpr double kDecaySeconds = 1;
+  static constexpr double kMostExtrapolation = 8;
 
   double cost_ = 0;
   double seconds_ = 0;
+  double total_seconds_ = 0;  // This one does not decay.
 };
 
 }  // namespace hotrow

@@ -58,9 +58,11 @@ TEST_F(Overload, ABusyModelLeavesAnotherRoomAndEveryOtherBatch) {
 TEST_F(Overload, ARequestThatWouldWaitTooLongIsRefusedAtOnce) {
   TestEngine engine = TwoModels({{.max_ids = 1}});
   backend_.Close();
-  const auto timed = engine.Send(For("busy"));
-  engine.clock().Advance(10ms);
-  backend_.ReleaseOne();
+  for (int batch = 0; batch < 2; ++batch) {
+    const auto timed = engine.Send(For("busy"));
+    engine.clock().Advance(10ms);
+    backend_.ReleaseOne();
+  }
 
   EXPECT_THAT(Flood(engine, For("busy"), 190ms),
               IsError(Code::kUnavailable, "would wait about 100 ms"));
@@ -128,6 +130,14 @@ TEST(ThroughputEstimator, OneSmallBatchThatStallsChangesItLittle) {
   for (int i = 0; i < 5000; ++i) throughput.Record(1000, 200us);
   throughput.Record(1000, 100ms);
   EXPECT_THAT(throughput.TimeFor(1000), testing::AllOf(testing::Gt(200us), testing::Lt(250us)));
+}
+
+TEST(ThroughputEstimator, ASlowFirstBatchDoesNotMakeAQueueLookLong) {
+  ThroughputEstimator throughput;
+  throughput.Record(1000, 62500us);
+  EXPECT_EQ(throughput.TimeFor(100'000), 500ms);
+  for (int i = 0; i < 15; ++i) throughput.Record(1000, 62500us);
+  EXPECT_NEAR(Seconds(throughput.TimeFor(100'000)), 6.25, 1e-6);
 }
 
 }  // namespace

@@ -205,12 +205,14 @@ TEST_F(Queue, LooksUpOnlyTheRowsThatItWillSoonNeed) {
 
 TEST_F(Queue, ShedsWhatWouldWaitForOverHalfOfItsTime) {
   Served served(backend_, SumPlusX().Independent(), {}, {.max_samples = 1});
-  const auto timed = Stall(served);
-  const auto backlog = served.ranker.Send(Samples({1}));
-  served.engine.clock().Advance(1ms);
-  served.loader.SetClosed(false);
-  Must(backlog->status());
-  EXPECT_EQ(timed->outcome().times->dense, 1ms);
+  for (int run = 0; run < 8; ++run) {
+    const auto timed = Stall(served);
+    const auto backlog = served.ranker.Send(Samples({1}));
+    served.engine.clock().Advance(1ms);
+    served.loader.SetClosed(false);
+    Must(backlog->status());
+    EXPECT_EQ(timed->outcome().times->dense, 1ms);
+  }
 
   const Request large = Samples(std::vector<int64_t>(10));
   Tickets accepted;
