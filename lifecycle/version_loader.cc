@@ -1,13 +1,12 @@
 #include "lifecycle/version_loader.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/log.h"
 #include "base/status.h"
 #include "base/system/exhaustion.h"
+#include "base/system/heap.h"
 #include "lifecycle/deltas.h"
 #include "lifecycle/warm_start.h"
 
@@ -70,9 +69,7 @@ bool VersionLoader::FreeUnused() {
     return false;
   memory_in_use_.reset();
   std::erase_if(retired_, [](const auto& version) { return version.expired(); });
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
+  TrimHeap();
   return true;
 }
 

@@ -8,7 +8,7 @@ hotrow_library(server
           protocols/reply_writer.cc protocols/request_parser.cc protocols/services.cc
           protocols/shard_protocol.cc
           rpc/call.cc rpc/event.cc rpc/grpc_setup.cc rpc/health.cc rpc/lookup_call.cc
-          rpc/poller.cc rpc/query_call.cc rpc/rpc_server.cc
+          rpc/partial_requests.cc rpc/poller.cc rpc/query_call.cc rpc/rpc_server.cc
   PUBLIC hotrow::client hotrow::lifecycle hotrow::scoring hotrow::server_proto prometheus-cpp::core
   PRIVATE absl::synchronization gRPC::grpc++_reflection PkgConfig::microhttpd ZLIB::ZLIB)
 if(TARGET absl::log_sink_registry)

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/system/file.h"
+#include "base/system/heap.h"
 
 namespace hotrow {
 
@@ -30,13 +30,12 @@ class HeapTrimmer {
   static constexpr Duration kInterval = std::chrono::milliseconds(50);
 
   TimePoint Trim() {
-    if (ResidentBytes() > least_bytes_ + kGrowthBytes) {
-#ifdef __GLIBC__
-      malloc_trim(0);
-#endif
-      least_bytes_ = SIZE_MAX;
+    const size_t resident = ResidentBytes();
+    least_bytes_ = std::min(least_bytes_, resident);
+    if (resident > least_bytes_ + kGrowthBytes) {
+      TrimHeap();
+      least_bytes_ = ResidentBytes();
     }
-    least_bytes_ = std::min(least_bytes_, ResidentBytes());
     return SystemClock().Now() + kInterval;
   }
 

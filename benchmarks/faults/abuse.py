@@ -23,14 +23,13 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 from urllib.error import URLError
 
-import grpc
 from servers import HOTROW
 from turns import print_table
 
 import hotrow
 from faults import misbehaviour as bad
 from faults.http2 import DESCRIBE, WATCH
-from faults.model import Outcomes, calling, own_client, repeating, write_costly_config
+from faults.model import Outcomes, calling, open_channel, own_client, repeating, write_costly_config
 from faults.process import running, wait_until
 
 MIB = 1 << 20
@@ -42,7 +41,7 @@ DESCRIPTORS = 256
 REFUSALS = ("UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED")
 
 
-def misbehave(target: str, metrics: str, unfinished: int, stop: Event) -> None:
+def misbehave(target: str, metrics: str, stop: Event) -> None:
     def holding(begin: Callable[[], AbstractContextManager[None]]) -> Callable[[], None]:
         def deed() -> None:
             with suppress(OSError), begin():
@@ -65,10 +64,11 @@ def misbehave(target: str, metrics: str, unfinished: int, stop: Event) -> None:
         partial(bad.unread_replies, target, 2_000, DESCRIBE),
         partial(bad.unread_replies, target, 5_000, WATCH),
         partial(bad.stalled_reader, target),
-        partial(bad.unfinished_requests, target, unfinished, 60 * MIB),
+        partial(bad.unfinished_requests, target, 8, 60 * MIB),
+        partial(bad.unfinished_requests, target, 30, 4 * MIB),
     ]
     lookups = [bad.lookup_in_thirty_tables, bad.lookup_of_two_long_bags]
-    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(target) as channel:
         asking = [partial(bad.ask_about_the_model, channel)] * 3
         with repeating(*map(holding, holds), *map(sending, lookups), *asking, pause=0.005):
             stop.wait()
@@ -106,7 +106,7 @@ def predicted_bytes(config: Path) -> int:
     return int(float(mebibytes) * MIB)
 
 
-def abuse(folder: Path, seconds: float, deadline: float, unfinished: int) -> Report:
+def abuse(folder: Path, seconds: float, deadline: float) -> Report:
     limits = {"max_in_flight_size": IN_FLIGHT_BYTES}
     config = write_costly_config(folder, limits=limits, slow_request_log="1us", threads=2)
     tables = predicted_bytes(config)
@@ -116,9 +116,7 @@ def abuse(folder: Path, seconds: float, deadline: float, unfinished: int) -> Rep
     stop = spawn.Event()
     with running(config, launcher=launcher, reads_log=False) as server:
         server.fill_log()
-        others = spawn.Process(
-            target=misbehave, args=(server.target, server.metrics_address, unfinished, stop)
-        )
+        others = spawn.Process(target=misbehave, args=(server.target, server.metrics_address, stop))
         scrapes: Counter[str] = Counter()
         with ExitStack() as stack:
             client = stack.enter_context(own_client(server.target, timeout=deadline))
@@ -148,10 +146,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600, help="in all")
     parser.add_argument("--deadline", type=float, default=5, help="of the good client's calls")
-    parser.add_argument("--unfinished", type=int, default=8, help="requests of 60 MiB at a time")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        report = abuse(Path(folder), flags.seconds, flags.deadline, flags.unfinished)
+        report = abuse(Path(folder), flags.seconds, flags.deadline)
     good = report.good
     calls = [good.right, good.failures.total(), f"{1000 * good.slowest:.0f}", dict(report.scrapes)]
     memory = [report.peak_bytes // MIB, report.allowed_bytes // MIB]

@@ -77,6 +77,12 @@ def empty_bags(reply_bytes: int) -> bytes:
     return request_for(np.zeros((reply_bytes // (4 * DIM), 0), np.int64))
 
 
+def open_channel(target: str, options: Mapping[str, object] | None = None) -> grpc.Channel:
+    """Returns a channel with a connection of its own, which no proxy stands in."""
+    own = {"grpc.use_local_subchannel_pool": 1, "grpc.enable_http_proxy": 0}
+    return grpc.insecure_channel(target, [*own.items(), *(options or {}).items()])
+
+
 @contextmanager
 def own_client(target: str, **options: Any) -> Iterator[Lookup]:  # noqa: ANN401
     with hotrow.Client(target, **options) as client:
@@ -94,10 +100,8 @@ def plain_client(target: str, retries: bool = True, timeout: float = 30) -> Iter
         "grpc.max_receive_message_length": 257 << 20,
         "grpc.per_rpc_retry_buffer_size": 64 << 20,
         "grpc.dns_min_time_between_resolutions_ms": 1000,
-        "grpc.use_local_subchannel_pool": 1,
-        "grpc.enable_http_proxy": 0,
     }
-    with grpc.insecure_channel(target, list(options.items())) as channel:
+    with open_channel(target, options) as channel:
         call = channel.unary_unary(LOOKUP)
         yield lambda ids: _protocol.decode_lookup(call(request_for(ids), timeout=timeout))["item"]
 

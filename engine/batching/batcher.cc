@@ -137,10 +137,7 @@ void Batcher::StopDelaying() {
 }
 
 void Batcher::Drain() {
-  {
-    const MutexLock lock(mutex_);
-    draining_ = true;
-  }
+  StopDelaying();
   Dispatch();
   const MutexLock lock(mutex_);
   while (!queues_.empty() || idle_slots_.size() < slots_.size() || dispatching_threads_ > 0)
@@ -172,7 +169,7 @@ void Batcher::RunBatches(Slot* completed, Dispatcher caller) {
     for (const auto& request : std::exchange(dropped, {})) request->Finish(now);
     completed = slot != nullptr && Launch(*slot, may_run_inline) ? slot : nullptr;
   }
-  if (const Duration now_queued = Backlog(); now_queued != backlog())
+  if (const Duration now_queued = EstimateBacklog(); now_queued != backlog())
     backlog_.store(now_queued, std::memory_order_relaxed);
   --dispatching_threads_;
   if (draining_) progressed_.NotifyAll();
@@ -313,7 +310,7 @@ TimePoint Batcher::NextStartTime() const {
   return start_time;
 }
 
-Duration Batcher::Backlog() const {
+Duration Batcher::EstimateBacklog() const {
   if (!idle_slots_.empty()) return Duration::zero();
   size_t cost = 0;
   for (const ModelQueue* queue : queues_) cost += queue->cost_;

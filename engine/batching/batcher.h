@@ -158,7 +158,7 @@ class Batcher {
   // When the next batch should start, going by max_delay. It is kNever while no slot is idle.
   TimePoint NextStartTime() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Duration Backlog() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Duration EstimateBacklog() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsRunning(const DeviceTables& device) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // The first queued sub-request for `device`, or null.

@@ -1,10 +1,6 @@
 #include "server/net/connections.h"
 
 #include <fcntl.h>
-#include <linux/sockios.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -16,6 +12,8 @@
 #include <tuple>
 #include <utility>
 #include <vector>
+
+#include "server/net/tcp_state.h"
 
 namespace hotrow {
 namespace {
@@ -35,40 +33,13 @@ ino_t InodeOf(int socket) {
   return fstat(socket, &info) == 0 ? info.st_ino : 0;
 }
 
-// What the kernel knows of a connection.
-class TcpState {
- public:
-  explicit TcpState(int socket) : socket_(socket) {
-    socklen_t size = sizeof info_;
-    if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info_, &size) != 0) info_.tcpi_state = TCP_CLOSE;
-  }
-
-  bool is_established() const { return info_.tcpi_state == TCP_ESTABLISHED; }
-  bool is_closed() const { return info_.tcpi_state == TCP_CLOSE; }
-  Duration since_sent() const { return std::chrono::milliseconds(info_.tcpi_last_data_sent); }
-  Duration since_received() const { return std::chrono::milliseconds(info_.tcpi_last_data_recv); }
-  Duration since_data() const { return std::min(since_sent(), since_received()); }
-
-  bool has_data_to_send() const { return Holds(SIOCOUTQ); }
-  bool has_data_to_read() const { return Holds(SIOCINQ); }
-
-  // How long the client has left the connection unused. The server's greeting does not count, if
-  // the client has been silent since it was accepted, `age` ago.
-  Duration IdleTime(Duration age) const {
-    if (has_data_to_read()) return Duration::zero();
-    const bool is_silent = since_received() > age + kGrace && !has_data_to_send();
-    return is_silent ? since_received() : since_data();
-  }
-
- private:
-  bool Holds(unsigned queue) const {
-    int bytes = 0;
-    return !is_closed() && ioctl(socket_, queue, &bytes) == 0 && bytes > 0;
-  }
-
-  const int socket_;
-  tcp_info info_{};
-};
+// How long the client has left the connection unused. The server's greeting does not count, if the
+// client has been silent since it was accepted, `age` ago.
+Duration IdleTime(const TcpState& state, Duration age) {
+  if (state.has_data_to_read()) return Duration::zero();
+  const bool is_silent = state.since_received() > age + kGrace && !state.has_data_to_send();
+  return is_silent ? state.since_received() : state.since_data();
+}
 
 struct Ports {
   // Never destroyed, because gRPC's threads may close sockets while the process exits.
@@ -131,7 +102,7 @@ bool Connections::HangUpIdle(Duration idle) {
     const Duration age = now - connection.since;
     if (connection.hung_up || connection.is_busy || age < kGrace) continue;
     const TcpState state(socket);
-    const Duration quiet = connection.lingering ? state.since_data() : state.IdleTime(age);
+    const Duration quiet = connection.lingering ? state.since_data() : IdleTime(state, age);
     if (quiet >= idle) std::tie(idle, idlest) = std::pair(quiet, each);
   }
   if (idlest == connections_.end()) return false;

@@ -18,8 +18,9 @@ namespace hotrow {
 
 class BufferQuota {
  public:
-  // Enough for a request of the default largest size to arrive, and to be refused in good order.
-  static constexpr size_t kFixedBytes = 96 * kMiB;
+  // Enough for idle calls and for a request of the default largest size, without gRPC running
+  // short.
+  static constexpr size_t kFixedBytes = 192 * kMiB;
 
   // `shared_bytes` is the most that the engine may have in flight.
   BufferQuota(RpcServer& server, const Engine& engine, size_t shared_bytes)

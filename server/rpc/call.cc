@@ -35,6 +35,7 @@ void Call::OnNoRequest() { Finish(InvalidArgument("the call has no request")); }
 void Call::Read() {
   ++awaited_events_;
   AwaitClient(reading_);
+  acceptor_->host->partial_requests.Add(receiving_, context_.peer());
   stream_.Read(&request_, &read_);
 }
 
@@ -74,9 +75,16 @@ void Call::OnAccepted(bool ok) {
 }
 
 void Call::OnRead(bool ok) {
+  acceptor_->host->partial_requests.Remove(receiving_, request_.Length());
   // A call that has been evicted is finished already.
   if (acceptor_->host->idle_calls.Remove(reading_)) ok ? OnRequest(request_) : OnNoRequest();
   Release();
+}
+
+void Call::GiveUpReading(IdleCalls::Cause cause) {
+  Finish(cause == IdleCalls::Cause::kTimeout
+             ? Unavailable("the request did not arrive in time")
+             : Overloaded("overloaded: too many requests have yet to arrive in full"));
 }
 
 void Call::OnDone() {

@@ -20,6 +20,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "server/rpc/event.h"
 #include "server/rpc/idle_calls.h"
+#include "server/rpc/partial_requests.h"
 
 namespace hotrow {
 
@@ -31,6 +32,7 @@ using ByteStream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuf
 // What the calls of one server share.
 struct CallHost {
   IdleCalls idle_calls;
+  PartialRequests partial_requests;
   std::function<void()> on_overload;   // Must be quick.
   std::atomic<size_t> live_calls = 0;  // Notified when it falls to zero.
 };
@@ -84,6 +86,7 @@ class Call {
 
   void OnAccepted(bool ok);
   void OnRead(bool ok);
+  void GiveUpReading(IdleCalls::Cause cause);
   void OnDone();
   void AwaitClient(IdleCalls::Entry& entry, size_t message_bytes = 0);
   void Release();
@@ -96,9 +99,10 @@ class Call {
   std::atomic<int> awaited_events_ = 2;  // `done_`, `finished_` and any read that is under way.
   bool is_uncounted_ = false;
 
-  IdleCalls::Entry reading_{
-      [this] { Finish(absl::UnavailableError("the request did not arrive in time")); }};
-  IdleCalls::Entry replying_{[this] { context_.TryCancel(); }};
+  IdleCalls::Entry reading_{[this](IdleCalls::Cause cause) { GiveUpReading(cause); }};
+  PartialRequests::Entry receiving_{
+      [this] { acceptor_->host->idle_calls.Evict(reading_, IdleCalls::Cause::kNoRoom); }};
+  IdleCalls::Entry replying_{[this](IdleCalls::Cause) { context_.TryCancel(); }};
 
   Event accepted_ = [this](bool ok) { OnAccepted(ok); };
   Event read_ = [this](bool ok) { OnRead(ok); };

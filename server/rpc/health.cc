@@ -68,7 +68,7 @@ class Health::Watch final : public Call {
 
   Health& health_;
   IdleCalls& limit_;
-  IdleCalls::Entry watching_{[this] { context().TryCancel(); }};
+  IdleCalls::Entry watching_{[this](IdleCalls::Cause) { context().TryCancel(); }};
   Request request_;
   std::optional<Response::ServingStatus> last_sent_ ABSL_GUARDED_BY(health_.mutex_);
   bool writing_ ABSL_GUARDED_BY(health_.mutex_) = false;

@@ -20,16 +20,18 @@ inline constexpr size_t kCallBytes = 16 * kKiB;
 
 class IdleCalls {
  public:
+  enum class Cause { kNoRoom, kTimeout };
+
   // A call has one of these for each way in which it can wait.
   class Entry {
    public:
     // `evict` must end the call. It runs under a lock, for which Remove() waits.
-    explicit Entry(absl::AnyInvocable<void()> evict) : evict_(std::move(evict)) {}
+    explicit Entry(absl::AnyInvocable<void(Cause)> evict) : evict_(std::move(evict)) {}
 
    private:
     friend IdleCalls;
 
-    absl::AnyInvocable<void()> evict_;
+    absl::AnyInvocable<void(Cause)> evict_;
     size_t bytes_ = 0;  // 0 unless it is in a list.
     size_t tick_ = 0;
     std::list<Entry*>::iterator position_;
@@ -45,7 +47,7 @@ class IdleCalls {
     entry.bytes_ = kCallBytes + message_bytes;
     bytes_ += entry.bytes_;
     const size_t before = entries_.size();
-    while (bytes_ > limit && !entries_.empty()) EvictOldest();
+    while (bytes_ > limit && !entries_.empty()) EraseAndEvict(*entries_.front(), Cause::kNoRoom);
     entry.tick_ = ticks_;
     entry.position_ = entries_.insert(entries_.end(), &entry);
     return entries_.size() <= before;
@@ -59,19 +61,25 @@ class IdleCalls {
     return true;
   }
 
+  // Does nothing if the entry has been evicted or removed.
+  void Evict(Entry& entry, Cause cause) {
+    const MutexLock lock(mutex_);
+    if (entry.bytes_ > 0) EraseAndEvict(entry, cause);
+  }
+
   // Evicts the calls that have now waited through more than `most` ticks. Counting ticks saves each
   // call from reading the clock.
   void Tick(size_t most) {
     const MutexLock lock(mutex_);
     ++ticks_;
-    while (!entries_.empty() && ticks_ - entries_.front()->tick_ > most) EvictOldest();
+    while (!entries_.empty() && ticks_ - entries_.front()->tick_ > most)
+      EraseAndEvict(*entries_.front(), Cause::kTimeout);
   }
 
  private:
-  void EvictOldest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    Entry& oldest = *entries_.front();
-    Erase(oldest);
-    oldest.evict_();
+  void EraseAndEvict(Entry& entry, Cause cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    Erase(entry);
+    entry.evict_(cause);
   }
 
   void Erase(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

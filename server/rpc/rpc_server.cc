@@ -27,9 +27,12 @@ constexpr Duration kQuiet = std::chrono::seconds(1);
 
 constexpr Duration kDrainInterval = std::chrono::milliseconds(20);
 
-// An idle call is ended at most one part in this many after its timeout.
+// An idle call is ended at most one tick after its timeout.
 constexpr int kTicksInTimeout = 16;
 constexpr Duration kShortestTick = std::chrono::milliseconds(20);
+
+// gRPC's buffers also hold calls and whole requests, and it slows all clients as they fill.
+size_t PartialRequestLimit(size_t buffer_bytes) { return buffer_bytes / 3; }
 
 }  // namespace
 
@@ -65,6 +68,8 @@ class RpcServer::Service final : public grpc::Service {
 RpcServer::RpcServer(const RpcOptions& options)
     : options_(options),
       host_{IdleCalls([this] { return options_.idle_call_bytes; }),
+            PartialRequests(PartialRequestLimit(options.buffer_bytes), options.max_request_bytes,
+                            SystemClock()),
             [this] { listener_->HangUpStalled(kSendTimeoutInOverload); }},
       builder_(std::make_unique<grpc::ServerBuilder>()) {
   HardenServer(*builder_, quota_, options.buffer_bytes, options.listener.send_timeout);
@@ -104,12 +109,16 @@ absl::Status RpcServer::Start(ListeningSockets sockets,
     for (size_t i = 0; i < kWaitingCalls; ++i) acceptor.Arm();
   }
   idle_call_alarm_ = SystemClock().NewAlarm([this] {
-    host_.idle_calls.Tick(kTicksInTimeout);
-    return SystemClock().Now() +
-           std::max(options_.listener.send_timeout / kTicksInTimeout, kShortestTick);
+    const Duration timeout = options_.listener.send_timeout;
+    const Duration tick = std::max(timeout / kTicksInTimeout, kShortestTick);
+    host_.idle_calls.Tick(CeilDiv(timeout.count(), tick.count()));
+    return SystemClock().Now() + tick;
   });
   idle_call_alarm_->RingBy(SystemClock().Now());
-  listener_->Start([serve](int socket, const sockaddr&, socklen_t) { serve(socket); });
+  listener_->Start([this, serve](int socket, const sockaddr& client, socklen_t size) {
+    host_.partial_requests.AddConnection(socket, PeerName(client, size));
+    serve(socket);
+  });
   return absl::OkStatus();
 }
 
@@ -118,6 +127,11 @@ std::vector<grpc::CompletionQueue*> RpcServer::queues() const {
   queues.reserve(queues_.size());
   for (const auto& queue : queues_) queues.push_back(queue.get());
   return queues;
+}
+
+void RpcServer::SetBufferBytes(size_t bytes) {
+  quota_.Resize(bytes);
+  host_.partial_requests.SetLimit(PartialRequestLimit(bytes));
 }
 
 void RpcServer::AskClientsToReconnect() { SendGoaways(*server_); }

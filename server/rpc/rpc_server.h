@@ -35,8 +35,8 @@ struct RpcOptions {
   size_t threads = 1;
   size_t max_request_bytes = kKiB;
 
-  // Once gRPC holds this much for connections and for requests that are still arriving, it ends
-  // some of them.
+  // The most that gRPC may hold for connections, calls and requests. Requests that are still
+  // arriving get a part of it.
   size_t buffer_bytes = 4 * kMiB;
 
   size_t idle_call_bytes = 4 * kMiB;  // The limit of IdleCalls.
@@ -66,7 +66,7 @@ class RpcServer {
   size_t connection_count() { return listener_->connections().count(); }
 
   // Changes RpcOptions::buffer_bytes.
-  void SetBufferBytes(size_t bytes) { quota_.Resize(bytes); }
+  void SetBufferBytes(size_t bytes);
 
   // Sends GOAWAY on every connection. Its calls go on, and so do any that cross with the GOAWAY.
   // For later calls its client connects again, and looks up the server's name again.

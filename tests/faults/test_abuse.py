@@ -21,6 +21,7 @@ from faults.model import (
     TABLE,
     batch_of,
     calling,
+    open_channel,
     plain_client,
     request_for,
     write_config,
@@ -55,7 +56,7 @@ def await_serving(server):
 
 
 def liveness(address):
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(address) as channel:
         request = health_pb2.HealthCheckRequest(service="liveness")
         return health_pb2_grpc.HealthStub(channel).Check(request, timeout=30).status
 
@@ -68,8 +69,7 @@ def costly(tmp_path):
 
 
 def test_everything_at_once(tmp_path):
-    """Unfinished requests have their own test, as the memory that they take depends on timing."""
-    report = abuse(tmp_path, seconds=15, deadline=30, unfinished=0)
+    report = abuse(tmp_path, seconds=15, deadline=30)
     assert report.faults() == []
     assert report.good.right > 0
 
@@ -104,10 +104,7 @@ def test_a_new_client_gets_in_though_every_connection_is_in_use(tmp_path):
 
 def test_a_burst_of_calls_is_served(tmp_path):
     with running(write_config(tmp_path)) as server, contextlib.ExitStack() as stack:
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        channels = [
-            stack.enter_context(grpc.insecure_channel(server.target, options)) for _ in range(12)
-        ]
+        channels = [stack.enter_context(open_channel(server.target)) for _ in range(12)]
         lookups = [channel.unary_unary(LOOKUP) for channel in channels]
         request = request_for(np.ones((1, 1), np.int64))
         for lookup in lookups:
@@ -158,7 +155,7 @@ def test_a_call_that_sends_no_request_is_ended_at_the_timeout(tmp_path):
     never = threading.Event()
     with (
         running(write_config(tmp_path, send_timeout="2s")) as server,
-        grpc.insecure_channel(server.target, [("grpc.enable_http_proxy", 0)]) as channel,
+        open_channel(server.target) as channel,
     ):
         error = channel.stream_unary(LOOKUP).future(iter(never.wait, True), timeout=60).exception()
         never.set()
@@ -208,7 +205,7 @@ def test_queries_are_answered_by_a_thread_of_low_priority(costly):
     if os.nice(0) >= 10:
         pytest.skip("every thread has a low priority")
     before = ticks_by_niceness()
-    with grpc.insecure_channel(costly.target, [("grpc.enable_http_proxy", 0)]) as channel:
+    with open_channel(costly.target) as channel:
         for _ in range(300):
             channel.unary_unary(DESCRIBE)(b"", timeout=30)
     spent = ticks_by_niceness() - before
@@ -253,7 +250,7 @@ def test_a_wildcard_listens_on_both_families(tmp_path, wildcard):
 
 def test_the_libraries_log_through_ours(tmp_path):
     with running(write_config(tmp_path, log_level="debug")) as server:
-        with grpc.insecure_channel(server.target, [("grpc.enable_http_proxy", 0)]) as channel:
+        with open_channel(server.target) as channel:
             not_utf8 = b"\x0a\x01\xff"
             channel.unary_unary(LOOKUP).future(not_utf8, timeout=30).exception()
             squeezed = channel.unary_unary(LOOKUP).future(

@@ -14,7 +14,7 @@ TEST(IdleCalls, EvictsTheOldestButNeverTheNewest) {
   IdleCalls calls([] { return 3 * kCallBytes; });
   std::vector<int> evicted;
   std::deque<IdleCalls::Entry> entries;
-  for (int i = 0; i < 6; ++i) entries.emplace_back([&evicted, i] { evicted.push_back(i); });
+  for (int i = 0; i < 6; ++i) entries.emplace_back([&evicted, i](auto) { evicted.push_back(i); });
 
   for (int i = 0; i < 3; ++i) EXPECT_FALSE(calls.Add(entries[i]));
   EXPECT_TRUE(calls.Remove(entries[0]));
@@ -30,8 +30,8 @@ TEST(IdleCalls, EvictsTheOldestButNeverTheNewest) {
 
 TEST(IdleCalls, EvictsACallThatHasWaitedThroughTooManyTicks) {
   IdleCalls calls([] { return kGiB; });
-  IdleCalls::Entry early([] {});
-  IdleCalls::Entry late([] { FAIL(); });
+  IdleCalls::Entry early([](auto cause) { EXPECT_EQ(cause, IdleCalls::Cause::kTimeout); });
+  IdleCalls::Entry late([](auto) { FAIL(); });
   calls.Add(early);
   calls.Tick(1);
   calls.Add(late);
