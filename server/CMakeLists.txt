@@ -1,5 +1,6 @@
 hotrow_library(server
   SOURCES server.cc channels/renewed_channel.cc channels/stream_pool.cc
+          limits/partial_requests.cc
           metrics/metrics.cc metrics/metrics_endpoint.cc metrics/model_metrics.cc metrics/slow_log.cc
           metrics/state_metrics.cc
           net/connections.cc net/listener.cc net/listening_sockets.cc
@@ -7,8 +8,8 @@ hotrow_library(server
           protocols/inference_metadata.cc protocols/inference_protocol.cc protocols/introspection.cc
           protocols/reply_writer.cc protocols/request_parser.cc protocols/services.cc
           protocols/shard_protocol.cc
-          rpc/call.cc rpc/event.cc rpc/grpc_setup.cc rpc/health.cc rpc/lookup_call.cc
-          rpc/partial_requests.cc rpc/poller.cc rpc/query_call.cc rpc/rpc_server.cc
+          rpc/call.cc rpc/credentials.cc rpc/event.cc rpc/grpc_setup.cc rpc/health.cc
+          rpc/lookup_call.cc rpc/poller.cc rpc/query_call.cc rpc/rpc_server.cc
   PUBLIC hotrow::client hotrow::lifecycle hotrow::scoring hotrow::server_proto prometheus-cpp::core
   PRIVATE absl::synchronization gRPC::grpc++_reflection PkgConfig::microhttpd ZLIB::ZLIB)
 if(TARGET absl::log_sink_registry)

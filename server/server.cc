@@ -44,20 +44,19 @@ size_t MostBytesInFlight(const ServerOptions& options) {
          (IsSharded(options) ? 2 : 1);
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(
-    const ServerOptions& options) {
-  if (!options.tls) return grpc::InsecureServerCredentials();
+absl::StatusOr<ServerTls> TlsOf(const ServerOptions& options) {
+  if (!options.tls) return std::nullopt;
 
   const auto warn = [](const absl::Status& refusal) {
     Log(LogLevel::kWarning, "the last good TLS files stay in use", {{"error", Message(refusal)}});
   };
   HOTROW_ASSIGN_OR_RETURN(const client::TlsFiles files,
                           WithContext("tls", client::WatchTlsFiles(*options.tls, warn)));
-  grpc::experimental::TlsServerCredentialsOptions credentials = files.ForServer();
-  credentials.set_cert_request_type(options.client_auth == ClientAuth::kRequired
-                                        ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
-                                        : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
-  return grpc::experimental::TlsServerCredentials(credentials);
+  grpc::experimental::TlsServerCredentialsOptions tls = files.ForServer();
+  tls.set_cert_request_type(options.client_auth == ClientAuth::kRequired
+                                ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                                : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
+  return tls;
 }
 
 RpcOptions RpcOptionsOf(const ServerOptions& options) {
@@ -69,6 +68,7 @@ RpcOptions RpcOptionsOf(const ServerOptions& options) {
           .threads = options.threads,
           .max_request_bytes = MaxRequestBytes(options.engine.limits) * (sharded ? kPartGrowth : 1),
           .buffer_bytes = BufferQuota::kFixedBytes + MostBytesInFlight(options),
+          .max_pending_calls = 10'000,
           .idle_call_bytes = 32 * kMiB,
           .max_connection_age = options.max_connection_age.value_or(sharded ? kShardedConnectionAge
                                                                             : Duration::max())};
@@ -114,7 +114,7 @@ class GrpcServer final : public Server, private Observer {
 
   absl::Status Listen() {
     HOTROW_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn(options_.listen));
-    HOTROW_ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(options_));
+    HOTROW_ASSIGN_OR_RETURN(const ServerTls tls, TlsOf(options_));
     HOTROW_RETURN_IF_ERROR(peers_.Connect(options_.shards, options_.shard, options_.tls, queues_));
     const auto collect = [this] { return metrics_.Collect(engine_); };
     HOTROW_ASSIGN_OR_RETURN(
@@ -127,7 +127,7 @@ class GrpcServer final : public Server, private Observer {
     AddInferenceService(rpc_, parts);
     if (sharded()) AddShardService(rpc_, parts);
     health_.AddTo(rpc_);
-    HOTROW_RETURN_IF_ERROR(rpc_.Start(std::move(sockets), credentials,
+    HOTROW_RETURN_IF_ERROR(rpc_.Start(std::move(sockets), tls,
                                       [this](auto& queue) { PollForEngine(queue, engine_); }));
     is_listening_ = true;
     return absl::OkStatus();
@@ -152,7 +152,7 @@ class GrpcServer final : public Server, private Observer {
   absl::Status ListenForProbes() {
     HOTROW_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn(*options_.health_listen));
     health_.AddTo(probes_.emplace(RpcOptions()));
-    return probes_->Start(std::move(sockets), grpc::InsecureServerCredentials());
+    return probes_->Start(std::move(sockets));
   }
 
   // Each reply wakes a polling thread, which on a shared core interrupts the scoring thread that

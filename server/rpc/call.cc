@@ -65,6 +65,7 @@ Duration Call::TimeLeft() const {
 
 void Call::OnAccepted(bool ok) {
   if (ok) {
+    acceptor_->host->pending_calls.OnTaken();
     acceptor_->Arm();
     OnBegin();
   } else {

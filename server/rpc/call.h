@@ -18,9 +18,10 @@
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/async_stream.h"
 #include "grpcpp/support/byte_buffer.h"
+#include "server/limits/idle_calls.h"
+#include "server/limits/partial_requests.h"
+#include "server/limits/pending_calls.h"
 #include "server/rpc/event.h"
-#include "server/rpc/idle_calls.h"
-#include "server/rpc/partial_requests.h"
 
 namespace hotrow {
 
@@ -31,6 +32,7 @@ using ByteStream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuf
 
 // What the calls of one server share.
 struct CallHost {
+  PendingCalls pending_calls;
   IdleCalls idle_calls;
   PartialRequests partial_requests;
   std::function<void()> on_overload;   // Must be quick.

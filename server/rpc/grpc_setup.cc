@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <latch>
 #include <mutex>
 #include <string>
@@ -20,12 +19,10 @@
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/version_info.h"
 
 #if GOOGLE_PROTOBUF_VERSION < 4022000
 #include "google/protobuf/stubs/logging.h"
-#endif
-#if __has_include("grpcpp/version_info.h")
-#include "grpcpp/version_info.h"
 #endif
 #if __has_include("absl/log/log_sink.h")
 #include "absl/log/globals.h"
@@ -51,21 +48,25 @@ constexpr int kMaxReflectionThreads = 32;
 
 constexpr int kMaxCallsPerConnection = 512;
 
-// Recent releases read calls on threads of their own, and by default cancel them once a thousand
-// wait for a polling thread. With no limit, such calls would use up the quota that all connections
-// share.
-int MaxPendingCalls(size_t buffer_bytes) {
-  return static_cast<int>(std::clamp<size_t>(buffer_bytes / (40 * kKiB), 1000, 1'000'000));
-}
-
 void LogForLibrary(std::string_view library, bool is_fatal, std::string_view message) {
   Log(is_fatal ? LogLevel::kError : LogLevel::kDebug, message, {{"library", library}});
   if (is_fatal) FlushLog();
 }
 
+#if __has_include("absl/log/log_sink.h")
+class Sink final : public absl::LogSink {
+  void Send(const absl::LogEntry& entry) override {
+    const bool is_protobuf = entry.source_filename().find("protobuf") != std::string::npos;
+    LogForLibrary(is_protobuf ? "protobuf" : "grpc",
+                  entry.log_severity() == absl::LogSeverity::kFatal,
+                  {entry.text_message().data(), entry.text_message().size()});
+  }
+};
+#endif
+
 // Old releases have a log of their own, and later ones use Abseil's.
 void RedirectLogs() {
-#if !defined(GRPC_CPP_VERSION_MINOR) || (GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65)
+#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 65
   gpr_set_log_function([](gpr_log_func_args* entry) {
     const std::string_view message = entry->message;
     LogForLibrary("grpc", message.starts_with("assertion failed"), message);
@@ -78,20 +79,12 @@ void RedirectLogs() {
       });
 #endif
 #if __has_include("absl/log/log_sink.h")
-  static struct Sink final
-      : absl::LogSink{void Send(const absl::LogEntry& entry) override{
-            const bool is_protobuf = entry.source_filename().find("protobuf") != std::string::npos;
-  LogForLibrary(is_protobuf ? "protobuf" : "grpc",
-                entry.log_severity() == absl::LogSeverity::kFatal,
-                {entry.text_message().data(), entry.text_message().size()});
-}
-}
-*const sink = new Sink;
-absl::InitializeLog();
-absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
-absl::AddLogSink(sink);
+  static Sink* const sink = new Sink;
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
+  absl::AddLogSink(sink);
 #endif
-}  // namespace hotrow
+}
 
 }  // namespace
 
@@ -115,13 +108,13 @@ void SetUpGrpc() {
 }
 
 void HardenServer(grpc::ServerBuilder& builder, grpc::ResourceQuota& quota, size_t buffer_bytes,
-                  Duration patience) {
+                  int max_pending_calls, Duration patience) {
   builder.SetResourceQuota(quota.Resize(buffer_bytes).SetMaxThreads(kMaxReflectionThreads));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   for (const char* argument :
        {"grpc.server.max_pending_requests", "grpc.server.max_pending_requests_hard_limit"}) {
-    builder.AddChannelArgument(argument, MaxPendingCalls(buffer_bytes));
+    builder.AddChannelArgument(argument, max_pending_calls);
   }
   // gRPC would inflate a message in full before checking its size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);

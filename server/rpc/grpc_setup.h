@@ -1,5 +1,4 @@
-// Settings of gRPC and of the process that every server here needs, and all that differs between
-// gRPC's releases.
+// Settings of gRPC and of the process that every server here needs, in each of gRPC's releases.
 
 #pragma once
 
@@ -25,7 +24,7 @@ void SetUpGrpc();
 // Replaces gRPC's unsafe defaults, and gives `quota` its size. A client is pinged after `patience`
 // of silence, and has as long again to answer.
 void HardenServer(grpc::ServerBuilder& builder, grpc::ResourceQuota& quota, size_t buffer_bytes,
-                  Duration patience);
+                  int max_pending_calls, Duration patience);
 
 // Returns a function that gives the server a socket that has been accepted, once it has started.
 std::function<void(int socket)> ServeAcceptedSockets(

@@ -12,7 +12,7 @@
 
 #include "base/threads/mutex.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/rpc/idle_calls.h"
+#include "server/limits/idle_calls.h"
 #include "server/rpc/rpc_server.h"
 
 namespace hotrow {

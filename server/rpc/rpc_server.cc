@@ -67,12 +67,14 @@ class RpcServer::Service final : public grpc::Service {
 
 RpcServer::RpcServer(const RpcOptions& options)
     : options_(options),
-      host_{IdleCalls([this] { return options_.idle_call_bytes; }),
+      host_{PendingCalls(options.max_pending_calls, SystemClock()),
+            IdleCalls([this] { return options_.idle_call_bytes; }),
             PartialRequests(PartialRequestLimit(options.buffer_bytes), options.max_request_bytes,
                             SystemClock()),
             [this] { listener_->HangUpStalled(kSendTimeoutInOverload); }},
       builder_(std::make_unique<grpc::ServerBuilder>()) {
-  HardenServer(*builder_, quota_, options.buffer_bytes, options.listener.send_timeout);
+  HardenServer(*builder_, quota_, options.buffer_bytes, options.max_pending_calls,
+               options.listener.send_timeout);
   builder_->SetMaxReceiveMessageSize(
       static_cast<int>(std::min<size_t>(options.max_request_bytes, INT_MAX)));
   builder_->AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
@@ -86,13 +88,22 @@ RpcServer::~RpcServer() { Stop(); }
 void RpcServer::Add(std::string_view service, std::string_view method, CallFactory make_call) {
   std::unique_ptr<Service>& known = services_[std::string(service)];
   if (!known) known = std::make_unique<Service>();
-  known->Add(fmt::format("/{}/{}", service, method), std::move(make_call));
+  const std::string path = fmt::format("/{}/{}", service, method);
+  paths_.insert(path);
+  known->Add(path, std::move(make_call));
 }
 
-absl::Status RpcServer::Start(ListeningSockets sockets,
-                              const std::shared_ptr<grpc::ServerCredentials>& credentials,
+absl::Status RpcServer::Admit(std::string_view path) {
+  if (path.starts_with("/grpc.reflection.")) return absl::OkStatus();  // gRPC serves it.
+  if (!paths_.contains(path)) return absl::UnimplementedError("the server has no such method");
+  return host_.pending_calls.Admit() ? absl::OkStatus()
+                                     : Unavailable("overloaded: too many calls wait to be read");
+}
+
+absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,
                               const std::function<void(grpc::CompletionQueue&)>& poll) {
   for (const auto& [name, service] : services_) builder_->RegisterService(service.get());
+  const auto credentials = NewCredentials(tls, std::bind_front(&RpcServer::Admit, this));
   const std::function<void(int)> serve = ServeAcceptedSockets(*builder_, credentials);
   server_ = builder_->BuildAndStart();
   if (!server_) return Internal("gRPC could not start on {}", sockets.address.ToString());

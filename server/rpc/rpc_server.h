@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -18,9 +19,9 @@
 #include "absl/status/status.h"
 #include "base/clock.h"
 #include "grpcpp/resource_quota.h"
-#include "grpcpp/security/server_credentials.h"
 #include "server/net/listener.h"
 #include "server/rpc/call.h"
+#include "server/rpc/credentials.h"
 
 namespace grpc {
 class Server;
@@ -39,6 +40,7 @@ struct RpcOptions {
   // arriving get a part of it.
   size_t buffer_bytes = 4 * kMiB;
 
+  int max_pending_calls = 1000;       // The limit of PendingCalls.
   size_t idle_call_bytes = 4 * kMiB;  // The limit of IdleCalls.
   Duration max_connection_age = Duration::max();
 };
@@ -55,8 +57,7 @@ class RpcServer {
   void Add(std::string_view service, std::string_view method, CallFactory make_call);
 
   // Each thread calls `poll`, which must handle the queue's events until it is shut down.
-  absl::Status Start(ListeningSockets sockets,
-                     const std::shared_ptr<grpc::ServerCredentials>& credentials,
+  absl::Status Start(ListeningSockets sockets, const ServerTls& tls = std::nullopt,
                      const std::function<void(grpc::CompletionQueue&)>& poll = HandleEvents);
 
   // Others may use these too, from the construction until Stop().
@@ -82,11 +83,14 @@ class RpcServer {
  private:
   class Service;
 
+  absl::Status Admit(std::string_view path);
+
   const RpcOptions options_;
   grpc::ResourceQuota quota_;
   CallHost host_;
   const std::unique_ptr<grpc::ServerBuilder> builder_;
   std::map<std::string, std::unique_ptr<Service>, std::less<>> services_;
+  std::set<std::string, std::less<>> paths_;  // Of all their methods.
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::deque<Acceptor> acceptors_;  // A deque, because calls point to its elements.
   std::unique_ptr<grpc::Server> server_;

@@ -1,4 +1,4 @@
-#include "server/rpc/idle_calls.h"
+#include "server/limits/idle_calls.h"
 
 #include <deque>
 #include <vector>

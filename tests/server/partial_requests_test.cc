@@ -1,4 +1,4 @@
-#include "server/rpc/partial_requests.h"
+#include "server/limits/partial_requests.h"
 
 #include <netdb.h>
 #include <sys/socket.h>
