@@ -35,6 +35,12 @@ class Document::Builder {
 
   absl::Status Add(const Event& event) {
     if (event.type == Event::Type::kEnd) return Close();
+    if (event.tag.size() > 1 && event.tag.starts_with('!')) {
+      return Error(
+          event.line,
+          fmt::format("{} is a tag, which has no meaning here; if it is text, put it in quotes",
+                      Quote(event.tag)));
+    }
     HOTROW_RETURN_IF_ERROR(document_.Charge(
         sizeof(Node) + event.text.size() + event.tag.size() + event.anchor.size(), event.line));
     HOTROW_ASSIGN_OR_RETURN(const Node node, NodeFor(event));

@@ -15,7 +15,8 @@
 namespace hotrow::yaml {
 namespace {
 
-// Programs that write YAML, Helm among them, wrap a value only once it has passed this column.
+// Programs that write YAML, Helm among them, wrap a value only once it has passed this column. They
+// do not put it in brackets.
 constexpr size_t kWrapColumn = 80;
 
 bool Has(std::string_view text, std::string_view part) {
@@ -104,8 +105,8 @@ std::string_view View(const yaml_char_t* text) {
 
 // YAML joins the lines of a scalar with spaces, so a missing quote, a missing comma or too much
 // indentation can make valid YAML in which one value has swallowed the next.
-absl::StatusOr<Event> ScalarOf(const yaml_event_t& event, std::string_view file,
-                               LineFinder& lines) {
+absl::StatusOr<Event> ScalarOf(const yaml_event_t& event, std::string_view file, LineFinder& lines,
+                               bool in_brackets) {
   const auto& scalar = event.data.scalar;
   const std::string_view text(reinterpret_cast<const char*>(scalar.value), scalar.length);
   Event result{Event::Type::kScalar, event.start_mark.line + 1, View(scalar.anchor),
@@ -121,31 +122,35 @@ absl::StatusOr<Event> ScalarOf(const yaml_event_t& event, std::string_view file,
   const std::string second_line(Trim(lines.Line(result.line + 1)));
   const std::string_view word = std::string_view(second_line).substr(0, second_line.find(' '));
   const bool starts_anew = word == "-" || word.ends_with(':');
-  result.runs_on = starts_anew || (first_line.size() <= kWrapColumn && Has(Trim(text), " "));
+  const bool may_be_wrapped = first_line.size() > kWrapColumn && !in_brackets && !Has(text, " #");
+  result.runs_on = starts_anew || (!may_be_wrapped && Has(Trim(text), " "));
   const bool has_syntax = starts_anew || Has(text, ": ") || Has(text, ", ") || Has(text, " #");
   if (is_quoted && result.runs_on && has_syntax) return UnclosedQuote(file, result.line);
   return result;
 }
 
-// Nothing for the start or the end of a document.
+// Nothing for the start or the end of a document. `brackets` counts those that are open.
 absl::StatusOr<std::optional<Event>> Convert(const yaml_event_t& event, std::string_view file,
-                                             LineFinder& lines) {
+                                             LineFinder& lines, size_t& brackets) {
   const size_t line = event.start_mark.line + 1;
   switch (event.type) {
     case YAML_SCALAR_EVENT: {
-      HOTROW_ASSIGN_OR_RETURN(const Event scalar, ScalarOf(event, file, lines));
+      HOTROW_ASSIGN_OR_RETURN(const Event scalar, ScalarOf(event, file, lines, brackets > 0));
       return scalar;
     }
     case YAML_ALIAS_EVENT:
       return Event{Event::Type::kAlias, line, View(event.data.alias.anchor)};
     case YAML_SEQUENCE_START_EVENT:
+      if (event.data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE) ++brackets;
       return Event{Event::Type::kListStart, line, View(event.data.sequence_start.anchor),
                    View(event.data.sequence_start.tag)};
     case YAML_MAPPING_START_EVENT:
+      if (event.data.mapping_start.style == YAML_FLOW_MAPPING_STYLE) ++brackets;
       return Event{Event::Type::kMapStart, line, View(event.data.mapping_start.anchor),
                    View(event.data.mapping_start.tag)};
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:
+      if (brackets > 0) --brackets;
       return Event{Event::Type::kEnd, line};
     default:
       return std::nullopt;
@@ -165,13 +170,14 @@ absl::Status ForEachEvent(std::string_view source, std::string_view file,
       &parser, yaml_parser_delete);
   yaml_parser_set_input_string(&parser, reinterpret_cast<const unsigned char*>(text.data()),
                                text.size());
-  while (true) {
+  for (size_t brackets = 0;;) {
     yaml_event_t event;
     if (yaml_parser_parse(&parser, &event) == 0) return SyntaxError(parser, text, file);
     const std::unique_ptr<yaml_event_t, decltype(&yaml_event_delete)> free_event(&event,
                                                                                  yaml_event_delete);
     if (event.type == YAML_STREAM_END_EVENT) return absl::OkStatus();
-    HOTROW_ASSIGN_OR_RETURN(const std::optional<Event> converted, Convert(event, file, lines));
+    HOTROW_ASSIGN_OR_RETURN(const std::optional<Event> converted,
+                            Convert(event, file, lines, brackets));
     if (converted) HOTROW_RETURN_IF_ERROR(use(*converted));
   }
 }

@@ -21,8 +21,12 @@ struct LookAlike {
 constexpr auto kLookAlikes = std::to_array<LookAlike>({{"\u00a0", "a non-breaking space"},
                                                        {"\u200b", "a zero-width space"},
                                                        {"\ufeff", "a byte order mark"},
+                                                       {"\u200e", "a left-to-right mark"},
+                                                       {"\u3000", "a full-width space"},
                                                        {"\u2018", "a curly quote"},
+                                                       {"\u2019", "a curly quote"},
                                                        {"\u201c", "a curly quote"},
+                                                       {"\u201d", "a curly quote"},
                                                        {"\u201e", "a curly quote"}});
 
 // The end of a message about `text`.

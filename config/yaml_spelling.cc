@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "fmt/format.h"
 
 namespace hotrow::yaml {
@@ -136,11 +137,14 @@ std::string Respell(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) return std::string(text);  // It is UTF-16.
   constexpr std::string_view kByteOrderMark = "\ufeff";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  // YAML 1.1 has all of these line ends.
+  const std::string lines = absl::StrReplaceAll(
+      {text.data(), text.size()},
+      {{"\r\n", "\n"}, {"\r", "\n"}, {"\u0085", "\n"}, {"\u2028", "\n"}, {"\u2029", "\n"}});
   Respeller respeller;
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-    text.remove_prefix(line.size());
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+  for (std::string_view rest = lines; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
     respeller.AddLine(line);
   }
   return std::move(respeller).Finish();

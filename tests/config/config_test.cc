@@ -214,6 +214,8 @@ TEST(Config, InvisibleCausesAreNamed) {
               IsInvalid("c.yaml:6", "a non-breaking space"));
   EXPECT_THAT(StatusOf(WithTable("features: [\u201ca\u201d]")),
               IsInvalid("c.yaml:6", "a curly quote"));
+  EXPECT_THAT(StatusOf(WithTable("features: [\u201da\u201d]")), IsInvalid("a curly quote"));
+  EXPECT_THAT(StatusOf(WithTable("features: [\u3000a]")), IsInvalid("a full-width space"));
 }
 
 TEST(Config, ACacheHasASizeOrAShare) {

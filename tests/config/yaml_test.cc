@@ -21,11 +21,11 @@ void ExpectRefused(const std::string& text, const auto&... parts) {
       << text;
 }
 
-TEST(Yaml, LinesMayEndWithLfCrlfOrCr) {
+TEST(Yaml, LinesMayEndInAnyWay) {
   const std::vector<std::string> lines = {
       "# A comment", "threads: 3  # Another", "models:", "  - name: m",
       "    tables:", "      - name: t",       ""};
-  for (const char* end : {"\n", "\r\n", "\r"}) {
+  for (const char* end : {"\n", "\r\n", "\r", "\u0085", "\u2028"}) {
     const Config config = Must(ParseConfig(fmt::to_string(fmt::join(lines, end)), "c.yaml"));
     EXPECT_EQ(config.threads, 3);
     EXPECT_EQ(config.models.at(0).tables.at(0).origin, "c.yaml:6");
@@ -98,6 +98,23 @@ TEST(Yaml, ANameDoesNotSwallowTheNextLine) {
   ExpectRefused(ConfigWithTables("  - name: a\n    features: [x\n      y]\n"),
                 "c.yaml:5:", "runs on");
   ExpectRefused(ConfigWithTables("  - {name: a, features: [x\n  - {name: b}\n"), "line 4");
+}
+
+TEST(Yaml, ALongLineDoesNotSwallowTheNextEither) {
+  const std::string name(80, 'a');
+  for (const std::string& lines : {
+           "  - {name: " + name + ", features: ['x]}\n  # More\n  - {name: b, features: [y']}\n",
+           "  - name: '" + name + "\n  # More\n  - name: b  # The users'\n",
+       }) {
+    ExpectRefused(ConfigWithTables(lines), "c.yaml:4:", "quote is not closed");
+  }
+  ExpectRefused(ConfigWithTables("  - name: a\n    features: [" + name + "\n      y]\n"),
+                "c.yaml:5:", "runs on");
+}
+
+TEST(Yaml, AnotherProgramsTagIsRefused) {
+  ExpectRefused(ConfigWithTables("  - name: !env TABLE\n"), "c.yaml:4:", "'!env' is a tag");
+  ExpectRefused(ConfigWithTables("  - !include {name: a}\n"), "c.yaml:4:", "'!include' is a tag");
 }
 
 TEST(Yaml, ALongValueMayBeWrapped) {

@@ -146,6 +146,19 @@ def test_a_lost_name_or_a_rounded_number_is_refused(tmp_path, keys):
     assert "quote it" in refusal(*template(values_file(tmp_path, model_with(keys))))
 
 
+@pytest.mark.parametrize(
+    "tables",
+    [
+        ['- {name: a, features: ["x]}', '- {name: b, features: [y"]}'],
+        ["- name: 'a", "- name: b  # The users'"],
+    ],
+)
+def test_a_table_that_an_unclosed_quote_has_swallowed_is_missed(tmp_path, tables):
+    lines = ["config:", " models:", " - name: m", "   checkpoint: /models/m", "   tables:"]
+    text = "\n".join([*lines, *(f"    {table}" for table in tables)])
+    assert "unclosed quote" in refusal(*template(values_file(tmp_path, text)))
+
+
 def test_off_reaches_the_config_as_off(tmp_path):
     keys = "name: m, versions: {max_lag: off}, cache: {direct_io: off}"
     (config_map,) = render("ConfigMap", values_file(tmp_path, model_with(keys)))

@@ -61,6 +61,9 @@ takes (dict "path" PATH "value" VALUE "isName" BOOL), and checks all that the va
   {{- if regexMatch `[\p{Cc}\p{Zl}\p{Zp}]` .value }}
     {{- fail (printf "%s is %s, which is not one line of printable text" .path (toJson .value)) }}
   {{- end }}
+  {{- if regexMatch `\s- \{?\s*\w+: ` .value }}
+    {{- fail (printf "%s is %s, which has swallowed the next entry; look for an unclosed quote" .path (toJson .value)) }}
+  {{- end }}
 {{- else if .isName }}
   {{- fail (printf "%s must be text, but Helm read it as %s; quote it, or use --set-string" .path (toJson .value)) }}
 {{- else if and (kindIs "float64" .value) (ge .value 9007199254740992.0) }}
