@@ -117,6 +117,7 @@ class Planner {
       for (const uint32_t feature : requested_) {
         if (IsPooled(feature)) pooled.emplace_back(schema_.features()[feature].name);
       }
+      if (pooled.empty()) return InvalidArgument("the request has no pooled feature");
       group = pooled;
     }
     if (group.empty()) return InvalidArgument("it names no features");

@@ -79,6 +79,8 @@ class InputTensor {
       }
       if (wire_.datatype() == "FP16" || wire_.datatype() == "BF16")
         return InvalidArgument("{} can be sent only in raw_input_contents", wire_.datatype());
+      if (std::ranges::count(kContentsFields, wire_.datatype(), &ContentsField::datatype) == 0)
+        return InvalidArgument("it holds {}, which is not supported", Quote(wire_.datatype()));
       const auto* known =
           std::ranges::find(kContentsFields, field->number(), &ContentsField::number);
       if (known->datatype != wire_.datatype()) {
@@ -154,6 +156,8 @@ class InputTensor {
   }
 
   absl::Status CheckCount(size_t count) const {
+    if (std::ranges::any_of(wire_.shape(), [](int64_t extent) { return extent < 0; }))
+      return InvalidArgument("its shape has a negative size");
     double expected = 1;  // It cannot wrap around.
     for (const int64_t extent : wire_.shape()) expected *= static_cast<double>(extent);
     if (expected == static_cast<double>(count)) return absl::OkStatus();
@@ -362,7 +366,8 @@ absl::Status InferenceInputs::Read(const inference::ModelInferRequest& request, 
     const InputTensor tensor(request.inputs(i), raw ? &request.raw_input_contents(i) : nullptr);
     const bool is_list = known < seen.size();
     if (!is_list && !view.dense)
-      return InvalidArgument("unknown input {}; {}", Quote(name), Suggest(name, kInputNames));
+      return InvalidArgument("unknown input {} for a lookup; {}", Quote(name),
+                             Suggest(name, kInputNames));
     if (is_list && std::exchange(seen[known], true))
       return InvalidArgument("input {} is given twice", Quote(name));
     const absl::Status status = read(known, tensor);

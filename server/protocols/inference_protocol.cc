@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -32,6 +33,8 @@ constexpr auto kOutputDatatypes = std::span(kDatatypes).first<3>();
 absl::StatusOr<OutputType> OutputTypeOf(const ModelInferRequest& request) {
   const auto parameter = request.parameters().find("dtype");
   if (parameter == request.parameters().end()) return OutputType::kFloat32;
+  if (!parameter->second.has_string_param())
+    return InvalidArgument("the parameter dtype must be a string");
   const std::string& name = parameter->second.string_param();
   const auto known = std::ranges::find(kOutputDatatypes, name);
   if (known != kOutputDatatypes.end())
@@ -106,6 +109,11 @@ std::vector<TensorType> LookupOutputsOf(const Schema& schema) {
   return outputs;
 }
 
+bool IsLookupOutput(std::string_view name, const Schema& schema) {
+  return name == kPooledOutput ||
+         std::ranges::count(schema.features(), FeatureNameOf(name), &Feature::name) > 0;
+}
+
 // Tells from the names of its outputs whether a request is for scores. One that a lookup has too
 // decides nothing, and is refused if no other does, since rows could be mistaken for scores.
 absl::StatusOr<bool> NamesScores(NameList names, const ModelVersion& version) {
@@ -114,10 +122,7 @@ absl::StatusOr<bool> NamesScores(NameList names, const ModelVersion& version) {
   for (const TensorType& output : version.dense->signature.outputs) {
     const auto times = std::ranges::count(names, output.name);
     if (times == 0) continue;
-    const bool is_of_lookup = output.name == kPooledOutput ||
-                              std::ranges::count(version.schema.features(),
-                                                 FeatureNameOf(output.name), &Feature::name) > 0;
-    if (!is_of_lookup) return true;
+    if (!IsLookupOutput(output.name, version.schema)) return true;
     shared = &output.name;
     shared_names += times;
   }
@@ -183,12 +188,28 @@ void DropUnfillableIfAllAreNamed(std::vector<std::string_view>& names, const Req
   const std::vector<TensorType> listed = InferenceOutputsOf(version);
   const absl::flat_hash_set<std::string_view> named(names.begin(), names.end());
   const absl::flat_hash_set<std::string> fillable = FillableOutputs(request, version);
-  absl::flat_hash_set<std::string_view> dropped;
+  absl::flat_hash_map<std::string_view, bool> is_wanted;
   for (const TensorType& output : listed) {
     if (!named.contains(output.name)) return;
-    if (!fillable.contains(output.name)) dropped.insert(output.name);
+    is_wanted[output.name] = fillable.contains(output.name);
   }
-  std::erase_if(names, [&](std::string_view name) { return dropped.contains(name); });
+  // The metadata may list a name twice, and a reply has it once.
+  std::erase_if(names, [&](std::string_view name) {
+    const auto known = is_wanted.find(name);
+    return known != is_wanted.end() && !std::exchange(known->second, false);
+  });
+}
+
+// The engine would only call such an output unknown.
+absl::Status CheckNamesNoRows(NameList scores, const ModelVersion& version) {
+  if (!version.dense) return absl::OkStatus();
+  const auto& known = version.dense->signature.output_positions;
+  const auto other = std::ranges::find_if(scores, [&](auto name) { return !known.contains(name); });
+  if (other == scores.end() || !IsLookupOutput(*other, version.schema)) return absl::OkStatus();
+  return InvalidArgument(
+      "output {} is a lookup's, and the request is for scores; ask for each in a request of its "
+      "own",
+      Quote(*other));
 }
 
 class InferenceCodec final : public Codec {
@@ -218,6 +239,7 @@ class InferenceCodec final : public Codec {
 
     if (version != nullptr) DropUnfillableIfAllAreNamed(names_, view, *version);
     if (view.dense) {
+      if (version != nullptr) HOTROW_RETURN_IF_ERROR(CheckNamesNoRows(names_, *version));
       view.score_names = names_;
     } else {
       view.outputs = GroupFeatures();

@@ -117,6 +117,9 @@ TEST_F(InferenceProtocol, AMistakeIsNamed) {
            {"inputs {name: 'ids' parameters {key: 'shared_memory_region'}}", "shared memory"},
            {one_each_ + "parameters {key: 'timeout' value {int64_param: -1}}", "microseconds"},
            {one_each_ + "parameters {key: 'timeout' value {string_param: '1s'}}", "microseconds"},
+           {Input("ids", "INT64", "[-1, -1]", "int64_contents: 1"), "negative size"},
+           {Input("ids", "INT16", "1", "int_contents: 1"), "'INT16', which is not supported"},
+           {one_each_ + "parameters {key: 'dtype' value {int64_param: 1}}", "must be a string"},
            {one_each_ + "model_version: 'v1'", "not a number"},
            {one_each_ + "parameters {key: 'dtype' value {string_param: 'INT8'}}", "'INT8'"}}) {
     EXPECT_THAT(Infer(request).status(), IsError(Code::kInvalidArgument, why));
@@ -305,6 +308,29 @@ TEST_F(InferenceServer, TheMetadataIsTrueOfLookupsAndScoresAlike) {
   for (const TensorType& output : listed | std::views::reverse)
     request.add_outputs()->set_name(output.name);
   EXPECT_THAT(CheckedNames(Must(Infer(request)), listed), ElementsAre("b", "score"));
+
+  request.clear_outputs();
+  for (const char* name : {"score", "pooled"}) request.add_outputs()->set_name(name);
+  EXPECT_THAT(Infer(request).status(), IsError(Code::kInvalidArgument, "'pooled' is a lookup's"));
+}
+
+TEST_F(InferenceServer, AnOutputThatIsListedTwiceIsAnsweredOnce) {
+  TestModel model;
+  model.graph = Graph()
+                    .Input("a", {"n", 4})
+                    .Integers("axes", {1})
+                    .Node("ReduceSum", {"a", "axes"}, "pooled", {{"keepdims", 0}})
+                    .Output("pooled", {"n"})
+                    .Bytes();
+  Serve(model);
+  const std::vector<TensorType> listed = ListedOutputs();
+  ASSERT_EQ(std::ranges::count(listed, "pooled", &TensorType::name), 2);
+  InferRequest request = OneBag(1);
+  for (const TensorType& output : listed) request.add_outputs()->set_name(output.name);
+  (*request.mutable_parameters())["scores"].set_bool_param(true);
+  EXPECT_THAT(CheckedNames(Must(Infer(request)), listed), ElementsAre("pooled"));
+  (*request.mutable_parameters())["scores"].set_bool_param(false);
+  EXPECT_THAT(CheckedNames(Must(Infer(request)), listed), ElementsAre("a", "pooled"));
 }
 
 TEST_F(InferenceServer, ARequestEndsAtItsTimeoutParameter) {
