@@ -35,6 +35,7 @@ from outcomes import await_calls
 import hotrow
 
 FEW_DESCRIPTORS = ["env", "GRPC_VERBOSITY=NONE", "prlimit", "--nofile=256"]
+HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 
 def assert_serves(server):
@@ -133,6 +134,17 @@ def test_calls_that_never_send_a_request_take_little_memory(costly, method):
     assert costly.memory("VmHWM") - before < FIXED_BYTES // 2
 
 
+@pytest.mark.parametrize("method", [LOOKUP, "/no.Such/Method"])
+def test_calls_that_come_faster_than_they_can_be_refused_take_little_memory(tmp_path, method):
+    """The health port's thread, and gRPC's own for the stalled reply, read other ports' calls."""
+    config = write_config(tmp_path, health_listen="127.0.0.1:0", threads=1)
+    with running(config) as server, bad.stalled_reader(server.target):
+        before = server.memory()
+        with bad.calls_without_requests(server.target, 200_000, method):
+            await_serving(server)
+        assert server.memory("VmHWM") - before < FIXED_BYTES // 2
+
+
 @pytest.mark.parametrize(("method", "count"), [(DESCRIBE, 5000), (WATCH, 50_000)])
 def test_replies_that_are_never_read_take_little_memory(costly, method, count):
     before = costly.memory()
@@ -142,13 +154,30 @@ def test_replies_that_are_never_read_take_little_memory(costly, method, count):
     assert costly.memory("VmHWM") - before < FIXED_BYTES // 2
 
 
-def test_requests_that_never_end_hold_no_more_than_their_share_and_not_for_long(tmp_path):
-    limits = {"max_in_flight_size": IN_FLIGHT_BYTES}
-    with running(write_config(tmp_path, limits=limits, send_timeout="5s")) as server:
+@pytest.mark.parametrize("listen", ["127.0.0.1:0", "[::1]:0"])
+@pytest.mark.parametrize(("count", "size"), [(12, 60 * MIB), (200, 3 * MIB)])
+def test_requests_that_never_end_take_only_their_share(tmp_path, listen, count, size):
+    if "::" in listen and not HAS_IPV6:
+        pytest.skip("this kernel has no IPv6")
+    config = write_config(tmp_path, limits={"max_in_flight_size": IN_FLIGHT_BYTES})
+    with running(config, listen) as server, plain_client(server.target, retries=False) as client:
         before = server.memory()
-        with bad.unfinished_requests(server.target, 12, 60 * MIB):
-            await_serving(server)
-        assert server.memory("VmHWM") - before < IN_FLIGHT_BYTES + FIXED_BYTES // 2
+        with (
+            calling({"good": client}, bags=(1, 8)) as outcomes,
+            bad.unfinished_requests(server.target, count, size),
+        ):
+            await_calls(outcomes)
+            np.testing.assert_array_equal(client(np.ones((1, 2**20), int)), TABLE[[1]] * 2**20)
+        assert not outcomes["good"].failures
+        assert server.memory("VmHWM") - before < FIXED_BYTES // 2
+
+
+def test_large_requests_get_through_though_they_do_not_all_fit_at_once(tmp_path):
+    config = write_config(tmp_path, limits={"max_in_flight_size": IN_FLIGHT_BYTES})
+    request = request_for(np.ones((1, bad.MOST_IDS), np.int64))
+    with running(config) as server, open_channel(server.target) as channel:
+        calls = [channel.unary_unary(LOOKUP).future(request, timeout=120) for _ in range(12)]
+        assert {"OK"} <= {call.code().name for call in calls} <= {"OK", "UNAVAILABLE"}
 
 
 def test_a_call_that_sends_no_request_is_ended_at_the_timeout(tmp_path):
@@ -236,7 +265,7 @@ def test_a_wildcard_listens_on_both_families(tmp_path, wildcard):
     """It runs on a network of its own, which has only loopback."""
     if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0:
         pytest.skip("this user cannot make a network namespace")
-    if not Path("/proc/net/if_inet6").exists():
+    if not HAS_IPV6:
         pytest.skip("this kernel has no IPv6")
     ports = {"listen": 1, "metrics": 2, "health": 3}
     flags = [f"--{name}-listen={wildcard}:{ports[name]}" for name in ["metrics", "health"]]
