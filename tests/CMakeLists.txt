@@ -80,8 +80,9 @@ if(HOTROW_SERVER)
   hotrow_test(scale allocations.cc config_test.cc models_test.cc)
   target_link_libraries(scale_test PRIVATE hotrow::config)
 
-  hotrow_test(server idle_calls_test.cc inference_test.cc partial_requests_test.cc
-              pending_calls_test.cc score_test.cc server_test.cc stream_pool_test.cc)
+  hotrow_test(server idle_calls_test.cc inference_test.cc metrics_page_test.cc
+              partial_requests_test.cc pending_calls_test.cc score_test.cc
+              server_test.cc stream_pool_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
   hotrow_test(loadtest bag_check_test.cc load_test_test.cc report_test.cc scores_test.cc

@@ -1,7 +1,6 @@
 #include "server/metrics/metrics_endpoint.h"
 
 #include <microhttpd.h>
-#include <zlib.h>
 
 #include <string>
 #include <string_view>
@@ -10,7 +9,7 @@
 #include "base/status.h"
 #include "base/system/exhaustion.h"
 #include "base/threads/priority.h"
-#include "prometheus/text_serializer.h"
+#include "base/units.h"
 
 namespace hotrow {
 namespace {
@@ -18,34 +17,37 @@ namespace {
 // Longer than any usual interval between scrapes.
 constexpr unsigned kIdleSeconds = 120;
 
-absl::StatusOr<std::string> Gzip(std::string text) {
-  constexpr int kWithGzipHeader = 16;
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + kWithGzipHeader, MAX_MEM_LEVEL,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    return Unavailable("memory ran out");
-  }
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> ender(&stream, deflateEnd);
-  std::string packed(deflateBound(&stream, text.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(text.data());
-  stream.avail_in = static_cast<uInt>(text.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  deflate(&stream, Z_FINISH);
-  packed.resize(stream.total_out);
-  return packed;
+constexpr size_t kChunkBytes = 64 * kKiB;
+
+// Takes ownership of `response`, which is null if memory ran out.
+MHD_Result Send(MHD_Connection* connection, unsigned code, MHD_Response* response) {
+  if (response == nullptr) return MHD_NO;
+  MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  const MHD_Result result = MHD_queue_response(connection, code, response);
+  MHD_destroy_response(response);
+  return result;
 }
 
-MHD_Result Respond(MHD_Connection* connection, unsigned code, std::string body,
-                   bool is_gzip = false) {
-  const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> response(
-      MHD_create_response_from_buffer(body.size(), body.data(), MHD_RESPMEM_MUST_COPY),
-      MHD_destroy_response);
-  if (!response) return MHD_NO;
-  MHD_add_response_header(response.get(), "Content-Type",
-                          "text/plain; version=0.0.4; charset=utf-8");
-  if (is_gzip) MHD_add_response_header(response.get(), "Content-Encoding", "gzip");
-  return MHD_queue_response(connection, code, response.get());
+MHD_Result Refuse(MHD_Connection* connection, unsigned code, std::string why) {
+  return Send(connection, code,
+              MHD_create_response_from_buffer(why.size(), why.data(), MHD_RESPMEM_MUST_COPY));
+}
+
+ssize_t ReadPage(void* page, uint64_t /*position*/, char* out, size_t most) {
+  const absl::StatusOr<size_t> size = CatchExhaustion([&]() -> absl::StatusOr<size_t> {
+    return static_cast<MetricsPage*>(page)->Read({out, most});
+  });
+  if (!size.ok()) return MHD_CONTENT_READER_END_WITH_ERROR;
+  return *size > 0 ? static_cast<ssize_t>(*size) : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+MHD_Result SendPage(MHD_Connection* connection, std::unique_ptr<MetricsPage> page) {
+  MHD_Response* response =
+      MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, kChunkBytes, ReadPage, page.get(),
+                                        [](void* done) { delete static_cast<MetricsPage*>(done); });
+  if (response != nullptr && page.release()->is_gzip())
+    MHD_add_response_header(response, "Content-Encoding", "gzip");
+  return Send(connection, MHD_HTTP_OK, response);
 }
 
 bool AcceptsGzip(MHD_Connection* connection) {
@@ -60,15 +62,14 @@ MHD_Result Answer(void* endpoint, MHD_Connection* connection, const char* path, 
   if (std::exchange(*state, connection) == nullptr || std::exchange(*upload_bytes, 0) > 0)
     return MHD_YES;
   if (const std::string_view verb = method; verb != "GET" && verb != "HEAD")
-    return Respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
+    return Refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
   if (const std::string_view page = path; page != "/metrics" && page != "/metrics/")
-    return Respond(connection, MHD_HTTP_NOT_FOUND, "the metrics are at /metrics\n");
+    return Refuse(connection, MHD_HTTP_NOT_FOUND, "the metrics are at /metrics\n");
 
   const int socket =
       MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-  const bool gzip = AcceptsGzip(connection);
-  absl::StatusOr<std::string> page = static_cast<MetricsEndpoint*>(endpoint)->Render(socket, gzip);
-  return page.ok() ? Respond(connection, MHD_HTTP_OK, *std::move(page), gzip) : MHD_NO;
+  auto page = static_cast<MetricsEndpoint*>(endpoint)->NewPage(socket, AcceptsGzip(connection));
+  return page.ok() ? SendPage(connection, *std::move(page)) : MHD_NO;
 }
 
 }  // namespace
@@ -86,12 +87,11 @@ MetricsEndpoint::~MetricsEndpoint() {
   daemon_.reset();
 }
 
-absl::StatusOr<std::string> MetricsEndpoint::Render(int socket, bool gzip) {
+absl::StatusOr<std::unique_ptr<MetricsPage>> MetricsEndpoint::NewPage(int socket, bool gzip) {
   LowerPriority(Priority::kQueries);
   listener_->connections().SetBusy(socket, true);
-  absl::StatusOr<std::string> page = CatchExhaustion([&]() -> absl::StatusOr<std::string> {
-    std::string text = prometheus::TextSerializer().Serialize(collect_());
-    return gzip ? Gzip(std::move(text)) : std::move(text);
+  auto page = CatchExhaustion([&]() -> absl::StatusOr<std::unique_ptr<MetricsPage>> {
+    return std::make_unique<MetricsPage>(collect_(), gzip);
   });
   listener_->connections().SetBusy(socket, false);
   return page;

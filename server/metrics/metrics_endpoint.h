@@ -6,11 +6,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "prometheus/metric_family.h"
+#include "server/metrics/metrics_page.h"
 #include "server/net/listener.h"
 
 struct MHD_Daemon;
@@ -28,8 +28,8 @@ class MetricsEndpoint {
   // It has the port that was chosen, if port 0 was asked for.
   const Address& address() const { return listener_->address(); }
 
-  // Makes the page for the client on `socket`. It is for the HTTP library's thread.
-  absl::StatusOr<std::string> Render(int socket, bool gzip);
+  // Collects the metrics for the client on `socket`. It is for the HTTP library's thread.
+  absl::StatusOr<std::unique_ptr<MetricsPage>> NewPage(int socket, bool gzip);
 
  private:
   explicit MetricsEndpoint(Collect collect);
