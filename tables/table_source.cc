@@ -46,7 +46,7 @@ class RowConverter {
 }  // namespace
 
 TableSource::TableSource(FoundTable table, StoredRows stored, Precision precision)
-    : table_(std::move(table)),
+    : table_(std::make_shared<const FoundTable>(std::move(table))),
       stored_(std::move(stored)),
       whole_(stored_.format()),
       slice_(Slice::Whole(tensor().shape[0], whole_.dim)) {

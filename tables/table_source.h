@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -38,17 +39,17 @@ class TableSource {
   // a slice has exactly the table's values.
   TableSource Sliced(const Slice& inner) const;
 
-  const std::string& name() const { return table_.name; }
-  const StoredTensor& tensor() const { return table_.tensor; }
+  const std::string& name() const { return table_->name; }
+  const StoredTensor& tensor() const { return table_->tensor; }
   // The tensor's key in the original checkpoint, before any packing.
-  const std::string& origin() const { return table_.source; }
-  const TableSettings& settings() const { return table_.settings; }
+  const std::string& origin() const { return table_->source; }
+  const TableSettings& settings() const { return table_->settings; }
   Placement placement() const { return settings().placement; }
   const Slice& slice() const { return slice_; }
   RowFormat format() const { return {whole_.precision, slice_.columns, whole_.exponent}; }
   uint64_t rows() const { return slice_.rows; }
   uint64_t bytes() const { return rows() * format().stride(); }
-  const FoundTable& found() const { return table_; }
+  const FoundTable& found() const { return *table_; }
 
   // Returns the bytes in the file from one row of this slice to the next.
   uint64_t stored_stride() const { return stored_.row_bytes() * slice_.row_step; }
@@ -77,7 +78,7 @@ class TableSource {
     return tensor().offset + slice_.RowAt(row) * stored_.row_bytes();
   }
 
-  FoundTable table_;
+  std::shared_ptr<const FoundTable> table_;  // All slices of a table share it.
   StoredRows stored_;
   RowFormat whole_;
   Slice slice_;

@@ -49,7 +49,7 @@ absl::Status Serve(const client::Client& real) {
       Repeating<v1::ScoreRequest>([&](const auto& request) { return real.Score(request); }));
   add("Describe", QueryOf<v1::DescribeRequest>([&](const auto&) { return real.Describe(); }));
   HOTROW_ASSIGN_OR_RETURN(ListeningSockets sockets, ListenOn({"127.0.0.1", 0}));
-  HOTROW_RETURN_IF_ERROR(server.Start(std::move(sockets), grpc::InsecureServerCredentials()));
+  HOTROW_RETURN_IF_ERROR(server.Start(std::move(sockets)));
   fmt::print(stderr, "msg=ready address={}\n", server.address().ToString());
   while (true) pause();
 }

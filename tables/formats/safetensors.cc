@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "nlohmann/json.hpp"
+#include "tables/formats/json_object.h"
 
 namespace hotrow {
 namespace {
@@ -21,7 +22,6 @@ using Json = nlohmann::json;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr int kMaxJsonDepth = 16;
 constexpr const char* kMetadataKey = "__metadata__";
 
 constexpr auto kDtypeBits = std::to_array<std::pair<std::string_view, uint64_t>>(
@@ -30,35 +30,6 @@ constexpr auto kDtypeBits = std::to_array<std::pair<std::string_view, uint64_t>>
      {"F6_E3M2", 6}, {"F4", 4},      {"C64", 64},        {"I64", 64},        {"U64", 64},
      {"I32", 32},    {"U32", 32},    {"I16", 16},        {"U16", 16},        {"I8", 8},
      {"U8", 8},      {"BOOL", 8}});
-
-absl::StatusOr<Json> ParseObject(std::string_view text) {
-  // The parser would silently keep the last of two equal keys, so a first pass looks for them.
-  std::vector<std::set<std::string>> keys_by_depth(kMaxJsonDepth + 2);
-  absl::Status fault;
-  const auto inspect = [&](int depth, Json::parse_event_t event, Json& value) {
-    if (!fault.ok()) return false;
-    if (depth > kMaxJsonDepth) {
-      fault = DataLoss("its JSON is nested too deeply; the limit is {}", kMaxJsonDepth);
-    } else if (event == Json::parse_event_t::object_start) {
-      keys_by_depth[depth + 1].clear();
-    } else if (event == Json::parse_event_t::key && !keys_by_depth[depth].insert(value).second) {
-      fault = DataLoss("the key {} appears twice", Quote(value.get<std::string>()));
-    }
-    // This pass keeps nothing: the parser searches what is kept at the end of every object.
-    return event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
-  };
-  try {
-    std::ignore = Json::parse(text, inspect);
-    HOTROW_RETURN_IF_ERROR(fault);
-    Json json = Json::parse(text);
-    if (!json.is_object()) return DataLoss("its JSON is not an object");
-    return json;
-  } catch (const Json::parse_error& error) {
-    return DataLoss("invalid JSON at byte {}", error.byte);
-  } catch (const Json::out_of_range&) {
-    return DataLoss("invalid JSON: a number is out of range");
-  }
-}
 
 std::optional<std::vector<uint64_t>> UnsignedArray(const Json& entry, const char* key) {
   const auto array = entry.find(key);
@@ -90,7 +61,8 @@ absl::StatusOr<StoredTensor> ParseEntry(const std::string& name, const Json& ent
 
 // The format requires the tensors to cover the data exactly, which exposes most corrupt headers.
 absl::Status CheckTiling(std::vector<StoredTensor>& tensors, uint64_t data_bytes) {
-  std::ranges::sort(tensors, {}, [](const StoredTensor& t) { return std::tie(t.offset, t.bytes); });
+  std::ranges::sort(tensors, {},
+                    [](const StoredTensor& t) { return std::tie(t.offset, t.bytes, t.name); });
   uint64_t end = 0;
   for (const StoredTensor& tensor : tensors) {
     if (tensor.offset != end) {
@@ -129,45 +101,42 @@ absl::StatusOr<std::string> ReadHeaderText(const InputFile& file) {
 }
 
 // The format allows only strings as values. Some writers store other types, which are read as "".
-Metadata ParseMetadata(const Json& header) {
+Metadata ParseMetadata(const Json& entries) {
   Metadata metadata;
-  if (const auto entries = header.find(kMetadataKey); entries != header.end()) {
-    for (const auto& [key, value] : entries->items()) {
-      metadata[key] = value.is_string() ? value.get<std::string>() : "";
-    }
-  }
+  for (const auto& [key, value] : entries.items())
+    metadata[key] = value.is_string() ? value.get<std::string>() : "";
   return metadata;
 }
 
 absl::StatusOr<TensorFile> ListTensors(const std::shared_ptr<const InputFile>& file) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(*file));
-  HOTROW_ASSIGN_OR_RETURN(const Json header, WithContext("header", ParseObject(text)));
   std::vector<StoredTensor> tensors;
-  for (const auto& [name, entry] : header.items()) {
-    if (name == kMetadataKey) continue;
-    HOTROW_ASSIGN_OR_RETURN(tensors.emplace_back(),
-                            WithContext("tensor " + Quote(name), ParseEntry(name, entry)));
-  }
+  Metadata metadata;
+  const auto add = [&](const std::string& name, const Json& entry) -> absl::Status {
+    if (name == kMetadataKey) {
+      metadata = ParseMetadata(entry);
+    } else {
+      HOTROW_ASSIGN_OR_RETURN(tensors.emplace_back(),
+                              WithContext("tensor " + Quote(name), ParseEntry(name, entry)));
+    }
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(WithContext("header", ForEachMember(text, add)));
   const uint64_t data_start = kLengthBytes + text.size();
   HOTROW_RETURN_IF_ERROR(CheckTiling(tensors, file->size() - data_start));
   for (StoredTensor& tensor : tensors) {
     tensor.file = file;
     tensor.offset += data_start;
   }
-  return TensorFile{std::move(tensors), ParseMetadata(header), {file}};
+  return TensorFile{std::move(tensors), std::move(metadata), {file}};
 }
 
 // The tensors' names, by the file that should hold them.
 using ShardMap = std::map<std::filesystem::path, std::set<std::string>>;
 
-absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
-  HOTROW_ASSIGN_OR_RETURN(const Json index, ParseObject(text));
-  const auto weight_map = index.find("weight_map");
-  if (weight_map == index.end() || !weight_map->is_object()) {
-    return DataLoss("not a safetensors index: it has no weight_map");
-  }
+absl::StatusOr<ShardMap> ParseWeightMap(const Json& weight_map) {
   ShardMap shards;
-  for (const auto& [name, entry] : weight_map->items()) {
+  for (const auto& [name, entry] : weight_map.items()) {
     const std::string file = entry.is_string() ? entry.get<std::string>() : "";
     if (!IsNameWithinFolder(file)) {
       return DataLoss("tensor {} must be in a file within the index's folder, not {}", Quote(name),
@@ -175,6 +144,15 @@ absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
     }
     shards[std::filesystem::path(file).lexically_normal()].insert(name);
   }
+  return shards;
+}
+
+absl::StatusOr<ShardMap> ParseIndex(std::string_view text) {
+  absl::StatusOr<ShardMap> shards = DataLoss("not a safetensors index: it has no weight_map");
+  HOTROW_RETURN_IF_ERROR(ForEachMember(text, [&](const std::string& key, const Json& value) {
+    if (key == "weight_map" && value.is_object()) shards = ParseWeightMap(value);
+    return absl::OkStatus();
+  }));
   return shards;
 }
 

@@ -41,6 +41,7 @@ constexpr auto kLayers = std::to_array<std::string_view>({
     "proto/",
     "client/",
     "server/net/",
+    "server/limits/",
     "server/metrics/",
     "server/rpc/",
     "server/channels/",
