@@ -16,7 +16,7 @@ namespace hotrow::yaml {
 namespace {
 
 // Programs that write YAML, Helm among them, wrap a value only once it has passed this column. They
-// do not put it in brackets.
+// seldom put it in brackets.
 constexpr size_t kWrapColumn = 80;
 
 bool Has(std::string_view text, std::string_view part) {

@@ -137,10 +137,11 @@ std::string Respell(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) return std::string(text);  // It is UTF-16.
   constexpr std::string_view kByteOrderMark = "\ufeff";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  // YAML 1.1 has all of these line ends.
-  const std::string lines = absl::StrReplaceAll(
-      {text.data(), text.size()},
-      {{"\r\n", "\n"}, {"\r", "\n"}, {"\u0085", "\n"}, {"\u2028", "\n"}, {"\u2029", "\n"}});
+  std::string lines =
+      absl::StrReplaceAll({text.data(), text.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});
+  // Unicode's own line ends must not end a comment in a file with ordinary ones, as editors differ.
+  if (lines.find('\n') == std::string::npos)
+    absl::StrReplaceAll({{"\u0085", "\n"}, {"\u2028", "\n"}, {"\u2029", "\n"}}, &lines);
   Respeller respeller;
   for (std::string_view rest = lines; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));

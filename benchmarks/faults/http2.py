@@ -12,7 +12,7 @@ WATCH = "/grpc.health.v1.Health/Watch"
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _WINDOW_UPDATE = 0, 1, 3, 4, 8
-_END_STREAM = 1
+_END_STREAM = _ACK = 1
 _END_HEADERS = 4
 _INITIAL_WINDOW_SIZE = 4
 _DEFAULT_WINDOW = 65535
@@ -68,7 +68,8 @@ class DeafClient:
         """Sends all but the end of a request that large, as fast as the server's windows allow."""
         stream, headers = self._start(LOOKUP)
         self._send(headers + _frame(_DATA, 0, stream, struct.pack("!BI", 0, declared_bytes)))
-        credit = {0: _DEFAULT_WINDOW - 5, stream: _DEFAULT_WINDOW - 5}
+        window = _DEFAULT_WINDOW
+        credit = {0: window - 5, stream: window - 5}
         with contextlib.suppress(OSError, struct.error), self.socket.makefile("rb") as incoming:
             for _ in range(declared_bytes // _FRAME_BYTES - 1):
                 while min(credit.values()) < _FRAME_BYTES:
@@ -76,6 +77,11 @@ class DeafClient:
                     payload = incoming.read(high << 16 | low)
                     if kind == _WINDOW_UPDATE:
                         credit[target] += int.from_bytes(payload)
+                    elif kind == _SETTINGS and payload:
+                        settings = dict(struct.iter_unpack("!HI", payload))
+                        wider = settings.get(_INITIAL_WINDOW_SIZE, window) - window
+                        window, credit[stream] = window + wider, credit[stream] + wider
+                        self.socket.sendall(_frame(_SETTINGS, _ACK, 0))
                     elif kind in (_HEADERS, _RST_STREAM):
                         return
                 self.socket.sendall(_frame(_DATA, 0, stream, bytes(_FRAME_BYTES)))

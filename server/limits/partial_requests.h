@@ -3,15 +3,19 @@
 // gRPC shows nothing of a request until its last byte has come. It has a quota of its own, but at
 // that quota it stalls or cancels the calls of every client alike. So this class estimates what
 // gRPC holds for each connection, as the bytes read from its socket less those that became whole
-// requests. Above the limit, it evicts calls on the slowest of the connections that hold much.
+// requests. The estimate is too high if other calls on the connection were cancelled meanwhile.
+//
+// Above the limit, it evicts calls on the connections that hold at least half of the mean. It
+// starts with the one that has sent least of late, and with that one's newest call. Evicting the
+// oldest or the largest would end each request just before it was whole.
 
 #pragma once
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <memory>
 #include <string>
@@ -44,9 +48,10 @@ class PartialRequests {
     absl::AnyInvocable<void()> evict_;
     Connection* connection_ = nullptr;  // Null unless the entry is in that connection's list.
     std::list<Entry*>::iterator position_;
+    uint64_t read_before_ = 0;  // From the connection, before the call began to wait.
   };
 
-  // `largest_request` is the size above which gRPC refuses a request by itself.
+  // `largest_request` is the size of the largest that could be served.
   PartialRequests(size_t limit, size_t largest_request, Clock& clock);
 
   // Call this before the socket is given to gRPC.
@@ -61,26 +66,29 @@ class PartialRequests {
 
  private:
   struct Connection {
+    uint64_t held_bytes() const { return read_bytes - std::min(read_bytes, accounted_bytes); }
+    void UpdateEstimate();
+    void CapEstimate(uint64_t bytes);
+
     int socket;
     std::string peer;
     std::list<Entry*> waiting;  // The oldest is first.
     bool is_watched = false;
-    uint64_t read_bytes = 0;       // As of the last look.
-    uint64_t recent_bytes = 0;     // Those of them that were read since the look before.
-    uint64_t explained_bytes = 0;  // Those that are known not to be in partial requests.
-
-    uint64_t held_bytes() const { return read_bytes - explained_bytes; }
-    void Look();
-    void HoldAtMost(uint64_t bytes);
+    bool has_new_call = false;     // Since the last update.
+    uint64_t read_bytes = 0;       // As of the last update.
+    uint64_t recent_bytes = 0;     // Those of them that were read since the update before.
+    uint64_t accounted_bytes = 0;  // Those that are known not to be in partial requests.
   };
 
   // Returns when to do so again.
   TimePoint Enforce();
+  void UpdateEstimates();
   void Evict(uint64_t held_bytes, std::vector<Connection*> holders) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t largest_request_;
   Clock& clock_;
+  size_t rounds_ = 0;  // Only the alarm uses it.
   Mutex mutex_;
   size_t limit_ ABSL_GUARDED_BY(mutex_);
 
@@ -88,7 +96,7 @@ class PartialRequests {
   std::unordered_map<int, std::shared_ptr<Connection>> by_socket_ ABSL_GUARDED_BY(mutex_);
   std::unordered_map<std::string, std::shared_ptr<Connection>> by_peer_ ABSL_GUARDED_BY(mutex_);
 
-  // Those on which a call has waited since the last look.
+  // Those on which a call has waited since the last update.
   std::vector<std::shared_ptr<Connection>> watched_ ABSL_GUARDED_BY(mutex_);
   const std::unique_ptr<Alarm> alarm_;
 };

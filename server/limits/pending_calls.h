@@ -6,50 +6,41 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <utility>
-
-#include "base/clock.h"
-#include "base/threads/mutex.h"
 
 namespace hotrow {
 
 class PendingCalls {
  public:
-  PendingCalls(int64_t limit, const Clock& clock) : limit_(limit), clock_(clock) {}
+  explicit PendingCalls(int64_t limit) : limit_(limit) {}
 
   // Counts a new call, or returns false if there is no room for it.
   bool Admit() {
-    if (admitted_ - taken_ >= limit_ && !ForgetLostCalls()) return false;
+    if (admitted_ - taken_ >= limit_) return false;
     ++admitted_;
     return true;
   }
 
   void OnTaken() { ++taken_; }
 
- private:
-  static constexpr Duration kLostAfter = std::chrono::seconds(1);
-
-  // gRPC may drop a call that has been counted. If none is being taken, none can be waiting.
-  bool ForgetLostCalls() {
-    const MutexLock lock(mutex_);
-    const TimePoint now = clock_.Now();
+  // gRPC drops the odd call that has been counted, such as one whose deadline passes just then. So
+  // that those do not add up, call this about once a second, from one thread.
+  void ForgetDropped() {
     const int64_t taken = taken_;
-    if (std::exchange(last_taken_, taken) != taken) last_progress_ = now;
-    if (now - last_progress_ < kLostAfter) return false;
-    last_progress_ = now;
-    admitted_ = taken;
-    return true;
+    const int64_t counted = admitted_ - taken;
+    if (std::exchange(taken_before_, taken) == taken) {
+      admitted_ -= counted;  // Had any really been waiting, one would have been taken.
+    } else if (counted > 0 && counted < limit_ / 2) {
+      --admitted_;  // For a server that is never idle.
+    }
   }
 
+ private:
   const int64_t limit_;
-  const Clock& clock_;
   std::atomic<int64_t> admitted_ = 0;
   std::atomic<int64_t> taken_ = 0;
-  Mutex mutex_;
-  int64_t last_taken_ ABSL_GUARDED_BY(mutex_) = -1;
-  TimePoint last_progress_ ABSL_GUARDED_BY(mutex_);
+  int64_t taken_before_ = 0;
 };
 
 }  // namespace hotrow

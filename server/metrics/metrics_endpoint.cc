@@ -28,9 +28,9 @@ MHD_Result Send(MHD_Connection* connection, unsigned code, MHD_Response* respons
   return result;
 }
 
-MHD_Result Refuse(MHD_Connection* connection, unsigned code, std::string why) {
+MHD_Result SendText(MHD_Connection* connection, unsigned code, std::string text) {
   return Send(connection, code,
-              MHD_create_response_from_buffer(why.size(), why.data(), MHD_RESPMEM_MUST_COPY));
+              MHD_create_response_from_buffer(text.size(), text.data(), MHD_RESPMEM_MUST_COPY));
 }
 
 ssize_t ReadPage(void* page, uint64_t /*position*/, char* out, size_t most) {
@@ -61,10 +61,13 @@ MHD_Result Answer(void* endpoint, MHD_Connection* connection, const char* path, 
   // An answer to the first call, before the request has ended, would close the connection.
   if (std::exchange(*state, connection) == nullptr || std::exchange(*upload_bytes, 0) > 0)
     return MHD_YES;
-  if (const std::string_view verb = method; verb != "GET" && verb != "HEAD")
-    return Refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
+  const std::string_view verb = method;
+  if (verb != "GET" && verb != "HEAD")
+    return SendText(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
   if (const std::string_view page = path; page != "/metrics" && page != "/metrics/")
-    return Refuse(connection, MHD_HTTP_NOT_FOUND, "the metrics are at /metrics\n");
+    return SendText(connection, MHD_HTTP_NOT_FOUND, "the metrics are at /metrics\n");
+  // Some releases of the library would send the end of a chunked body, even for HEAD.
+  if (verb == "HEAD") return SendText(connection, MHD_HTTP_OK, "");
 
   const int socket =
       MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;

@@ -35,7 +35,7 @@ void Call::OnNoRequest() { Finish(InvalidArgument("the call has no request")); }
 void Call::Read() {
   ++awaited_events_;
   AwaitClient(reading_);
-  acceptor_->host->partial_requests.Add(receiving_, context_.peer());
+  acceptor_->host->partial_requests.Add(partial_request_, context_.peer());
   stream_.Read(&request_, &read_);
 }
 
@@ -76,7 +76,7 @@ void Call::OnAccepted(bool ok) {
 }
 
 void Call::OnRead(bool ok) {
-  acceptor_->host->partial_requests.Remove(receiving_, request_.Length());
+  acceptor_->host->partial_requests.Remove(partial_request_, request_.Length());
   // A call that has been evicted is finished already.
   if (acceptor_->host->idle_calls.Remove(reading_)) ok ? OnRequest(request_) : OnNoRequest();
   Release();
@@ -85,7 +85,8 @@ void Call::OnRead(bool ok) {
 void Call::GiveUpReading(IdleCalls::Cause cause) {
   Finish(cause == IdleCalls::Cause::kTimeout
              ? Unavailable("the request did not arrive in time")
-             : Overloaded("overloaded: too many requests have yet to arrive in full"));
+             : Overloaded(
+                   "overloaded: the requests that are still arriving are too many or too large"));
 }
 
 void Call::OnDone() {

@@ -102,7 +102,7 @@ class Call {
   bool is_uncounted_ = false;
 
   IdleCalls::Entry reading_{[this](IdleCalls::Cause cause) { GiveUpReading(cause); }};
-  PartialRequests::Entry receiving_{
+  PartialRequests::Entry partial_request_{
       [this] { acceptor_->host->idle_calls.Evict(reading_, IdleCalls::Cause::kNoRoom); }};
   IdleCalls::Entry replying_{[this](IdleCalls::Cause) { context_.TryCancel(); }};
 

@@ -25,6 +25,9 @@ constexpr size_t kWaitingCalls = 2;
 // unused. Its client may not read the GOAWAY until it makes its next call.
 constexpr Duration kQuiet = std::chrono::seconds(1);
 
+constexpr std::string_view kReflectionPath =
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
+
 constexpr Duration kDrainInterval = std::chrono::milliseconds(20);
 
 // An idle call is ended at most one tick after its timeout.
@@ -67,7 +70,7 @@ class RpcServer::Service final : public grpc::Service {
 
 RpcServer::RpcServer(const RpcOptions& options)
     : options_(options),
-      host_{PendingCalls(options.max_pending_calls, SystemClock()),
+      host_{PendingCalls(options.max_pending_calls),
             IdleCalls([this] { return options_.idle_call_bytes; }),
             PartialRequests(PartialRequestLimit(options.buffer_bytes), options.max_request_bytes,
                             SystemClock()),
@@ -94,10 +97,12 @@ void RpcServer::Add(std::string_view service, std::string_view method, CallFacto
 }
 
 absl::Status RpcServer::Admit(std::string_view path) {
-  if (path.starts_with("/grpc.reflection.")) return absl::OkStatus();  // gRPC serves it.
-  if (!paths_.contains(path)) return absl::UnimplementedError("the server has no such method");
-  return host_.pending_calls.Admit() ? absl::OkStatus()
-                                     : Unavailable("overloaded: too many calls wait to be read");
+  const bool is_reflection = path == kReflectionPath;
+  if (!is_reflection && !paths_.contains(path))
+    return absl::UnimplementedError("the server has no such method");
+  return (is_reflection ? reflection_calls_ : host_.pending_calls).Admit()
+             ? absl::OkStatus()
+             : Unavailable("overloaded: too many calls wait to be read");
 }
 
 absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,
@@ -126,6 +131,12 @@ absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,
     return SystemClock().Now() + tick;
   });
   idle_call_alarm_->RingBy(SystemClock().Now());
+  pending_call_alarm_ = SystemClock().NewAlarm([this] {
+    host_.pending_calls.ForgetDropped();
+    reflection_calls_.ForgetDropped();
+    return SystemClock().Now() + std::chrono::seconds(1);
+  });
+  pending_call_alarm_->RingBy(SystemClock().Now());
   listener_->Start([this, serve](int socket, const sockaddr& client, socklen_t size) {
     host_.partial_requests.AddConnection(socket, PeerName(client, size));
     serve(socket);

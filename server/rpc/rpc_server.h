@@ -88,6 +88,10 @@ class RpcServer {
   const RpcOptions options_;
   grpc::ResourceQuota quota_;
   CallHost host_;
+
+  // gRPC serves these itself, so none is ever seen to be taken, and the limit is for each second.
+  PendingCalls reflection_calls_{1000};
+
   const std::unique_ptr<grpc::ServerBuilder> builder_;
   std::map<std::string, std::unique_ptr<Service>, std::less<>> services_;
   std::set<std::string, std::less<>> paths_;  // Of all their methods.
@@ -97,6 +101,7 @@ class RpcServer {
   std::optional<Listener> listener_;
   std::vector<std::jthread> pollers_;
   std::unique_ptr<Alarm> idle_call_alarm_;
+  std::unique_ptr<Alarm> pending_call_alarm_;
 };
 
 }  // namespace hotrow

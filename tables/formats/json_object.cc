@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kMaxJsonDepth = 16;
 
-// The library's own reader would silently keep the last of two equal keys.
+// The library's own reader would silently keep the last of two equal keys. Each function returns
+// whether to go on.
 class MemberReader final : public nlohmann::json::json_sax_t {
   using Json = nlohmann::json;
 
@@ -39,14 +40,14 @@ class MemberReader final : public nlohmann::json::json_sax_t {
     open_.back().key = key;
     const bool is_new =
         open_.size() == 1 ? top_keys_.insert(key).second : !open_.back().value.contains(key);
-    return is_new || Note(DataLoss("the key {} appears twice", Quote(key)));
+    return is_new || GoOnIfOk(DataLoss("the key {} appears twice", Quote(key)));
   }
 
   bool parse_error(size_t byte, const std::string& /*token*/,
                    const Json::exception& error) override {
-    return Note(dynamic_cast<const Json::out_of_range*>(&error) != nullptr
-                    ? DataLoss("invalid JSON: a number is out of range")
-                    : DataLoss("invalid JSON at byte {}", byte));
+    return GoOnIfOk(dynamic_cast<const Json::out_of_range*>(&error) != nullptr
+                        ? DataLoss("invalid JSON: a number is out of range")
+                        : DataLoss("invalid JSON at byte {}", byte));
   }
 
  private:
@@ -55,16 +56,15 @@ class MemberReader final : public nlohmann::json::json_sax_t {
     std::string key;  // Of the member that is being read.
   };
 
-  // Like all of the functions here, it returns whether to go on.
-  bool Note(absl::Status status) {
+  bool GoOnIfOk(absl::Status status) {
     status_ = std::move(status);
     return status_.ok();
   }
 
   bool Open(Json container) {
     if (open_.empty() && !container.is_object()) return Add(std::move(container));
-    if (open_.size() > kMaxJsonDepth)
-      return Note(DataLoss("its JSON is nested too deeply; the limit is {}", kMaxJsonDepth));
+    if (open_.size() >= kMaxJsonDepth)
+      return GoOnIfOk(DataLoss("its JSON is nested too deeply; the limit is {}", kMaxJsonDepth));
     open_.push_back({std::move(container)});
     return true;
   }
@@ -76,9 +76,9 @@ class MemberReader final : public nlohmann::json::json_sax_t {
   }
 
   bool Add(Json value) {
-    if (open_.empty()) return Note(DataLoss("its JSON is not an object"));
+    if (open_.empty()) return GoOnIfOk(DataLoss("its JSON is not an object"));
     auto& [parent, key] = open_.back();
-    if (open_.size() == 1) return Note(use_(key, value));
+    if (open_.size() == 1) return GoOnIfOk(use_(key, value));
     (parent.is_array() ? parent.emplace_back() : parent[key]) = std::move(value);
     return true;
   }

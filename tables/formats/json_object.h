@@ -1,4 +1,4 @@
-// Reads a large JSON object one member at a time, so that it is never in memory whole.
+// Reads a large JSON object one member at a time, so that only that one is held as a tree.
 
 #pragma once
 

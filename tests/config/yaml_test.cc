@@ -31,6 +31,7 @@ TEST(Yaml, LinesMayEndInAnyWay) {
     EXPECT_EQ(config.models.at(0).tables.at(0).origin, "c.yaml:6");
   }
   EXPECT_EQ(Must(ParseConfig("device: cpu\n# A comment\rthreads: 3\r\n", "c.yaml")).threads, 3);
+  EXPECT_EQ(Must(ParseConfig("threads: 3\n# It was\u2028threads: 4\n", "c.yaml")).threads, 3);
 }
 
 TEST(Yaml, ReadsUtf16AsWindowsSavesIt) {

@@ -35,6 +35,7 @@ from outcomes import await_calls
 import hotrow
 
 FEW_DESCRIPTORS = ["env", "GRPC_VERBOSITY=NONE", "prlimit", "--nofile=256"]
+REFLECTION = [f"/grpc.reflection.{v}.ServerReflection/ServerReflectionInfo" for v in ["v1", "v1alpha"]]
 HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 
@@ -134,7 +135,7 @@ def test_calls_that_never_send_a_request_take_little_memory(costly, method):
     assert costly.memory("VmHWM") - before < FIXED_BYTES // 2
 
 
-@pytest.mark.parametrize("method", [LOOKUP, "/no.Such/Method"])
+@pytest.mark.parametrize("method", [LOOKUP, "/no.Such/Method", *REFLECTION])
 def test_calls_that_come_faster_than_they_can_be_refused_take_little_memory(tmp_path, method):
     """The health port's thread, and gRPC's own for the stalled reply, read other ports' calls."""
     config = write_config(tmp_path, health_listen="127.0.0.1:0", threads=1)
@@ -155,7 +156,7 @@ def test_replies_that_are_never_read_take_little_memory(costly, method, count):
 
 
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "[::1]:0"])
-@pytest.mark.parametrize(("count", "size"), [(12, 60 * MIB), (200, 3 * MIB)])
+@pytest.mark.parametrize(("count", "size"), [(12, 60 * MIB), (200, 3 * MIB), (2, 400 * MIB)])
 def test_requests_that_never_end_take_only_their_share(tmp_path, listen, count, size):
     if "::" in listen and not HAS_IPV6:
         pytest.skip("this kernel has no IPv6")
@@ -252,6 +253,7 @@ def test_the_metrics_page_is_http(tmp_path):
 
         assert b"\nhotrow_model_version" in get("/metrics?unused=1")[1]
         kept = connection.sock
+        assert get("/metrics", "HEAD") == (200, b"")
         assert b"\nhotrow_model_version" in gzip.decompress(
             get("/metrics", **{"Accept-Encoding": "gzip"})[1]
         )

@@ -99,6 +99,21 @@ TEST_F(PartialRequestsTest, ALoneRequestMayPassTheLimit) {
   EXPECT_THAT(Evicted(), ElementsAre("large0"));
 }
 
+TEST_F(PartialRequestsTest, ARequestThatIsTooLargeToServeMayNot) {
+  Send(Connect("huge"), 1100);
+  EXPECT_THAT(Evicted(), ElementsAre("huge0"));
+}
+
+TEST_F(PartialRequestsTest, CancelledCallsDoNotAddUpOnAConnectionThatAlwaysHasAnother) {
+  Client& client = Connect("c");
+  for (size_t call = 0; call < 10; ++call) {
+    Send(client, 300);
+    EXPECT_THAT(Evicted(), IsEmpty());
+    BeginCall(client);
+    requests_.Remove(client.calls[call], 0);
+  }
+}
+
 TEST_F(PartialRequestsTest, WholeRequestsDoNotCount) {
   Client& client = Connect("c", 4);
   for (int round = 0; round < 20; ++round) {

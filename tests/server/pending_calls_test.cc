@@ -1,35 +1,42 @@
 #include "server/limits/pending_calls.h"
 
-#include <chrono>
-
 #include "gtest/gtest.h"
-#include "tests/support/fake_clock.h"
 
 namespace hotrow::test {
 namespace {
 
+int Fill(PendingCalls& calls) {
+  int admitted = 0;
+  while (calls.Admit()) ++admitted;
+  return admitted;
+}
+
 TEST(PendingCalls, StayAtTheLimitForAsLongAsCallsAreTaken) {
-  FakeClock clock;
-  PendingCalls calls(2, clock);
-  EXPECT_TRUE(calls.Admit());
-  for (int round = 0; round < 5; ++round) {
-    EXPECT_TRUE(calls.Admit());
-    EXPECT_FALSE(calls.Admit());
-    clock.Advance(std::chrono::milliseconds(900));
-    EXPECT_FALSE(calls.Admit());
+  PendingCalls calls(10);
+  EXPECT_EQ(Fill(calls), 10);
+  for (int second = 0; second < 5; ++second) {
     calls.OnTaken();
+    calls.ForgetDropped();
+    EXPECT_EQ(Fill(calls), 1);
   }
 }
 
 TEST(PendingCalls, ThoseThatAreNeverTakenAreForgotten) {
-  FakeClock clock;
-  PendingCalls calls(2, clock);
-  for (int round = 0; round < 2; ++round) {
-    EXPECT_TRUE(calls.Admit());
-    EXPECT_TRUE(calls.Admit());
-    EXPECT_FALSE(calls.Admit());
-    clock.Advance(std::chrono::seconds(1));
+  PendingCalls calls(10);
+  Fill(calls);
+  calls.ForgetDropped();
+  EXPECT_EQ(Fill(calls), 10);
+}
+
+TEST(PendingCalls, DroppedOnesDoNotAddUpOnABusyServer) {
+  PendingCalls calls(10);
+  for (int second = 0; second < 50; ++second) {
+    calls.Admit();
+    calls.Admit();
+    calls.OnTaken();
+    calls.ForgetDropped();
   }
+  EXPECT_EQ(Fill(calls), 10);
 }
 
 }  // namespace
