@@ -77,6 +77,7 @@ def misbehave(target: str, metrics: str, stop: Event) -> None:
 @dataclass(frozen=True)
 class Report:
     good: Outcomes
+    seconds: Counter[bool]  # By whether any of the good client's calls was answered in them.
     scrapes: Counter[str]
     table_bytes: int
     peak_bytes: int
@@ -91,8 +92,8 @@ class Report:
             for failure, count in self.good.failures.items()
             if not failure.startswith(REFUSALS)
         ]
-        if self.good.failures.total() > self.good.right:
-            faults.append("most of the good client's calls were refused")
+        if self.seconds[False] > self.seconds[True] / 2:
+            faults.append("the good client went without answers for a third of the time")
         if self.scrapes["dropped"] > self.scrapes["answered"]:
             faults.append("most scrapes were dropped")
         if self.peak_bytes > self.allowed_bytes:
@@ -118,6 +119,7 @@ def abuse(folder: Path, seconds: float, deadline: float) -> Report:
         server.fill_log()
         others = spawn.Process(target=misbehave, args=(server.target, server.metrics_address, stop))
         scrapes: Counter[str] = Counter()
+        answering: Counter[bool] = Counter()
         with ExitStack() as stack:
             client = stack.enter_context(own_client(server.target, timeout=deadline))
             others.start()
@@ -132,12 +134,14 @@ def abuse(folder: Path, seconds: float, deadline: float) -> Report:
                     scrapes["answered"] += 1
                 except (ConnectionError, IncompleteRead, URLError):  # It lost its place.
                     scrapes["dropped"] += 1
+                before = outcomes["good"].right
                 time.sleep(1)
+                answering[outcomes["good"].right > before] += 1
         if server.process.poll() is not None:
             raise RuntimeError("the server has died")
         if others.exitcode != 0:
             raise RuntimeError("the misbehaving clients failed")
-        report = Report(outcomes["good"], scrapes, tables, server.memory("VmHWM"))
+        report = Report(outcomes["good"], answering, scrapes, tables, server.memory("VmHWM"))
         server.stop()
     return report
 
@@ -154,7 +158,8 @@ def main() -> None:
     memory = [report.peak_bytes // MIB, report.allowed_bytes // MIB]
     headings = ["Answered", "Not answered", "Slowest, ms", "Scrapes", "Peak RSS, MiB", "Allowed"]
     print_table(headings, [calls + memory])
-    print(f"\nRefusals: {dict(good.failures)}")
+    print(f"\nSeconds with no answer: {report.seconds[False]} of {report.seconds.total()}")
+    print(f"Refusals: {dict(good.failures)}")
     if faults := report.faults():
         sys.exit(json.dumps(faults, indent=1))
 

@@ -9,9 +9,6 @@
 #include "grpcpp/version_info.h"
 
 namespace hotrow {
-
-#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 62
-
 namespace {
 
 std::string_view View(const grpc_slice& slice) {
@@ -29,41 +26,46 @@ void RunFilter(void* filter, grpc_auth_context* /*context*/, const grpc_metadata
        std::string(status.message()).c_str());
 }
 
-// It uses gRPC's C interface, since in C++ only credentials for TLS can look at calls.
-class FilteringCredentials final : public grpc::ServerCredentials {
+// It uses gRPC's C interface, since in C++ only credentials for TLS can look at calls. The result
+// is null if the options are unusable, and the server then fails to start.
+grpc_server_credentials* NewCoreCredentials(const ServerTls& tls, CallFilter filter) {
+  grpc_server_credentials* credentials =
+      tls ? grpc_tls_server_credentials_create(tls->c_credentials_options())
+          : grpc_insecure_server_credentials_create();
+  if (credentials == nullptr) return nullptr;
+  const auto destroy = [](void* state) { delete static_cast<CallFilter*>(state); };
+  grpc_server_credentials_set_auth_metadata_processor(
+      credentials, {RunFilter, destroy, new CallFilter(std::move(filter))});
+  return credentials;
+}
+
+// Both of these take ownership of `core`.
+#if GRPC_CPP_VERSION_MAJOR == 1 && GRPC_CPP_VERSION_MINOR < 64
+class Credentials final : public grpc::ServerCredentials {
  public:
-  FilteringCredentials(const ServerTls& tls, CallFilter filter)
-      : credentials_(tls ? grpc_tls_server_credentials_create(tls->c_credentials_options())
-                         : grpc_insecure_server_credentials_create(),
-                     grpc_server_credentials_release) {
-    if (!credentials_) return;  // The server then fails to start.
-    const auto destroy = [](void* state) { delete static_cast<CallFilter*>(state); };
-    grpc_server_credentials_set_auth_metadata_processor(
-        credentials_.get(), {RunFilter, destroy, new CallFilter(std::move(filter))});
-  }
+  explicit Credentials(grpc_server_credentials* core)
+      : core_(core, grpc_server_credentials_release) {}
 
  private:
   void SetAuthMetadataProcessor(const std::shared_ptr<grpc::AuthMetadataProcessor>&) override {}
 
   int AddPortToServer(const std::string& address, grpc_server* server) override {
-    return grpc_server_add_http2_port(server, address.c_str(), credentials_.get());
+    return grpc_server_add_http2_port(server, address.c_str(), core_.get());
   }
 
-  const std::unique_ptr<grpc_server_credentials, void (*)(grpc_server_credentials*)> credentials_;
+  const std::unique_ptr<grpc_server_credentials, void (*)(grpc_server_credentials*)> core_;
 };
+#else
+class Credentials final : public grpc::ServerCredentials {
+ public:
+  explicit Credentials(grpc_server_credentials* core) : ServerCredentials(core) {}
+};
+#endif
 
 }  // namespace
 
 std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter filter) {
-  return std::make_shared<FilteringCredentials>(tls, std::move(filter));
+  return std::make_shared<Credentials>(NewCoreCredentials(tls, std::move(filter)));
 }
-
-#else
-
-std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter) {
-  return tls ? grpc::experimental::TlsServerCredentials(*tls) : grpc::InsecureServerCredentials();
-}
-
-#endif
 
 }  // namespace hotrow

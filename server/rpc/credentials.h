@@ -17,8 +17,7 @@ using ServerTls = std::optional<grpc::experimental::TlsServerCredentialsOptions>
 // Decides whether a call of the method at `path` may go on. It must be quick.
 using CallFilter = std::function<absl::Status(std::string_view path)>;
 
-// They are for plaintext if there is no `tls`. `filter` is used only with those releases of gRPC
-// that do not limit their own queue of calls.
+// They are for plaintext if there is no `tls`.
 std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter filter);
 
 }  // namespace hotrow

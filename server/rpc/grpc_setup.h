@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "base/units.h"
+#include "grpcpp/version_info.h"
 
 namespace grpc {
 class ResourceQuota;
@@ -16,6 +17,10 @@ class ServerCredentials;
 }  // namespace grpc
 
 namespace hotrow {
+
+// Whether gRPC itself applies HardenServer()'s `max_pending_calls`.
+inline constexpr bool kGrpcLimitsPendingCalls =
+    GRPC_CPP_VERSION_MAJOR > 1 || GRPC_CPP_VERSION_MINOR >= 62;
 
 // Starts gRPC for the life of the process, and sends what it and Protobuf would print to our own
 // log, at debug level: they report clients' mistakes as errors, without limit.

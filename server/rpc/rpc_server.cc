@@ -25,9 +25,6 @@ constexpr size_t kWaitingCalls = 2;
 // unused. Its client may not read the GOAWAY until it makes its next call.
 constexpr Duration kQuiet = std::chrono::seconds(1);
 
-constexpr std::string_view kReflectionPath =
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
-
 constexpr Duration kDrainInterval = std::chrono::milliseconds(20);
 
 // An idle call is ended at most one tick after its timeout.
@@ -97,12 +94,15 @@ void RpcServer::Add(std::string_view service, std::string_view method, CallFacto
 }
 
 absl::Status RpcServer::Admit(std::string_view path) {
-  const bool is_reflection = path == kReflectionPath;
-  if (!is_reflection && !paths_.contains(path))
+  bool has_room = false;
+  if (paths_.contains(path)) {
+    has_room = kGrpcLimitsPendingCalls || host_.pending_calls.Admit();
+  } else if (path.starts_with("/grpc.reflection.")) {
+    has_room = reflection_calls_.Admit();
+  } else {
     return absl::UnimplementedError("the server has no such method");
-  return (is_reflection ? reflection_calls_ : host_.pending_calls).Admit()
-             ? absl::OkStatus()
-             : Unavailable("overloaded: too many calls wait to be read");
+  }
+  return has_room ? absl::OkStatus() : Unavailable("overloaded: too many calls wait to be read");
 }
 
 absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,

@@ -35,7 +35,9 @@ from outcomes import await_calls
 import hotrow
 
 FEW_DESCRIPTORS = ["env", "GRPC_VERBOSITY=NONE", "prlimit", "--nofile=256"]
-REFLECTION = [f"/grpc.reflection.{v}.ServerReflection/ServerReflectionInfo" for v in ["v1", "v1alpha"]]
+REFLECTION = [
+    f"/grpc.reflection.{v}.ServerReflection/ServerReflectionInfo" for v in ["v1", "v1alpha"]
+]
 HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 
