@@ -31,6 +31,9 @@ constexpr Duration kDrainInterval = std::chrono::milliseconds(20);
 constexpr int kTicksInTimeout = 16;
 constexpr Duration kShortestTick = std::chrono::milliseconds(20);
 
+// A connection that has read a large request keeps up to this much of gRPC's quota, used or not.
+constexpr size_t kQuotaOfConnection = kMiB;
+
 // gRPC's buffers also hold calls and whole requests, and it slows all clients as they fill.
 size_t PartialRequestLimit(size_t buffer_bytes) { return buffer_bytes / 3; }
 
@@ -131,14 +134,16 @@ absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,
     return SystemClock().Now() + tick;
   });
   idle_call_alarm_->RingBy(SystemClock().Now());
-  pending_call_alarm_ = SystemClock().NewAlarm([this] {
+  recount_alarm_ = SystemClock().NewAlarm([this] {
     host_.pending_calls.ForgetDropped();
     reflection_calls_.ForgetDropped();
+    RecountConnections();
     return SystemClock().Now() + std::chrono::seconds(1);
   });
-  pending_call_alarm_->RingBy(SystemClock().Now());
+  recount_alarm_->RingBy(SystemClock().Now());
   listener_->Start([this, serve](int socket, const sockaddr& client, socklen_t size) {
     host_.partial_requests.AddConnection(socket, PeerName(client, size));
+    RecountConnections();
     serve(socket);
   });
   return absl::OkStatus();
@@ -152,8 +157,19 @@ std::vector<grpc::CompletionQueue*> RpcServer::queues() const {
 }
 
 void RpcServer::SetBufferBytes(size_t bytes) {
-  quota_.Resize(bytes);
+  buffer_bytes_ = bytes;
   host_.partial_requests.SetLimit(PartialRequestLimit(bytes));
+  ResizeQuota();
+}
+
+void RpcServer::ResizeQuota() {
+  const MutexLock lock(quota_mutex_);
+  quota_.Resize(buffer_bytes_ + known_connections_ * kQuotaOfConnection);
+}
+
+void RpcServer::RecountConnections() {
+  known_connections_ = connection_count();
+  ResizeQuota();
 }
 
 void RpcServer::AskClientsToReconnect() { SendGoaways(*server_); }
@@ -172,6 +188,7 @@ void RpcServer::Drain(TimePoint deadline, const std::function<bool()>& is_busy) 
 
 void RpcServer::Stop() {
   idle_call_alarm_.reset();
+  recount_alarm_.reset();
   if (listener_) {
     listener_->Close();
     listener_->connections().HangUpAll();  // So that their calls are UNAVAILABLE, not CANCELLED.

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <deque>
@@ -18,6 +19,7 @@
 
 #include "absl/status/status.h"
 #include "base/clock.h"
+#include "base/threads/mutex.h"
 #include "grpcpp/resource_quota.h"
 #include "server/net/listener.h"
 #include "server/rpc/call.h"
@@ -36,7 +38,7 @@ struct RpcOptions {
   size_t threads = 1;
   size_t max_request_bytes = kKiB;
 
-  // The most that gRPC may hold for connections, calls and requests. Requests that are still
+  // The most that gRPC may hold for calls and requests. Requests that are still
   // arriving get a part of it.
   size_t buffer_bytes = 4 * kMiB;
 
@@ -84,8 +86,13 @@ class RpcServer {
   class Service;
 
   absl::Status Admit(std::string_view path);
+  void ResizeQuota();
+  void RecountConnections();
 
   const RpcOptions options_;
+  std::atomic<size_t> buffer_bytes_ = options_.buffer_bytes;
+  std::atomic<size_t> known_connections_ = 0;
+  Mutex quota_mutex_;  // So that the last to resize the quota uses the latest figures.
   grpc::ResourceQuota quota_;
   CallHost host_;
 
@@ -101,7 +108,7 @@ class RpcServer {
   std::optional<Listener> listener_;
   std::vector<std::jthread> pollers_;
   std::unique_ptr<Alarm> idle_call_alarm_;
-  std::unique_ptr<Alarm> pending_call_alarm_;
+  std::unique_ptr<Alarm> recount_alarm_;
 };
 
 }  // namespace hotrow

@@ -183,6 +183,14 @@ def test_large_requests_get_through_though_they_do_not_all_fit_at_once(tmp_path)
         assert {"OK"} <= {call.code().name for call in calls} <= {"OK", "UNAVAILABLE"}
 
 
+def test_clients_that_have_sent_large_requests_leave_room_for_new_ones(tmp_path):
+    config = write_config(tmp_path, limits={"max_in_flight_size": "16MiB"})
+    with running(config) as server, contextlib.ExitStack() as stack:
+        for _ in range(400):
+            lookup = stack.enter_context(open_channel(server.target)).unary_unary(LOOKUP)
+            assert lookup.future(bytes(2 * MIB), timeout=60).code().name == "INVALID_ARGUMENT"
+
+
 def test_a_call_that_sends_no_request_is_ended_at_the_timeout(tmp_path):
     never = threading.Event()
     with (
