@@ -231,7 +231,8 @@ def test_tritons_client_scores_and_still_looks_up(client):
         ({}, ["output"], "'x' is missing"),
         (TRITON_DENSE | {"x": np.zeros((2, 3), "f4")}, [], r"'x' is float32 \[2, 3\].*\[-1, 2\]"),
         (TRITON_DENSE | {"x": np.zeros((2, 2))}, [], "'x'.*FP64"),
-        (TRITON_DENSE, ["pooled"], "unknown output 'pooled'"),
+        (TRITON_DENSE, ["pooled"], "'pooled' is a lookup's"),
+        (TRITON_DENSE, ["hihg"], "unknown output 'hihg'"),
         (TRITON_DENSE, ["high", "high"], "twice"),
     ],
 )
