@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <utility>
@@ -20,7 +21,7 @@ inline constexpr size_t kCallBytes = 16 * kKiB;
 
 class IdleCalls {
  public:
-  enum class Cause { kNoRoom, kTimeout };
+  enum class Cause : uint8_t { kNoRoom, kTimeout };
 
   // A call has one of these for each way in which it can wait.
   class Entry {

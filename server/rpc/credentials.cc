@@ -2,7 +2,6 @@
 
 #include <span>
 #include <string>
-#include <utility>
 
 #include "grpc/grpc.h"
 #include "grpc/grpc_security.h"
@@ -28,14 +27,12 @@ void RunFilter(void* filter, grpc_auth_context* /*context*/, const grpc_metadata
 
 // It uses gRPC's C interface, since in C++ only credentials for TLS can look at calls. The result
 // is null if the options are unusable, and the server then fails to start.
-grpc_server_credentials* NewCoreCredentials(const ServerTls& tls, CallFilter filter) {
+grpc_server_credentials* NewCoreCredentials(const ServerTls& tls, CallFilter& filter) {
   grpc_server_credentials* credentials =
       tls ? grpc_tls_server_credentials_create(tls->c_credentials_options())
           : grpc_insecure_server_credentials_create();
   if (credentials == nullptr) return nullptr;
-  const auto destroy = [](void* state) { delete static_cast<CallFilter*>(state); };
-  grpc_server_credentials_set_auth_metadata_processor(
-      credentials, {RunFilter, destroy, new CallFilter(std::move(filter))});
+  grpc_server_credentials_set_auth_metadata_processor(credentials, {RunFilter, nullptr, &filter});
   return credentials;
 }
 
@@ -64,8 +61,8 @@ class Credentials final : public grpc::ServerCredentials {
 
 }  // namespace
 
-std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter filter) {
-  return std::make_shared<Credentials>(NewCoreCredentials(tls, std::move(filter)));
+std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter& filter) {
+  return std::make_shared<Credentials>(NewCoreCredentials(tls, filter));
 }
 
 }  // namespace hotrow

@@ -17,7 +17,7 @@ using ServerTls = std::optional<grpc::experimental::TlsServerCredentialsOptions>
 // Decides whether a call of the method at `path` may go on. It must be quick.
 using CallFilter = std::function<absl::Status(std::string_view path)>;
 
-// They are for plaintext if there is no `tls`.
-std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter filter);
+// They are for plaintext if there is no `tls`. `filter` must outlive the server that uses them.
+std::shared_ptr<grpc::ServerCredentials> NewCredentials(const ServerTls& tls, CallFilter& filter);
 
 }  // namespace hotrow

@@ -111,7 +111,7 @@ absl::Status RpcServer::Admit(std::string_view path) {
 absl::Status RpcServer::Start(ListeningSockets sockets, const ServerTls& tls,
                               const std::function<void(grpc::CompletionQueue&)>& poll) {
   for (const auto& [name, service] : services_) builder_->RegisterService(service.get());
-  const auto credentials = NewCredentials(tls, std::bind_front(&RpcServer::Admit, this));
+  const auto credentials = NewCredentials(tls, filter_);
   const std::function<void(int)> serve = ServeAcceptedSockets(*builder_, credentials);
   server_ = builder_->BuildAndStart();
   if (!server_) return Internal("gRPC could not start on {}", sockets.address.ToString());

@@ -102,6 +102,7 @@ class RpcServer {
   const std::unique_ptr<grpc::ServerBuilder> builder_;
   std::map<std::string, std::unique_ptr<Service>, std::less<>> services_;
   std::set<std::string, std::less<>> paths_;  // Of all their methods.
+  CallFilter filter_ = std::bind_front(&RpcServer::Admit, this);
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::deque<Acceptor> acceptors_;  // A deque, because calls point to its elements.
   std::unique_ptr<grpc::Server> server_;
