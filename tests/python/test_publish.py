@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import models
@@ -21,6 +22,7 @@ from torch import nn
 import hotrow
 
 ROW = np.ones((1, 2))
+NO_KEY = 2**63 - 1
 
 
 def item(value=0.0):
@@ -212,13 +214,78 @@ def test_a_deltas_ids_are_those_that_requests_send(tmp_path):
     pruned = fbgemm_tbe({"t": torch.ones(1, 8)}, "int8", index_remapping=[torch.tensor([-1, 0])])
     hotrow.publish_version({"keyed": models.with_keys(), "pruned": pruned}, tmp_path)
     key = int(load_file(tmp_path / "1/model.safetensors")["item.ids"].min())
-    with pytest.raises(ValueError, match="no key 12345"):
-        hotrow.publish_delta({"item": ([key, 12345], np.ones((2, 16)))}, tmp_path, 1)
-    updates = {"item": ([key], np.ones((1, 16))), "t": ([1], np.ones((1, 8)))}
+    updates = {"item": ([key, 12345], np.ones((2, 16))), "t": ([1], np.ones((1, 8)))}
     assert hotrow.publish_delta(updates, tmp_path, 1) == 1
     with pytest.raises(ValueError, match="from 0 to 1, not 2"):
         hotrow.publish_delta({"t": ([2], np.ones((1, 8)))}, tmp_path, 1)
     assert hotrow.publish_delta({"t": ([2], np.ones((1, 8)))}, tmp_path, 1, check=False) == 2
+
+
+def keyed(folder, keys):
+    """Publishes a version whose table `item` has these keys, and whose table `plain` has none."""
+    source = folder / "source"
+    source.mkdir()
+    rows = torch.zeros(len(keys), 2)
+    tensors = {"item": rows, "plain": rows.clone(), "keys": torch.tensor(keys)}
+    save_file(tensors, source / "model.safetensors")
+    tables = "[{name: item, id_map: keys, id_tensor: keys}, {name: plain}]"
+    (config := source / "c.yaml").write_text(
+        f"models: [{{name: m, checkpoint: model.safetensors, tables: {tables}}}]"
+    )
+    subprocess.run([BUILD / "hotrow", "pack", "--config", config, "--output", folder], check=True)
+    return source / "model.safetensors"
+
+
+def test_a_delta_can_delete_keys_with_or_without_rows(tmp_path):
+    keyed(tmp_path, [10, 20, 30])
+    hotrow.publish_delta({}, tmp_path, 1, deletes={"item": torch.tensor([20, 99]).int()})
+    hotrow.publish_delta({"item": ([40], ROW)}, tmp_path, 1, deletes={"item": [2**63]})
+    first, second = (load_file(tmp_path / f"1/deltas/{n}.safetensors") for n in (1, 2))
+    torch.testing.assert_close(first, {"item.deletes": torch.tensor([20, 99])})
+    assert {name: tensor.tolist() for name, tensor in second.items()} == {
+        "item.deletes": [2**63],
+        "item.ids": [40],
+        "item.rows": [[1, 1]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("updates", "deletes", "message"),
+    [
+        ({}, {"itme": [10]}, "no table 'itme'"),
+        ({}, {"plain": [1]}, "'plain' has no `id_map: keys`.*check=False"),
+        ({}, {"item": [10, -1]}, "-1 is never a key"),
+        ({}, {"item": [2**64 - 1]}, "is never a key"),
+        ({}, {"item": [NO_KEY]}, "is never a key"),
+        ({}, {"item": [[10]]}, r"shape \(n,\), not \(1, 1\)"),
+        ({}, {"item": [0.5]}, "must be integers"),
+        ({"item": ([10], ROW)}, {"item": [20, 10]}, "key 10 is both deleted and given a row"),
+        ({"item": ([-2], ROW)}, {"item": [2**64 - 2]}, "both deleted and given a row"),
+        ({"item": ([2**64 - 1], ROW)}, {}, "same key as -1"),
+    ],
+)
+def test_a_change_of_keys_that_could_not_apply_is_not_written(tmp_path, updates, deletes, message):
+    keyed(tmp_path, [10, 20, 30])
+    with pytest.raises((ValueError, TypeError), match=message):
+        hotrow.publish_delta(updates, tmp_path, 1, deletes=deletes)
+    assert not (tmp_path / "1/deltas").exists()
+
+
+@pytest.mark.parametrize("keys", [[NO_KEY, 1, 2], [1, 2, NO_KEY], [1, NO_KEY, 2]])
+def test_the_largest_id_names_a_first_or_last_row_that_has_no_key(tmp_path, keys):
+    keyed(tmp_path, keys)
+    with pytest.raises(ValueError, match="rows have one") if keys[1] == NO_KEY else nullcontext():
+        assert hotrow.publish_delta({"item": ([NO_KEY], ROW)}, tmp_path, 1) == 1
+
+
+def test_a_plain_checkpoint_takes_deletes_if_it_has_a_list_that_may_be_its_keys(tmp_path):
+    assert hotrow.publish_version(keyed(tmp_path, [10, 20, 30]), tmp_path) == 2
+    assert hotrow.publish_delta({"item": ([40], ROW)}, tmp_path, 2, deletes={"item": [10]}) == 1
+    save_file({"item": torch.ones(3, 2)}, path := tmp_path / "no keys.safetensors")
+    with pytest.raises(ValueError, match="no keys to delete"):
+        hotrow.publish_delta(
+            {}, tmp_path, hotrow.publish_version(path, tmp_path), deletes={"item": [1]}
+        )
 
 
 @pytest.mark.parametrize(

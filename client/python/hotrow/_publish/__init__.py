@@ -125,15 +125,18 @@ def publish_delta(
     folder: str | os.PathLike[str],
     version: int,
     *,
+    deletes: Mapping[str, ArrayLike] | None = None,
     check: bool = True,
     withdraw: bool = False,
 ) -> int:
-    """Adds new values for some rows to a published version, and returns the delta's number.
+    """Changes, adds or deletes some rows of a published version, and returns the delta's number.
 
     Args:
         updates: For each table, its ids as requests send them, and a matrix with a row for each.
+            An id that a keyed table does not have is inserted.
         folder: The folder of versions.
         version: The number of the version to update.
+        deletes: For each keyed table, the keys to remove. Any that it does not have are ignored.
         check: Whether to compare names, ids and values with the version's tables. Turn it off if
             the server's config renames them, maps their ids or gives them a wider precision.
         withdraw: Whether to go on if more than one delta has been removed from the end of the log.
@@ -142,13 +145,14 @@ def publish_delta(
     subfolder = Path(folder, str(version))
     if not (subfolder / _folder.READY).is_file():
         raise FileNotFoundError(f"{folder} has no published version {version}")
-    if not updates:
+    if not updates and not deletes:
         raise ValueError("a delta needs at least one table")
     _folder.read_manifest(subfolder)  # It raises if the version is not whole.
     arrays = {table: _as_update(table, *update) for table, update in updates.items()}
+    gone = {table: _as_deletes(table, keys, arrays) for table, keys in (deletes or {}).items()}
     if check:
-        _checks.check_fit(arrays, subfolder)
-    tensors: list[StreamedTensor] = []
+        _checks.check_fit(arrays, gone, subfolder)
+    tensors = [StreamedTensor.of(f"{table}.deletes", keys) for table, keys in gone.items()]
     for table, (ids, rows) in arrays.items():
         tensors += StreamedTensor.of(f"{table}.ids", ids), StreamedTensor.of(f"{table}.rows", rows)
     return _log.append(subfolder, tensors, withdraw)
@@ -183,3 +187,15 @@ def _as_update(table: str, given_ids: ArrayLike, given_rows: ArrayLike) -> tuple
     if not (finite := np.isfinite(rows).all(axis=1)).all():
         raise ValueError(f"table {table!r}: the row of id {ids[~finite][0]} is not finite")
     return ids, rows
+
+
+def _as_deletes(table: str, given: ArrayLike, updates: Mapping[str, tuple[Array, Array]]) -> Array:
+    keys = as_ids(given, f"table {table!r}: its deletes")
+    if keys.ndim != 1:
+        raise ValueError(f"table {table!r}: expected deletes of shape (n,), not {keys.shape}")
+    bits = keys.view("<i8")  # A key is its 64 bits, whether or not it is given as unsigned.
+    if len(reserved := keys[(bits == -1) | (bits == _packed.NO_KEY)]):
+        raise ValueError(f"table {table!r}: {reserved[0]} is never a key, so it cannot be deleted")
+    if table in updates and len(both := keys[np.isin(bits, updates[table][0].view("<i8"))]):
+        raise ValueError(f"table {table!r}: key {both[0]} is both deleted and given a row")
+    return keys

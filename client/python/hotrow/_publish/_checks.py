@@ -1,4 +1,4 @@
-"""Refuses a delta of which a server would leave any row out."""
+"""Refuses a delta of which a server would leave any change out."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,6 @@ from hotrow._publish import _folder
 from hotrow._rows import RowFormat
 
 _PRECISIONS = {"F64": "fp32", "F32": "fp32", "F16": "fp16", "BF16": "bf16"}
-_KEYS_AT_A_TIME = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -23,41 +22,47 @@ class _Table:
 
     format: RowFormat | None
     id_count: int | None  # It knows the ids from 0 to this less one.
-    keys: Array | None = None
+    is_keyed: bool | None
+    has_keyless_end: bool = False  # Its first or last row has no key, so NO_KEY names that row.
     exponent: int = 0
 
 
-def check_fit(updates: Mapping[str, tuple[Array, Array]], version: Path) -> None:
-    """Raises a ValueError unless the version's tables have the ids, and can hold the rows."""
+def check_fit(
+    updates: Mapping[str, tuple[Array, Array]], deletes: Mapping[str, Array], version: Path
+) -> None:
+    """Raises a ValueError unless the version's tables can take all of the changes."""
     tables = _read_tables(version)
-    for name, (ids, rows) in updates.items():
-        if (table := tables.get(name)) is None:
+    for name in (*updates, *deletes):
+        if name not in tables:
             raise _misfit(f"the version has no table {name!r}, only {list(tables)}")
-        if table.format and rows.shape[1] != table.format.dim:
-            raise ValueError(f"table {name!r} has {table.format.dim} columns, not {rows.shape[1]}")
-        if (count := table.id_count) and len(outside := ids[(ids < 0) | (ids >= count)]):
-            raise _misfit(f"table {name!r} has ids from 0 to {count - 1}, not {outside[0]}")
-        if table.keys is not None and len(unknown := ids[~_are_among(ids, table.keys)]):
-            raise _misfit(f"table {name!r} has no key {unknown[0]}")
-        if table.format and len(large := ids[~table.format.holds(rows, table.exponent)]):
-            precision = table.format.precision
-            raise _misfit(f"table {name!r}: the row of id {large[0]} overflows {precision}")
+        if name in deletes and tables[name].is_keyed is False:
+            raise _misfit(f"table {name!r} has no `id_map: keys`, so it has no keys to delete")
+    for name, (ids, rows) in updates.items():
+        _check_rows(name, tables[name], ids, rows)
+
+
+def _check_rows(name: str, table: _Table, ids: Array, rows: Array) -> None:
+    if table.format and rows.shape[1] != table.format.dim:
+        raise ValueError(f"table {name!r} has {table.format.dim} columns, not {rows.shape[1]}")
+    if (count := table.id_count) and len(outside := ids[(ids < 0) | (ids >= count)]):
+        raise _misfit(f"table {name!r} has ids from 0 to {count - 1}, not {outside[0]}")
+    if table.is_keyed:
+        keys = ids.view("<i8")
+        if (keys == -1).any():
+            raise _misfit(f"table {name!r}: 2^64-1 is the same key as -1, which is padding")
+        if not table.has_keyless_end and (keys == _packed.NO_KEY).any():
+            raise _misfit(
+                f"table {name!r}: id 2^63-1 names a first or last row that has no key, and both "
+                "of those rows have one"
+            )
+    if table.format and len(large := ids[~table.format.holds(rows, table.exponent)]):
+        raise _misfit(
+            f"table {name!r}: the row of id {large[0]} overflows {table.format.precision}"
+        )
 
 
 def _misfit(reason: str) -> ValueError:
     return ValueError(f"{reason}; if the server's config changes that, pass check=False")
-
-
-def _are_among(ids: Array, keys: Array) -> Array:
-    ids = ids.view("<i8")
-    unseen = np.unique(ids)
-    for start in range(0, len(keys), _KEYS_AT_A_TIME):
-        if len(unseen):
-            some = keys[start : start + _KEYS_AT_A_TIME]
-            places = np.searchsorted(unseen, some).clip(max=len(unseen) - 1)
-            unseen = np.delete(unseen, places[unseen[places] == some])
-    known: Array = ~np.isin(ids, unseen) & (ids != _packed.NO_KEY)
-    return known
 
 
 def _read_tables(version: Path) -> dict[str, _Table]:
@@ -86,7 +91,7 @@ def _read_tables(version: Path) -> dict[str, _Table]:
     for key, (dtype, shape) in tensors.items():
         if len(shape) == 2:
             row_format = RowFormat(_PRECISIONS[dtype], shape[1]) if dtype in _PRECISIONS else None
-            table = _Table(row_format, None if may_map_ids else shape[0])
+            table = _Table(row_format, *((None, None) if may_map_ids else (shape[0], False)))
             tables |= dict.fromkeys(_names_of(key), table)
     return tables
 
@@ -101,9 +106,12 @@ def _names_of(key: str) -> list[str]:
 def _packed_table(path: Path, header: Mapping[str, Any], entry: Mapping[str, Any]) -> _Table:
     name, id_map = entry["name"], entry.get("id_map", "none")
     indexed = {"none": "rows", "remap": "ids"}.get(id_map)
+    is_keyed = id_map == "keys"
+    ends = _safetensors.map_tensor(path, header, f"{name}.ids")[[0, -1]] if is_keyed else []
     return _Table(
         RowFormat(entry["precision"], entry["dim"]),
         header[f"{name}.{indexed}"]["shape"][0] if indexed else None,
-        _safetensors.map_tensor(path, header, f"{name}.ids") if id_map == "keys" else None,
+        is_keyed,
+        _packed.NO_KEY in ends,
         entry.get("exponent", 0),
     )
