@@ -173,6 +173,13 @@ conda_prefix() {
   echo "$prefix"
 }
 
+# Puts an S3 server (SeaweedFS's weed) and rclone on PATH.
+need_s3() {
+  local server rclone
+  server=$(conda_prefix seaweedfs) && rclone=$(conda_prefix rclone) || return
+  PATH=$PATH:$server/bin:$rclone/bin
+}
+
 # Prints a folder that holds a compiler and all that a build needs, from conda-forge. They are
 # unpinned, and installed afresh each month, as the point is to meet the current releases.
 current_libraries() {
