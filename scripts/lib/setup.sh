@@ -173,10 +173,11 @@ conda_prefix() {
   echo "$prefix"
 }
 
-# Puts an S3 server (SeaweedFS's weed) and rclone on PATH.
+# Puts an S3 server (SeaweedFS's weed) on PATH, with the rclone and the shell of the chart's sidecar.
 need_s3() {
+  need_packages busybox
   local server rclone
-  server=$(conda_prefix seaweedfs) && rclone=$(conda_prefix rclone) || return
+  server=$(conda_prefix seaweedfs) && rclone=$(conda_prefix rclone=1.73.3) || return
   PATH=$PATH:$server/bin:$rclone/bin
 }
 

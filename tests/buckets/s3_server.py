@@ -32,6 +32,7 @@ class S3:
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_METADATA_ENDPOINT": self.endpoint,  # For obstore, which ignores the line above.
             "RCLONE_CONFIG": os.devnull,
             "RCLONE_CONFIG_S3_TYPE": "s3",
             "RCLONE_CONFIG_S3_PROVIDER": "SeaweedFS",

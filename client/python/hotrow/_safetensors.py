@@ -5,12 +5,15 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hotrow._arrays import Array, bytes_of
 from hotrow._wire import Bytes
+
+if TYPE_CHECKING:
+    from hotrow._publish._storage import Location
 
 METADATA = "__metadata__"
 
@@ -59,7 +62,7 @@ def encode(
         yield from map(bytes_of, tensor.blocks)
 
 
-def read_header(path: Path) -> dict[str, Any]:
+def read_header(path: "Location") -> dict[str, Any]:
     """Returns a file's header, after checking that the file is as long as the header says."""
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
@@ -74,10 +77,13 @@ def read_header(path: Path) -> dict[str, Any]:
     return header
 
 
+def offset_of(path: "Location", header: Mapping[str, Any], name: str) -> int:
+    """Returns where in the file a tensor begins."""
+    data_bytes = max(entry["data_offsets"][1] for key, entry in header.items() if key != METADATA)
+    return int(path.stat().st_size - data_bytes + header[name]["data_offsets"][0])
+
+
 def map_tensor(path: Path, header: Mapping[str, Any], name: str) -> Array:
     """Memory-maps a U8 or I64 tensor."""
-    data_bytes = max(entry["data_offsets"][1] for key, entry in header.items() if key != METADATA)
-    entry = header[name]
-    offset = path.stat().st_size - data_bytes + entry["data_offsets"][0]
-    dtype = {"U8": "u1", "I64": "<i8"}[entry["dtype"]]
-    return np.asarray(np.memmap(path, dtype, "r", offset, tuple(entry["shape"])))
+    dtype, shape = {"U8": "u1", "I64": "<i8"}[header[name]["dtype"]], tuple(header[name]["shape"])
+    return np.asarray(np.memmap(path, dtype, "r", offset_of(path, header, name), shape))

@@ -1,15 +1,15 @@
 """Adds versions and deltas to a model's folder, while servers read it and others write to it.
 
 A version or a delta is written completely before it gets a number, and the number is claimed by a
-system call that fails if it is taken. So no writer waits for another, and one that dies leaves
-nothing that a server would load.
+system call or a request that fails if it is taken. So no writer waits for another, and one that
+dies leaves nothing that a server would load.
 """
 
-import errno
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,9 @@ from numpy.typing import ArrayLike
 from hotrow import _files, _packed
 from hotrow._arrays import Array, as_array, as_floats, as_ids
 from hotrow._packed import DenseRecord
-from hotrow._publish import _checks, _digest, _folder, _log
+from hotrow._publish import _checks, _digest, _folder, _log, _storage
+from hotrow._publish._log import Position, Seal
+from hotrow._publish._storage import Location
 from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
 from hotrow.export import _graph_file, contents_of
@@ -41,13 +43,17 @@ def publish_version(
     Args:
         source: A module or dict of modules to export, or the path of a safetensors file or an
             exported folder or a version to copy, with its graph.
-        folder: The model's `checkpoint` in the server's config.
+        folder: The model's `checkpoint` in the server's config, or the URL of a folder in a bucket
+            (s3://, gs:// or az://).
         version: By default, one more than the highest that the folder has had. FileExistsError if
             it is taken.
         example: What the module's `forward` takes, as for `export`. The version can then score.
     """
+    place = _storage.locate(folder)  # A wrong URL is refused before the time is spent on exporting.
     if not isinstance(source, str | os.PathLike):
-        return add_version(contents_of(source, example), Path(folder), version)
+        return add_version(contents_of(source, example), folder, version)
+    if _storage.is_url(source):
+        raise ValueError("the source must be a module or a local path, and only the folder a URL")
     if example is not None:
         raise TypeError("an example goes with a module, and a path is copied as it is")
     file = Path(source) / _packed.FILE_NAME if Path(source).is_dir() else Path(source)
@@ -60,10 +66,12 @@ def publish_version(
     elif file.with_name(_folder.READY).exists():  # Its graph may have files of weights beside it.
         for graph in sorted(file.parent.glob(f"{_graph_file.FILE_NAME}*")):
             files[graph.name] = _digest.contents_of(graph)
-    return _add_files(files, Path(folder), version, partial(_check_copy, file, record))
+    return _add_files(files, place, version, partial(_check_copy, file, record))
 
 
-def add_version(contents: Contents, folder: Path, version: int | None = None) -> int:
+def add_version(
+    contents: Contents, folder: str | os.PathLike[str], version: int | None = None
+) -> int:
     files: dict[str, Iterable[Bytes]] = {
         _packed.FILE_NAME: contents.checkpoint(_graph_file.FILE_NAME)
     }
@@ -74,7 +82,7 @@ def add_version(contents: Contents, folder: Path, version: int | None = None) ->
         graph = staged / _graph_file.FILE_NAME if contents.graph else None
         contents.check(staged / _packed.FILE_NAME, graph)
 
-    return _add_files(files, folder, version, check)
+    return _add_files(files, _storage.locate(folder), version, check)
 
 
 def _check_copy(source: Path, record: DenseRecord | None, staged: Path) -> None:
@@ -90,34 +98,40 @@ def _check_copy(source: Path, record: DenseRecord | None, staged: Path) -> None:
 
 def _add_files(
     files: Mapping[str, Iterable[Bytes]],
-    folder: Path,
+    folder: Location,
     version: int | None,
     check: Callable[[Path], None],
 ) -> int:
     if version is not None:
         if not isinstance(version, int) or version < 1:
             raise ValueError(f"versions are numbered from 1, not {version!r}")
-        if (folder / str(version)).exists():  # Fail early, before the time is spent on writing.
-            raise FileExistsError(f"{folder} already has a version {version}")
-    _files.make_folder(folder)
-    with _files.staged(folder, Path.mkdir) as staged:
+        if version in _folder.numbered(folder):  # Fail before the time is spent on writing.
+            raise _taken(folder, version)
+    with _storage.draft_folder(folder) as draft:
         listed = {}
         for name, data in files.items():
             digest = _digest.FileDigest()
-            _files.write(staged / name, digest.tee(data))
+            _files.write(draft.path / name, digest.tee(data))
             listed[name] = {"size": digest.size, "digest": _digest.as_text(digest.value)}
-        check(staged)
+        check(draft.path)
         manifest = {_folder.MANIFEST_KEY: 1, "files": listed}
-        _files.write(staged / _folder.READY, [json.dumps(manifest, indent=2).encode(), b"\n"])
-        _files.sync(staged)
+        _files.write(draft.path / _folder.READY, [json.dumps(manifest, indent=2).encode(), b"\n"])
         used = [*_folder.numbered(folder), *_folder.numbered(folder, _folder.LAST_VERSION)]
         number = version or max(used, default=0) + 1
-        while not _claim(staged, folder / str(number)):
+        while not draft.claim(str(number)):
             if version:
-                raise FileExistsError(f"{folder} already has a version {version}")
+                raise _taken(folder, version)
             number += 1
-    _folder.raise_mark(folder, _folder.LAST_VERSION, number)
+        _folder.raise_mark(folder, _folder.LAST_VERSION, number)
+        draft.finish(last=_folder.READY)
     return number
+
+
+def _taken(folder: Location, version: int) -> FileExistsError:
+    message = f"{folder} already has a version {version}"
+    if not (folder / str(version) / _folder.READY).is_file():
+        message += f", with no {_folder.READY}; if nothing is writing it, remove it and try again"
+    return FileExistsError(message)
 
 
 def publish_delta(
@@ -134,7 +148,7 @@ def publish_delta(
     Args:
         updates: For each table, its ids as requests send them, and a matrix with a row for each.
             An id that a keyed table does not have is inserted.
-        folder: The folder of versions.
+        folder: The folder of versions, or its URL.
         version: The number of the version to update.
         deletes: For each keyed table, the keys to remove. Any that it does not have are ignored.
         check: Whether to compare names, ids and values with the version's tables. Turn it off if
@@ -142,33 +156,58 @@ def publish_delta(
         withdraw: Whether to go on if more than one delta has been removed from the end of the log.
             That withdraws them for good.
     """
-    subfolder = Path(folder, str(version))
-    if not (subfolder / _folder.READY).is_file():
-        raise FileNotFoundError(f"{folder} has no published version {version}")
+    return add_delta(updates, deletes or {}, folder, version, check=check, withdraw=withdraw)
+
+
+def add_delta(
+    updates: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    deletes: Mapping[str, ArrayLike],
+    folder: str | os.PathLike[str],
+    version: int,
+    *,
+    check: bool = False,
+    withdraw: bool = False,
+    before_claim: Callable[[Seal], None] = lambda seal: None,
+) -> int:
+    subfolder = _whole_version(folder, version)
     if not updates and not deletes:
         raise ValueError("a delta needs at least one table")
-    _folder.read_manifest(subfolder)  # It raises if the version is not whole.
     arrays = {table: _as_update(table, *update) for table, update in updates.items()}
-    gone = {table: _as_deletes(table, keys, arrays) for table, keys in (deletes or {}).items()}
+    gone = {table: _as_deletes(table, keys, arrays) for table, keys in deletes.items()}
     if check:
         _checks.check_fit(arrays, gone, subfolder)
     tensors = [StreamedTensor.of(f"{table}.deletes", keys) for table, keys in gone.items()]
     for table, (ids, rows) in arrays.items():
         tensors += StreamedTensor.of(f"{table}.ids", ids), StreamedTensor.of(f"{table}.rows", rows)
-    return _log.append(subfolder, tensors, withdraw)
+    return _log.append(subfolder, tensors, withdraw, before_claim)
 
 
-def _claim(staged: Path, version: Path) -> bool:
-    """Renames a staged folder, unless the name is taken."""
-    if version.exists():  # Renaming would replace an empty folder, which someone is about to fill.
-        return False
+def published_versions(folder: str | os.PathLike[str]) -> list[int]:
+    """Returns the numbers of the versions that have a READY file, in order."""
+    place = _storage.locate(folder)
+    numbered = _folder.numbered(place)
+    numbers = sorted(numbered)
+    ready = _storage.read_each(place, lambda n: (numbered[n] / _folder.READY).is_file(), numbers)
+    return list(compress(numbers, ready))
+
+
+def log_positions(folder: str | os.PathLike[str], version: int) -> list[Position]:
+    """Returns the states of a version, from its base or newest snapshot to the end of its log."""
+    return _log.look(_whole_version(folder, version))[1]
+
+
+def model_id(folder: str | os.PathLike[str], version: int) -> int:
+    return _folder.model_id(_whole_version(folder, version))
+
+
+def _whole_version(folder: str | os.PathLike[str], version: int) -> Location:
+    """Returns the folder of a version, or raises unless it is published and whole."""
+    place = _storage.locate(folder)
     try:
-        staged.rename(version)
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-            raise
-        return False
-    return True
+        _folder.read_manifest(place / str(version))
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(f"{place} has no published version {version}") from None
+    return place / str(version)
 
 
 def _as_update(table: str, given_ids: ArrayLike, given_rows: ArrayLike) -> tuple[Array, Array]:

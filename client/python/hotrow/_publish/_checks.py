@@ -1,16 +1,17 @@
 """Refuses a delta of which a server would leave any change out."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import numpy as np
+from numpy.lib import format as npy
 
 from hotrow import _packed, _safetensors
 from hotrow._arrays import Array
 from hotrow._publish import _folder
+from hotrow._publish._storage import Location
 from hotrow._rows import RowFormat
 
 _PRECISIONS = {"F64": "fp32", "F32": "fp32", "F16": "fp16", "BF16": "bf16"}
@@ -23,12 +24,12 @@ class _Table:
     format: RowFormat | None
     id_count: int | None  # It knows the ids from 0 to this less one.
     is_keyed: bool | None
-    has_keyless_end: bool = False  # Its first or last row has no key, so NO_KEY names that row.
+    read_end_keys: Callable[[], list[int]] = list  # Those of its first and last rows.
     exponent: int = 0
 
 
 def check_fit(
-    updates: Mapping[str, tuple[Array, Array]], deletes: Mapping[str, Array], version: Path
+    updates: Mapping[str, tuple[Array, Array]], deletes: Mapping[str, Array], version: Location
 ) -> None:
     """Raises a ValueError unless the version's tables can take all of the changes."""
     tables = _read_tables(version)
@@ -50,7 +51,7 @@ def _check_rows(name: str, table: _Table, ids: Array, rows: Array) -> None:
         keys = ids.view("<i8")
         if (keys == -1).any():
             raise _misfit(f"table {name!r}: 2^64-1 is the same key as -1, which is padding")
-        if not table.has_keyless_end and (keys == _packed.NO_KEY).any():
+        if (keys == _packed.NO_KEY).any() and _packed.NO_KEY not in table.read_end_keys():
             raise _misfit(
                 f"table {name!r}: id 2^63-1 names a first or last row that has no key, and both "
                 "of those rows have one"
@@ -65,12 +66,11 @@ def _misfit(reason: str) -> ValueError:
     return ValueError(f"{reason}; if the server's config changes that, pass check=False")
 
 
-def _read_tables(version: Path) -> dict[str, _Table]:
+def _read_tables(version: Location) -> dict[str, _Table]:
     files = _folder.checkpoint_files(version)
     tensors: dict[str, tuple[str, list[int]]] = {}
-    if files[0].suffix == ".npy":
-        array = np.load(files[0], mmap_mode="r")
-        tensors[files[0].stem] = f"{array.dtype.kind.upper()}{8 * array.itemsize}", array.shape
+    if files[0].name.endswith(".npy"):
+        tensors[files[0].stem] = _read_npy_header(files[0])
     else:
         for path in files[1:] or files:
             header = _safetensors.read_header(path)
@@ -96,6 +96,15 @@ def _read_tables(version: Path) -> dict[str, _Table]:
     return tables
 
 
+def _read_npy_header(path: Location) -> tuple[str, list[int]]:
+    """Returns the array's type, as safetensors names it, and its shape."""
+    with path.open("rb") as file:
+        is_first_format = npy.read_magic(file) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0
+        shape, _, dtype = read(file)
+    return f"{dtype.kind.upper()}{8 * dtype.itemsize}", list(shape)
+
+
 def _names_of(key: str) -> list[str]:
     """Returns the names that a tensor's table may be served under without being renamed."""
     path = key.removesuffix(".weight")
@@ -103,15 +112,22 @@ def _names_of(key: str) -> list[str]:
     return [name, path] if holder in ("embedding_bags", "embeddings") else [path]
 
 
-def _packed_table(path: Path, header: Mapping[str, Any], entry: Mapping[str, Any]) -> _Table:
+def _packed_table(path: Location, header: Mapping[str, Any], entry: Mapping[str, Any]) -> _Table:
     name, id_map = entry["name"], entry.get("id_map", "none")
     indexed = {"none": "rows", "remap": "ids"}.get(id_map)
-    is_keyed = id_map == "keys"
-    ends = _safetensors.map_tensor(path, header, f"{name}.ids")[[0, -1]] if is_keyed else []
     return _Table(
         RowFormat(entry["precision"], entry["dim"]),
         header[f"{name}.{indexed}"]["shape"][0] if indexed else None,
-        is_keyed,
-        _packed.NO_KEY in ends,
+        id_map == "keys",
+        partial(_read_end_keys, path, header, f"{name}.ids"),
         entry.get("exponent", 0),
     )
+
+
+def _read_end_keys(path: Location, header: Mapping[str, Any], tensor: str) -> list[int]:
+    keys = []
+    with path.open("rb") as file:
+        for row in (0, header[tensor]["shape"][0] - 1):
+            file.seek(_safetensors.offset_of(path, header, tensor) + 8 * row)
+            keys.append(int.from_bytes(file.read(8), "little", signed=True))
+    return keys

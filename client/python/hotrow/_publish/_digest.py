@@ -3,10 +3,10 @@
 import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
-from pathlib import Path
 
 from xxhash import xxh3_64_intdigest as xxh3
 
+from hotrow._publish._storage import Location
 from hotrow._wire import Bytes
 
 BLOCK_BYTES = 16 << 10
@@ -45,12 +45,12 @@ class FileDigest:
         self._blocks += 1
 
 
-def contents_of(path: Path) -> Iterator[bytes]:
+def contents_of(path: Location) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, 4 << 20), b"")
 
 
-def of_file(path: Path) -> int:
+def of_file(path: Location) -> int:
     digest = FileDigest()
     for _ in digest.tee(contents_of(path)):
         pass

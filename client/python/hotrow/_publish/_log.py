@@ -1,18 +1,17 @@
 """Appends to a version's log of deltas. tables/updates/log_view.h has the rules for reading it."""
 
 import logging
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Self
 
-from hotrow import _files, _safetensors
-from hotrow._publish import _digest, _folder
+from hotrow import _safetensors
+from hotrow._publish import _digest, _folder, _storage
+from hotrow._publish._storage import Location
 from hotrow._safetensors import StreamedTensor
 
 _SUFFIX = ".safetensors"
@@ -44,7 +43,7 @@ class Seal:
     model_id: int = 0
 
     @classmethod
-    def read(cls, path: Path) -> Self | None:
+    def read(cls, path: Location) -> Self | None:
         """Returns None for a delta that was made by hand. Raises if the file is cut short."""
         metadata = _safetensors.read_header(path).get(_safetensors.METADATA) or {}
         if "hotrow.digest" not in metadata:
@@ -54,6 +53,11 @@ class Seal:
             int(metadata.get(f"hotrow.{key}", "0"), 16) for key in ("digest", "model_id")
         )
         return cls(int(metadata["hotrow.number"]), parent, digest, model_id)
+
+    @property
+    def position(self) -> Position:
+        """The version's state after this delta."""
+        return self.parent.then(self.number, self.digest)
 
     def metadata(self) -> dict[str, str]:
         """Each value has a fixed width, so that a seal can be replaced in a written file."""
@@ -73,14 +77,14 @@ class Seal:
 
 
 @lru_cache(maxsize=1 << 16)
-def _read_delta(path: str, number: int, _stamp: tuple[int, int, int]) -> Seal | str:
+def _read_delta(path: Location, number: int, _stamp: tuple[object, ...]) -> Seal | str:
     """Returns a delta's seal, or why it is not whole. One made by hand gets a seal of history 0."""
     try:
-        seal = Seal.read(Path(path))
+        seal = Seal.read(path)
     except ValueError as error:
         return str(error)
     if seal is None:
-        return Seal(number, Position(number - 1, 0), _digest.of_file(Path(path)))
+        return Seal(number, Position(number - 1, 0), _digest.of_file(path))
     if seal.number != number or seal.parent.delta >= number:
         return f"{path} was published as delta {seal.number}"
     return seal
@@ -89,17 +93,17 @@ def _read_delta(path: str, number: int, _stamp: tuple[int, int, int]) -> Seal | 
 class Log:
     """One look at a version's log. It reads the deltas' seals, and trusts their bytes to match."""
 
-    def __init__(self, version: Path) -> None:
+    def __init__(self, version: Location) -> None:
         # In this order, neither a writer nor a fold can make a delta seem to be missing.
         marks = _folder.numbered(version, _folder.LAST_DELTA)
         self._version = version
-        self._names = _folder.numbered(version / "deltas", suffix=_SUFFIX)
+        self._deltas = _folder.numbered(version / "deltas", suffix=_SUFFIX)
         self._snapshots = _folder.numbered(version / "snapshots")
-        self.last = max([0, *marks, *self._names, *self._snapshots])
+        self.last = max([0, *marks, *self._deltas, *self._snapshots])
         # A network file system may give an old listing, which must not withdraw a delta.
-        number = max([0, *self._names, *self._snapshots]) + 1
-        while number <= self.last and (version / "deltas" / f"{number}{_SUFFIX}").exists():
-            self._names[number] = f"{number}{_SUFFIX}"
+        number = max([0, *self._deltas, *self._snapshots]) + 1
+        while number <= self.last and (path := self._path_of(number)).is_file():
+            self._deltas[number] = path
             number += 1
         self.model_id = self._find_model_id()
 
@@ -110,8 +114,9 @@ class Log:
         """
         base = Position(0, self.model_id)
         for anchor in [*self._snapshot_positions(), base]:
-            deltas = {number: self.delta(number) for number in self._names if number > anchor.delta}
-            seals = [seal for _, seal in sorted(deltas.items()) if isinstance(seal, Seal)]
+            later = sorted(number for number in self._deltas if number > anchor.delta)
+            deltas = _storage.read_each(self._version, self.delta, later)
+            seals = [seal for seal in deltas if isinstance(seal, Seal)]
             # A snapshot does not count if one of its deltas was withdrawn while it was folded.
             if all(seal.parent.delta >= anchor.delta for seal in seals):
                 break
@@ -127,7 +132,7 @@ class Log:
             if not fitting:
                 break
             positions.append(at.then(fitting[-1].number, fitting[-1].digest))
-        if at.delta < max([0, *self._names, *self._snapshots]):
+        if at.delta < max([0, *self._deltas, *self._snapshots]):
             reason = self.delta(at.delta + 1)
             if isinstance(reason, Seal):
                 reason = (
@@ -140,12 +145,16 @@ class Log:
         return positions
 
     def delta(self, number: int) -> Seal | str:
-        path = f"{self._version}/deltas/{self._names.get(number, f'{number}{_SUFFIX}')}"
+        path = self._path_of(number)
         try:
-            info = os.stat(path)  # noqa: PTH116
-            return _read_delta(path, number, (info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+            info = path.stat()
+            stamp = info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino
+            return _read_delta(path, number, stamp)
         except FileNotFoundError:
             return f"delta {number} is missing"
+
+    def _path_of(self, number: int) -> Location:
+        return self._deltas.get(number) or self._version / f"deltas/{number}{_SUFFIX}"
 
     def _snapshot_positions(self) -> list[Position]:
         """Returns those of this model's snapshots that seem whole, the newest first."""
@@ -158,16 +167,17 @@ class Log:
     def _read_snapshots(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for number in sorted(self._snapshots, reverse=True):
             with suppress(ValueError, FileNotFoundError):
-                folder = self._version / "snapshots" / self._snapshots[number]
-                if folded := (_folder.read_manifest(folder) or {}).get("snapshot"):
+                if folded := (_folder.read_manifest(self._snapshots[number]) or {}).get("snapshot"):
                     yield number, folded
 
     def _find_model_id(self) -> int:
         """A version with no manifest is read only if it has changed since the last delta."""
-        last = self.delta(max(self._names, default=0))
-        if isinstance(last, Seal) and last.model_id and not _folder.read_manifest(self._version):
+        if manifest := _folder.read_manifest(self._version):
+            return _folder.listed_id(manifest)
+        last = self.delta(max(self._deltas, default=0))
+        if isinstance(last, Seal) and last.model_id:
             with suppress(FileNotFoundError):
-                written = (self._version / "deltas" / self._names[last.number]).stat().st_mtime_ns
+                written = self._deltas[last.number].stat().st_mtime_ns
                 if all(
                     path.stat().st_ctime_ns < written for path in _folder.base_files(self._version)
                 ):
@@ -175,18 +185,25 @@ class Log:
         return _folder.model_id(self._version)
 
 
-def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> int:
-    """Publishes a delta, and returns its number."""
+def append(
+    version: Location,
+    tensors: Sequence[StreamedTensor],
+    withdraw: bool,
+    before_claim: Callable[[Seal], None],
+) -> int:
+    """Publishes a delta, and returns its number.
+
+    `before_claim` is called before each attempt to take a number, and may raise to give up.
+    """
     deltas = version / "deltas"
-    if not deltas.is_dir():
-        # The folder is looked for again, since another writer may have just made it and the mark.
-        if not withdraw and _folder.numbered(version, _folder.LAST_DELTA) and not deltas.is_dir():
-            raise BrokenLogError(f"{deltas} is missing; {_RESTORE_OR_WITHDRAW}")
-        deltas.mkdir(exist_ok=True)
-        _files.sync(version)
+    # The folder is looked for twice, since another writer may have just made it and the mark.
+    may_be_lost = not withdraw and not deltas.is_dir()
+    if may_be_lost and _folder.numbered(version, _folder.LAST_DELTA) and not deltas.is_dir():
+        raise BrokenLogError(f"{deltas} is missing; {_RESTORE_OR_WITHDRAW}")
     blank = Seal(0, Position(0, 0), 0)
     digest = _digest.FileDigest()
-    with _files.staged(deltas, Path.touch) as path, path.open("r+b") as file:
+    size = sum(tensor.shape[0] * tensor.row_bytes for tensor in tensors)
+    with _storage.draft_file(deltas, size) as draft, draft.path.open("r+b") as file:
         file.writelines(digest.tee(_safetensors.encode(tensors, blank.metadata())))
         file.seek(0)
         first_block = file.read(_digest.BLOCK_BYTES)
@@ -199,15 +216,9 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
             file.seek(0)
             file.write(seal.written_over(first_block))
             file.flush()
-            os.fsync(file.fileno())
-            try:
-                os.link(path, deltas / f"{seal.number}{_SUFFIX}")
+            before_claim(seal)
+            if draft.claim(f"{seal.number}{_SUFFIX}"):
                 break
-            except FileExistsError:
-                # NFS can report this of a link that it has made.
-                if os.fstat(file.fileno()).st_nlink > 1:
-                    break
-    _files.sync(deltas)
     if not withdraw and seal.parent.delta + 1 < seal.number:
         message = f"delta {seal.number - 1} of {version} had been removed, and is now withdrawn"
         logging.getLogger("hotrow").warning(message)
@@ -215,12 +226,12 @@ def append(version: Path, tensors: Sequence[StreamedTensor], withdraw: bool) -> 
     _folder.raise_mark(version, _folder.LAST_DELTA, seal.number)
     if is_new or _is_built_upon(version, seal):
         return seal.number
-    return append(version, tensors, withdraw)
+    return append(version, tensors, withdraw, before_claim)
 
 
-def _next_seal(version: Path, withdraw: bool) -> Seal:
+def _next_seal(version: Location, withdraw: bool) -> Seal:
     """Returns the seal for the next delta, without its digest."""
-    log, positions = _look(version)
+    log, positions = look(version)
     end = positions[-1]
     if not withdraw and log.last > end.delta + 1:
         missing = f"deltas {end.delta + 1} to {log.last} are missing"
@@ -228,17 +239,16 @@ def _next_seal(version: Path, withdraw: bool) -> Seal:
     return Seal(log.last + 1, end, 0, log.model_id)
 
 
-def _is_built_upon(version: Path, seal: Seal) -> bool:
+def _is_built_upon(version: Location, seal: Seal) -> bool:
     """Returns whether a later delta or a snapshot shows that this delta is part of the log.
 
     If not, its number may have been used and removed while its writer was paused.
     """
-    position = seal.parent.then(seal.number, seal.digest)
-    _, positions = _look(version)
-    return position == positions[0] or position in positions[:-1]
+    _, positions = look(version)
+    return seal.position == positions[0] or seal.position in positions[:-1]
 
 
-def _look(version: Path) -> tuple[Log, list[Position]]:
+def look(version: Location) -> tuple[Log, list[Position]]:
     # A listing can miss a delta that is added meanwhile, and a fold may remove one that it has.
     for _ in range(2):
         with suppress(BrokenLogError):
