@@ -53,6 +53,11 @@ class Table:
         return self.features or [self.name]
 
     @property
+    def keys(self) -> Array | None:
+        """The key of each row, or None if the table's ids are not keys."""
+        return self.id_map.ids if self.id_map and self.id_map.kind == "keys" else None
+
+    @property
     def id_count(self) -> int | None:
         """The number of ids that the table knows, counting from 0, or None if its ids are keys."""
         if self.id_map is None:
@@ -95,16 +100,16 @@ def encode(tables: Sequence[Table], dense: DenseRecord | None = None) -> Iterato
     tensors = []
     for table in tables:
         shape = (table.rows.count, table.rows.format.stride)
-        tensors.append(StreamedTensor(f"{table.name}.rows", "U8", shape, _finite_blocks(table)))
+        tensors.append(StreamedTensor(f"{table.name}.rows", "U8", shape, finite_blocks(table)))
         if table.id_map:
             tensors.append(StreamedTensor.of(f"{table.name}.ids", table.id_map.ids))
-    metadata = {"hotrow.format": "1", TABLES_KEY: json.dumps(list(map(_describe, tables)))}
+    metadata = {"hotrow.format": "1", TABLES_KEY: json.dumps(list(map(describe, tables)))}
     if dense:
         metadata[DENSE_KEY] = json.dumps(asdict(dense))
     return _safetensors.encode(tensors, metadata, _DATA_ALIGNMENT)
 
 
-def _finite_blocks(table: Table) -> Iterator[Array]:
+def finite_blocks(table: Table) -> Iterator[Array]:
     first = 0
     for block in table.rows.blocks():
         if not (finite := table.rows.format.finite(block)).all():
@@ -134,7 +139,7 @@ def _check(tables: Sequence[Table]) -> None:
             raise ExportError(f"{table.source}: it has no id {padding}, to be its padding")
 
 
-def _describe(table: Table) -> dict[str, Any]:
+def describe(table: Table) -> dict[str, Any]:
     return {
         "name": table.name,
         "source": table.source,

@@ -30,7 +30,12 @@ class VerificationError(ValueError):
 
 
 def verify(
-    model: "Modules", client: Client, batches: Iterable[Inputs] = (), *, example: object = None
+    model: "Modules",
+    client: Client,
+    batches: Iterable[Inputs] = (),
+    *,
+    example: object = None,
+    every_id: bool = False,
 ) -> int:
     """Checks that the server gives the answers of every embedding module in `model`.
 
@@ -44,17 +49,25 @@ def verify(
         client: The client to call with. If it names no model, the server's default is checked.
         batches: Requests of your own to check as well.
         example: What `forward` takes, as for `export`. The server's scores for it are checked too.
+        every_id: Whether to check every id and key that the model has, and not only a sample.
 
     Raises:
         VerificationError: An answer differs, or the server lacks a table or refuses its ids.
         RpcError: The server did not answer.
     """
-    return _verify(model, client, list(batches), example)
+    return verify_ids(model, client, list(batches), example, None if every_id else {})
 
 
 @restart_if_model_changes
-def _verify(model: "Modules", client: Client, batches: Sequence[Inputs], example: object) -> int:
-    from hotrow.export import _comparison, _modules  # They import torch.
+def verify_ids(
+    model: "Modules",
+    client: Client,
+    batches: Sequence[Inputs],
+    example: object,
+    ids: Mapping[str, Array] | None,
+) -> int:
+    """Does what `verify` does, and checks these ids of each table. None means all that it has."""
+    from hotrow.export import _comparison, _modules, _samples  # They import torch.
 
     served = client.describe().model(client.model, client.model_version, client.model_id)
     try:
@@ -69,8 +82,15 @@ def _verify(model: "Modules", client: Client, batches: Sequence[Inputs], example
         comparisons = [(layer, _comparison.Comparison(layer, server)) for layer in layers]
         for layer, comparison in comparisons:
             comparison.check_samples()
-            if inputs := server.padding_of(layer, _comparison.needs_weights(layer)):
+            weighted = _comparison.needs_weights(layer)
+            if inputs := server.padding_of(layer, weighted):
                 comparison.check(inputs)
+            for each in (
+                _samples.every_id(layer, weighted)
+                if ids is None
+                else _samples.chosen_ids(layer, ids, weighted)
+            ):
+                comparison.check(each)
         for batch in batches:
             bags = _bags_by_input(as_batch(batch))
             if unknown := bags.keys() - {feature.input for feature in served.features}:

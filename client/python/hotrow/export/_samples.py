@@ -1,6 +1,6 @@
 """Generates bags to test an embedding module with: known, unknown, padded and weighted ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -36,8 +36,22 @@ def sample_inputs(layer: Layer, weighted: bool) -> Inputs:
 def every_id(layer: Layer, weighted: bool) -> Iterator[Inputs]:
     """Yields batches that together have every known id, each in a bag of its own."""
     known = {name: _known_ids(tables) for name, tables in _tables_by_input(layer).items()}
-    for first in range(0, max(map(len, known.values())), _IDS_AT_A_TIME):
-        runs = {name: ids[first : first + _IDS_AT_A_TIME] for name, ids in known.items()}
+    return _in_batches(known, weighted)
+
+
+def chosen_ids(layer: Layer, by_table: Mapping[str, Array], weighted: bool) -> Iterator[Inputs]:
+    """Yields batches of some tables' ids, apart from those that the module has no answer for."""
+    chosen = {}
+    for name, tables in _tables_by_input(layer).items():
+        ids = np.concatenate([by_table.get(table.name, np.empty(0, np.int64)) for table in tables])
+        limit = min(table.id_count or NO_KEY for table in tables)
+        chosen[name] = ids[ids < limit]
+    return _in_batches(chosen, weighted)
+
+
+def _in_batches(by_input: Mapping[str, range | Array], weighted: bool) -> Iterator[Inputs]:
+    for first in range(0, max(map(len, by_input.values())), _IDS_AT_A_TIME):
+        runs = {name: ids[first : first + _IDS_AT_A_TIME] for name, ids in by_input.items()}
         yield {name: one_per_bag(np.array(ids, np.int64), weighted) for name, ids in runs.items()}
 
 
@@ -54,7 +68,7 @@ def _tables_by_input(layer: Layer) -> dict[str, list[Table]]:
 
 def _known_ids(tables: Sequence[Table]) -> range | Array:
     """Returns the ids that all of an input's tables have an answer for."""
-    keyed = [table.id_map.ids for table in tables if table.id_map and table.id_count is None]
+    keyed = [table.keys for table in tables if table.keys is not None]
     if keyed:
         keys: Array = np.concatenate([each[each != NO_KEY] for each in keyed])
         return keys
