@@ -13,6 +13,7 @@ from hotrow._packed import ExportError
 from hotrow._protocol import Description, Embeddings, Feature, Model, Tensor, TensorSpec
 from hotrow._publish import publish_delta, publish_version
 from hotrow._scores import Scores
+from hotrow._trainer import ConflictError, Published, Publisher
 from hotrow._verify import VerificationError, verify
 from hotrow.export import export
 
@@ -32,6 +33,7 @@ __all__ = [
     "AsyncClient",
     "Batch",
     "Client",
+    "ConflictError",
     "Description",
     "Embeddings",
     "ExportError",
@@ -39,6 +41,8 @@ __all__ = [
     "Inputs",
     "Jagged",
     "Model",
+    "Published",
+    "Publisher",
     "RpcError",
     "Scores",
     "Tensor",

@@ -94,9 +94,8 @@ class RowFormat:
             low, high = (each.astype("f4") * factor for each in (values.min(1), values.max(1)))
             magnitudes = np.maximum(-low, high)
             if self.is_integer:
-                bias = low.astype("f2")
-                scale = (high - bias.astype("f4")) / np.float32(2 ** BITS[self.precision] - 1)
-                fits = np.isfinite(bias) & np.isfinite(scale.astype("f2"))
+                scale, bias = self._choose_scale_bias(low, high)
+                fits = np.isfinite(bias) & np.isfinite(scale)
             elif self.precision == "fp8":
                 fits = magnitudes <= 240
             elif self.precision == "bf16":  # From this value on, it rounds to infinity.
@@ -104,6 +103,33 @@ class RowFormat:
             else:
                 fits = np.isfinite(magnitudes.astype("f4" if self.precision == "fp32" else "f2"))
         return np.asarray(fits)
+
+    def survives_decoding(self, rows: Array) -> Array:
+        """Returns, for each finite row, whether the server stores its decoded values exactly.
+
+        It does not for fp8 codes above 240, or for integer codes that leave part of their range
+        unused, since it chooses a row's scale and bias afresh.
+        """
+        if not self.is_integer and self.precision != "fp8":
+            return np.ones(len(rows), bool)
+        values = self.decode(rows)
+        if not self.is_integer:
+            return self.holds(values, 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = values.min(1, keepdims=True), values.max(1, keepdims=True)
+            scale, bias = self._choose_scale_bias(low, high)
+            codes = np.rint((values - bias) * (1 / scale)).clip(0, self._top_code)
+            return np.asarray((codes * scale + bias == values).all(axis=1))
+
+    @property
+    def _top_code(self) -> np.float32:
+        return np.float32(2 ** BITS[self.precision] - 1)
+
+    def _choose_scale_bias(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Returns the scales and biases that the server gives integer rows of these ranges."""
+        bias = low.astype("f2").astype("f4")
+        scale = ((high - bias) / self._top_code).astype("f2").astype("f4")
+        return np.where(scale == 0, np.float32(1), scale), bias
 
     def _scale_bias(self, rows: Array) -> Array:
         return np.ascontiguousarray(rows[:, self.size - SCALE_BIAS_BYTES : self.size]).view("<f2")
@@ -117,7 +143,11 @@ class Rows:
     count: int
     read: Callable[[slice], Array]
 
-    def blocks(self) -> Iterator[Array]:
+    def spans(self) -> Iterator[slice]:
+        """Yields the range of each block."""
         step = _BLOCK_BYTES // self.format.stride
         for start in range(0, self.count, step):
-            yield self.read(slice(start, min(start + step, self.count)))
+            yield slice(start, min(start + step, self.count))
+
+    def blocks(self) -> Iterator[Array]:
+        return map(self.read, self.spans())

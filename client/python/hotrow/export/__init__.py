@@ -63,7 +63,7 @@ def contents_of(module: "Modules", example: object = None) -> Contents:
 
     layers = _modules.find_layers(module)
     tables = [table for layer in layers for table in layer.tables]
-    return Contents(tables, check=lambda checkpoint, _: _file_check.check_file(layers, checkpoint))
+    return Contents(tables, None, lambda file, _: _file_check.check_file(layers, file), layers)
 
 
 def write(contents: Contents, path: Path, name: str | None) -> Path:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hotrow import _packed
 from hotrow._packed import DenseRecord, Table
 from hotrow._wire import Bytes
 from hotrow.export._graph_file import Graph
+
+if TYPE_CHECKING:
+    from hotrow.export._layers import Layer
 
 # Raises unless a checkpoint that has been written, and its graph, give the model's answers.
 Check = Callable[[Path, Path | None], None]
@@ -18,6 +22,7 @@ class Contents:
     tables: Sequence[Table]
     graph: Graph | None = None
     check: Check = lambda checkpoint, graph: None
+    layers: Sequence["Layer"] = ()  # The modules that have the tables, if the model is a live one.
 
     def checkpoint(self, graph_name: str) -> Iterator[Bytes]:
         record = DenseRecord(graph_name, self.graph.id) if self.graph else None

@@ -1,10 +1,11 @@
 """Checks that an exported file gives its modules' answers, before it is moved into place."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from hotrow._arrays import Array
-from hotrow._packed import ExportError, Table
+from hotrow._packed import FILE_NAME, ExportError, Table, encode
 from hotrow._packed_lookup import FlatBags, PackedLookup
 from hotrow.export import _comparison, _samples
 from hotrow.export._layers import Layer, is_customised
@@ -22,6 +23,16 @@ class _File:
 
     def takes_weights(self, table: Table, name: str) -> bool:
         return True
+
+
+def check_hooks(layers: Sequence[Layer]) -> None:
+    """Checks the modules that have hooks, whose answers may cease to be their rows at any time."""
+    if hooked := [layer for layer in layers if is_customised(layer.module)]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, FILE_NAME)
+            with path.open("wb") as file:
+                file.writelines(encode([table for layer in hooked for table in layer.tables]))
+            check_file(hooked, path)
 
 
 def check_file(layers: Sequence[Layer], path: Path) -> None:

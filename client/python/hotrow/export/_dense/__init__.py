@@ -44,7 +44,7 @@ def contents_of(model: object, example: object) -> Contents:
             _independence.is_shown(encoded, kept, Prober(plan, arguments)),
         )
     proof = Proof(model, plan, arguments, kept)
-    return Contents(plan.tables, graph, partial(_check, plan, proof))
+    return Contents(plan.tables, graph, partial(_check, plan, proof), plan.layers)
 
 
 def check_served(model: object, example: object, look_up: LookUp, score: Score) -> str | None:
