@@ -1,0 +1,1 @@
+"""Measures tables that gain and lose keys while they are served."""
