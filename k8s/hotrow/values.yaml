@@ -32,13 +32,27 @@ config:
 # A change to any other key of `config`, or to this value, replaces the pods.
 reloadModels: false
 
-# Where the files under /models come from. Set `volume`, `initContainer` or both.
+# Where the files under /models come from. Set `bucket.url`, or `volume`, `initContainer` or both.
 model:
   # Any volume source, such as {persistentVolumeClaim: {claimName: models, readOnly: true}}.
   volume: {}
   # A container (image, command, env and so on) that fills /models before the server starts. It can
   # also write to /tmp. If `volume` is not set, /models is an emptyDir in each pod.
   initContainer: {}
+  # Keeps each pod's /models in step with a bucket (docs/buckets.md). /models is then an emptyDir,
+  # unless `volume` gives an emptyDir or an ephemeral volume of your own.
+  bucket:
+    url: ""  # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX
+    # These three reach only rclone's containers. For workload identity, set serviceAccountName.
+    envFrom: []          # Such as [{secretRef: {name: bucket}}].
+    env: []              # Such as [{name: AWS_ENDPOINT_URL, value: "https://s3.example"}].
+    filesSecretName: ""  # A Secret to mount at /credentials.
+    intervalSeconds: 2   # The pause between looks at the bucket.
+    maxLagSeconds: 900   # A pod that has failed to sync for this long is not ready. 0 turns it off.
+    versions: 0          # How many of each model's newest versions to copy. 0 is all.
+    image: rclone/rclone:1.73.3
+    resources:  # Requests below the limits would take the pod out of the Guaranteed class.
+      limits: {cpu: 500m, memory: 512Mi}
   # If it is null, the servers' pods may connect to anything. A list of NetworkPolicy egress rules,
   # even an empty one, limits them to each other, DNS and what the rules allow. That limit also
   # applies to the init container and to sidecars, such as a bucket mount's or a mesh's.
@@ -46,6 +60,7 @@ model:
 
 # A CronJob that folds each model's deltas into a snapshot (docs/updates.md). It mounts
 # `model.volume` writable, even if that says readOnly. The servers still mount it read-only.
+# With `model.bucket`, it folds a copy of its own, and sends the result to the bucket.
 fold:
   schedule: ""  # In cron's format, such as "0 * * * *". If it is empty, there is no CronJob.
   models: []    # Names from config.models. The default is all. Each needs a folder of versions.
@@ -55,6 +70,8 @@ fold:
   resources:
     requests: {cpu: 500m, memory: 2Gi}
     limits: {cpu: 2, memory: 2Gi}
+  # Credentials that can write to the bucket. Each one that is set replaces that of model.bucket.
+  bucket: {envFrom: [], env: [], filesSecretName: ""}
   # Keys that replace those of the top-level podSecurityContext. The job must be able to write in
   # the versions' folders, so set runAsUser to their owner unless its group can write there.
   podSecurityContext: {}

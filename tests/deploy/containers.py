@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 import threading
 import urllib.request
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from support import BUILD, ROOT, run
@@ -47,8 +47,25 @@ class Image:
             (root / name).symlink_to(f"usr/{name}")
         mounts = [Mount(Path("/usr"), "/usr"), Mount(programs, "/opt/hotrow")]
         return cls(
-            root, json.loads(settings["ENTRYPOINT"]), settings["USER"], "/opt/hotrow", mounts
+            root,
+            json.loads(settings["ENTRYPOINT"]),
+            settings["USER"],
+            "/opt/hotrow:/usr/bin",
+            mounts,
         )
+
+    @classmethod
+    def rclone_stand_in(cls, root):
+        """Like rclone's, it has BusyBox's programs, and a user that Kubernetes must override."""
+        programs = root / "programs"
+        programs.mkdir()
+        for name in run("busybox", "--list").split():
+            (programs / name).symlink_to(shutil.which("busybox"))
+        if not (programs / "flock").exists():  # Alpine's BusyBox has it, but Debian's does not.
+            (programs / "flock").symlink_to(shutil.which("flock"))
+        image = replace(cls.stand_in(root), entrypoint=["rclone"], user="0:0", path="/programs")
+        image.mounts[1:] = [Mount(Path(shutil.which("rclone")).resolve(), "/programs/rclone")]
+        return image
 
 
 class Network:
@@ -119,7 +136,7 @@ class Host:
 
 
 class Container:
-    def __init__(self, host, image, command, mounts=(), user=None, groups=()):
+    def __init__(self, host, image, command, mounts=(), user=None, groups=(), environment=None):
         uid, gid = (user or image.user).split(":")
         self.host = host
         self._log = Path(tempfile.mkdtemp(dir=host.network.folder)) / "log"
@@ -131,7 +148,8 @@ class Container:
             sandbox += ["--dir", Path(mount.target).parent]  # Or only root could enter it.
             sandbox += ["--ro-bind" if mount.read_only else "--bind", mount.source, mount.target]
         sandbox += ["--remount-ro", "/", "--chdir", "/", "--clearenv"]
-        sandbox += ["--setenv", "PATH", image.path]
+        for name, value in {"PATH": image.path, **(environment or {})}.items():
+            sandbox += ["--setenv", name, value]
         as_user = [shutil.which("setpriv"), f"--reuid={uid}", f"--regid={gid}"]
         as_user += ["--groups=" + ",".join(map(str, [gid, *groups])), "--bounding-set=-all"]
 

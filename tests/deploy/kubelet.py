@@ -2,9 +2,9 @@
 
 It knows nothing of the chart. It runs the pods that Kubernetes has scheduled, with their own
 arguments, volumes, user, probes and grace period, and reports on them, so that the real controllers
-drive rollouts and Jobs. Every image is the one that it is given. A headless Service's name
-resolves to its endpoints, and any other's to a relay at its cluster IP. Limits, seccomp and network
-policies are not enforced.
+drive rollouts and Jobs. Every image that is not in `images` is the one that it is given. A headless
+Service's name resolves to its endpoints, and any other's to a relay at its cluster IP. Limits,
+seccomp and network policies are not enforced.
 """
 
 import base64
@@ -28,6 +28,7 @@ class Kubelet:
     def __init__(self, cluster, namespace, network, image, folder):
         self.cluster, self.namespace = cluster, namespace
         self.network, self.image, self.folder = network, image, folder
+        self.images = {}  # By name, without the tag.
         self.pods = {}  # By uid, those that have ended too.
         self.cluster_ips = {}  # By the Service's name and port.
         self._stopping = threading.Event()
@@ -104,7 +105,8 @@ class Pod(threading.Thread):
     def __init__(self, kubelet, manifest):
         super().__init__(name=manifest["metadata"]["name"], daemon=True)
         self.deleted = threading.Event()
-        self.container = None
+        self.container = None  # The first of `containers`.
+        self.init_containers, self.sidecars = {}, {}  # By name.
         self.ready = False
         self.host = kubelet.network.add_host()
         self._kubelet, self._cluster, self._spec = kubelet, kubelet.cluster, manifest["spec"]
@@ -119,12 +121,16 @@ class Pod(threading.Thread):
         time.sleep(SECONDS_WITHOUT_ADDRESS)
         self._report("Pending")
         for init in self._spec.get("initContainers", []):
-            self._start(init).output()
-        (main,) = self._spec["containers"]
+            self.init_containers[init["name"]] = self._start(init)
+            self.init_containers[init["name"]].output()
+        main, *sidecars = self._spec["containers"]
+        self.sidecars = {each["name"]: self._start(each) for each in sidecars}
         self.container = self._start(main)
         self._report("Running")
-        self._supervise(main)
+        self._supervise(main, sidecars)
 
+        for sidecar in self.sidecars.values():
+            sidecar.stop(self._spec["terminationGracePeriodSeconds"])
         exit_code = self.container.stop(self._spec["terminationGracePeriodSeconds"])
         self.ready = False
         self.host.remove()
@@ -133,15 +139,24 @@ class Pod(threading.Thread):
             with contextlib.suppress(urllib.error.HTTPError):  # Its controller may be quicker.
                 self._cluster.call("DELETE", self._path, {"gracePeriodSeconds": 0})
 
-    def _supervise(self, main):
+    def _supervise(self, main, sidecars):
         probes = [main[name] for name in main if name.endswith("Probe")]
         self.deleted.wait(max((p.get("initialDelaySeconds", 0) for p in probes), default=0))
+        has_started = False
         while self.container.exit_code is None and not self.deleted.wait(0.3):
-            if not self.ready and all(self._passes(probe["grpc"]) for probe in probes):
-                self.ready = True
+            has_started = has_started or all(self._passes(probe["grpc"]) for probe in probes)
+            ready = has_started and all(map(self._sidecar_is_ready, sidecars))
+            if ready != self.ready:
+                self.ready = ready
                 self._report("Running")
             for volume in self._spec.get("volumes", []):
                 self._volume(volume)
+
+    def _sidecar_is_ready(self, sidecar):
+        if self.sidecars[sidecar["name"]].exit_code is not None:
+            return False
+        probe = sidecar.get("readinessProbe")
+        return not probe or self._start(sidecar | probe["exec"] | {"args": []}).wait() == 0
 
     def _passes(self, probe):
         command = ["grpcurl", "-plaintext", "-max-time=1", f"-import-path={ROOT}/proto"]
@@ -157,7 +172,8 @@ class Pod(threading.Thread):
         self._cluster.call("PATCH", f"{self._path}/status", {"status": status})
 
     def _start(self, container):
-        image, security = self._kubelet.image, self._security
+        image = self._kubelet.images.get(container["image"].partition(":")[0], self._kubelet.image)
+        security = self._security
         volumes = {volume["name"]: self._volume(volume) for volume in self._spec.get("volumes", [])}
         read_only = {
             volume["name"]
@@ -180,7 +196,19 @@ class Pod(threading.Thread):
             ],
             user=f"{security['runAsUser']}:{security['runAsGroup']}",
             groups=[security.get("fsGroup", security["runAsGroup"])],
+            environment=self._environment(container),
         )
+
+    def _environment(self, container):
+        variables = {}
+        for source in container.get("envFrom", []):
+            secret = self._secret(source["secretRef"]["name"])
+            variables |= {name: value.decode() for name, value in secret.items()}
+        return variables | {each["name"]: each["value"] for each in container.get("env", [])}
+
+    def _secret(self, name):
+        data = self._cluster.call("GET", f"{self._api}/secrets/{name}")["data"]
+        return {key: base64.b64decode(text) for key, text in data.items()}
 
     def _volume(self, volume):
         """Makes a volume, or brings it up to date, and returns its folder."""
@@ -192,9 +220,7 @@ class Pod(threading.Thread):
             data = self._cluster.call("GET", f"{self._api}/configmaps/{source['name']}")["data"]
             self._project(folder, {k: v.encode() for k, v in data.items()}, source["defaultMode"])
         if source := volume.get("secret"):
-            data = self._cluster.call("GET", f"{self._api}/secrets/{source['secretName']}")["data"]
-            files = {name: base64.b64decode(text) for name, text in data.items()}
-            self._project(folder, files, source["defaultMode"])
+            self._project(folder, self._secret(source["secretName"]), source["defaultMode"])
         return folder
 
     def _share(self, folder):

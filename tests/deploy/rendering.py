@@ -8,6 +8,7 @@ from support import CHART, ROOT, run
 
 VALUES = f"--values={ROOT}/tests/deploy/values.yaml"
 FOLD = ["--set=fold.schedule=0 * * * *", "--set=config.models[0].checkpoint=/models/ranker"]
+BUCKET = ["--set=model.volume=null", "--set=model.bucket.url=s3://models/ads"]
 
 
 class Loader(yaml.SafeLoader):

@@ -13,7 +13,7 @@ NAMES += ["a: b", "#x", "a #x", "- a", "*a", "&a", "!a", "[a", "a}", "a,b", "|",
 NAMES += ["\\n", "%s", "{{ . }}", "模型"]
 TEXTS = [*NAMES, " a ", "a\nb: c", "a\n", "a\n\n", "a\rb", "a\n---\nkind: Pod", "a\u2028b"]
 # These have tests of their own below, or reach no manifest.
-NOT_FREE_TEXT = {"config", "global", "monitoring.alerts", "model.volume"}
+NOT_FREE_TEXT = {"config", "global", "monitoring.alerts", "model.volume", "model.bucket.url"}
 EVERY_OBJECT = {
     "autoscaling": {"enabled": True},
     "monitoring": {"serviceMonitor": True},
@@ -45,9 +45,11 @@ def filled(schema, text_for, path=""):
 def manifests(text_for, folder):
     values = filled(SCHEMA, text_for)
     values["model"]["volume"] = {"persistentVolumeClaim": {"claimName": text_for("model.volume")}}
-    (folder / "values.json").write_text(json.dumps(values))
-    flags = [f"--values={folder}/values.json", FOLD[1], with_values(EVERY_OBJECT)]
-    objects = render_all(*flags)
+    bucket = values["model"]["bucket"] | {"url": "s3://models"}
+    objects = []
+    for model in [values["model"], {"volume": None, "bucket": bucket}]:  # Each rules out the other.
+        (folder / "values.json").write_text(json.dumps(values | {"model": model}))
+        objects += render_all(f"--values={folder}/values.json", FOLD[1], with_values(EVERY_OBJECT))
     for each in objects:
         if "hotrow.yaml" in each.get("data", {}):
             each["data"] = yaml.load(each["data"]["hotrow.yaml"], Loader)

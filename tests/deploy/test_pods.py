@@ -9,8 +9,10 @@ import struct
 import pytest
 import yaml
 from certificates import Authority
-from containers import Container, Mount
+from cluster_ip import ClusterIp
+from containers import GATEWAY, Container, Image, Mount
 from kubelet import Kubelet
+from s3_server import ACCESS_KEY, SECRET_KEY, s3_server
 from support import BUILD, CHART, ROOT, SCORE_LOAD, add_dense_half, attempt, refusal, run, wait_for
 
 NAMESPACE = "serving"
@@ -116,6 +118,15 @@ class Site:
 
     def _reaches_its_peers(self, pod):
         return all(self.metric(pod, "hotrow_peer_up"))
+
+    def run_fold(self, release, job):
+        """Returns the job's pod, once its last container has started."""
+        run(*kubectl("create", "job", job, f"--from=cronjob/{release}-fold"))
+
+        def started():
+            return [p for p in self.kubelet.pods.values() if p.name.startswith(job) and p.container]
+
+        return wait_for("the job's pod", started)[0]
 
     def metric(self, pod, series):
         """The values of those of a pod's series that match a pattern."""
@@ -328,12 +339,7 @@ def test_a_job_folds_and_prunes_and_a_new_pod_starts_from_its_snapshot(site):
         publish_delta(version, number)
         wait_for("the delta", lambda: site.metric(old, "hotrow_last_delta{") == [number])
         job = f"fold-{number}"
-        run(*kubectl("create", "job", job, "--from=cronjob/folded-fold"))
-
-        def started():
-            return [p for p in site.kubelet.pods.values() if p.name.startswith(job) and p.container]
-
-        wait_for("the job's pod", started)[0].container.output()
+        site.run_fold("folded", job).container.output()
         run(*kubectl("wait", f"job/{job}", "--for=condition=Complete", "--timeout=30s"))
         assert (version / f"snapshots/{number}").is_dir()
 
@@ -347,3 +353,82 @@ def test_a_job_folds_and_prunes_and_a_new_pod_starts_from_its_snapshot(site):
     assert site.metric(new, "hotrow_snapshot_delta") == [2]
     for number in (1, 2):
         assert f"{number}.5" in site.client("lookup", new.host.address, f"t0={number}").output()
+
+
+@pytest.fixture
+def s3(site, tmp_path_factory):
+    """The S3 server, and a relay by which pods reach it."""
+    site.kubelet.images["rclone/rclone"] = Image.rclone_stand_in(tmp_path_factory.mktemp("rclone"))
+    with s3_server() as server:
+        relay = ClusterIp(GATEWAY, 8333)
+        relay.set_ready([("127.0.0.1", int(server.endpoint.rpartition(":")[2]))])
+        yield server, relay
+        relay.close()
+
+
+def test_pods_follow_a_bucket_that_a_job_folds_and_are_not_ready_without_it(site, s3, tmp_path):
+    s3, relay = s3
+    url, version = f"{s3.new_url()}/$(a) b", tmp_path / "ranker/7"
+    run(BUILD / "hotrow", *SYNTH, version)
+    (version / "hotrow.yaml").unlink()
+    (version / "deltas").mkdir()
+    (version / "READY").touch()
+    publish_delta(version, 1)
+    s3.rclone("move", tmp_path, url)
+
+    # The servers' keys are variables, and the fold's are a file.
+    secret = kubectl("create", "secret", "generic")
+    keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+    run(*secret, "bucket", *(f"--from-literal={name}={key}" for name, key in keys.items()))
+    file = "[default]\n" + "".join(f"{name.lower()} = {key}\n" for name, key in keys.items())
+    run(*secret, "writer", f"--from-literal=aws={file}")
+    run(*secret, "nothing", "--from-literal=NO_KEYS=1")
+    settings = {"AWS_ENDPOINT_URL": f"http://{GATEWAY}:8333", "AWS_EC2_METADATA_DISABLED": "true"}
+    settings |= {"AWS_SHARED_CREDENTIALS_FILE": "/credentials/aws"}
+    bucket = {"url": url, "intervalSeconds": 1, "maxLagSeconds": 4}
+    bucket["envFrom"] = [{"secretRef": {"name": "bucket"}}]
+    bucket["env"] = [{"name": name, "value": value} for name, value in settings.items()]
+    writer = {"envFrom": [{"secretRef": {"name": "nothing"}}], "filesSecretName": "writer"}
+    tables = [{"name": "t0", "sharding": "row"}]
+    models = [{"name": "ranker", "checkpoint": "/models/ranker", "tables": tables}]
+    values = {"model": {"bucket": bucket}, "config": {"models": models}}
+    values["fold"] = {"schedule": "@yearly", "bucket": writer}
+    flags = ["--set=model.volume=null,replicas=1", f"--set-json={json.dumps(values)}"]
+
+    # A model that cannot be folded fails the job, but the other's snapshot is sent all the same.
+    missing = {"config": {"models": [{"name": "b", "checkpoint": "/models/b"}, *models]}}
+    no_servers = ["--set=replicas=0", f"--set-json={json.dumps(missing)}"]
+    run(*helm("install", "partly", CHART, *VALUES, *flags, *no_servers))
+    failed = site.run_fold("partly", "partly-1").container
+    assert failed.wait() == 1
+    assert "--model=b" in failed.log
+    run(*kubectl("delete", "job", "partly-1"))
+
+    run(*helm("install", "synced", CHART, *VALUES, *flags))
+    pods = site.await_servers("synced", 2)
+    assert [site.metric(pod, "hotrow_snapshot_delta") for pod in pods] == [[1], [1]]
+    publish_delta(version, 2)
+    s3.rclone("move", tmp_path, url)
+    fold = site.run_fold("synced", "sync-2")
+    fold.container.output()
+    assert s3.rclone("lsf", f"{url}/ranker/7/deltas").split() == ["2.safetensors"]
+    for pod in pods:
+        wait_for("the delta", lambda pod=pod: site.metric(pod, "hotrow_last_delta{") == [2])
+    assert "2.5" in site.client("lookup", pods[0].host.address, "t0=2").output()
+    for pod in pods:
+        assert "level=error" not in pod.container.log
+
+    endpoints = relay.endpoints()
+    relay.set_ready([])
+    wait_for("the pods to be taken out", lambda: not any(pod.ready for pod in pods))
+    relay.set_ready(endpoints)
+    wait_for("the pods to be ready again", lambda: all(pod.ready for pod in pods))
+
+    texts = [run(*kubectl("get", "configmaps,pods", "-o=json"))]
+    for pod in (*pods, fold):
+        texts += [each.log for each in (pod.init_containers | pod.sidecars).values()]
+    assert SECRET_KEY not in "".join(texts)
+
+    run(*kubectl("scale", "statefulset", "synced-shard-0", "synced-shard-1", "--replicas=0"))
+    wait_for("the pods to end", lambda: not site.servers("synced"), 20)
+    assert [pod.sidecars["follow"].exit_code for pod in pods] == [0, 0]

@@ -20,6 +20,25 @@
 {{- printf "fold-%d-%s" .index $words | trunc 63 | trimAll "-" }}
 {{- end }}
 
+{{/* Takes (dict "root" $ "index" N "model" NAME). */}}
+{{- define "hotrow.fold.container" -}}
+{{- $fold := .root.Values.fold -}}
+name: {{ include "hotrow.fold.containerName" . }}
+{{ include "hotrow.container" .root }}
+args:
+  - pack
+  - --config=/etc/hotrow/hotrow.yaml
+  - {{ printf "--model=%s" .model | include "hotrow.arg" }}
+  - --fold
+  {{- if $fold.prune }}
+  - --prune
+  {{- end }}
+resources: {{ $fold.resources | default dict | toJson }}
+volumeMounts:
+  - {name: config, mountPath: /etc/hotrow, readOnly: true}
+  - {name: models, mountPath: /models}
+{{- end }}
+
 {{/* What every pod of the release has, with the settings under `fold` on top. */}}
 {{- define "hotrow.fold.pod" -}}
 {{- $fold := .Values.fold }}

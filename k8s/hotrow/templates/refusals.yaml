@@ -1,12 +1,14 @@
-{{- /* This file renders nothing. It rejects values with which the release could not work. */}}
+{{- /* This file renders nothing. It rejects values with which the release could not work.
+Those of model.bucket are in bucket.yaml. */}}
 {{- $name := include "hotrow.name" . }}
 
 {{- if not .Values.config.models }}
   {{- fail "set config.models, as in [{name: ranker, checkpoint: /models/model.safetensors}]" }}
 {{- end }}
 
-{{- if not (or .Values.model.volume .Values.model.initContainer) }}
-  {{- fail "set model.volume or model.initContainer, to say what is at /models" }}
+{{- $hasBucket := include "hotrow.bucket.enabled" . }}
+{{- if not (or .Values.model.volume .Values.model.initContainer $hasBucket) }}
+  {{- fail "set model.volume or model.initContainer, or model.bucket.url, to say what is at /models" }}
 {{- end }}
 
 {{- /* toJson leaves these characters as they are, and YAML does not allow them or changes them. */}}
@@ -49,10 +51,10 @@
   {{- fail (printf "going from %s to %s shards in place fails lookups until every pod is replaced; install a second release, or set reshardInPlace" $before $shards) }}
 {{- end }}
 
-{{- if include "hotrow.fold.enabled" . }}
+{{- if and (include "hotrow.fold.enabled" .) (not $hasBucket) }}
   {{- $volume := .Values.model.volume | default dict }}
   {{- $kind := keys $volume | first | default "emptyDir" }}
-  {{- $advice := "fold.schedule needs a model.volume that the servers share and a job can write to" }}
+  {{- $advice := "fold.schedule needs model.bucket, or a model.volume that the servers share and a job can write to" }}
   {{- if has $kind (list "emptyDir" "ephemeral" "gitRepo") }}
     {{- fail (printf "%s, but with %s each pod has its own copy" $advice $kind) }}
   {{- end }}
@@ -65,7 +67,9 @@
       {{- fail (printf "%s, but the claim %s is %s" $advice . (join " and " $modes)) }}
     {{- end }}
   {{- end }}
+{{- end }}
 
+{{- if include "hotrow.fold.enabled" . }}
   {{- $checkpoints := dict }}
   {{- range .Values.config.models }}
     {{- $_ := set $checkpoints (toString .name) (.checkpoint | default "") }}

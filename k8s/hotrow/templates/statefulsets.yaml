@@ -1,5 +1,10 @@
 {{- $values := .Values }}
-{{- $checksum := include "hotrow.config.checksum" . }}
+{{- $checksums := dict "checksum/config" (include "hotrow.config.checksum" .) }}
+{{- $hasBucket := include "hotrow.bucket.enabled" . }}
+{{- $sync := dict "root" $ "bucket" $values.model.bucket }}
+{{- if $hasBucket }}
+  {{- $_ := .Files.Get "files/hotrow-sync" | sha256sum | set $checksums "checksum/sync" }}
+{{- end }}
 {{- range $shard := until (int $values.shards) }}
 {{- $this := dict "root" $ "shard" $shard }}
 ---
@@ -19,7 +24,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "hotrow.shard.selector" $this | fromYaml) $values.podLabels | toJson }}
-      annotations: {{ merge (dict "checksum/config" $checksum) ($values.podAnnotations | default dict) | toJson }}
+      annotations: {{ merge (deepCopy $checksums) ($values.podAnnotations | default dict) | toJson }}
     spec:
       {{- include "hotrow.pod" $ | nindent 6 }}
       {{- range $key := list "serviceAccountName" "runtimeClassName" "priorityClassName" "nodeSelector" "tolerations" }}
@@ -32,6 +37,10 @@ spec:
       {{- include "hotrow.shard.spread" $this | nindent 6 }}
       {{- if $values.model.initContainer }}
       initContainers: {{ include "hotrow.initContainer" $ }}
+      {{- else if $hasBucket }}
+      # The server starts only once it has all that the bucket has.
+      initContainers:
+        - {{ include "hotrow.bucket.container" (merge (dict "action" "pull") $sync) | indent 10 | trim }}
       {{- end }}
       containers:
         - name: hotrow
@@ -80,6 +89,15 @@ spec:
             {{- if $values.tls.secretName }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+        {{- if $hasBucket }}
+        - {{ include "hotrow.bucket.container" (merge (dict "action" "follow") $sync) | indent 10 | trim }}
+          {{- with $values.model.bucket.maxLagSeconds }}
+          readinessProbe:
+            exec: {command: [sh, /sync/hotrow-sync, check, /models, {{ int . | quote }}]}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          {{- end }}
+        {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "hotrow.name" $ | toJson }}}
@@ -87,6 +105,8 @@ spec:
           {{- $values.model.volume | default (dict "emptyDir" dict) | include "hotrow.entries" | nindent 10 }}
         {{- if $values.model.initContainer }}
         - {name: tmp, emptyDir: {}}
+        {{- else if $hasBucket }}
+        {{- include "hotrow.bucket.volumes" $sync | nindent 8 }}
         {{- end }}
         {{- if not $values.warmStart.persistent }}
         - {name: state, emptyDir: {sizeLimit: {{ toJson $values.warmStart.size }}}}
