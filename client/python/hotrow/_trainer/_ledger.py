@@ -46,12 +46,13 @@ class Ledger:
         if self.keys is None or table.keys is None:
             return self
         moved = np.flatnonzero(table.keys != self.keys)
-        old, new = self.keys[moved], table.keys[moved]
-        _, now, before = np.intersect1d(new, old, return_indices=True)
+        left, taken = moved[self.keys[moved] != NO_KEY], moved[table.keys[moved] != NO_KEY]
+        old, new = self.keys[left], table.keys[taken]
+        _, before, now = np.intersect1d(old, new, assume_unique=True, return_indices=True)
         digests = self.digests.copy()
         digests[moved] = _UNKNOWN
-        digests[moved[now]] = self.digests[moved[before]]
-        evicted = np.setdiff1d(np.append(self.evicted, old), np.append(new, NO_KEY))
+        digests[taken[now]] = self.digests[left[before]]
+        evicted = np.setdiff1d(np.append(self.evicted, old), new, assume_unique=True)
         return type(self)(digests, table.keys, evicted)
 
     def find_changed(self, table: Table) -> Array:

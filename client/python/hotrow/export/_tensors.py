@@ -74,10 +74,10 @@ def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Ta
         raise ExportError(
             f"{table.source}: its managed-collision module does not map each row once"
         )
-    used = raw[raw != NO_KEY]
+    used = np.sort(raw[raw != NO_KEY])
     if (used == -1).any():
         raise ExportError(f"{table.source}: it has the key -1, which to the server is padding")
-    if len(np.unique(used)) < len(used):
+    if (used[1:] == used[:-1]).any():
         raise ExportError(f"{table.source}: its managed-collision module has a key twice")
     keys = np.empty(len(raw), "<i8")
     keys[rows] = raw
