@@ -82,9 +82,6 @@ def s3_server():
             "ip": "127.0.0.1",
             "dir": folder,
             "master.telemetry": "false",
-            "master.raftHashicorp": "true",  # The other kind takes many seconds to elect itself.
-            "master.electionTimeout": "300ms",
-            "master.heartbeatInterval": "100ms",
             "volume.max": 32,
             "volume.minFreeSpace": 0,
             "filer.localSocket": folder / "filer.sock",
@@ -97,9 +94,7 @@ def s3_server():
         log = stack.enter_context((folder / "log").open("w"))
         # setpriv ends the server if the tests are killed.
         command = ["setpriv", "--pdeathsig=KILL", *command]
-        process = stack.enter_context(
-            subprocess.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
-        )
+        process = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log))
         stack.callback(process.kill)
         server = S3(f"http://127.0.0.1:{ports['s3.port']}")
         _wait_until_writable(server, process, folder / "log")
@@ -107,12 +102,14 @@ def s3_server():
 
 
 def _wait_until_writable(server, process, log):
+    """It takes one write at once, and then holds the others for 13 seconds while it warms up."""
     once = ["--retries=1", "--low-level-retries=1"]
     deadline = time.monotonic() + 120
     while True:
         try:
-            server.rclone("copyto", __file__, f"s3://{BUCKET}/first", *once)
-            server.rclone("deletefile", f"s3://{BUCKET}/first")
+            for _ in range(2):
+                server.rclone("copyto", __file__, f"s3://{BUCKET}/first", *once)
+                server.rclone("deletefile", f"s3://{BUCKET}/first")
             return
         except RuntimeError as error:
             if process.poll() is not None or time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """Versions and deltas appear whole, in order, and none is lost to another writer."""
 
+import errno
 import itertools
 import os
 import re
@@ -20,6 +21,7 @@ from serving import BUILD, serve
 from torch import nn
 
 import hotrow
+from hotrow._publish._storage import _local
 
 ROW = np.ones((1, 2))
 NO_KEY = 2**63 - 1
@@ -31,7 +33,8 @@ def item(value=0.0):
 
 def listing(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path.relative_to(folder)) for path in files if "LAST_" not in path.name)
+    kept = (path for path in files if not path.name.startswith(("LAST_", ".hotrow-lock")))
+    return sorted(str(path.relative_to(folder)) for path in kept)
 
 
 def at_once(write, count=8):
@@ -161,7 +164,25 @@ def test_concurrent_writers_lose_no_version(tmp_path):
         assert rows.view(torch.float32)[0, 0] == value
 
 
-def test_concurrent_writers_lose_no_delta(folder):
+def failing(code):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def test_a_file_system_that_can_only_overwrite_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(os, "link", failing(errno.ENOSYS))
+    monkeypatch.setattr(_local, "_rename_without_replacing", lambda *_: errno.EINVAL)
+    with pytest.raises(OSError, match=r"neither hard links nor .* the bucket's URL"):
+        hotrow.publish_delta({"item": ([0], ROW)}, folder, 1)
+    assert listing(folder) == ["1/READY", "1/model.safetensors"]
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_concurrent_writers_lose_no_delta(folder, monkeypatch, has_hard_links):
+    if not has_hard_links:
+        monkeypatch.setattr(os, "link", failing(errno.EPERM))
     numbers = at_once(lambda value: hotrow.publish_delta({"item": ([0], ROW * value)}, folder, 1))
     assert sorted(numbers) == list(range(1, 41))
     assert len(listing(folder / "1/deltas")) == 40
