@@ -25,6 +25,7 @@ from trainers import (
 )
 
 import hotrow
+from hotrow.export import contents_of
 
 
 def served(client, ids, feature="item"):
@@ -142,6 +143,23 @@ def test_codes_that_the_server_would_not_choose_need_a_version(precision, folder
     # As fp8, the highest of these is above 240. As int8, they use half of the row's range.
     codes[3] = torch.arange(16) * 8 + 3
     assert publisher.publish() == (2, 0)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4", "int2"])
+def test_it_knows_which_rows_the_server_would_quantise_differently(precision, folder):
+    count = 5000
+    offsets = torch.randn(count, 1) * 10 ** (4 * torch.rand(count, 1) - 1)
+    rows = (torch.randn(count, 16) + offsets) * 10 ** (-8 * torch.rand(count, 1))
+    model = fbgemm_tbe({"item": rows}, precision)
+    [table] = contents_of(model).tables
+    [stored] = table.rows.blocks()
+    values = table.rows.format.decode(stored)
+    version = hotrow.publish_version(model, folder)
+    hotrow.publish_delta({"item": (np.arange(count), values)}, folder, version)
+    with serving(folder) as client:
+        is_exact = (served(client, range(count)).numpy() == values).all(axis=1)
+    assert np.array_equal(table.rows.format.survives_decoding(stored), is_exact)
+    assert not is_exact.all()
 
 
 def test_a_quantised_collection_with_keys_takes_deltas(folder):

@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 import torch
+from growth.replay import bucket
 from serving import BUILD
 from torch import nn
-from trainers import catch_up, managed, meet, rows_of, serving, write_config
+from trainers import catch_up, ids_in, managed, meet, rows_of, serving, write_config
 
 import hotrow
 from hotrow import _trainer
@@ -53,6 +54,17 @@ def test_a_failed_delta_loses_nothing(after, is_written, goes_back, folder, monk
         hotrow.verify(model, client, [{"item": [*range(16), *range(100, 116)]}])
     assert published == publisher.publish()
     assert published.version == 1
+
+
+def test_a_row_is_sent_again_if_it_goes_back_after_a_failed_delta(folder, monkeypatch):
+    publisher = hotrow.Publisher(model := nn.Embedding(9, 2), folder)
+    publisher.publish()
+    earlier = model.weight.data.clone()
+    fail_once(monkeypatch, _tip, "add_delta", is_written=True)
+    with pytest.raises(ConnectionError):
+        step(publisher)
+    model.weight.data.copy_(earlier)
+    assert ids_in(folder, publisher.publish()) == {"embedding.ids": [0]}
 
 
 @pytest.mark.parametrize("is_written", [False, True], ids=["lost", "written"])
@@ -147,6 +159,23 @@ def test_anothers_delta_is_not_taken_for_the_one_that_failed(publisher, folder, 
     add_other_delta(folder)
     with pytest.raises(hotrow.ConflictError):
         publisher.publish()
+
+
+def test_failures_and_other_writers_are_told_apart_in_a_bucket_too(monkeypatch):
+    with bucket() as url:
+        publisher = hotrow.Publisher(nn.Embedding(9, 2), url)
+        publisher.publish()
+        fail_once(monkeypatch, _tip, "add_delta", is_written=True)
+        with pytest.raises(ConnectionError):
+            step(publisher)
+        assert publisher.publish() == (1, 2)
+        add_other_delta(url)
+        with pytest.raises(hotrow.ConflictError, match="another writer's delta 3"):
+            step(publisher)
+        assert publisher.publish_version() == (2, 0)
+        hotrow.publish_version(publisher.model, url)
+        with pytest.raises(hotrow.ConflictError, match="version 3"):
+            step(publisher)
 
 
 def test_folding_is_no_conflict(publisher, folder):

@@ -9,7 +9,6 @@ from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCo
 
 NO_KEY = 2**63 - 1
 DIM = 8
-BATCH = 8
 
 
 def managed(slots=17):
@@ -28,11 +27,11 @@ def batch_of(keys):
     return torchrec.KeyedJaggedTensor(["item"], torch.tensor(keys), lengths=lengths)
 
 
-def meet(model, keys):
-    """Gives each key a slot, and changes no row."""
+def meet(model, keys, batch=8):
+    """Gives each key a slot, and changes no row. No batch may be longer than a model's first."""
     keys = list(keys)
-    for first in range(0, len(keys), BATCH):
-        model(batch_of((keys[first : first + BATCH] * BATCH)[:BATCH]))
+    for first in range(0, len(keys), batch):
+        model(batch_of((keys[first : first + batch] * batch)[:batch]))
 
 
 def _map_of(model):
