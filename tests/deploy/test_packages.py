@@ -85,6 +85,7 @@ def test_an_installed_hotrow_serves_two_shards_under_mutual_tls(prefix, tmp_path
 
 
 def test_the_protos_the_example_and_the_plug_ins_are_installed(request, prefix):
+    assert "usage: hotrow-sync" in refusal(prefix / "bin/hotrow-sync")
     for name in DATA_FILES:
         assert (prefix / "share/hotrow" / name).is_file()
 
