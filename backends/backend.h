@@ -16,6 +16,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "backends/accelerator.h"
+#include "backends/resolved_items.h"
+#include "base/threads/pause.h"
 #include "cache/counts.h"
 #include "cache/hot_rows.h"
 #include "cache/options.h"
@@ -42,12 +44,14 @@ struct RowUpdate {
   // Removes the first `count` rows from this update, and returns them. It must not be empty.
   RowUpdate TakeFront(size_t count) {
     const size_t stride = data.size() / rows.size();
-    return {table, hotrow::TakeFront(rows, count), hotrow::TakeFront(data, count * stride)};
+    return {table, hotrow::TakeFront(rows, count), hotrow::TakeFront(data, count * stride),
+            is_unreachable};
   }
 
   uint32_t table = 0;
   std::span<const int64_t> rows;
   std::span<const std::byte> data;  // The rows in the table's format, one stride apart.
+  bool is_unreachable = false;  // Whether no key leads to these rows yet, so no batch reads them.
 };
 
 // One model's tables and cache, as loaded on one backend. It must not outlive the backend.
@@ -68,12 +72,14 @@ class TableSet {
   // How many bytes of updates are worth collecting for one call of Update().
   virtual size_t bytes_per_update() const { return 0; }
 
-  // Calls its argument at a time when no batch is running on these tables, and returns its result.
-  using Pause = absl::FunctionRef<absl::Status(absl::FunctionRef<absl::Status()>)>;
-
   // Overwrites the rows, and any cached copies of them, in pauses of about a millisecond. No row
   // may come twice, and only one thread at a time may call this.
   virtual absl::Status Update(std::span<const RowUpdate> updates, Pause pause) = 0;
+
+  // Gives a keyed table at least `rows` rows, on the thread that updates it. A new row must be
+  // written before it is looked up. GrowthFor() is the memory that this would take.
+  virtual absl::Status Grow(uint32_t table, uint64_t rows, Pause pause) = 0;
+  virtual MemoryUse GrowthFor(uint32_t table, uint64_t rows) const = 0;
 };
 
 // The input of Backend::Run(). Everything that it points to must stay valid until `done` is called.
@@ -84,6 +90,9 @@ struct Batch {
 
   // Set if the caller has no other batch to start, so that a short batch may run on its thread.
   bool may_run_inline = false;
+
+  // Empty unless the items of keyed tables still have keys. See Backend::resolves_keys().
+  KeysOfSlices keys;
 };
 
 struct BatchResult {
@@ -95,6 +104,8 @@ struct BatchResult {
 
   // The time spent reading cache misses from files.
   Duration fetch_time{};
+
+  std::vector<UnknownKeys> unknown_keys;
 };
 
 // The sizes of batch that suit a device.
@@ -128,12 +139,17 @@ class Backend {
   // must hold the rows in the format in which they are served.
   virtual bool serves_from_files() const { return false; }
 
+  // Whether a batch may have the keys of resident tables, and not their rows. The threads that pool
+  // it then share that work too.
+  virtual bool resolves_keys() const { return false; }
+
   // Null for a CPU.
   virtual Accelerator* accelerator() { return nullptr; }
 
   // Capacity() is the memory that is available for tables, and Estimate() is how much of it Load()
-  // would use.
+  // would use. Spare() is what tables could grow by now.
   virtual MemoryUse Capacity() const = 0;
+  virtual MemoryUse Spare() const = 0;
   virtual MemoryUse Estimate(std::span<const TableSource> tables,
                              const cache::Options& cache) const = 0;
 

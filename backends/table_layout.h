@@ -25,15 +25,19 @@ struct TableLayout {
   // So that a row of 256 bytes lies in two of a GPU's 128-byte cache lines, and not in three.
   static constexpr size_t kAlignment = 256;
 
-  TableLayout(std::span<const TableSource> tables, Tier tier) {
+  // A keyed table may be left out, to have an allocation of its own that can grow.
+  enum class Keyed : uint8_t { kIncluded, kLeftOut };
+
+  TableLayout(std::span<const TableSource> tables, Tier tier, Keyed keyed = Keyed::kIncluded) {
     for (const TableSource& table : tables) {
       offsets.push_back(bytes);
+      if (keyed == Keyed::kLeftOut && table.slice().by_key) continue;
       if (TierOf(table.placement()) == tier) bytes += RoundUp(table.bytes(), kAlignment);
     }
     if (bytes > 0) bytes += kRowOverread;
   }
 
-  // One for each table. Those of the other tier's tables mean nothing.
+  // One for each table. Those of the tables that it does not hold mean nothing.
   std::vector<size_t> offsets;
 
   size_t bytes = 0;

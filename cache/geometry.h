@@ -22,16 +22,6 @@ namespace hotrow::cache {
 // The number of slots in a set.
 inline constexpr uint32_t kWays = 16;
 
-// A hash in which each bit of `x` affects all of the result's high bits. MixBits(0) is 0.
-constexpr uint64_t MixBits(uint64_t x) {
-  x *= 0x9E3779B97F4A7C15;
-  return (x ^ x >> 32) * 0xD6E8FEB86659FD93;
-}
-
-constexpr uint64_t MultiplyHigh(uint64_t a, uint64_t b) {
-  return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
-}
-
 // A key's set, given by the set's first slot, and the key's tag within that set.
 struct KeyLocation {
   uint64_t first_slot;

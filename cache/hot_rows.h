@@ -3,7 +3,9 @@
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 namespace hotrow::cache {
@@ -29,5 +31,12 @@ struct HotRow {
 
 // One list for each table of the model.
 using HotRows = std::vector<std::vector<HotRow>>;
+
+// The same, in a form that outlasts a keyed table's row numbers. If a table has `keys`, the row()
+// of each of its entries is a position in that list, which has a key for each entry.
+struct HotIds {
+  HotRows rows;
+  std::map<size_t, std::vector<int64_t>> keys;  // By table.
+};
 
 }  // namespace hotrow::cache

@@ -6,17 +6,19 @@
 #include <utility>
 
 #include "base/bits.h"
+#include "tables/keys/key_map.h"
 
 namespace hotrow::cache {
 namespace {
 
 // Gives each size class slots for that fraction of its rows.
 std::vector<uint64_t> SlotsByShare(const Layout& layout, double share) {
-  std::vector<uint64_t> slots;
-  slots.reserve(layout.size_classes.size());
-  for (const Layout::SizeClass& size_class : layout.size_classes) {
-    slots.push_back(RoundUp(std::llround(share * static_cast<double>(size_class.keys)), kWays));
+  std::vector<uint64_t> slots(layout.size_classes.size());
+  for (const auto& table : layout.tables) {
+    if (table) slots[table->size_class] += table->rows;
   }
+  for (uint64_t& rows : slots)
+    rows = RoundUp(std::llround(share * static_cast<double>(rows)), kWays);
   return slots;
 }
 
@@ -55,8 +57,8 @@ Layout Layout::For(std::span<const TableSource> tables, const Options& options) 
     const auto [position, is_new] = by_stride.try_emplace(stride, size_classes.size());
     if (is_new) size_classes.push_back({.stride = stride});
     SizeClass& size_class = size_classes[position->second];
-    entry = {position->second, size_class.keys, table.rows()};
-    size_class.keys += table.rows();
+    entry = {position->second, size_class.keys, table.used_rows()};
+    size_class.keys += table.slice().by_key ? KeyMap::kMaxRows : table.rows();
   }
   const Size& size = options.size;
   const auto slots =

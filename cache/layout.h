@@ -20,7 +20,7 @@ namespace hotrow::cache {
 
 struct Layout {
   struct SizeClass {
-    uint64_t keys = 0;  // The total number of rows in its tables.
+    uint64_t keys = 0;  // The total number of rows that its tables could have.
     uint32_t stride = 0;
     Geometry geometry;
 
@@ -30,7 +30,8 @@ struct Layout {
     size_t rows = 0;
   };
 
-  // A cached table. Its row r has the key `first_key + r` in its size class.
+  // A cached table. Its row r has the key `first_key + r` in its size class. `rows` is how many
+  // of its rows are in use at the load.
   struct Table {
     uint32_t size_class;
     uint64_t first_key;

@@ -14,7 +14,9 @@ namespace hotrow::cache {
 namespace {
 
 constexpr auto kMagic = std::bit_cast<uint64_t>(std::array{'h', 'o', 't', 'r', 'o', 'w', 'C', 'S'});
-constexpr uint64_t kVersion = 1;
+
+// Version 2 has keys. A cache with no keyed table is still saved as version 1.
+constexpr uint64_t kVersion = 2;
 
 struct Header {
   uint64_t magic;
@@ -60,32 +62,41 @@ StateFile::StateFile(std::filesystem::path path, std::span<const TableSource> ta
     const bool cached = table.placement() == Placement::kCached;
     cached_rows_.push_back(cached ? table.rows() : 0);
     if (!cached) continue;
-    const std::string line =
-        fmt::format("{} {} {}\n", table.name(), table.rows(), table.format().dim);
-    fingerprint_ = Crc(fingerprint_, line);
+    if (table.slice().by_key) keyed_.insert(cached_rows_.size() - 1);
+    const auto line = [&](const auto& rows) {
+      return fmt::format("{} {} {}\n", table.name(), rows, table.format().dim);
+    };
+    fingerprints_[0] = Crc(fingerprints_[0], line(table.rows()));
+    fingerprints_[1] =
+        Crc(fingerprints_[1], table.slice().by_key ? line("keys") : line(table.rows()));
   }
 }
 
-absl::StatusOr<HotRows> StateFile::Read() const {
+absl::StatusOr<HotIds> StateFile::Read() const {
   HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path_));
   CheckedReader reader(*file);
   HOTROW_ASSIGN_OR_RETURN(const auto header, reader.Take<Header>());
   if (header.magic != kMagic) return DataLoss("{}: it is not a cache's state", file->path());
-  if (header.version != kVersion) {
-    return FailedPrecondition("{}: it has version {}, and this release reads only version {}",
+  if (header.version == 0 || header.version > kVersion) {
+    return FailedPrecondition("{}: it has version {}, and this release reads versions 1 to {}",
                               file->path(), header.version, kVersion);
   }
-  if (header.fingerprint != fingerprint_) {
+  if (header.fingerprint != fingerprints_[header.version - 1]) {
     return FailedPrecondition("{}: it is stale: it was saved for other tables", file->path());
   }
 
-  HotRows hot(cached_rows_.size());
+  HotIds hot{HotRows(cached_rows_.size())};
   bool in_range = true;
-  for (size_t table = 0; table < hot.size(); ++table) {
+  for (size_t table = 0; table < hot.rows.size(); ++table) {
     if (cached_rows_[table] == 0) continue;
     HOTROW_ASSIGN_OR_RETURN(const auto count, reader.Take<uint64_t>());
-    HOTROW_ASSIGN_OR_RETURN(hot[table], reader.Take<HotRow>(count));
-    for (const HotRow entry : hot[table]) in_range &= entry.row() < cached_rows_[table];
+    HOTROW_ASSIGN_OR_RETURN(hot.rows[table], reader.Take<HotRow>(count));
+    const bool has_keys = header.version >= 2 && keyed_.contains(table);
+    if (has_keys) {
+      HOTROW_ASSIGN_OR_RETURN(hot.keys[table], reader.Take<int64_t>(count));
+    }
+    for (const HotRow entry : hot.rows[table])
+      in_range &= entry.row() < (has_keys ? count : cached_rows_[table]);
   }
   const uint64_t crc = reader.crc();
   HOTROW_ASSIGN_OR_RETURN(const auto stored_crc, reader.Take<uint64_t>());
@@ -111,7 +122,7 @@ absl::StatusOr<OutputFile> StateFile::Open() const {
   return OutputFile::Create(path_);
 }
 
-absl::Status StateFile::Write(const HotRows& hot) const {
+absl::Status StateFile::Write(const HotIds& hot) const {
   HOTROW_ASSIGN_OR_RETURN(OutputFile file, Open());
   uint32_t crc = 0;
   const auto append = [&](const auto& values) {
@@ -119,11 +130,13 @@ absl::Status StateFile::Write(const HotRows& hot) const {
     crc = Crc(crc, bytes);
     return file.Append(bytes);
   };
-  HOTROW_RETURN_IF_ERROR(append(std::array{Header{kMagic, kVersion, fingerprint_}}));
-  for (size_t table = 0; table < hot.size(); ++table) {
+  const uint64_t version = keyed_.empty() ? 1 : 2;
+  HOTROW_RETURN_IF_ERROR(append(std::array{Header{kMagic, version, fingerprints_[version - 1]}}));
+  for (size_t table = 0; table < hot.rows.size(); ++table) {
     if (cached_rows_[table] == 0) continue;
-    HOTROW_RETURN_IF_ERROR(append(std::array{uint64_t{hot[table].size()}}));
-    HOTROW_RETURN_IF_ERROR(append(hot[table]));
+    HOTROW_RETURN_IF_ERROR(append(std::array{uint64_t{hot.rows[table].size()}}));
+    HOTROW_RETURN_IF_ERROR(append(hot.rows[table]));
+    if (keyed_.contains(table)) HOTROW_RETURN_IF_ERROR(append(hot.keys.at(table)));
   }
   HOTROW_RETURN_IF_ERROR(append(std::array{uint64_t{crc}}));
   return file.Commit();

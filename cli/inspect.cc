@@ -23,13 +23,15 @@ std::string StoredAs(const TableSource& table) {
   return found.tensor.dtype;
 }
 
-// Returns the bytes that the model takes of the device's own memory.
+// Returns the bytes that the model takes of the device's own memory, and of the host's for id maps.
 uint64_t PrintModel(const ModelPlan& plan) {
   std::vector<TextRow> rows = {{"TABLE", "ROWS", "DIM", "STORED", "PRECISION", "BYTES", "SIZE",
                                 "PLACEMENT", "POOLING", "FEATURES"}};
   uint64_t resident = 0;
+  size_t id_maps = 0;
   for (const TableSource& table : plan.sources) {
     if (table.placement() == Placement::kResident) resident += table.bytes();
+    id_maps += IdMap::Estimate(table.found()) + SliceKeys::Estimate(table);
     rows.push_back({table.name(), std::to_string(table.rows()), std::to_string(table.format().dim),
                     StoredAs(table), std::string(Name(table.format().precision)),
                     std::to_string(table.bytes()), FormatSize(table.bytes()),
@@ -40,19 +42,20 @@ uint64_t PrintModel(const ModelPlan& plan) {
   const auto cache = cache::Layout::For(plan.sources, plan.cache);
   fmt::print("model {}{}: {}, {} in memory\n", Printable(plan.name),
              plan.folder.path.empty() ? "" : fmt::format(", version {}", plan.folder.number),
-             Plural(plan.sources.size(), "table"), FormatSize(resident + cache.bytes));
+             Plural(plan.sources.size(), "table"), FormatSize(resident + cache.bytes + id_maps));
   PrintTable(std::move(rows));
   if (resident < plan.table_bytes()) {
     fmt::print("{} more stays in the file on a CPU, or in host memory on a GPU\n",
                FormatSize(plan.table_bytes() - resident));
   }
+  if (id_maps > 0) fmt::print("id maps: {}, in host memory\n", FormatSize(id_maps));
   if (!cache.empty()) {
     fmt::print("cache: {}, {}, {} with {} of metadata\n", Name(plan.cache.policy),
                Plural(cache.slots(), "row"), FormatSize(cache.bytes),
                FormatSize(cache.metadata_bytes));
   }
   if (const std::string left_out = plan.LeftOut(); !left_out.empty()) fmt::print("{}\n", left_out);
-  return resident + cache.bytes;
+  return resident + cache.bytes + id_maps;
 }
 
 void PrintDenseHalf(const DensePlan& dense) {
@@ -75,15 +78,17 @@ void PrintSharding(const ModelPlan& plan, const ShardPlan& shards) {
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     std::vector<uint32_t> places;
     for (const ShardPlan::Part& part : shards.tables()[i].parts) places.push_back(part.rank);
-    rows.push_back({plan.sources[i].name(), std::string(Name(shards.tables()[i].sharding)),
+    const Sharding sharding = shards.tables()[i].sharding;
+    const bool by_key = sharding == Sharding::kRow && plan.sources[i].slice().by_key;
+    rows.push_back({plan.sources[i].name(), std::string(by_key ? "row, by key" : Name(sharding)),
                     fmt::to_string(fmt::join(places, ", "))});
   }
   PrintTable(std::move(rows));
 }
 
 void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& device) {
-  std::vector<TextRow> rows = {
-      {"SHARD", "DEVICE", "TABLES", "RESIDENT", "CACHE", "SLOW TIER", "BYTES", "SHARE"}};
+  std::vector<TextRow> rows = {{"SHARD", "DEVICE", "TABLES", "RESIDENT", "CACHE", "SLOW TIER",
+                                "BYTES", "SHARE", "KEY MAPS"}};
   for (uint32_t shard = 0; shard < shards; ++shard) {
     const ShardAssignment assignment(plan, {shard, shards}, device.count());
     if (shard == 0 && shards > 1) PrintSharding(plan, assignment.over_shards);
@@ -98,7 +103,8 @@ void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& devic
                       FormatSize(cache::Layout::For(sources, cache).bytes), FormatSize(slow),
                       std::to_string(BytesOf(sources)),
                       fmt::format("{:.1f}%", 100.0 * static_cast<double>(BytesOf(sources)) /
-                                                 static_cast<double>(plan.table_bytes()))});
+                                                 static_cast<double>(plan.table_bytes())),
+                      FormatSize(assignment.devices[i].key_bytes())});
     }
   }
   PrintTable(std::move(rows));

@@ -8,6 +8,7 @@ hotrow_library(engine
           request/graph_feed.cc request/lookup.cc request/lookup_executor.cc
           request/lookup_plan.cc request/memory_budget.cc request/request_bags.cc
           request/output_buffer.cc request/request_plan.cc request/resolve_ids.cc
+          request/unknown_keys.cc
           sharding/buckets.cc sharding/part_sender.cc sharding/peers.cc sharding/router.cc
           sharding/scatter.cc sharding/shard_plan.cc
   PUBLIC hotrow::backends absl::fixed_array absl::flat_hash_map absl::inlined_vector

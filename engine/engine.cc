@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "engine/request/request_bags.h"
 #include "engine/request/resolve_ids.h"
+#include "engine/request/unknown_keys.h"
 #include "engine/sharding/router.h"
 
 namespace hotrow {
@@ -103,6 +104,13 @@ struct Engine::PendingRequest {
     return absl::OkStatus();
   }
 
+  // A peer is told of unknown keys, since only it knows the request that they came from.
+  absl::Status TakeUnknownKeys(std::vector<UnknownKeys> unknown) {
+    if (request) return CheckUnknownKeys(unknown, keyed, served->version->schema, served->counters);
+    outcome.reply.unknown_keys = std::move(unknown);
+    return absl::OkStatus();
+  }
+
   // Frees the row numbers, once no lookup is reading them.
   void ForgetResolved() {
     resolved.clear();
@@ -115,6 +123,7 @@ struct Engine::PendingRequest {
   std::shared_ptr<ModelState> model;
   std::shared_ptr<ServedVersion> served;    // Null until the request has been accepted.
   std::optional<ServedVersions> fallbacks;  // Those not tried yet. Unset until a peer refuses.
+  std::vector<KeyedSource> keyed;
   Outcome outcome;
 
   // The plan's items point into these.
@@ -312,6 +321,7 @@ void Engine::Run(absl::StatusOr<RequestPlan> plan, std::unique_ptr<PendingReques
   pending->outcome.reply.tensors = std::move(plan->tensors);
   pending->resolved = std::move(plan->resolved);
   pending->resolved_reservation = std::move(plan->resolved_reservation);
+  pending->keyed = std::move(plan->keyed);
   pending->repeats = std::move(plan->repeats);
   pending->outcome.reply.deltas = {pending->served->version->deltas->applied()};
   // These are copied because the request may end before LookupExecutor::Run() returns.
@@ -386,6 +396,7 @@ void Engine::Finish(LookupResult result, std::unique_ptr<PendingRequest> pending
     NotePeersDelta(version, deltas.highest);
     if (deltas.lowest != deltas.highest && HasRowsSplitByColumn(outcome.reply, version))
       return RetryOnceShardsAreLevel(std::move(pending));
+    result.status = pending->TakeUnknownKeys(std::move(result.unknown_keys));
   }
   if (IsOverloaded(result.status)) NoteOverload();
   outcome.status = result.status.ok() ? pending->CompleteOutput() : std::move(result.status);

@@ -61,12 +61,13 @@ enum class Operation : uint8_t {
 
 // A group of lookups in one table, and where their output goes. The kernels validate nothing. Every
 // entry of `rows` must be a row of the table or kPadding, and for kSum the `lengths` must add up to
-// `rows.size()`.
+// `rows.size()`. An item of a keyed table has keys for `rows`, until its batch resolves them.
 struct WorkItem {
   uint32_t table = 0;
   Operation operation = Operation::kSum;
   OutputType output_type = OutputType::kFloat32;
   bool output_on_device = false;  // Whether the output's buffer is one of the GPU's own.
+  uint32_t source = 0;  // Names the item in reports of its unknown keys. Its pieces keep this.
   std::span<const int64_t> rows;
   std::span<const uint32_t> lengths;   // The size of each bag. Empty for kGather.
   std::span<const float> weights;      // Empty, or one per row. Empty for kGather.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -11,9 +12,10 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "lifecycle/deltas.h"
+#include "lifecycle/deltas/slice_update.h"
 #include "tables/formats/checkpoint.h"
 #include "tables/formats/packed.h"
+#include "tables/keys/folded_keys.h"
 #include "tables/updates/staged_folder.h"
 
 namespace hotrow {
@@ -33,21 +35,68 @@ absl::Status CheckNoUnusedArray(const ModelPlan& plan) {
   return absl::OkStatus();
 }
 
-// Gives `write` each row that the deltas change, in order. It adds to `packed` what it has folded.
-absl::Status WriteDeltas(const FoldOptions& options, const ModelPlan& plan, const Route& route,
-                         RowWriter write, Packed& packed) {
-  if (route.entries.empty()) return absl::OkStatus();
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<IdMap> id_maps, plan.LoadIdMaps());
-  const std::vector<DeltaTarget> targets =
-      DeltaTargetsOf(plan.schema, plan.Formats(), id_maps, plan.unserved);
+// The deltas that are to be folded into a plan's tables.
+class FoldedDeltas {
+ public:
+  FoldedDeltas(const FoldOptions& options, const Route& route) : options_(options), route_(route) {}
+
+  // Gives each keyed table that the deltas change the rows that it will have.
+  absl::Status Arrange(ModelPlan& plan) {
+    if (route_.entries.empty()) return absl::OkStatus();
+    HOTROW_ASSIGN_OR_RETURN(id_maps_, plan.LoadIdMaps());
+    targets_ = DeltaTargetsOf(plan.schema, plan.Formats(), id_maps_, plan.unserved);
+    std::vector<DeltaTarget> keyed = targets_;
+    for (size_t i = 0; i < id_maps_.size(); ++i) {
+      if (!id_maps_[i].is_keyed()) keyed[i].id_map = nullptr;
+    }
+    const auto note = [&](const DeltaPiece& piece) {
+      keyed_.try_emplace(piece.target, id_maps_[piece.target]).first->second.Note(piece);
+      return CheckStop();
+    };
+    for (const LogEntry& entry : route_.entries)
+      HOTROW_RETURN_IF_ERROR(ReadDelta(entry.file, keyed, note).status());
+    for (auto& [table, keys] : keyed_) {
+      HOTROW_ASSIGN_OR_RETURN(plan.sources[table], keys.Arrange(plan.sources[table]));
+    }
+    return absl::OkStatus();
+  }
+
+  std::map<size_t, std::span<const int64_t>> keys() const {
+    std::map<size_t, std::span<const int64_t>> keys;
+    for (const auto& [table, folded] : keyed_) keys[table] = folded.keys();
+    return keys;
+  }
+
+  // Gives `write` each row that the deltas change, in order. It adds to `packed` what it has
+  // folded.
+  absl::Status Write(RowWriter write, Packed& packed) const;
+
+ private:
+  absl::Status CheckStop() const {
+    return options_.stop.stop_requested() ? Cancelled("it was stopped") : absl::OkStatus();
+  }
+
+  const FoldOptions& options_;
+  const Route& route_;
+  std::vector<IdMap> id_maps_;
+  std::vector<DeltaTarget> targets_;
+  std::map<size_t, FoldedKeys> keyed_;  // By table.
+};
+
+absl::Status FoldedDeltas::Write(RowWriter write, Packed& packed) const {
   const auto write_piece = [&](const DeltaPiece& piece) {
-    if (options.stop.stop_requested()) return Cancelled("it was stopped");
+    HOTROW_RETURN_IF_ERROR(CheckStop());
+    const auto write_row = [&](int64_t row, std::span<const std::byte> data) {
+      return write(piece.target, row, data);
+    };
+    if (const auto keys = keyed_.find(piece.target); keys != keyed_.end())
+      return keys->second.Write(piece, write_row);
     for (size_t i = 0; i < piece.rows.size(); ++i)
-      HOTROW_RETURN_IF_ERROR(write(piece.target, piece.rows[i], piece.DataOf(i)));
+      HOTROW_RETURN_IF_ERROR(write_row(piece.rows[i], piece.DataOf(i)));
     return absl::OkStatus();
   };
-  for (const LogEntry& entry : route.entries) {
-    HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets, write_piece));
+  for (const LogEntry& entry : route_.entries) {
+    HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets_, write_piece));
     packed.counts += counts;
     packed.folded.left_out_rows += counts.left_out;
     packed.folded.unmatched_rows += counts.unmatched;
@@ -55,7 +104,7 @@ absl::Status WriteDeltas(const FoldOptions& options, const ModelPlan& plan, cons
     // The deltas may have been listed before the model's id was known.
     HOTROW_ASSIGN_OR_RETURN(packed.folded.position, Advance(packed.folded.position, entry.file));
   }
-  if (options.from_config || 2 * packed.counts.unmatched <= packed.counts.rows)
+  if (options_.from_config || 2 * packed.counts.unmatched <= packed.counts.rows)
     return absl::OkStatus();
   return NeedsConfig(fmt::format("most of the deltas' ids have no row ({})", packed.counts.reason));
 }
@@ -80,6 +129,8 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
                              const std::filesystem::path& file, OutputFile::IfPresent if_present) {
   LoadOptions reading{.threads = options.threads, .stop = options.stop};
   HOTROW_RETURN_IF_ERROR(plan.Calibrate(reading));
+  FoldedDeltas deltas(options, route);
+  HOTROW_RETURN_IF_ERROR(deltas.Arrange(plan));
   Packed packed{plan.sources.size(), plan.table_bytes(), plan.LeftOut()};
   if (plan.snapshot) packed.folded = plan.snapshot->folded();
   HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
@@ -92,11 +143,12 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
   const auto finish = [&](RowWriter write) {
     HOTROW_ASSIGN_OR_RETURN(packed.folded.model_id, plan.Verify(reading));
     if (!plan.snapshot) packed.folded.position = {0, packed.folded.model_id};
-    HOTROW_RETURN_IF_ERROR(WriteDeltas(options, plan, route, write, packed));
+    HOTROW_RETURN_IF_ERROR(deltas.Write(write, packed));
     return plan.dense ? WriteGraph(plan.dense->graph, GraphBeside(file), if_present)
                       : absl::OkStatus();
   };
-  HOTROW_RETURN_IF_ERROR(WritePacked(file, plan.sources, reading, if_present, finish, metadata));
+  HOTROW_RETURN_IF_ERROR(
+      WritePacked(file, plan.sources, reading, if_present, finish, metadata, deltas.keys()));
   return packed;
 }
 

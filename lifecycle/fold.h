@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/model/model_plan.h"
+#include "tables/formats/delta_reader.h"
 
 namespace hotrow {
 

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "base/system/exhaustion.h"
 #include "fmt/ranges.h"
-#include "lifecycle/deltas.h"
+#include "lifecycle/deltas/deltas.h"
 #include "lifecycle/warm_start.h"
 
 namespace hotrow {

@@ -16,14 +16,31 @@ bool MustReload(const ModelVersion& version) {
   return version.files->differs() || version.deltas->state().report.must_reload;
 }
 
-// Moving to a snapshot changes no row, so it is worth a load only if it frees an overlay.
+// A CPU keeps the rows that are added to a file's table in memory, and a GPU's cache is sized for
+// the rows that were loaded.
+bool HasOutgrownLoad(const ModelVersion& version, const DeviceTables& device) {
+  for (size_t i = 0; i < device.keys.size(); ++i) {
+    const SliceKeys* keys = device.keys[i].get();
+    const Placement placement = version.schema.tables()[device.positions[i]].settings.placement;
+    if (keys == nullptr || placement == Placement::kResident) continue;
+    if (version.reads_files
+            ? keys->rows() > keys->loaded_rows()
+            : placement == Placement::kCached && keys->rows() >= 2 * keys->loaded_rows())
+      return true;
+  }
+  return false;
+}
+
+// Moving to a snapshot changes no row, so it is worth a load only if it frees memory or enlarges a
+// cache.
 bool GainsFromSnapshot(const ModelVersion& version) {
   const DeltaProgress::Report report = version.deltas->state().report;
-  const auto has_overlay = [](const DeviceTables& device) {
-    return device.tables->overlay_bytes() > 0;
+  const auto gains = [&](const DeviceTables& device) {
+    return device.tables->overlay_bytes() > 0 || HasOutgrownLoad(version, device);
   };
   return report.snapshot > version.deltas->snapshot() &&
-         (std::ranges::any_of(version.devices, has_overlay) || report.too_large);
+         (std::ranges::any_of(version.devices, gains) || report.too_large ||
+          (report.lacks_memory && version.reads_files));
 }
 
 // Whether `version` has everything that `old` has applied.

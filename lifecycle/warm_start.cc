@@ -1,6 +1,7 @@
 #include "lifecycle/warm_start.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <thread>
 #include <utility>
@@ -66,67 +67,121 @@ size_t CountRows(const cache::HotRows& hot) {
   return rows;
 }
 
+// A hot row with the id that requests use for it.
+struct HotId {
+  int64_t id;
+  cache::HotRow entry;
+};
+
+// `map` is a SliceKeys or a remap's IdMap.
+std::vector<HotId> IdsOf(std::span<const cache::HotRow> hot, const auto& map) {
+  std::vector<HotId> ids;
+  if (hot.empty()) return ids;
+  absl::flat_hash_map<uint64_t, cache::HotRow> by_row;
+  MakeRoom(by_row, hot.size());
+  for (const cache::HotRow entry : hot) by_row.emplace(entry.row(), entry);
+  map.ForEach([&](int64_t id, int64_t row) {
+    if (const auto entry = by_row.find(row); entry != by_row.end())
+      ids.push_back({id, entry->second});
+  });
+  return ids;
+}
+
+absl::StatusOr<cache::HotIds> ListHotIds(const DeviceTables& device) {
+  cache::HotIds hot;
+  HOTROW_ASSIGN_OR_RETURN(hot.rows, device.tables->ListHotRows());
+  for (size_t i = 0; i < device.keys.size(); ++i) {
+    if (!device.keys[i]) continue;
+    std::vector<int64_t>& keys = hot.keys[i];
+    for (const auto& [key, entry] : IdsOf(std::exchange(hot.rows[i], {}), *device.keys[i])) {
+      hot.rows[i].push_back(entry.WithRow(keys.size()));
+      keys.push_back(key);
+    }
+  }
+  return hot;
+}
+
+// Keys that the device does not have are dropped.
+cache::HotRows RowsOf(cache::HotIds hot, const DeviceTables& device) {
+  for (auto& [slice, keys] : hot.keys) {
+    device.keys[slice]->map().FindAll(keys);
+    for (const cache::HotRow entry : std::exchange(hot.rows[slice], {})) {
+      if (const int64_t row = keys[entry.row()]; row != KeyMap::kAbsent)
+        hot.rows[slice].push_back(entry.WithRow(row));
+    }
+  }
+  return std::move(hot.rows);
+}
+
 absl::Status Restore(std::string_view model, const DeviceTables& device, Traffic traffic,
                      const std::stop_token& stop) {
   const TimePoint start = SystemClock().Now();
-  const absl::StatusOr<cache::HotRows> hot = device.state_file->Read();
-  if (!hot.ok()) {
-    Log(absl::IsNotFound(hot.status()) ? LogLevel::kInfo : LogLevel::kWarning,
-        "the cache starts cold", {{"model", model}, {"reason", Message(hot.status())}});
+  absl::StatusOr<cache::HotIds> saved = device.state_file->Read();
+  if (!saved.ok()) {
+    Log(absl::IsNotFound(saved.status()) ? LogLevel::kInfo : LogLevel::kWarning,
+        "the cache starts cold", {{"model", model}, {"reason", Message(saved.status())}});
     return absl::OkStatus();
   }
-  Log(LogLevel::kInfo, "warming the cache", {{"model", model}, {"rows", CountRows(*hot)}});
-  HOTROW_RETURN_IF_ERROR(WithContext("warming the cache", Replay(device, *hot, traffic, stop)));
+  const cache::HotRows hot = RowsOf(*std::move(saved), device);
+  Log(LogLevel::kInfo, "warming the cache", {{"model", model}, {"rows", CountRows(hot)}});
+  HOTROW_RETURN_IF_ERROR(WithContext("warming the cache", Replay(device, hot, traffic, stop)));
   Log(LogLevel::kInfo, "the cache is warm",
       {{"model", model}, {"seconds", fmt::format("{:.2f}", Seconds(SystemClock().Now() - start))}});
   return absl::OkStatus();
 }
 
 absl::Status SaveDevice(std::string_view model, const DeviceTables& device) {
-  HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, device.tables->ListHotRows());
+  HOTROW_ASSIGN_OR_RETURN(const cache::HotIds hot, ListHotIds(device));
   HOTROW_RETURN_IF_ERROR(device.state_file->Write(hot));
-  Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(hot)}});
+  Log(LogLevel::kDebug, "hot rows saved", {{"model", model}, {"rows", CountRows(hot.rows)}});
   return absl::OkStatus();
 }
 
-// The hot rows of each table that has any, numbered as in the whole table.
-absl::StatusOr<std::map<uint32_t, std::vector<cache::HotRow>>> HotRowsOf(
-    const ModelVersion& version) {
-  std::map<uint32_t, std::vector<cache::HotRow>> tables;
+// The hot ids of each table that has any, by the table's name. A key or a remapped id may have
+// another row in each version.
+using HotIdsByTable = std::map<std::string_view, std::vector<HotId>>;
+
+absl::StatusOr<HotIdsByTable> HotIdsOf(const ModelVersion& version) {
+  HotIdsByTable tables;
   for (const DeviceTables& device : version.devices) {
-    HOTROW_ASSIGN_OR_RETURN(const cache::HotRows hot, device.tables->ListHotRows());
+    HOTROW_ASSIGN_OR_RETURN(cache::HotRows hot, device.tables->ListHotRows());
     for (size_t i = 0; i < hot.size(); ++i) {
-      for (const cache::HotRow entry : hot[i])
-        tables[device.positions[i]].push_back(entry.WithRow(device.slices[i].RowAt(entry.row())));
+      if (hot[i].empty()) continue;
+      const IdMap& id_map = version.id_maps[device.positions[i]];
+      const auto ids =
+          std::back_inserter(tables[version.schema.tables()[device.positions[i]].name]);
+      if (id_map.is_keyed()) {
+        std::ranges::copy(IdsOf(hot[i], *device.keys[i]), ids);
+        continue;
+      }
+      for (cache::HotRow& entry : hot[i])
+        entry = entry.WithRow(device.slices[i].RowAt(entry.row()));
+      if (id_map.mapping() == IdMapping::kRemap) {
+        std::ranges::copy(IdsOf(hot[i], id_map), ids);
+      } else {
+        std::ranges::transform(hot[i], ids, [](cache::HotRow entry) {
+          return HotId{static_cast<int64_t>(entry.row()), entry};
+        });
+      }
     }
   }
   return tables;
 }
 
-// A key or a remapped id may have another row in each version.
-std::vector<cache::HotRow> Renumber(std::vector<cache::HotRow> hot, const IdMap& from,
-                                    const IdMap& to) {
-  if (!NeedsTensor(from.mapping())) return hot;
-  absl::flat_hash_map<uint64_t, cache::HotRow> by_row;
-  MakeRoom(by_row, hot.size());
-  for (const cache::HotRow entry : hot) by_row.emplace(entry.row(), entry);
-  hot.clear();
-  from.ForEach([&](int64_t id, int64_t row) {
-    const auto entry = by_row.find(row);
-    if (entry != by_row.end() && to.RowOf(id) >= 0)
-      hot.push_back(entry->second.WithRow(to.RowOf(id)));
-  });
-  return hot;
-}
-
-// Keeps the rows that are in one of the device's cached slices.
-cache::HotRows PartFor(const DeviceTables& device, const cache::HotRows& hot) {
+// Keeps the ids that are in one of the device's cached slices.
+cache::HotRows PartFor(const ModelVersion& version, const DeviceTables& device,
+                       const HotIdsByTable& hot) {
   cache::HotRows part(device.slices.size());
   for (size_t i = 0; i < part.size(); ++i) {
-    if (!device.cache->Holds(i)) continue;
-    for (const cache::HotRow entry : hot[device.positions[i]]) {
-      if (const auto row = device.slices[i].Find(entry.row()))
-        part[i].push_back(entry.WithRow(*row));
+    const auto ids = hot.find(version.schema.tables()[device.positions[i]].name);
+    if (!device.cache->Holds(i) || ids == hot.end()) continue;
+    const IdMap& id_map = version.id_maps[device.positions[i]];
+    for (const auto& [id, entry] : ids->second) {
+      const int64_t row = id_map.is_keyed() ? device.keys[i]->map().Find(id) : id_map.RowOf(id);
+      if (row < 0) continue;
+      if (const auto own =
+              id_map.is_keyed() ? std::optional<uint64_t>(row) : device.slices[i].Find(row))
+        part[i].push_back(entry.WithRow(*own));
     }
   }
   return part;
@@ -159,20 +214,11 @@ void SaveHotRows(const ModelVersion& version) {
 
 absl::Status InheritHotRows(const ModelVersion& version, const ModelVersion& current,
                             const std::stop_token& stop) {
-  const std::span<const TableSpec> tables = version.schema.tables();
-  cache::HotRows hot(tables.size());
-  HOTROW_ASSIGN_OR_RETURN(auto inherited, HotRowsOf(current));
-  std::map<std::string_view, size_t> positions;
-  for (size_t i = 0; i < tables.size(); ++i) positions[tables[i].name] = i;
-  for (auto& [old, rows] : inherited) {
-    const auto found = positions.find(current.schema.tables()[old].name);
-    if (found == positions.end()) continue;
-    const size_t position = found->second;
-    hot[position] = Renumber(std::move(rows), current.id_maps[old], version.id_maps[position]);
-  }
+  HOTROW_ASSIGN_OR_RETURN(const HotIdsByTable hot, HotIdsOf(current));
   for (const DeviceTables& device : version.devices) {
     if (device.cache)
-      HOTROW_RETURN_IF_ERROR(Replay(device, PartFor(device, hot), Traffic::kServing, stop));
+      HOTROW_RETURN_IF_ERROR(
+          Replay(device, PartFor(version, device, hot), Traffic::kServing, stop));
   }
   return absl::OkStatus();
 }

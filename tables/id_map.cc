@@ -1,13 +1,12 @@
 #include "tables/id_map.h"
 
 #include <algorithm>
-#include <bit>
+#include <cassert>
 #include <utility>
 
 #include "base/checksum.h"
 #include "base/enum_names.h"
 #include "base/status.h"
-#include "base/system/exhaustion.h"
 #include "base/text.h"
 #include "fmt/ranges.h"
 
@@ -16,9 +15,6 @@ namespace {
 
 // Snapshots store DigestOfIds(), which depends on this.
 constexpr uint64_t kIdsPerRead = 65'536;
-
-// How far ahead to prefetch, because each lookup in a large map misses the CPU's caches.
-constexpr size_t kIdsAhead = 16;
 
 }  // namespace
 
@@ -53,11 +49,7 @@ absl::Status IdMap::CheckIds(const StoredTensor& ids) {
 }
 
 size_t IdMap::Estimate(const FoundTable& table) {
-  if (!table.ids) return 0;
-  const uint64_t count = table.ids->shape[0];
-  if (table.settings.id_map == IdMapping::kRemap) return count * sizeof(int64_t);
-  // The hash map has a power of two of slots, is at most 7/8 full, and has a control byte per slot.
-  return std::bit_ceil(count + count / 7 + 1) * (2 * sizeof(int64_t) + 1);
+  return table.settings.id_map == IdMapping::kRemap ? CountIds(table) * sizeof(int64_t) : 0;
 }
 
 uint64_t IdMap::CountIds(const FoundTable& table) {
@@ -105,27 +97,21 @@ absl::StatusOr<IdMap> IdMap::Load(const FoundTable& table) {
   if (table.settings.pooling != Pooling::kNone) map.padding_id_ = table.settings.padding_id;
   if (!table.ids) return map;
 
-  const bool keyed = map.mapping_ == IdMapping::kKeys;
-  map.bytes_ = Estimate(table);
-  keyed ? MakeRoom(map.row_of_key_, CountIds(table)) : map.row_of_id_.reserve(CountIds(table));
+  if (map.is_keyed()) {
+    HOTROW_ASSIGN_OR_RETURN(const auto first, ReadIds(*table.ids, 0, 1));
+    HOTROW_ASSIGN_OR_RETURN(const auto last, ReadIds(*table.ids, CountIds(table) - 1, 1));
+    map.first_key_ = first[0];
+    map.last_key_ = last[0];
+    return map;
+  }
+  map.row_of_id_.reserve(CountIds(table));
   const auto add = [&](uint64_t first, std::span<const int64_t> run) {
     auto position = static_cast<int64_t>(first);
-    for (const int64_t value : run) {
-      HOTROW_RETURN_IF_ERROR(keyed ? map.AddKey(position, value) : map.AddRow(position, value));
-      ++position;
-    }
+    for (const int64_t row : run) HOTROW_RETURN_IF_ERROR(map.AddRow(position++, row));
     return absl::OkStatus();
   };
   HOTROW_RETURN_IF_ERROR(WithContext("tensor " + Quote(table.ids->name), ReadIds(*table.ids, add)));
   return map;
-}
-
-absl::Status IdMap::AddKey(int64_t row, int64_t key) {
-  if (key == kNoKey) return absl::OkStatus();
-  if (key == kPadding) return InvalidArgument("row {} has the key -1, which means padding", row);
-  const auto [entry, is_new] = row_of_key_.emplace(key, row);
-  if (is_new) return absl::OkStatus();
-  return InvalidArgument("rows {} and {} both have the key {}", entry->second, row, key);
 }
 
 absl::Status IdMap::AddRow(int64_t id, int64_t row) {
@@ -137,16 +123,13 @@ absl::Status IdMap::AddRow(int64_t id, int64_t row) {
 }
 
 int64_t IdMap::RowOf(int64_t id, IdType type) const {
+  assert(!is_keyed());
   if (id == kPadding && type == IdType::kSigned) return kPadding;
   switch (mapping_) {
     case IdMapping::kModulo:
       if (type == IdType::kUnsigned)
         return static_cast<int64_t>(static_cast<uint64_t>(id) % static_cast<uint64_t>(rows_));
       return id % rows_ + (id % rows_ < 0 ? rows_ : 0);
-    case IdMapping::kKeys: {
-      const auto entry = row_of_key_.find(id);
-      return entry == row_of_key_.end() ? kUnknown : entry->second;
-    }
     case IdMapping::kRemap:
       return id >= 0 && id < std::ssize(row_of_id_) ? row_of_id_[id] : kUnknown;
     default:
@@ -157,15 +140,13 @@ int64_t IdMap::RowOf(int64_t id, IdType type) const {
 std::vector<int64_t> IdMap::RowsOf(std::span<const int64_t> ids, IdType type) const {
   std::vector<int64_t> rows(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (mapping_ == IdMapping::kKeys && i + kIdsAhead < ids.size())
-      row_of_key_.prefetch(ids[i + kIdsAhead]);
-    rows[i] = ids[i] == padding_id_ ? kPadding : RowOf(ids[i], type);
+    const int64_t mapped = is_keyed() ? KeyOf(ids[i], type) : RowOf(ids[i], type);
+    rows[i] = ids[i] == padding_id_ ? kPadding : mapped;
   }
   return rows;
 }
 
 void IdMap::ForEach(absl::FunctionRef<void(int64_t id, int64_t row)> visit) const {
-  for (const auto& [key, row] : row_of_key_) visit(key, row);
   for (int64_t id = 0; id < std::ssize(row_of_id_); ++id) {
     if (row_of_id_[id] != kPadding) visit(id, row_of_id_[id]);
   }

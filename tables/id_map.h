@@ -1,4 +1,7 @@
 // An IdMap turns the ids in requests into a table's row numbers. It is immutable and thread-safe.
+//
+// A keyed table's ids stay keys here, since deltas change which keys it has. They become row
+// numbers inside a batch, where their rows are held: see keys/slice_keys.h.
 
 #pragma once
 
@@ -9,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "tables/found_table.h"
@@ -30,7 +32,7 @@ class IdMap {
   // Checks that the tensor has a shape and type that ReadIds() can read.
   static absl::Status CheckIds(const StoredTensor& ids);
 
-  // Returns an upper bound on the bytes that Load() keeps.
+  // Returns the bytes that Load() keeps.
   static size_t Estimate(const FoundTable& table);
 
   static IdType TypeOf(const StoredTensor& ids) {
@@ -55,7 +57,12 @@ class IdMap {
   static absl::StatusOr<IdMap> Load(const FoundTable& table);
 
   IdMapping mapping() const { return mapping_; }
-  size_t bytes() const { return bytes_; }
+  bool is_keyed() const { return mapping_ == IdMapping::kKeys; }
+  size_t bytes() const { return row_of_id_.size() * sizeof(int64_t); }
+
+  // The keys of a keyed table's first and last rows, which may be kNoKey.
+  int64_t first_key() const { return first_key_; }
+  int64_t last_key() const { return last_key_; }
 
   // Returns whether an id in a request is padding, which adds nothing to a sum and is not counted
   // in a mean.
@@ -64,25 +71,30 @@ class IdMap {
   }
 
   // Returns the id's row, kUnknown, or kPadding if the id is -1 or was pruned. The table's
-  // `padding_id` maps to its row like any other id.
+  // `padding_id` maps to its row like any other id. The table must not be keyed.
   int64_t RowOf(int64_t id, IdType type = IdType::kSigned) const;
 
   // Like RowOf(), for the ids of a request. Here a pooled table's `padding_id` gives kPadding too.
+  // A keyed table gives KeyOf() for the others.
   std::vector<int64_t> RowsOf(std::span<const int64_t> ids, IdType type) const;
 
-  // Calls `visit` for each id that has a row, in no particular order. It visits nothing unless the
-  // mapping has a tensor.
+  // An id's bits are its key. The unsigned id that has the bits of -1 is not padding, but no table
+  // has it as a key.
+  static int64_t KeyOf(int64_t id, IdType type) {
+    return id == kPadding && type == IdType::kUnsigned ? kNoKey : id;
+  }
+
+  // Calls `visit` for each id that a remap gives a row.
   void ForEach(absl::FunctionRef<void(int64_t id, int64_t row)> visit) const;
 
  private:
-  absl::Status AddKey(int64_t row, int64_t key);
   absl::Status AddRow(int64_t id, int64_t row);
 
   IdMapping mapping_ = IdMapping::kNone;
   int64_t rows_ = 0;
   std::optional<int64_t> padding_id_;  // Unset for an unpooled table, which gives that id its row.
-  size_t bytes_ = 0;
-  absl::flat_hash_map<int64_t, int64_t> row_of_key_;
+  int64_t first_key_ = kNoKey;
+  int64_t last_key_ = kNoKey;
   std::vector<int64_t> row_of_id_;
 };
 

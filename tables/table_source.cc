@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "base/enum_names.h"
+#include "base/spans.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "tables/row_codec.h"
 
 namespace hotrow {
@@ -49,7 +51,7 @@ TableSource::TableSource(FoundTable table, StoredRows stored, Precision precisio
     : table_(std::make_shared<const FoundTable>(std::move(table))),
       stored_(std::move(stored)),
       whole_(stored_.format()),
-      slice_(Slice::Whole(tensor().shape[0], whole_.dim)) {
+      slice_(Slice::Whole(tensor().shape[0], whole_.dim, settings().id_map == IdMapping::kKeys)) {
   if (precision != whole_.precision) whole_ = {precision, whole_.dim};
 }
 
@@ -69,6 +71,22 @@ TableSource TableSource::WithExponent(int exponent) const {
 TableSource TableSource::Sliced(const Slice& inner) const {
   TableSource source = *this;
   source.slice_ = slice_.Subslice(inner);
+  return source;
+}
+
+TableSource TableSource::WithRows(std::vector<uint64_t> table_rows) const {
+  TableSource source = *this;
+  source.slice_.rows = table_rows.size();
+  source.picked_ = std::make_shared<const std::vector<uint64_t>>(std::move(table_rows));
+  return source;
+}
+
+TableSource TableSource::WithEveryRow(uint64_t used_rows) const {
+  TableSource source = *this;
+  source.slice_.first_row = 0;
+  source.slice_.row_step = 1;
+  source.slice_.rows = tensor().shape[0];
+  if (slice_.row_step > 1) source.used_rows_ = std::max<uint64_t>(used_rows, 1);
   return source;
 }
 
@@ -92,7 +110,7 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
   assert(range.count > 0 && range.first + range.count <= rows());
   const size_t stride = format().stride();
   const std::span rows(out, range.count * stride);
-  const bool as_in_file = !needs_converting() && slice_.row_step == 1 &&
+  const bool as_in_file = !needs_converting() && !picked_ && slice_.row_step == 1 &&
                           slice_.columns == whole_.dim && stored_stride() == stride;
   HOTROW_RETURN_IF_ERROR(as_in_file ? tensor().file->Read(OffsetOf(range.first), rows)
                                     : Convert(range, out));
@@ -105,16 +123,34 @@ absl::Status TableSource::Read(RowRange range, std::byte* out) const {
 }
 
 absl::Status TableSource::InRow(uint64_t row, const absl::Status& fault) const {
-  return WithContext(fmt::format("table {}, row {}", Quote(name()), slice_.RowAt(row)), fault);
+  return WithContext(fmt::format("table {}, row {}", Quote(name()), TableRowOf(row)), fault);
 }
 
+// Picked rows are read with those between them, so the runs are kept short.
 absl::Status TableSource::Convert(RowRange range, std::byte* out) const {
+  if (!picked_) return ConvertRun(range, out);
+  const uint64_t reach = CeilDiv(256 * kKiB, stored_.row_bytes());
+  for (auto rest = std::span(*picked_).subspan(range.first, range.count); !rest.empty();) {
+    const size_t count = std::ranges::lower_bound(rest, rest[0] + reach) - rest.begin();
+    const uint64_t first = TakeFront(rest, count).data() - picked_->data();
+    HOTROW_RETURN_IF_ERROR(
+        ConvertRun({first, count}, out + (first - range.first) * format().stride()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableSource::ConvertRun(RowRange range, std::byte* out) const {
   const size_t stride = format().stride();
+  const uint64_t first = TableRowOf(range.first);
+  const uint64_t step = picked_ ? 1 : slice_.row_step;
+  const auto position = [&](uint64_t i) {
+    return picked_ ? TableRowOf(range.first + i) - first : i;
+  };
   HOTROW_ASSIGN_OR_RETURN(const StoredRows::Raw raw,
-                          stored_.Read(slice_.RowAt(range.first), slice_.row_step, range.count));
+                          stored_.Read(first, step, position(range.count - 1) + 1));
   RowConverter converter(stored_, whole_);
   for (uint64_t i = 0; i < range.count; ++i) {
-    const absl::StatusOr<const std::byte*> row = converter.Convert(raw[i]);
+    const absl::StatusOr<const std::byte*> row = converter.Convert(raw[position(i)]);
     if (!row.ok()) return InRow(range.first + i, row.status());
     CopyColumns(whole_, *row, slice_.first_column, slice_.columns, out + i * stride);
   }

@@ -39,6 +39,11 @@ class TableSource {
   // a slice has exactly the table's values.
   TableSource Sliced(const Slice& inner) const;
 
+  // A slice of a keyed table can be read only once one of these has said which rows it has: some of
+  // the table's, in order, or all of them, of which `used_rows` belong to its keys.
+  TableSource WithRows(std::vector<uint64_t> table_rows) const;
+  TableSource WithEveryRow(uint64_t used_rows) const;
+
   const std::string& name() const { return table_->name; }
   const StoredTensor& tensor() const { return table_->tensor; }
   // The tensor's key in the original checkpoint, before any packing.
@@ -48,8 +53,12 @@ class TableSource {
   const Slice& slice() const { return slice_; }
   RowFormat format() const { return {whole_.precision, slice_.columns, whole_.exponent}; }
   uint64_t rows() const { return slice_.rows; }
+  uint64_t used_rows() const { return used_rows_.value_or(rows()); }
   uint64_t bytes() const { return rows() * format().stride(); }
   const FoundTable& found() const { return *table_; }
+
+  // Converts a row number in this source to the row number in the table.
+  uint64_t TableRowOf(uint64_t row) const { return picked_ ? (*picked_)[row] : slice_.RowAt(row); }
 
   // Returns the bytes in the file from one row of this slice to the next.
   uint64_t stored_stride() const { return stored_.row_bytes() * slice_.row_step; }
@@ -72,16 +81,19 @@ class TableSource {
   TableSource(FoundTable table, StoredRows stored, Precision precision);
 
   absl::Status Convert(RowRange range, std::byte* out) const;
+  absl::Status ConvertRun(RowRange range, std::byte* out) const;
   absl::Status InRow(uint64_t row, const absl::Status& fault) const;
 
   uint64_t OffsetOf(uint64_t row) const {
-    return tensor().offset + slice_.RowAt(row) * stored_.row_bytes();
+    return tensor().offset + TableRowOf(row) * stored_.row_bytes();
   }
 
   std::shared_ptr<const FoundTable> table_;  // All slices of a table share it.
   StoredRows stored_;
   RowFormat whole_;
   Slice slice_;
+  std::shared_ptr<const std::vector<uint64_t>> picked_;  // Set by WithRows().
+  std::optional<uint64_t> used_rows_;
 };
 
 // Returns evenly spaced ranges of rows as a sample of the table. They cover all of a small table.

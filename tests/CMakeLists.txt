@@ -28,8 +28,8 @@ add_compile_options(-O0)
 
 hotrow_test(base log_test.cc resources_test.cc suggester_test.cc system_test.cc text_test.cc
             units_test.cc)
-hotrow_test(tables calibration_test.cc checkpoint_test.cc foreign_test.cc log_view_test.cc
-            packed_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
+hotrow_test(tables calibration_test.cc checkpoint_test.cc foreign_test.cc key_map_test.cc
+            log_view_test.cc packed_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
             table_source_test.cc)
 hotrow_test(kernels pool_test.cc)
 hotrow_test(cache directory_test.cc layout_test.cc row_reader_test.cc state_file_test.cc)
@@ -49,7 +49,8 @@ hotrow_test(engine answers_test.cc batching_test.cc discovery_test.cc hit_ratio_
             refusals_test.cc shard_plan_test.cc sharding_test.cc values_test.cc)
 target_link_libraries(engine_test PRIVATE hotrow::id_stream nlohmann_json::nlohmann_json)
 hotrow_test(lifecycle config_watcher_test.cc contents_test.cc deltas_test.cc
-            fold_test.cc gpu_test.cc models_test.cc version_policy_test.cc versions_test.cc)
+            fold_test.cc gpu_test.cc keys_test.cc models_test.cc version_policy_test.cc
+            versions_test.cc)
 target_link_libraries(lifecycle_test PRIVATE hotrow::emulator)
 hotrow_test(scoring gpu_test.cc graph_files_test.cc queue_test.cc scores_test.cc versions_test.cc)
 target_link_libraries(scoring_test PRIVATE hotrow::emulator)

@@ -68,8 +68,10 @@ class CpuBackend final : public Backend {
   size_t concurrency() const override { return options_.threads; }
 
   bool serves_from_files() const override { return true; }
+  bool resolves_keys() const override { return true; }
 
   MemoryUse Capacity() const override { return {.host = UsableMemory()}; }
+  MemoryUse Spare() const override { return {.host = SpareMemory()}; }
 
   MemoryUse Estimate(std::span<const TableSource> tables,
                      const cache::Options& cache) const override {

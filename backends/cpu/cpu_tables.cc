@@ -40,6 +40,10 @@ absl::StatusOr<MappedParts> MapFiles(std::span<const TableSource> tables) {
   return parts;
 }
 
+std::byte* RowAt(const TableView& table, uint64_t row) {
+  return std::bit_cast<std::byte*>(table.base + row * table.stride);
+}
+
 }  // namespace
 
 MemoryUse CpuTables::Estimate(std::span<const TableSource> tables, const cache::Options& cache) {
@@ -49,7 +53,7 @@ MemoryUse CpuTables::Estimate(std::span<const TableSource> tables, const cache::
 absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
     std::span<const TableSource> tables, const cache::Options& cache,
     const cache::FileCacheResources& resources, const LoadOptions& options) {
-  const TableLayout layout(tables, Tier::kFast);
+  const TableLayout layout(tables, Tier::kFast, TableLayout::Keyed::kLeftOut);
   auto set = std::make_unique<CpuTables>();
   set->memory_ = Estimate(tables, cache);
   HOTROW_ASSIGN_OR_RETURN(set->resident_, AllocatePages(layout.bytes));
@@ -57,11 +61,15 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
 
   for (size_t i = 0; i < tables.size(); ++i) {
     const TableSource& table = tables[i];
-    set->tables_.push_back({table.name(), table.placement()});
+    set->tables_.push_back(
+        {.name = table.name(), .placement = table.placement(), .rows = table.rows()});
     if (table.placement() == Placement::kResident) {
-      set->views_.push_back({table.format(),
-                             reinterpret_cast<uintptr_t>(&set->resident_[layout.offsets[i]]),
-                             table.format().stride()});
+      Pages& own = set->tables_[i].own_pages;
+      if (table.slice().by_key)
+        HOTROW_RETURN_IF_ERROR(GrowPages(own, table.bytes() + kRowOverread));
+      const std::byte* rows = own ? own.get() : &set->resident_[layout.offsets[i]];
+      set->views_.push_back(
+          {table.format(), reinterpret_cast<uintptr_t>(rows), table.format().stride()});
     } else {
       HOTROW_ASSIGN_OR_RETURN(const ByteRange range, table.FileRange());
       const MappedPart& part = parts.at(table.tensor().file);
@@ -71,7 +79,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
                              table.stored_stride()});
     }
     set->tables_[i].storage = set->views_[i];
-    set->overlays_.emplace_back(table.format());
+    set->overlays_.emplace_back(table.format(), table.rows());
   }
 
   if (!cache::Layout::For(tables, cache).empty()) {
@@ -86,7 +94,7 @@ absl::StatusOr<std::unique_ptr<CpuTables>> CpuTables::Load(
   HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, [&](size_t i, RowRange range) {
     const size_t stride = tables[i].format().stride();
     if (tables[i].placement() == Placement::kResident)
-      return tables[i].Read(range, &set->resident_[layout.offsets[i] + range.first * stride]);
+      return tables[i].Read(range, RowAt(set->tables_[i].storage, range.first));
     // Rows that stay in their file are also read once, because reading validates their values.
     return tables[i].Read(range,
                           std::make_unique_for_overwrite<std::byte[]>(range.count * stride).get());
@@ -107,6 +115,10 @@ absl::Status CpuTables::Update(std::span<const RowUpdate> updates, Pause pause) 
   constexpr Duration kPause = std::chrono::milliseconds(1);
   constexpr size_t kRowsPerStep = 256;
   for (RowUpdate rest : updates) {
+    if (rest.is_unreachable && tables_[rest.table].placement == Placement::kResident) {
+      Write(rest);
+      continue;
+    }
     while (!rest.rows.empty()) {
       HOTROW_RETURN_IF_ERROR(pause([&] {
         const TimePoint end = SystemClock().Now() + kPause;
@@ -120,6 +132,31 @@ absl::Status CpuTables::Update(std::span<const RowUpdate> updates, Pause pause) 
   return absl::OkStatus();
 }
 
+MemoryUse CpuTables::GrowthFor(uint32_t table, uint64_t rows) const {
+  const Table& grown = tables_[table];
+  return {.host = (std::max(rows, grown.rows) - grown.rows) * grown.storage.format.stride()};
+}
+
+absl::Status CpuTables::Grow(uint32_t table, uint64_t rows, Pause pause) {
+  Table& grown = tables_[table];
+  if (rows <= grown.rows) return absl::OkStatus();
+  const auto grow = [&] {
+    if (grown.placement != Placement::kResident) {
+      HOTROW_RETURN_IF_ERROR(overlays_[table].Grow(rows));
+      views_[table] = ByAddress(grown.storage.format);
+      return absl::OkStatus();
+    }
+    HOTROW_RETURN_IF_ERROR(GrowPages(grown.own_pages, rows * grown.storage.stride + kRowOverread));
+    grown.storage.base = reinterpret_cast<uintptr_t>(grown.own_pages.get());
+    views_[table] = grown.storage;
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(pause(grow));
+  added_bytes_ += GrowthFor(table, rows).host;
+  grown.rows = rows;
+  return absl::OkStatus();
+}
+
 void CpuTables::Write(const RowUpdate& update) {
   const Table& table = tables_[update.table];
   cache::Overlay& overlay = overlays_[update.table];
@@ -127,8 +164,7 @@ void CpuTables::Write(const RowUpdate& update) {
   for (const int64_t row : update.rows) {
     const std::span<const std::byte> data = TakeFront(rest, table.storage.format.stride());
     if (table.placement == Placement::kResident) {
-      std::ranges::copy(data,
-                        std::bit_cast<std::byte*>(table.storage.base + row * table.storage.stride));
+      std::ranges::copy(data, RowAt(table.storage, row));
       continue;
     }
     const size_t overlay_before = overlay.bytes();

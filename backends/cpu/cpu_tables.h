@@ -25,6 +25,8 @@ class CpuTables final : public TableSet {
     std::shared_ptr<const Mapping> mapping;  // Null if the table is resident.
     TableView storage;                       // All of the table's rows, in RAM or in the mapping.
     uint64_t file_offset = 0;                // Of the table's first row.
+    uint64_t rows = 0;
+    Pages own_pages;  // Those of a resident table that is keyed, and so may grow.
   };
 
   // Mapped files are not counted, since the kernel can drop their pages at any time.
@@ -35,14 +37,18 @@ class CpuTables final : public TableSet {
                                                          const cache::FileCacheResources& resources,
                                                          const LoadOptions& options);
 
-  MemoryUse memory() const override { return {.host = memory_.host + overlay_bytes_}; }
+  MemoryUse memory() const override {
+    return {.host = memory_.host + overlay_bytes_ + added_bytes_};
+  }
   absl::StatusOr<cache::HotRows> ListHotRows() const override;
   size_t overlay_bytes() const override { return overlay_bytes_; }
   size_t OverlayGrowth(const RowUpdate& update) const override;
   absl::Status Update(std::span<const RowUpdate> updates, Pause pause) override;
+  absl::Status Grow(uint32_t table, uint64_t rows, Pause pause) override;
+  MemoryUse GrowthFor(uint32_t table, uint64_t rows) const override;
 
-  // The views to pass to the pooling kernel. A cached table, or a mapped one with updated rows, has
-  // a ByAddress() view, so its row numbers must first be translated into addresses.
+  // The views to pass to the pooling kernel. A cached table, or a mapped one with updated or added
+  // rows, has a ByAddress() view, so its row numbers must first be translated into addresses.
   std::span<const TableView> views() const { return views_; }
 
   const Table& table(uint32_t table) const { return tables_[table]; }
@@ -54,6 +60,7 @@ class CpuTables final : public TableSet {
 
   MemoryUse memory_;
   std::atomic<size_t> overlay_bytes_ = 0;
+  std::atomic<size_t> added_bytes_ = 0;
   Pages resident_;
 
   // These have one entry for each table.

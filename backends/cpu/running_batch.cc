@@ -1,6 +1,7 @@
 #include "backends/cpu/running_batch.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -45,7 +46,9 @@ void RunningBatch::Pool(std::span<const WorkItem> items) {
 }
 
 void RunningBatch::Finish() {
+  if (faulted_) TakeUnknownKeys();  // They will be found again.
   PoolDoubtfulItemsAgain();
+  if (!batch_.keys.empty()) result_.unknown_keys = TakeUnknownKeys();
   if (pin_) result_.cache_counts = pin_->TakeCounts();
   pin_.reset();  // This frees the epoch slot before `done`, which may start another batch.
   Permute(batch_.copies);
@@ -53,14 +56,25 @@ void RunningBatch::Finish() {
 }
 
 bool RunningBatch::TryPool(std::span<const WorkItem> items) {
+  std::optional<ResolvedItems> resolved;
+  if (!batch_.keys.empty()) items = resolved.emplace(items, batch_.keys).items();
+  if (resolved && !resolved->unknown_keys().empty()) {
+    const MutexLock lock(mutex_);
+    std::ranges::copy(resolved->unknown_keys(), std::back_inserter(unknown_keys_));
+  }
   return ReadMappings([&] { cpu::Pool(tables().views(), items); });
+}
+
+std::vector<UnknownKeys> RunningBatch::TakeUnknownKeys() {
+  const MutexLock lock(mutex_);
+  return std::exchange(unknown_keys_, {});
 }
 
 void RunningBatch::ResolveOverlays() {
   for (size_t i = 0; i < items_.size(); ++i) {
     const CpuTables::Table& table = tables().table(items_[i].table);
     const cache::Overlay& overlay = tables().overlay(items_[i].table);
-    if (table.placement != Placement::kMapped || overlay.bytes() == 0) continue;
+    if (table.placement != Placement::kMapped || overlay.empty()) continue;
     if (overlaid_items_.empty()) {
       overlaid_items_.assign(items_.begin(), items_.end());
       items_ = overlaid_items_;

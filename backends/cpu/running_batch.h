@@ -12,6 +12,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/cpu_tables.h"
+#include "base/threads/mutex.h"
 #include "cache/cpu/batch_pin.h"
 
 namespace hotrow::cpu {
@@ -40,6 +41,7 @@ class RunningBatch {
 
  private:
   bool TryPool(std::span<const WorkItem> items);
+  std::vector<UnknownKeys> TakeUnknownKeys();
   void ResolveOverlays();
   void PoolDoubtfulItemsAgain();
   absl::Status PoolVerified(WorkItem item);
@@ -54,6 +56,9 @@ class RunningBatch {
   std::vector<WorkItem> overlaid_items_;
   std::vector<std::vector<int64_t>> overlaid_addresses_;
   std::atomic<bool> faulted_ = false;  // Set if part of a mapped file could not be read.
+
+  Mutex mutex_;
+  std::vector<UnknownKeys> unknown_keys_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow::cpu

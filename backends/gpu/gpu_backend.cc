@@ -92,6 +92,15 @@ class GpuBackend final : public Backend, private Accelerator {
     return {.host = host - std::min(host, gpu_->pinned.bytes), .device = free_memory_};
   }
 
+  // Some of the GPU's memory is left for the buffers of batches and for dense halves.
+  MemoryUse Spare() const override {
+    const size_t free = gpu_->watchdog
+                            .Run("a query of its memory",
+                                 [runtime = gpu_->runtime] { return runtime->FreeMemory(); })
+                            .value_or(0);
+    return {.host = SpareMemory(), .device = free - std::min(free, free_memory_ / 20)};
+  }
+
   MemoryUse Estimate(std::span<const TableSource> tables,
                      const cache::Options& cache) const override {
     return gpu::GpuTables::Estimate(tables, cache);
@@ -109,9 +118,12 @@ class GpuBackend final : public Backend, private Accelerator {
     const auto* tables = static_cast<const gpu::GpuTables*>(batch.tables);
     const size_t statuses = tables != nullptr ? batch.items.size() : 1;  // See Copy().
     const gpu::StagingInput input =
-        tables != nullptr
-            ? gpu::StagingInput{tables->views(), tables->cache_storage(), batch.items, batch.copies}
-            : gpu::StagingInput{.copies = batch.copies, .copies_on_device = true};
+        tables != nullptr ? gpu::StagingInput{.tables = tables->views(),
+                                              .cache_storage = tables->cache_storage(),
+                                              .items = batch.items,
+                                              .copies = batch.copies,
+                                              .slabs = tables->slabs()}
+                          : gpu::StagingInput{.copies = batch.copies, .copies_on_device = true};
     absl::StatusOr<Pipeline::SlotPtr> prepared =
         CatchExhaustion([&] { return gpu_->pipeline->Prepare(input); });
     if (!prepared.ok()) return done({.statuses = std::vector(statuses, prepared.status())});

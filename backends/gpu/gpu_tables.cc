@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "backends/gpu/registration.h"
-#include "backends/table_layout.h"
 #include "base/status.h"
 #include "base/system/pages.h"
 
@@ -34,6 +33,7 @@ MemoryUse GpuTables::Estimate(std::span<const TableSource> tables, const cache::
 
 absl::Status GpuTables::Load(std::span<const TableSource> tables, const cache::Options& cache,
                              const HostTierOptions& host_tier, const LoadOptions& options) {
+  host_tier_ = host_tier;
   const ModelLayout layout(tables, cache);
   HOTROW_ASSIGN_OR_RETURN(device_, Allocate(MemoryKind::kDevice, layout.memory().device));
   std::shared_ptr<std::byte[]> pages;
@@ -64,16 +64,15 @@ absl::Status GpuTables::Load(std::span<const TableSource> tables, const cache::O
   HOTROW_RETURN_IF_ERROR(loaded);
 
   if (pages) {
-    HOTROW_ASSIGN_OR_RETURN(
-        host_, WithContext("registering " + FormatSize(layout.slow.bytes),
-                           RegisterInPieces(runtime_, watchdog_, pages, layout.slow.bytes,
-                                            host_tier.registration_size, options.stop)));
+    HOTROW_ASSIGN_OR_RETURN(host_, Register(pages, layout.slow.bytes, options.stop));
   }
   for (size_t i = 0; i < tables.size(); ++i) {
     const uintptr_t base = tables[i].placement() == Placement::kResident
                                ? device_.device + layout.fast.offsets[i]
                                : host_.device + layout.slow.offsets[i];
     views_.push_back({tables[i].format(), base, tables[i].format().stride()});
+    slabs_.emplace_back(views_[i], tables[i].rows());
+    tiers_.push_back(TierOf(tables[i].placement()));
   }
   return absl::OkStatus();
 }
@@ -90,13 +89,44 @@ absl::Status GpuTables::Update(std::span<const RowUpdate> updates, Pause pause) 
   std::vector<TableUpdate> scattered;
   for (const RowUpdate& update : updates) {
     if (update.rows.empty()) continue;
-    const TableView& view = views_[update.table];
-    ScatterItem item{.table = view.base, .stride = static_cast<uint32_t>(view.stride)};
+    const TableSlabs& table = slabs_[update.table];
+    ScatterItem item{.stride = static_cast<uint32_t>(table.loaded().stride)};
     if (cache_storage_ && cache_storage_->Holds(update.table))
       item.cache = cache_storage_->ViewOf(update.table, 0);
-    scattered.push_back({item, update});
+    scattered.push_back({item, update, &table});
   }
   return transfers_.Scatter(scattered, pause);
+}
+
+MemoryUse GpuTables::GrowthFor(uint32_t table, uint64_t rows) const {
+  const size_t bytes = slabs_[table].NextSlabBytes(rows);
+  return tiers_[table] == Tier::kFast ? MemoryUse{.device = bytes} : MemoryUse{.host = bytes};
+}
+
+absl::Status GpuTables::Grow(uint32_t table, uint64_t rows, Pause pause) {
+  const size_t bytes = slabs_[table].NextSlabBytes(rows);
+  if (bytes == 0) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(Memory slab, AllocateSlab(tiers_[table], bytes));
+  (tiers_[table] == Tier::kFast ? added_device_bytes_ : added_host_bytes_) += bytes;
+  return pause([&] {
+    slabs_[table].Add(std::move(slab), bytes);
+    views_[table] = ByAddress(views_[table].format);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Memory> GpuTables::AllocateSlab(Tier tier, size_t bytes) const {
+  if (tier == Tier::kFast) return Allocate(MemoryKind::kDevice, bytes);
+  if (host_tier_.managed) return Allocate(MemoryKind::kManaged, bytes);
+  HOTROW_ASSIGN_OR_RETURN(Pages pages, AllocatePages(bytes));
+  return Register(std::move(pages), bytes, {});
+}
+
+absl::StatusOr<Memory> GpuTables::Register(const std::shared_ptr<std::byte[]>& pages, size_t bytes,
+                                           const std::stop_token& stop) const {
+  return WithContext(
+      "registering " + FormatSize(bytes),
+      RegisterInPieces(runtime_, watchdog_, pages, bytes, host_tier_.registration_size, stop));
 }
 
 absl::StatusOr<Memory> GpuTables::Allocate(MemoryKind kind, size_t bytes) const {

@@ -13,7 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "backends/gpu/runtime.h"
-#include "backends/gpu/staging.h"
+#include "backends/gpu/staging/staging.h"
 #include "backends/gpu/watchdog.h"
 #include "base/threads/mutex.h"
 

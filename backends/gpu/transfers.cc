@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/gpu/arena.h"
+#include "backends/gpu/staging/arena.h"
 #include "base/spans.h"
 #include "base/status.h"
 
@@ -17,11 +17,12 @@ size_t ThreadsOf(const TableUpdate& update) {
 }
 
 // Upper bounds on the bytes that an upload has for each table, and for each of its rows.
-constexpr size_t kBytesPerTable = sizeof(ScatterItem) + 64;
+constexpr size_t kBytesPerTable = sizeof(ScatterItem) + 80;
 size_t BytesPerRow(const TableUpdate& update) {
   const size_t in_block_map =
       CeilDiv(WordsInRow(update.item.stride) * sizeof(uint32_t), kBlockThreads);
-  return sizeof(int64_t) + update.item.stride + in_block_map;
+  const size_t address = update.slabs->has_grown() ? sizeof(uintptr_t) : 0;
+  return sizeof(int64_t) + address + update.item.stride + in_block_map;
 }
 
 }  // namespace
@@ -71,7 +72,7 @@ absl::Status Transfers::Download(uintptr_t from, std::span<std::byte> bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Transfers::Scatter(std::span<TableUpdate> updates, TableSet::Pause pause) {
+absl::Status Transfers::Scatter(std::span<TableUpdate> updates, Pause pause) {
   while (!updates.empty()) {
     const MutexLock lock(mutex_);
     HOTROW_RETURN_IF_ERROR(pinned_used_ == 0 ? watchdog_.fault() : Drain());
@@ -112,7 +113,7 @@ absl::StatusOr<ScatterLaunch> Transfers::UploadFront(std::span<TableUpdate>& upd
     const size_t count = std::min(rest.rows.rows.size(), room);
     if (count == 0) break;
     used += count * BytesPerRow(rest);
-    front.push_back({rest.item, rest.rows.TakeFront(count)});
+    front.push_back({rest.item, rest.rows.TakeFront(count), rest.slabs});
     size.Add(ThreadsOf(front.back()));
     if (rest.rows.rows.empty()) updates = updates.subspan(1);
   }
@@ -124,6 +125,7 @@ absl::StatusOr<ScatterLaunch> Transfers::UploadFront(std::span<TableUpdate>& upd
     const Array<std::byte> values = arena.Take<std::byte>(update.rows.data.size());
     std::ranges::copy(update.rows.rows, rows.host);
     std::ranges::copy(update.rows.data, values.host);
+    update.item.places = PlacesOf(update.rows.rows, *update.slabs, arena);
     update.item.rows = rows.device;
     update.item.values = std::bit_cast<uintptr_t>(values.device);
     update.item.count = static_cast<uint32_t>(update.rows.rows.size());

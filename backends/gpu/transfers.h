@@ -12,16 +12,18 @@
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/gpu/runtime.h"
+#include "backends/gpu/table_slabs.h"
 #include "backends/gpu/watchdog.h"
 #include "base/threads/mutex.h"
 #include "cache/gpu/launch.h"
 
 namespace hotrow::gpu {
 
-// New rows for a table. Only `cache`, `table` and `stride` of the item are set.
+// New rows for a table. Only `cache` and `stride` of the item are set.
 struct TableUpdate {
   ScatterItem item;
   RowUpdate rows;
+  const TableSlabs* slabs;
 };
 
 class Transfers {
@@ -40,7 +42,7 @@ class Transfers {
   absl::Status Download(uintptr_t from, std::span<std::byte> bytes);
 
   // Overwrites rows. Each buffer's worth of them takes one upload, and then one launch in a pause.
-  absl::Status Scatter(std::span<TableUpdate> updates, TableSet::Pause pause);
+  absl::Status Scatter(std::span<TableUpdate> updates, Pause pause);
 
  private:
   Transfers(Watchdog& watchdog, Memory pinned) : watchdog_(watchdog), pinned_(std::move(pinned)) {}

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
+#include <utility>
 
 #include "base/bits.h"
 #include "base/status.h"
@@ -16,27 +18,53 @@ namespace {
 
 constexpr size_t kHugePage = 2 * kMiB;
 
+absl::Status CannotAllocate(size_t bytes) {
+  return ResourceExhausted("cannot allocate {}", FormatSize(bytes));
+}
+
+// If the advice fails the memory still works, on small pages.
+Pages PreferringHugePages(std::byte* address, size_t size) {
+  if (size >= kHugePage) madvise(address, size, MADV_HUGEPAGE);
+  return {address, Unmap{size}};
+}
+
 }  // namespace
 
 void Unmap::operator()(std::byte* pages) const { munmap(pages, bytes); }
 
 absl::StatusOr<Pages> AllocatePages(size_t bytes) {
-  const size_t alignment = bytes >= kHugePage ? kHugePage : static_cast<size_t>(getpagesize());
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t alignment = bytes >= kHugePage ? kHugePage : page;
   const size_t size = RoundUp(std::max<size_t>(bytes, 1), alignment);
 
   // mmap aligns to small pages only, so map more than is needed and give back both ends.
+  const size_t extra = alignment - page;
   void* mapping =
-      mmap(nullptr, size + alignment, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return ResourceExhausted("cannot allocate {}", FormatSize(bytes));
+      mmap(nullptr, size + extra, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return CannotAllocate(bytes);
   const auto address = reinterpret_cast<uintptr_t>(mapping);
   const size_t head = RoundUp(address, alignment) - address;
   std::byte* pages = static_cast<std::byte*>(mapping) + head;
   if (head > 0) munmap(mapping, head);
-  munmap(pages + size, alignment - head);
+  if (head < extra) munmap(pages + size, extra - head);
+  return PreferringHugePages(pages, size);
+}
 
-  // If this fails the memory still works, on small pages.
-  if (alignment == kHugePage) madvise(pages, size, MADV_HUGEPAGE);
-  return Pages(pages, Unmap{size});
+absl::Status GrowPages(Pages& pages, size_t bytes) {
+  if (bytes <= SizeOf(pages)) return absl::OkStatus();
+  // The pages are moved onto an allocation of the new size, so that they stay aligned.
+  HOTROW_ASSIGN_OR_RETURN(Pages target, AllocatePages(std::max(bytes, SizeOf(pages) / 8 * 9)));
+  if (pages) {
+    const size_t size = SizeOf(target);
+    std::byte* address = target.release();  // mremap unmaps it, even if it then fails.
+    if (mremap(pages.get(), SizeOf(pages), size, MREMAP_MAYMOVE | MREMAP_FIXED, address) ==
+        MAP_FAILED)
+      return CannotAllocate(bytes);
+    std::ignore = pages.release();
+    target = PreferringHugePages(address, size);
+  }
+  pages = std::move(target);
+  return absl::OkStatus();
 }
 
 bool HugePagesEnabled() {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <ctime>
 #include <string>
@@ -19,6 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::atomic<size_t> promised_bytes = 0;
+
 Duration ReadClock(clockid_t clock) {
   timespec time{};
   clock_gettime(clock, &time);
@@ -33,6 +36,17 @@ std::optional<size_t> Word(const fs::path& path, size_t index = 0) {
   const std::string text = Contents(path);
   const std::vector<std::string_view> words = Split(Trim(text), ' ');
   return index < words.size() ? ParseNumber<size_t>(words[index]) : std::nullopt;
+}
+
+// Reads a line such as "RssAnon:  1234 kB".
+std::optional<size_t> BytesIn(const fs::path& path, std::string_view field) {
+  const std::string text = Contents(path);
+  for (const std::string_view line : Split(text, '\n')) {
+    if (!line.starts_with(field)) continue;
+    const auto kibibytes = ParseNumber<size_t>(Split(Trim(line.substr(field.size())), ' ')[0]);
+    if (kibibytes) return *kibibytes * kKiB;
+  }
+  return std::nullopt;
 }
 
 std::optional<double> Ratio(std::optional<size_t> quota, std::optional<size_t> period) {
@@ -83,6 +97,19 @@ size_t UsableMemory(const CgroupLimits& limits) {
   const auto physical = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(physical, limits.memory_bytes.value_or(physical));
 }
+
+// Pages of files are not counted as used, since the kernel can drop them.
+size_t SpareMemory(const fs::path& root) {
+  const size_t usable = UsableMemory(ReadCgroupLimits(root));
+  const size_t used = BytesIn(root / "proc/self/status", "RssAnon:").value_or(0) +
+                      BytesIn(root / "proc/self/status", "RssShmem:").value_or(0);
+  const size_t free = std::min(usable - std::min(used, usable),
+                               BytesIn(root / "proc/meminfo", "MemAvailable:").value_or(usable));
+  return free - std::min(free, usable / 10 + promised_bytes);
+}
+
+PromisedMemory::PromisedMemory(size_t bytes) : bytes_(bytes) { promised_bytes += bytes; }
+PromisedMemory::~PromisedMemory() { promised_bytes -= bytes_; }
 
 Duration ProcessCpuTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
 Duration ThreadCpuTime() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }

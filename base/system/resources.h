@@ -25,6 +25,20 @@ size_t UsableCpus(const CgroupLimits& limits = ReadCgroupLimits());
 // Physical memory, or the cgroup's limit if that is less.
 size_t UsableMemory(const CgroupLimits& limits = ReadCgroupLimits());
 
+// How much more memory the tables may take now. It leaves a tenth of UsableMemory() for requests.
+size_t SpareMemory(const std::filesystem::path& root = "/");
+
+// While this exists, SpareMemory() leaves out memory that is about to be filled, as by a load.
+class PromisedMemory {
+ public:
+  explicit PromisedMemory(size_t bytes);
+  PromisedMemory(const PromisedMemory&) = delete;
+  ~PromisedMemory();
+
+ private:
+  const size_t bytes_;
+};
+
 // These count user and kernel time together.
 Duration ProcessCpuTime();
 Duration ThreadCpuTime();

@@ -17,6 +17,7 @@
 #include <cstdint>
 
 #include "cache/gpu/launch.h"
+#include "cache/gpu/row_places.cuh"
 #include "kernels/gpu/common.cuh"
 
 namespace hotrow::gpu {
@@ -90,7 +91,7 @@ HOTROW_DEVICE void Claim(const CacheLaunch& launch) {
     if (missed) {
       const cache::Directory directory(item.cache, KernelBatch{launch.epoch});
       claim = directory.Admit(directory.Locate(FlipMiss(entry)), launch.oldest_epoch);
-      host_row = item.host_rows + static_cast<uintptr_t>(FlipMiss(entry)) * item.cache.stride;
+      host_row = AddressOf(item.host_rows, n, FlipMiss(entry), item.cache.stride);
       const bool rejected = claim.kind == cache::Claim::kRejected;
       Store(item.entries + n,
             static_cast<int64_t>(rejected ? host_row : item.cache.RowAt(claim.slot)));

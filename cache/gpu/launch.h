@@ -12,11 +12,17 @@
 
 namespace hotrow::gpu {
 
+// Where the complete copies of a list of rows are.
+struct RowPlaces {
+  uintptr_t base = 0;                    // Row r is at `base + r * stride`,
+  const uintptr_t* addresses = nullptr;  // unless the table has grown, and this has one for each.
+};
+
 // A run of lookups in one cached table. Each thread handles one lookup.
 struct alignas(16) CacheItem {
   cache::TableCache cache;
-  uintptr_t host_rows;  // Row r is in host memory at `host_rows + r * cache.stride`.
-  int64_t* entries;     // Row numbers or padding, which the kernels turn into addresses.
+  RowPlaces host_rows;
+  int64_t* entries;  // Row numbers or padding, which the kernels turn into addresses.
   uint32_t count;
   uint32_t table;
   uint32_t first_block;
@@ -50,7 +56,7 @@ struct CacheLaunch {
 // New values for some rows of one table. Each thread writes one word of one row.
 struct alignas(16) ScatterItem {
   cache::TableCache cache;  // Its `ways` is null unless the table is cached.
-  uintptr_t table;          // Row r is at `table + r * stride`.
+  RowPlaces places;
   const int64_t* rows;
   uintptr_t values;  // The new rows, one stride apart.
   uint32_t count;

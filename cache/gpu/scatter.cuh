@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cache/gpu/launch.h"
+#include "cache/gpu/row_places.cuh"
 #include "kernels/gpu/common.cuh"
 
 namespace hotrow::gpu {
@@ -17,7 +18,7 @@ HOTROW_DEVICE void ScatterWord(const ScatterItem& item, uint32_t n) {
   if (index >= item.count) return;
   const auto row = static_cast<uint64_t>(Load(item.rows + index));
   const Word value = Load(At<const Word>(item.values) + n);
-  Store(At<Word>(item.table + row * item.stride) + word, value);
+  Store(At<Word>(AddressOf(item.places, index, row, item.stride)) + word, value);
 
   if (item.cache.ways == nullptr) return;
   const cache::KeyLocation location = item.cache.geometry.Locate(item.cache.first_key + row);

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -17,7 +18,7 @@ class Progress {
       : action_(std::move(action)), subject_(std::move(subject)), total_(total_bytes) {}
 
   void Advance(uint64_t bytes) {
-    done_ += bytes;
+    done_ = std::min(done_ + bytes, total_);  // The total of a keyed slice is an estimate.
     if (!line_.due()) return;
     const uint64_t percent = done_ * 100 / total_;
     line_.Show(fmt::format("{} {}: {}% ({} of {})", action_, subject_, percent, FormatSize(done_),

@@ -1,6 +1,7 @@
 #include "engine/batching/batcher.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/status.h"
@@ -193,6 +194,7 @@ void Batcher::Complete(InFlightBatch& batch, const BatchResult& result) {
     const MutexLock lock(mutex_);
     for (InFlightBatch::Entry& entry : batch.entries()) {
       entry.request->status.Update(entry.status);
+      std::ranges::copy(entry.unknown_keys, std::back_inserter(entry.request->unknown_keys));
       entry.request->fetch_time += result.fetch_time;
       if (--entry.request->holders > 0) entry.request = nullptr;
     }

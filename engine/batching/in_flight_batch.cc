@@ -16,10 +16,17 @@ void InFlightBatch::Add(std::shared_ptr<QueuedRequest> request, size_t sub_reque
 Batch InFlightBatch::Assemble() {
   for (uint32_t i = 0; i < entries_.size(); ++i) entries_[i].status = Collect(i);
   SortByTable();
-  for (const SortedItem& each : sorted_)
-    items_.emplace_back(*each.item).output.buffer = each.buffer;
+  for (const SortedItem& each : sorted_) {
+    WorkItem& item = items_.emplace_back(*each.item);
+    item.output.buffer = each.buffer;
+    item.source = static_cast<uint32_t>(items_.size() - 1);
+  }
   hand_overs_ = 0;
-  return {entries_[0].request->device->tables.get(), items_, copies_};
+  const DeviceTables& device = *entries_[0].request->device;
+  KeysOfSlices keys = device.keys;
+  if (!keys.empty() && !device.backend_resolves_keys)
+    resolved_.emplace(items_, std::exchange(keys, {}));
+  return {.tables = device.tables.get(), .items = RunItems(), .copies = copies_, .keys = keys};
 }
 
 absl::Status InFlightBatch::Collect(uint32_t entry) {
@@ -53,10 +60,16 @@ void InFlightBatch::SortByTable() {
 
 void InFlightBatch::Deliver(const BatchResult& result, TimePoint now) {
   if (const auto& cache = entries_[0].request->device->cache) {
-    cache->Record(items_, result.cache_counts, now);
+    cache->Record(RunItems(), result.cache_counts, now);
   }
   for (size_t i = 0; i < result.statuses.size(); ++i) {
     entries_[sorted_[i].entry].status.Update(result.statuses[i]);
+  }
+  for (const auto& [item, count, first] :
+       resolved_ ? resolved_->unknown_keys() : result.unknown_keys) {
+    const uint32_t source = sorted_[item].item->source;
+    if (source != kNoSource)
+      entries_[sorted_[item].entry].unknown_keys.push_back({source, count, first});
   }
 }
 
@@ -64,6 +77,7 @@ void InFlightBatch::Clear() {
   entries_.clear();
   collected_.clear();
   items_.clear();
+  resolved_.reset();
   copies_.clear();
   size_ = {};
 }

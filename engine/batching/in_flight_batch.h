@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,7 @@ class InFlightBatch {
     std::shared_ptr<QueuedRequest> request;
     size_t sub_request;
     absl::Status status;
+    std::vector<UnknownKeys> unknown_keys;
   };
 
   std::span<Entry> entries() { return entries_; }
@@ -38,11 +40,11 @@ class InFlightBatch {
 
   // Lists the entries' work items in table order, as the backend wants them. That permutes the
   // sparse input without moving any id. An entry whose output cannot be allocated fails, and is
-  // left out.
+  // left out. Keys become row numbers here, unless the backend does that.
   Batch Assemble();
 
-  // Gives each entry the first error among its items, and records the batch's cache hits and
-  // misses.
+  // Gives each entry the first error and the unknown keys of its items, and records the batch's
+  // cache hits and misses.
   void Deliver(const BatchResult& result, TimePoint now);
 
   void Clear();
@@ -63,13 +65,15 @@ class InFlightBatch {
 
   absl::Status Collect(uint32_t entry);
   void SortByTable();
+  std::span<const WorkItem> RunItems() const { return resolved_ ? resolved_->items() : items_; }
 
   std::vector<Entry> entries_;
   BatchSize size_;
   std::vector<SortedItem> collected_;
   std::vector<uint32_t> table_starts_;
   std::vector<SortedItem> sorted_;  // In the order of `items_`.
-  std::vector<WorkItem> items_;
+  std::vector<WorkItem> items_;     // Each one's `source` is its position here.
+  std::optional<ResolvedItems> resolved_;
   std::vector<ColumnCopy> copies_;
   std::atomic<int> hand_overs_ = 0;
 };

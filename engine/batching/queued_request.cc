@@ -32,8 +32,9 @@ void QueuedRequest::Finish(TimePoint now) {
   long_bags_reservation = {};
   const TimePoint start = started.value_or(now);
   const Duration fetch = std::min(fetch_time, now - start);
-  std::exchange(done, nullptr)(
-      {.status = status, .times = {{start - context.arrived, fetch, now - start - fetch}}});
+  std::exchange(done, nullptr)({.status = status,
+                                .times = {{start - context.arrived, fetch, now - start - fetch}},
+                                .unknown_keys = std::move(unknown_keys)});
 }
 
 }  // namespace hotrow

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "base/clock.h"
 #include "engine/batching/long_bags.h"
@@ -39,6 +40,7 @@ struct QueuedRequest {
 
   // The batcher's mutex guards the rest, until `holders` is zero.
   absl::Status status;
+  std::vector<UnknownKeys> unknown_keys;
   std::optional<TimePoint> started;
   Duration fetch_time{};        // Summed over its batches, which may have overlapped.
   size_t next_sub_request = 0;  // The first that no batch has taken.

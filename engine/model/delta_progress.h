@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "backends/backend.h"
 #include "base/threads/mutex.h"
 #include "tables/formats/manifest.h"
 
@@ -20,16 +21,31 @@ namespace hotrow {
 
 class DeltaProgress {
  public:
+  // A delta whose new keys did not fit, and what they need on each device.
+  struct MemoryShortage {
+    LogPosition delta;
+    std::vector<MemoryUse> needed;
+  };
+
   // What the last look at the log found.
   struct Report {
+    // Sets `blocked`, to a cause other than a delta's size.
+    void Block(absl::Status cause) {
+      blocked = std::move(cause);
+      too_large.reset();
+      lacks_memory.reset();
+    }
+
     uint64_t last = 0;         // The log's last number.
     uint64_t snapshot = 0;     // The last delta in its newest snapshot.
     absl::Status blocked;      // Why the version cannot follow the log to its end.
     bool must_reload = false;  // Only a new copy of the version can.
     std::vector<std::string> strays;
 
-    // Set if a delta did not fit: where it leads, and versions.overlay_size at the time.
+    // Set if a delta did not fit in the overlays: where it leads, and versions.overlay_size at the
+    // time.
     std::optional<std::pair<LogPosition, size_t>> too_large;
+    std::optional<MemoryShortage> lacks_memory;
   };
 
   // All of these are as of one moment.

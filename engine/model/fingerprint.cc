@@ -17,6 +17,7 @@ uint32_t AddTable(uint32_t crc, const TableSpec& table, const ShardPlan::Table& 
                              Name(table.settings.id_map), Name(split.sharding)));
   if (table.settings.padding_id)
     crc = Crc(crc, fmt::format("padding {}:", *table.settings.padding_id));
+  if (table.settings.id_map == IdMapping::kKeys) crc = Crc(crc, "resolved by its owner:");
   if (table.stored)
     crc =
         Crc(crc, fmt::format("{} {}:", Name(table.stored->layout), Name(table.stored->precision)));
@@ -30,7 +31,7 @@ absl::StatusOr<uint32_t> ChecksumOfPlan(const ModelPlan& model, const ShardPlan&
   uint32_t crc = Crc(0, fmt::to_string(shards.ranks()));
   for (size_t i = 0; i < model.sources.size(); ++i) {
     crc = AddTable(crc, model.schema.tables()[i], shards.tables()[i]);
-    if (const auto& ids = model.sources[i].found().ids) {
+    if (const auto& ids = model.base[i].found().ids) {
       HOTROW_ASSIGN_OR_RETURN(const uint64_t digest, IdMap::DigestOfIds(*ids));
       crc = Crc(crc, FormatDigest(digest));
     }

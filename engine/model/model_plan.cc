@@ -130,7 +130,8 @@ absl::StatusOr<uint64_t> ModelPlan::Verify(const LoadOptions& options) const {
 absl::StatusOr<std::vector<IdMap>> ModelPlan::LoadIdMaps() const {
   std::vector<IdMap> id_maps(sources.size());
   for (size_t i = 0; i < id_maps.size(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(id_maps[i], IdMap::Load(sources[i].found()));
+    const TableSource& table = sources[i].slice().by_key ? base[i] : sources[i];
+    HOTROW_ASSIGN_OR_RETURN(id_maps[i], IdMap::Load(table.found()));
   }
   return id_maps;
 }

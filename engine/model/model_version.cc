@@ -1,21 +1,44 @@
 #include "engine/model/model_version.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/checksum.h"
 #include "base/status.h"
+#include "base/system/resources.h"
 #include "base/text.h"
 #include "cache/stats/monitor.h"
 
 namespace hotrow {
 namespace {
 
-absl::StatusOr<DeviceTables> LoadDevice(const ShardAssignment::Device& assigned, Backend& backend,
+// Loads the keys of the keyed slices, and narrows those to their keys' rows.
+absl::Status LoadKeys(std::vector<TableSource>& slices, std::span<const IdMap> id_maps,
+                      DeviceTables& device) {
+  device.backend_resolves_keys = device.backend->resolves_keys();
+  for (size_t i = 0; i < slices.size(); ++i) {
+    if (!slices[i].slice().by_key) continue;
+    const bool is_resident = slices[i].placement() == Placement::kResident;
+    const std::string tensor = "tensor " + Quote(slices[i].found().ids->name);
+    device.backend_resolves_keys &= is_resident;
+    device.keys.resize(slices.size());
+    HOTROW_ASSIGN_OR_RETURN(
+        device.keys[i],
+        WithContext(tensor, SliceKeys::Load(slices[i], id_maps[device.positions[i]],
+                                            !is_resident && device.backend->serves_from_files())));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DeviceTables> LoadDevice(ShardAssignment::Device assigned,
+                                        std::span<const IdMap> id_maps, Backend& backend,
                                         const LoadOptions& options) {
+  const PromisedMemory promised(assigned.Estimate(backend).host);
   DeviceTables device{.backend = &backend, .positions = assigned.tables};
-  HOTROW_ASSIGN_OR_RETURN(device.tables, backend.Load(assigned.sources, assigned.cache, options));
   for (const TableSource& table : assigned.sources) device.slices.push_back(table.slice());
+  HOTROW_RETURN_IF_ERROR(LoadKeys(assigned.sources, id_maps, device));
+  HOTROW_ASSIGN_OR_RETURN(device.tables, backend.Load(assigned.sources, assigned.cache, options));
   if (const auto layout = cache::Layout::For(assigned.sources, assigned.cache); !layout.empty()) {
     device.cache = std::make_shared<cache::Monitor>(layout, assigned.cache.policy);
     if (!assigned.cache.state_file.empty()) {
@@ -58,6 +81,12 @@ absl::StatusOr<std::optional<DenseHalf>> LoadDense(const ModelPlan& plan, const 
 
 }  // namespace
 
+std::optional<uint32_t> DeviceTables::SliceOf(size_t table) const {
+  const auto found = std::ranges::lower_bound(positions, table);
+  if (found == positions.end() || *found != table) return std::nullopt;
+  return found - positions.begin();
+}
+
 MemoryUse ModelVersion::memory() const {
   MemoryUse memory;
   for (size_t i = 0; i < devices.size(); ++i) memory += MemoryOf(i);
@@ -66,6 +95,7 @@ MemoryUse ModelVersion::memory() const {
 
 MemoryUse ModelVersion::MemoryOf(size_t device) const {
   MemoryUse memory = devices[device].tables->memory();
+  for (const auto& keys : devices[device].keys) memory.host += keys ? keys->bytes() : 0;
   if (device > 0) return memory;
   for (const IdMap& map : id_maps) memory.host += map.bytes();
   if (dense) memory += MemoryOfGraph(dense->bytes, *devices[0].backend);
@@ -86,7 +116,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
   std::vector<DeviceTables> devices(backends.size());
   for (size_t i = 0; i < devices.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(
-        devices[i], WithContext(model, LoadDevice(assignment.devices[i], *backends[i], options)));
+        devices[i],
+        WithContext(model, LoadDevice(assignment.devices[i], id_maps, *backends[i], options)));
   }
   HOTROW_ASSIGN_OR_RETURN(const uint32_t checksum,
                           WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));

@@ -1,5 +1,6 @@
-// One version of a model, loaded. Nothing in it changes except the rows that deltas replace, so a
-// request that holds a reference to it sees the same schema and tables from start to finish.
+// One version of a model, loaded. Nothing in it changes except the rows and keys that deltas
+// change, so a request that holds a reference to it sees the same schema and tables from start to
+// finish.
 
 #pragma once
 
@@ -30,11 +31,19 @@ class Monitor;
 
 // The slices of a version that are on one device.
 struct DeviceTables {
+  // The position of a table's slice, if the device has one.
+  std::optional<uint32_t> SliceOf(size_t table) const;
+
   Backend* backend = nullptr;
   std::unique_ptr<TableSet> tables;
 
   std::vector<uint32_t> positions;  // Of each slice's table in the schema, in rising order.
   std::vector<Slice> slices;
+
+  // Empty if no slice is keyed. Otherwise it has one for each, which is null for those that are
+  // not.
+  std::vector<std::unique_ptr<SliceKeys>> keys;
+  bool backend_resolves_keys = false;
 
   // Both are unset if no table is cached, and the second also if the config names no state file.
   std::shared_ptr<cache::Monitor> cache;
@@ -50,7 +59,7 @@ struct ModelVersion {
   uint64_t number = 1;
   Schema schema;
   std::vector<RowFormat> formats;  // One for each table.
-  std::vector<IdMap> id_maps;      // One for each table. Every shard has them whole.
+  std::vector<IdMap> id_maps;      // One for each table. Keys are in `devices`.
   std::optional<DenseHalf> dense;  // Every shard has it.
 
   ShardId shard;

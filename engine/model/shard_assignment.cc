@@ -34,11 +34,12 @@ absl::Status CheckTier(std::string_view tier, size_t needed, size_t capacity) {
 
 }  // namespace
 
+// The plans go by the base, since shards may start from snapshots that have different keys.
 ShardAssignment::ShardAssignment(const ModelPlan& model, ShardId shard, size_t device_count)
-    : over_shards(PlanFor(model.sources, shard.count)) {
+    : over_shards(PlanFor(model.base, shard.count)) {
   const std::span<const HeldSlice> held = over_shards.HeldBy(shard.index);
   const std::vector<TableSource> slices = SlicesOf(model.sources, held);
-  over_devices = PlanFor(slices, device_count);
+  over_devices = PlanFor(SlicesOf(model.base, held), device_count);
   for (size_t i = 0; i < device_count; ++i) {
     Device device{.sources = SlicesOf(slices, over_devices.HeldBy(i)), .cache = model.cache};
     for (const HeldSlice& held_slice : over_devices.HeldBy(i))
@@ -49,6 +50,16 @@ ShardAssignment::ShardAssignment(const ModelPlan& model, ShardId shard, size_t d
     }
     devices.push_back(std::move(device));
   }
+}
+
+size_t ShardAssignment::Device::key_bytes() const {
+  size_t bytes = 0;
+  for (const TableSource& slice : sources) bytes += SliceKeys::Estimate(slice);
+  return bytes;
+}
+
+MemoryUse ShardAssignment::Device::Estimate(const Backend& backend) const {
+  return backend.Estimate(sources, cache) += {.host = key_bytes()};
 }
 
 uint64_t ShardAssignment::bytes() const {
@@ -66,10 +77,8 @@ absl::Status CheckMemory(std::span<const ModelPlan> models, const Backends& back
     for (const TableSource& table : model.sources) host += IdMap::Estimate(table.found());
     if (model.dense) needed[0] += MemoryOfGraph(model.dense->graph.bytes.size(), *backends[0]);
     const ShardAssignment assignment(model, shard, backends.size());
-    for (size_t i = 0; i < backends.size(); ++i) {
-      needed[i] +=
-          backends[i]->Estimate(assignment.devices[i].sources, assignment.devices[i].cache);
-    }
+    for (size_t i = 0; i < backends.size(); ++i)
+      needed[i] += assignment.devices[i].Estimate(*backends[i]);
   }
 
   for (size_t i = 0; i < backends.size(); ++i) {

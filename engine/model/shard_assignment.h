@@ -22,6 +22,9 @@ struct ShardId {
 
 struct ShardAssignment {
   struct Device {
+    size_t key_bytes() const;  // About how much the maps of its keyed tables take.
+    MemoryUse Estimate(const Backend& backend) const;
+
     std::vector<TableSource> sources;
     std::vector<uint32_t> tables;  // For each source, its table's position in the schema.
     cache::Options cache;          // The model's, but with a state file of the device's own.

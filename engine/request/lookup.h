@@ -112,6 +112,7 @@ struct Reply {
   OutputType output_type = OutputType::kFloat32;
   std::shared_ptr<const ModelVersion> version;
   DeltaRange deltas;
+  std::vector<UnknownKeys> unknown_keys;  // Only for a peer, by the position of its item.
   Lease output;
   MemoryBudget::Reservation reservation;
 

@@ -10,9 +10,11 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "backends/resolved_items.h"
 #include "base/clock.h"
 #include "engine/request/lookup_plan.h"
 #include "engine/request/memory_budget.h"
@@ -73,6 +75,7 @@ struct LookupResult {
   absl::Status status;
   std::optional<StageTimes> times;  // Unset if the request was refused before it was queued.
   DeltaRange deltas;                // As peers reported them. This shard's own are added later.
+  std::vector<UnknownKeys> unknown_keys;  // An item may have several entries.
 };
 
 // Thread-safe.

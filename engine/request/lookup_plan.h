@@ -13,6 +13,9 @@
 
 namespace hotrow {
 
+// The `source` of an item whose unknown keys another item reports.
+inline constexpr uint32_t kNoSource = UINT32_MAX;
+
 // A work item whose output may have no memory yet.
 struct PlannedItem : WorkItem {
   uint32_t dim() const { return static_cast<uint32_t>(row_bytes / SizeOf(output_type)); }

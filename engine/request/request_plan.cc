@@ -236,7 +236,9 @@ class Planner {
 bool IsSound(const WorkItem& item, std::span<const HeldSlice> held) {
   const size_t rows = item.rows.size();
   const bool sums = item.operation == Operation::kSum;
-  return item.table < held.size() && AllKnown(item.rows, held[item.table].slice.rows) &&
+  if (item.table >= held.size()) return false;
+  const Slice& slice = held[item.table].slice;
+  return (slice.by_key || AllKnown(item.rows, slice.rows)) &&
          (sums ? Total(item.lengths) == rows : item.lengths.empty()) &&
          (item.weights.empty() || (sums && item.weights.size() == rows)) &&
          (item.divisors.empty() || item.divisors.size() == item.lengths.size());
@@ -279,6 +281,7 @@ absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldS
       return InvalidArgument("item {} does not fit its table", &item - part.items.data());
     }
     PlannedItem planned{item, held[item.table].slice.columns * SizeOf(item.output_type), &output};
+    planned.source = static_cast<uint32_t>(plan.tensors.size());
     planned.output = {output.Add(planned.output_bytes()), planned.row_bytes};
     plan.lookup_plan.items.push_back(planned);
     plan.tensors.push_back({.range = {planned.output.offset, planned.output_bytes()}});

@@ -49,9 +49,16 @@ struct ItemSource {
   size_t id_count;
 };
 
+// The same for an item of a keyed table, whose unknown keys are found only when it runs.
+struct KeyedSource : ItemSource {
+  std::span<const int64_t> ids;
+  size_t copies;  // How many times the request has those ids.
+};
+
 struct RequestPlan {
   LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
   std::vector<ItemSource> sources;  // One for each item. Empty for a peer's part.
+  std::vector<KeyedSource> keyed;   // By the items' `source`.
   std::vector<TensorView> tensors;
   GraphFeed feed;           // Empty unless the request is for scores.
   size_t output_bytes = 0;  // Of all the tensors, and of the feed's other inputs.

@@ -62,29 +62,31 @@ size_t KeepOneOfEqualBags(PlannedItem& item, RequestPlan& plan) {
   return bags;
 }
 
-// Whether the ids are row numbers already, with no padding that a kernel would mistreat.
-bool AreRows(const FeatureLookup& lookup, const TableSpec& table) {
-  if (NeedsTensor(table.settings.id_map)) return false;
-  if (table.settings.padding_id &&
-      std::ranges::count(lookup.item.rows, *table.settings.padding_id) > 0)
+// Whether the ids are row numbers or keys already, with no padding that a kernel would mistreat.
+bool AreResolved(const FeatureLookup& lookup, const TableSpec& table) {
+  const std::span<const int64_t> ids = lookup.item.rows;
+  if (table.settings.id_map == IdMapping::kRemap) return false;
+  if (table.settings.padding_id && std::ranges::count(ids, *table.settings.padding_id) > 0)
     return false;
   const bool may_pad =
       lookup.id_type == IdType::kSigned && table.settings.pooling != Pooling::kMean;
-  return AllWithin(lookup.item.rows, may_pad ? kPadding : 0, table.rows);
+  if (table.settings.id_map == IdMapping::kKeys)
+    return may_pad || std::ranges::count(ids, kPadding) == 0;
+  return AllWithin(ids, may_pad ? kPadding : 0, table.rows);
 }
 
 absl::Status UnknownId(const FeatureLookup& lookup, size_t position, const TableSpec& table) {
-  std::string why = fmt::format(
-      "is outside table {}, which has {}", Quote(table.name),
+  return InvalidArgument(
+      "feature {}: id {}, at position {}, is outside table {}, which has {}",
+      Quote(lookup.feature->name), FormatId(lookup.item.rows[position], lookup.id_type), position,
+      Quote(table.name),
       Plural(table.id_count, table.settings.id_map == IdMapping::kRemap ? "id" : "row"));
-  if (table.settings.id_map == IdMapping::kKeys) why = "is not a key of table " + Quote(table.name);
-  return InvalidArgument("feature {}: id {}, at position {}, {}", Quote(lookup.feature->name),
-                         FormatId(lookup.item.rows[position], lookup.id_type), position, why);
 }
 
 absl::StatusOr<std::vector<int64_t>> MapIds(const FeatureLookup& lookup, const TableSpec& table,
                                             const IdMap& map, size_t copies, IdCounters& counters) {
   std::vector<int64_t> rows = map.RowsOf(lookup.item.rows, lookup.id_type);
+  if (map.is_keyed()) return rows;
   const auto unknown = std::ranges::subrange(std::ranges::find(rows, IdMap::kUnknown), rows.end());
   if (unknown.empty()) return rows;
   counters.unknown_ids.fetch_add(copies * std::ranges::count(unknown, IdMap::kUnknown),
@@ -138,7 +140,11 @@ absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
     const FeatureLookup lookup{plan.sources[i], plan.lookup_plan.items[i]};
     const TableSpec& table = version.schema.TableOf(*lookup.feature);
     const size_t copies = KeepOneOfEqualBags(lookup.item, plan);
-    if (AreRows(lookup, table)) continue;
+    if (table.settings.id_map == IdMapping::kKeys) {
+      lookup.item.source = static_cast<uint32_t>(plan.keyed.size());
+      plan.keyed.push_back({plan.sources[i], lookup.item.rows, copies});
+    }
+    if (AreResolved(lookup, table)) continue;
     to_map.emplace_back(lookup, copies);
     bytes += table.settings.pooling == Pooling::kMean ? lookup.item.input_bytes()
                                                       : lookup.item.rows.size_bytes();

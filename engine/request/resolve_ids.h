@@ -1,4 +1,5 @@
 // Turns a request's ids into row numbers that are known to be in range, since kernels check none.
+// The ids of a keyed table stay keys, until the batch that looks them up.
 
 #pragma once
 

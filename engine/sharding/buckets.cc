@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
+#include "tables/slice.h"
 
 namespace hotrow {
 
-Buckets::Buckets(const WorkItem& item, size_t part_count)
+Buckets::Buckets(const WorkItem& item, size_t part_count, uint32_t key_step)
     : parts(part_count), counts(item.output_rows()) {
   const size_t expected = item.rows.size() / part_count * 5 / 4 + 4;
   for (Bucket& bucket : parts) {
@@ -21,7 +22,7 @@ Buckets::Buckets(const WorkItem& item, size_t part_count)
     for (const size_t end = next + item.length(bag); next < end; ++next) {
       if (item.rows[next] == kPadding) continue;
       const auto row = static_cast<uint64_t>(item.rows[next]);
-      const size_t part = row % part_count;
+      const size_t part = (key_step > 0 ? HashOfKey(item.rows[next]) / key_step : row) % part_count;
       Bucket& bucket = parts[part];
       if (open_bag[part] != bag) {
         open_bag[part] = bag;
@@ -30,7 +31,7 @@ Buckets::Buckets(const WorkItem& item, size_t part_count)
         ++counts[bag];
       }
       ++bucket.lengths.back();
-      bucket.rows.push_back(static_cast<int64_t>(row / part_count));
+      bucket.rows.push_back(static_cast<int64_t>(key_step > 0 ? row : row / part_count));
       if (!item.weights.empty()) bucket.weights.push_back(item.weights[next]);
     }
   }
@@ -45,9 +46,15 @@ size_t Buckets::BytesFor(const WorkItem& item, size_t part_count) {
 WorkItem Buckets::ItemFor(size_t part, const WorkItem& item) const {
   const Bucket& bucket = parts[part];
   if (item.operation == Operation::kSum) {
-    return {.rows = bucket.rows, .lengths = bucket.lengths, .weights = bucket.weights};
+    return {.source = item.source,
+            .rows = bucket.rows,
+            .lengths = bucket.lengths,
+            .weights = bucket.weights};
   }
-  return {.operation = Operation::kGather, .output_type = item.output_type, .rows = bucket.rows};
+  return {.operation = Operation::kGather,
+          .output_type = item.output_type,
+          .source = item.source,
+          .rows = bucket.rows};
 }
 
 }  // namespace hotrow

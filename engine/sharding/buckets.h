@@ -1,5 +1,5 @@
-// Bucketizes a work item for a table that is split by row: sorts its row numbers by the part of the
-// table that holds them.
+// Bucketizes a work item for a table that is split by row: sorts its row numbers or keys by the
+// part of the table that holds them.
 
 #pragma once
 
@@ -12,15 +12,16 @@
 namespace hotrow {
 
 struct Buckets {
-  // The rows that one part holds, as that part numbers them. Padding is left out, and so are bags
-  // that have no row in the part.
+  // The rows that one part holds, as that part numbers them, or its keys. Padding is left out, and
+  // so are bags that have no row in the part.
   struct Bucket {
     std::vector<int64_t> rows;
     std::vector<uint32_t> lengths;
     std::vector<float> weights;
   };
 
-  Buckets(const WorkItem& item, size_t part_count);
+  // `key_step` is as in ShardPlan::Table.
+  Buckets(const WorkItem& item, size_t part_count, uint32_t key_step = 0);
 
   // The most memory that the buckets of `item` take.
   static size_t BytesFor(const WorkItem& item, size_t part_count);

@@ -121,8 +121,13 @@ class PartSender::Call {
   absl::Status Check(const PartAnswer& answer) const {
     size_t sent = 0;
     size_t wanted = 0;
+    size_t items = 0;
     for (const std::span<const std::byte> piece : answer.data) sent += piece.size();
     for (const Part& part : parts_) wanted += part.output_bytes;
+    for (const Part& part : parts_) items += part.items.size();
+    for (const UnknownKeys& unknown : answer.unknown_keys) {
+      if (unknown.source >= items) return Internal("it reported on item {}", unknown.source);
+    }
     if (sent != wanted) return Internal("it sent {} bytes in place of {}", sent, wanted);
     return CheckSameHistory(*parts_[0].version, {answer.deltas.highest, answer.history});
   }
@@ -130,10 +135,24 @@ class PartSender::Call {
   void Deliver(const PartAnswer& answer) {
     DataReader reader(answer);
     absl::Status status;  // After a failure the reader is out of step, so the later parts fail too.
+    size_t first_item = 0;
     for (Part& part : parts_) {
       if (status.ok()) status = ReadResults(part, reader);
-      std::exchange(part.done, nullptr)({.status = status, .deltas = answer.deltas});
+      std::exchange(part.done, nullptr)({.status = status,
+                                         .deltas = answer.deltas,
+                                         .unknown_keys = UnknownKeysOf(part, first_item, answer)});
+      first_item += part.items.size();
     }
+  }
+
+  static std::vector<UnknownKeys> UnknownKeysOf(const Part& part, size_t first_item,
+                                                const PartAnswer& answer) {
+    std::vector<UnknownKeys> own;
+    for (const auto& [item, count, first] : answer.unknown_keys) {
+      if (item >= first_item && item - first_item < part.items.size())
+        own.push_back({part.items[item - first_item].source, count, first});
+    }
+    return own;
   }
 
   static absl::Status ReadResults(const Part& part, DataReader& reader) {

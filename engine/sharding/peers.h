@@ -21,7 +21,8 @@ namespace hotrow {
 struct PartAnswer {
   std::vector<std::span<const std::byte>> data;  // In the pieces in which it arrived.
   DeltaRange deltas = {0, 0};
-  uint64_t history = 0;  // The peer's, at `deltas.highest`.
+  uint64_t history = 0;                   // The peer's, at `deltas.highest`.
+  std::vector<UnknownKeys> unknown_keys;  // Each `source` is an item's position in the part.
 };
 
 class Peers {

@@ -1,5 +1,7 @@
 #include "engine/sharding/router.h"
 
+#include <algorithm>
+#include <iterator>
 #include <stop_token>
 #include <utility>
 
@@ -60,6 +62,7 @@ class Router::Gather {
       if (router_.IsLocal(rank) && answer.times) times_ = *answer.times;
       asked_a_peer_ |= !router_.IsLocal(rank);
       deltas_.Add(answer.deltas);
+      std::ranges::copy(answer.unknown_keys, std::back_inserter(unknown_keys_));
     }
     if (!answer.status.ok()) stop_.request_stop();
   }
@@ -80,7 +83,7 @@ class Router::Gather {
     if (!status_.ok()) return {status_, times_};
     const absl::Status merged = scatter_.Merge();
     times_.compute += UnaccountedTime();
-    return {merged, times_, deltas_};
+    return {merged, times_, deltas_, std::move(unknown_keys_)};
   }
 
   // The time since the request arrived that no stage has been charged for yet.
@@ -98,6 +101,7 @@ class Router::Gather {
 
   Mutex mutex_;
   DeltaRange deltas_ ABSL_GUARDED_BY(mutex_);
+  std::vector<UnknownKeys> unknown_keys_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   StageTimes times_ ABSL_GUARDED_BY(mutex_);  // Those of the local part that ended last.
   bool asked_a_peer_ ABSL_GUARDED_BY(mutex_) = false;

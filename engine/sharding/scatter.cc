@@ -40,7 +40,8 @@ size_t Scatter::BytesFor(const ShardPlan& plan, const LookupPlan& lookup_plan) {
 }
 
 void Scatter::SplitByRow(const PlannedItem& item, const ShardPlan::Table& table) {
-  RowSplit& split = row_splits_.emplace_back(RowSplit{item, Buckets(item, table.parts.size())});
+  RowSplit& split =
+      row_splits_.emplace_back(RowSplit{item, Buckets(item, table.parts.size(), table.key_step)});
   for (size_t i = 0; i < table.parts.size(); ++i) {
     const WorkItem bucket = split.buckets.ItemFor(i, item);
     PlannedItem partial{bucket, table.dim * SizeOf(bucket.output_type), &partials_};
@@ -52,6 +53,7 @@ void Scatter::SplitByRow(const PlannedItem& item, const ShardPlan::Table& table)
 
 void Scatter::SendColumns(PlannedItem item, const ShardPlan::Part& part) {
   item.output.offset += part.slice.first_column * SizeOf(item.output_type);
+  if (part.slice.first_column > 0) item.source = kNoSource;  // The first part reports for all.
   item.row_bytes = part.slice.columns * SizeOf(item.output_type);
   Send(item, part);
 }

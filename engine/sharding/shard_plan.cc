@@ -39,7 +39,11 @@ class Assigner {
  public:
   Assigner(std::span<const TableShape> tables, size_t ranks)
       : tables_(tables), ranks_(ranks), shardings_(tables.size()), table_ranks_(tables.size()) {
-    std::ranges::transform(tables, shardings_.begin(), &TableShape::sharding);
+    // A keyed table may grow to any size, so how small it is now says nothing.
+    std::ranges::transform(tables, shardings_.begin(), [](const TableShape& table) {
+      const bool may_grow = table.sharding == Sharding::kAuto && table.key_step > 0;
+      return may_grow ? Sharding::kRow : table.sharding;
+    });
     ReplicateTiny();
     MeasureDemands();
     while (const std::optional<size_t> misfit = PlaceWhole()) shardings_[*misfit] = Sharding::kRow;
@@ -138,12 +142,13 @@ class Assigner {
 };
 
 std::vector<Slice> Cut(const TableShape& table, Sharding sharding, size_t ranks) {
-  const Slice whole = Slice::Whole(table.rows, table.format.dim);
+  const Slice whole = Slice::Whole(table.rows, table.format.dim, table.key_step > 0);
   if (sharding == Sharding::kTable) return {whole};
   if (sharding == Sharding::kReplicated) return std::vector(ranks, whole);
   const bool by_row = sharding == Sharding::kRow;
+  const uint64_t most_rows = whole.by_key ? ranks : whole.rows;
   const auto parts =
-      static_cast<uint32_t>(std::min<uint64_t>(ranks, by_row ? whole.rows : whole.columns));
+      static_cast<uint32_t>(std::min<uint64_t>(ranks, by_row ? most_rows : whole.columns));
   std::vector<Slice> slices(parts);
   for (uint32_t part = 0; part < parts; ++part) {
     slices[part] = by_row ? whole.RowPart(part, parts) : whole.ColumnPart(part, parts);
@@ -156,8 +161,12 @@ std::vector<Slice> Cut(const TableShape& table, Sharding sharding, size_t ranks)
 TableShape TableShape::Of(const TableSource& table) {
   const TableSettings& settings = table.settings();
   const double ids = settings.expected_ids.value_or(static_cast<double>(settings.features.size()));
-  return {table.rows(), table.format(), settings.sharding,
-          ids / static_cast<double>(table.slice().row_step), TierOf(table.placement())};
+  return {table.rows(),
+          table.format(),
+          settings.sharding,
+          ids / static_cast<double>(table.slice().row_step),
+          TierOf(table.placement()),
+          table.slice().by_key ? static_cast<uint32_t>(table.slice().row_step) : 0};
 }
 
 ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t ranks) : held_(ranks) {
@@ -170,7 +179,7 @@ ShardPlan::ShardPlan(std::span<const TableShape> tables, size_t ranks) : held_(r
     if (sharding == Sharding::kTable) rank = assigner.RankOf(table);
     if (sharding == Sharding::kRow || sharding == Sharding::kColumn) rank = splits++;
 
-    tables_.push_back({sharding, tables[table].format.dim});
+    tables_.push_back({sharding, tables[table].format.dim, {}, tables[table].key_step});
     for (const Slice& slice : Cut(tables[table], sharding, ranks)) {
       rank %= ranks;
       tables_.back().parts.push_back(

@@ -29,6 +29,7 @@ struct TableShape {
   Sharding sharding = Sharding::kAuto;
   double expected_ids = 1;  // Ids per sample.
   Tier tier = Tier::kFast;
+  uint32_t key_step = 0;  // See ShardPlan::Table.
 };
 
 // A slice that a rank holds. A rank holds at most one slice of each table.
@@ -47,11 +48,15 @@ class ShardPlan {
   };
 
   // In a table that is split by row, row r is row r / n of part r % n, where n is the number of
-  // parts. A replicated table has a part for each rank, in order.
+  // parts. Key k is in part HashOfKey(k) / key_step % n. A replicated table has a part for each
+  // rank, in order.
   struct Table {
     Sharding sharding;  // Never kAuto.
     uint32_t dim;
     std::vector<Part> parts;
+
+    // 0 unless the table is keyed. Otherwise, how many ways it was split by key before this plan.
+    uint32_t key_step = 0;
   };
 
   ShardPlan() = default;

@@ -13,7 +13,6 @@
 #include "proto/wire_enums.h"
 #include "tables/calibration.h"
 #include "tables/formats/checkpoint.h"
-#include "tables/formats/delta.h"
 #include "tables/row_codec.h"
 
 namespace hotrow::loadtest {
@@ -52,6 +51,9 @@ absl::StatusOr<TableSource> OpenDescribed(const Checkpoint& checkpoint,
   HOTROW_ASSIGN_OR_RETURN(const auto precision, ParseEnum<Precision>(feature.precision()));
   return TableSource::Create(std::move(table), precision);
 }
+
+// A keyed table's copy of the row that unknown keys get. It starts as the first or last row.
+constexpr int64_t kFallbackRow = INT64_MAX;
 
 using SourcesByName = std::unordered_map<std::string_view, const TableSource*>;
 
@@ -115,9 +117,30 @@ absl::Status ReferenceRows::AddTables(std::span<const TableSource> base) {
 absl::Status ReferenceRows::AddTable(const TableSource& base, const TableSource& rows) {
   HOTROW_ASSIGN_OR_RETURN(TableSource served, CalibrateFrom(base, rows, {.threads = UsableCpus()}));
   HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(rows.found(), Precision::kFp32));
-  HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load(rows.found()));
-  tables_.push_back({{std::move(served)}, {std::move(source)}, std::move(id_map)});
+  HOTROW_ASSIGN_OR_RETURN(IdMap id_map, IdMap::Load((base.slice().by_key ? base : rows).found()));
+  std::unique_ptr<SliceKeys> keys;
+  if (id_map.is_keyed()) {
+    HOTROW_ASSIGN_OR_RETURN(keys, SliceKeys::Load(served, id_map, true));
+  }
+  tables_.push_back({{std::move(served)}, {std::move(source)}, std::move(id_map), std::move(keys)});
   return absl::OkStatus();
+}
+
+int64_t ReferenceRows::RowOfKey(const Table& table, int64_t key) {
+  if (const int64_t row = table.loaded_keys->map().Find(key); row != KeyMap::kAbsent) return row;
+  const auto added = table.new_keys.find(key);
+  return added != table.new_keys.end() ? added->second : IdMap::kUnknown;
+}
+
+int64_t ReferenceRows::RowOf(size_t feature, int64_t id, IdType type) const {
+  const Table& table = TableOf(feature);
+  return table.id_map.is_keyed() ? RowOfKey(table, id) : table.id_map.RowOf(id, type);
+}
+
+int64_t ReferenceRows::FallbackRow(size_t feature) const {
+  const TableSource& rows = table(feature);
+  const int64_t row = RowForUnknownId(rows.settings().unknown_ids, rows.rows());
+  return row != kPadding && rows.slice().by_key ? kFallbackRow : row;
 }
 
 absl::Status ReferenceRows::ReadDeltas(uint64_t lowest, uint64_t highest) {
@@ -147,15 +170,29 @@ absl::Status ReferenceRows::ApplyDelta(const DeltaFile& delta, History Table::* 
   }
   for (const std::string& name : checkpoint_tables_) targets.push_back({name});
   const auto record = [&](const DeltaPiece& piece) {
-    for (size_t i = 0; i < piece.rows.size(); ++i) {
-      const std::span data = piece.DataOf(i);
-      (tables_[piece.target].*history)
-          .changes[piece.rows[i]][delta.number]
-          .assign(data.begin(), data.end());
-    }
+    Record(piece, delta.number, tables_[piece.target], tables_[piece.target].*history);
     return absl::OkStatus();
   };
   return ReadDelta(delta, targets, record).status();
+}
+
+void ReferenceRows::Record(const DeltaPiece& piece, uint64_t delta, Table& table,
+                           History& history) {
+  for (size_t i = 0; i < piece.rows.size(); ++i) {
+    const std::span data = piece.DataOf(i);
+    std::vector bytes(data.begin(), data.end());
+    int64_t row = piece.rows[i];
+    if (table.id_map.is_keyed()) {
+      const int64_t key = row;
+      if (const auto& fallback = table.loaded_keys->fallback(); fallback && key == fallback->key)
+        (history.changes[kFallbackRow][delta] = bytes).resize(history.rows.format().stride());
+      if (key == kNoKey) continue;
+      if (RowOfKey(table, key) == IdMap::kUnknown)
+        table.new_keys.emplace(key, history.rows.rows() + table.new_keys.size());
+      row = RowOfKey(table, key);
+    }
+    history.changes[row][delta] = std::move(bytes);
+  }
 }
 
 absl::StatusOr<std::vector<ReferenceRow>> ReferenceRows::ValuesOf(size_t feature, int64_t row,
@@ -173,22 +210,33 @@ absl::StatusOr<std::vector<ReferenceRow>> ReferenceRows::ValuesOf(size_t feature
     HOTROW_ASSIGN_OR_RETURN(values[i].served, table.served.ValueAfter(row, deltas[i]));
     HOTROW_ASSIGN_OR_RETURN(values[i].source, table.source.ValueAfter(row, deltas[i]));
   }
+  const auto is_absent = [](const ReferenceRow& value) { return value.served.empty(); };
+  const UnknownIds policy = table.served.rows.settings().unknown_ids;
+  if (std::erase_if(values, is_absent) == 0 || policy == UnknownIds::kError) return values;
+  const std::vector<float> zeros(table.served.rows.format().dim);
+  std::vector<ReferenceRow> unknown = {{zeros, zeros}};
+  if (policy != UnknownIds::kZero) {
+    HOTROW_ASSIGN_OR_RETURN(unknown, ValuesOf(feature, kFallbackRow, lowest, highest));
+  }
+  std::ranges::move(unknown, std::back_inserter(values));
   return values;
 }
 
 absl::StatusOr<std::vector<float>> ReferenceRows::History::ValueAfter(int64_t row,
                                                                       uint64_t delta) const {
-  std::vector<std::byte> bytes;
+  std::optional<std::vector<std::byte>> bytes;
   if (const auto history = changes.find(row); history != changes.end()) {
     const auto later = history->second.upper_bound(delta);
     if (later != history->second.begin()) bytes = std::prev(later)->second;
   }
-  if (bytes.empty()) {
-    bytes.resize(rows.format().stride());
-    HOTROW_RETURN_IF_ERROR(rows.Read({static_cast<uint64_t>(row), 1}, bytes.data()));
+  if (row == kFallbackRow) row = RowForUnknownId(rows.settings().unknown_ids, rows.rows());
+  if (!bytes && std::cmp_less(row, rows.rows())) {
+    bytes.emplace(rows.format().stride());
+    HOTROW_RETURN_IF_ERROR(rows.Read({static_cast<uint64_t>(row), 1}, bytes->data()));
   }
+  if (!bytes || bytes->empty()) return std::vector<float>();
   std::vector<float> values(rows.format().dim);
-  DecodeRow(rows.format(), bytes.data(), values);
+  DecodeRow(rows.format(), bytes->data(), values);
   return values;
 }
 

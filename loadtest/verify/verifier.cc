@@ -53,11 +53,10 @@ std::map<std::string_view, Bags> BagsByInput(const v1::LookupRequest& request) {
 struct FeatureRows {
   // Returns the id's row, or kPadding if the id adds nothing.
   absl::StatusOr<int64_t> RowOf(int64_t id, IdType type) const {
-    const TableSource& table = rows.table(feature);
-    const int64_t row = rows.id_map(feature).RowOf(id, type);
+    const int64_t row = rows.RowOf(feature, id, type);
     if (row != IdMap::kUnknown) return row;
-    if (table.settings().unknown_ids != UnknownIds::kError)
-      return RowForUnknownId(table.settings().unknown_ids, table.rows());
+    if (rows.table(feature).settings().unknown_ids != UnknownIds::kError)
+      return rows.FallbackRow(feature);
     return DataLoss("id {} has no row, so it should have been refused", FormatId(id, type));
   }
 
@@ -80,6 +79,7 @@ struct FeatureRows {
     for (const auto& [row, term] : by_row) {
       HOTROW_ASSIGN_OR_RETURN(
           auto values, rows.ValuesOf(feature, row, response.delta(), response.highest_delta()));
+      if (values.empty()) return DataLoss("a key was absent, so it should have been refused");
       terms.push_back({term.weight / divisor, term.absolute_weight / divisor, std::move(values)});
     }
     return terms;

@@ -1,6 +1,7 @@
 #include "server/metrics/state_metrics.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "server/metrics/series.h"
@@ -41,12 +42,18 @@ void AddVersions(prometheus::Registry& registry, const std::string& model,
         snapshot.version->deltas->snapshot());
   size_t blocked = 0;
   size_t strays = 0;
+  size_t lacked = 0;
   for (const auto& version : set.versions) {
     const DeltaProgress::Report report = version->deltas->state().report;
     blocked += report.blocked.ok() ? 0 : 1;
     strays += report.strays.size();
+    if (!report.lacks_memory) continue;
+    for (const MemoryUse& needed : report.lacks_memory->needed)
+      lacked += needed.host + needed.device;
   }
   gauge("hotrow_refused_deltas", "Versions whose deltas cannot be followed to the end.", blocked);
+  gauge("hotrow_waiting_delta_bytes", "Memory that deltas are waiting for, to insert their keys.",
+        lacked);
   gauge("hotrow_stray_files", "Files among the served versions' deltas that are not deltas.",
         strays);
 }
@@ -68,6 +75,25 @@ void AddCache(prometheus::Registry& registry, const ModelVersion& version,
              {{"model", version.name}, {"size_factor", fmt::to_string(cache::kSizeFactors[i])}})
         .Set(cache.predicted_hit_ratios[i]);
   }
+}
+
+struct KeyCounts {
+  uint64_t keys = 0;
+  size_t bytes = 0;
+};
+
+// A key counts once, even if several devices have it.
+KeyCounts KeysHeld(const ModelVersion& version, size_t table) {
+  KeyCounts held;
+  std::set<uint64_t> parts;
+  for (const DeviceTables& device : version.devices) {
+    const std::optional<uint32_t> slice = device.SliceOf(table);
+    if (!slice) continue;
+    if (parts.insert(device.slices[*slice].first_row).second)
+      held.keys += device.keys[*slice]->size();
+    held.bytes += device.keys[*slice]->bytes();
+  }
+  return held;
 }
 
 }  // namespace
@@ -99,10 +125,15 @@ void TableSeries::Add(const ModelSnapshot& model) {
       prometheus::ClientMetric& series = family.emplace_back();
       series.label = {{"model", model.version->name},
                       {"table", model.version->schema.tables()[i].name}};
-      series.counter.value = static_cast<double>(count);
+      series.counter.value = series.gauge.value = static_cast<double>(count);
     };
     add(ids_, model.tables[i].ids);
     add(unknown_ids_, model.tables[i].unknown_ids);
+    if (model.version->id_maps[i].is_keyed()) {
+      const KeyCounts held = KeysHeld(*model.version, i);
+      add(keys_, held.keys);
+      add(key_map_bytes_, held.bytes);
+    }
     if (!model.cache || !model.cache->tables[i]) continue;
     add(cache_hits_, model.cache->tables[i]->hits);
     add(cache_misses_, model.cache->tables[i]->misses);
@@ -111,14 +142,19 @@ void TableSeries::Add(const ModelSnapshot& model) {
 
 std::vector<prometheus::MetricFamily> TableSeries::Collect() && {
   std::vector<prometheus::MetricFamily> families;
-  const auto add = [&](const char* name, const char* help, auto& series) {
+  const auto add = [&](const char* name, const char* help, auto& series,
+                       prometheus::MetricType type = prometheus::MetricType::Counter) {
     if (series.empty()) return;
-    families.push_back({name, help, prometheus::MetricType::Counter, std::move(series)});
+    families.push_back({name, help, type, std::move(series)});
   };
   add("hotrow_ids_total", "Ids looked up, padding included.", ids_);
   add("hotrow_unknown_ids_total", "Ids that were outside their table.", unknown_ids_);
   add("hotrow_cache_hits_total", "Ids whose rows were in the cache.", cache_hits_);
   add("hotrow_cache_misses_total", "Ids whose rows were not in the cache.", cache_misses_);
+  add("hotrow_keys", "Keys of the default version that this shard holds.", keys_,
+      prometheus::MetricType::Gauge);
+  add("hotrow_key_map_bytes", "Memory that finds the rows of those keys.", key_map_bytes_,
+      prometheus::MetricType::Gauge);
   return families;
 }
 

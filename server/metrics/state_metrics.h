@@ -28,6 +28,8 @@ class TableSeries {
   std::vector<prometheus::ClientMetric> unknown_ids_;
   std::vector<prometheus::ClientMetric> cache_hits_;
   std::vector<prometheus::ClientMetric> cache_misses_;
+  std::vector<prometheus::ClientMetric> keys_;
+  std::vector<prometheus::ClientMetric> key_map_bytes_;
 };
 
 void AddModelState(prometheus::Registry& registry, TableSeries& tables, const std::string& name,

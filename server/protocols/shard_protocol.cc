@@ -68,6 +68,17 @@ bool ReadInPlace(google::protobuf::io::CodedInputStream& in,
   return true;
 }
 
+bool ReadUnknownKeys(google::protobuf::io::CodedInputStream& in, std::vector<UnknownKeys>& list) {
+  int size = 0;
+  std::string bytes;
+  v1::UnknownKeys wire;
+  if (!in.ReadVarintSizeAsInt(&size) || !in.ReadString(&bytes, size) ||
+      !wire.ParseFromString(bytes))
+    return false;
+  list.push_back({wire.item(), wire.count(), wire.first()});
+  return true;
+}
+
 class PartCodec final : public Codec {
  public:
   absl::StatusOr<AnyRequest> Decode(grpc::ByteBuffer& message) override {
@@ -110,6 +121,14 @@ class PartCodec final : public Codec {
                       reply.deltas.highest);
     AppendFixed64Field(writer.framing(), v1::PartResponse::kHistoryFieldNumber,
                        reply.version->deltas->PositionAt(reply.deltas.highest).history);
+    for (const UnknownKeys& unknown : reply.unknown_keys) {
+      v1::UnknownKeys wire;
+      wire.set_item(unknown.source);
+      wire.set_count(unknown.count);
+      wire.set_first(unknown.first);
+      AppendStringField(writer.framing(), v1::PartResponse::kUnknownKeysFieldNumber,
+                        wire.SerializeAsString());
+    }
     AppendFieldHeader(writer.framing(), v1::PartResponse::kDataFieldNumber, bytes);
     for (const TensorView& tensor : reply.tensors) writer.AppendBorrowed(reply.DataOf(tensor));
     return std::move(writer).Finish(std::move(reply));
@@ -175,6 +194,8 @@ absl::StatusOr<PartAnswer> DecodePartResponse(grpc::ByteBuffer& message) {
       sound = in.ReadLittleEndian64(&answer.history);
     } else if (tag == (v1::PartResponse::kDataFieldNumber << 3 | kDelimited)) {
       sound = ReadInPlace(in, answer.data);
+    } else if (tag == (v1::PartResponse::kUnknownKeysFieldNumber << 3 | kDelimited)) {
+      sound = ReadUnknownKeys(in, answer.unknown_keys);
     } else {
       sound = SkipField(in, tag).has_value();
     }

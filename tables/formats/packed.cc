@@ -214,7 +214,8 @@ absl::StatusOr<std::vector<FoundTable>> ReadPackedTables(const TensorFile& file)
 
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options, OutputFile::IfPresent if_present,
-                         const RowUpdater& update_rows, Metadata metadata) {
+                         const RowUpdater& update_rows, Metadata metadata,
+                         const std::map<size_t, std::span<const int64_t>>& keys) {
   Json entries = Json::array();
   for (const TableSource& table : tables) entries.push_back(Describe(table));
   std::vector<TensorSpec> tensors;
@@ -225,12 +226,13 @@ absl::Status WritePacked(const std::filesystem::path& path, std::span<const Tabl
         {KeyOf(tables[i].name()), "U8", {tables[i].rows(), tables[i].format().stride()}});
     offsets[i] = std::exchange(bytes, bytes + tables[i].bytes());
   }
-  std::vector<std::pair<StoredTensor, uint64_t>> id_tensors;  // Each with its offset in the data.
-  for (const TableSource& table : tables) {
-    const std::optional<StoredTensor>& ids = table.found().ids;
+  std::map<size_t, uint64_t> id_offsets;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const std::optional<StoredTensor>& ids = tables[i].found().ids;
     if (!ids) continue;
-    tensors.push_back({IdsKeyOf(table.name()), "I64", ids->shape});
-    id_tensors.emplace_back(*ids, std::exchange(bytes, bytes + ids->shape[0] * sizeof(int64_t)));
+    const uint64_t count = keys.contains(i) ? keys.at(i).size() : ids->shape[0];
+    tensors.push_back({IdsKeyOf(tables[i].name()), "I64", {count}});
+    id_offsets[i] = std::exchange(bytes, bytes + count * sizeof(int64_t));
   }
   metadata[kVersionKey] = kVersion;
   metadata[kTablesKey] = entries.dump();
@@ -251,12 +253,12 @@ absl::Status WritePacked(const std::filesystem::path& path, std::span<const Tabl
   };
   HOTROW_RETURN_IF_ERROR(LoadInParallel(tables, options, convert));
   if (update_rows) HOTROW_RETURN_IF_ERROR(update_rows(write));
-  for (const auto& entry : id_tensors) {
-    HOTROW_RETURN_IF_ERROR(
-        IdMap::ReadIds(entry.first, [&](uint64_t first, std::span<const int64_t> ids) {
-          return file.WriteAt(header.size() + entry.second + first * sizeof(int64_t),
-                              std::as_bytes(ids));
-        }));
+  for (const auto& [i, offset] : id_offsets) {
+    const auto write_ids = [&](uint64_t first, std::span<const int64_t> ids) {
+      return file.WriteAt(header.size() + offset + first * sizeof(int64_t), std::as_bytes(ids));
+    };
+    HOTROW_RETURN_IF_ERROR(keys.contains(i) ? write_ids(0, keys.at(i))
+                                            : IdMap::ReadIds(*tables[i].found().ids, write_ids));
   }
   return file.Commit(if_present);
 }

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -35,10 +36,12 @@ using RowWriter =
 using RowUpdater = std::function<absl::Status(RowWriter)>;
 
 // Writes `tables` as a packed checkpoint, converting a few rows at a time. The file appears
-// complete or not at all. `metadata` is added to that which describes the tables.
+// complete or not at all. `metadata` is added to that which describes the tables. `keys` has, by
+// position, the keys of any tables whose rows are not those of their own tensor.
 absl::Status WritePacked(const std::filesystem::path& path, std::span<const TableSource> tables,
                          const LoadOptions& options,
                          OutputFile::IfPresent if_present = OutputFile::IfPresent::kFail,
-                         const RowUpdater& update_rows = {}, Metadata metadata = {});
+                         const RowUpdater& update_rows = {}, Metadata metadata = {},
+                         const std::map<size_t, std::span<const int64_t>>& keys = {});
 
 }  // namespace hotrow

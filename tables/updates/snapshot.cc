@@ -37,8 +37,8 @@ absl::StatusOr<TableSource> SubstituteTable(const TableSource& base, const Check
                               Printable(recorded->second), origin);
   }
   HOTROW_ASSIGN_OR_RETURN(FoundTable table, snapshot.FindTable(base.name()));
-  if (!table.packed || table.packed->dim != base.format().dim ||
-      table.tensor.shape[0] != base.rows())
+  const bool has_its_rows = base.slice().by_key || table.tensor.shape[0] == base.rows();
+  if (!table.packed || table.packed->dim != base.format().dim || !has_its_rows)
     return FailedPrecondition("it has another shape than in the version");
 
   // fp32 holds every row exactly, so converting it later is the same as converting each row at

@@ -107,7 +107,8 @@ absl::StatusOr<LogListing> VersionFolder::ListLog() const {
   LogListing log{Numbered(in_deltas, "", ".safetensors"), Numbered(in_snapshots)};
   for (const std::string& entry : in_deltas) {
     const uint64_t delta = NumberOf(entry, "", ".safetensors");
-    if (delta == 0 ? !IsHidden(entry) : log.deltas.at(delta) != entry)
+    const bool is_unfinished = IsHidden(entry) || entry.ends_with(".partial");  // As rclone's are.
+    if (delta == 0 ? !is_unfinished : log.deltas.at(delta) != entry)
       log.strays.emplace_back(FileNameOf(entry));
   }
   // A listing can miss a file that is added meanwhile, and yet have a later one.

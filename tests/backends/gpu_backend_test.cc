@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "backends/gpu/staging.h"
+#include "backends/gpu/staging/staging.h"
 #include "tests/backends/emulated_backend.h"
 
 namespace hotrow::test {

@@ -128,7 +128,7 @@ class Scenario {
                       size_t margin = 0) {
     const Bags& kept = bags_.emplace_back(std::move(bags));
     const size_t stride = (sources_[table].format().dim + 2 * margin) * SizeOf(type);
-    items_.push_back({table, operation, type, false, kept.rows, kept.lengths, kept.weights,
+    items_.push_back({table, operation, type, false, 0, kept.rows, kept.lengths, kept.weights,
                       kept.divisors, OutputColumns{output_bytes_ + margin * SizeOf(type), stride}});
     output_bytes_ += RoundUp(items_.back().output_rows() * stride, 16);
     return items_.back();

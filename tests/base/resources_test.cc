@@ -29,6 +29,21 @@ TEST(Resources, Version1IsReadWhereAContainerMountsIt) {
   EXPECT_EQ(limits.memory_bytes, 4096);
 }
 
+TEST(Resources, WhatIsSpareIsWithinTheLimitAndTheMachineLessATenthAndWhatIsPromised) {
+  const TempDir root;
+  root.Write("proc/self/cgroup", "0::/\n");
+  root.Write("sys/fs/cgroup/memory.max", "1024000\n");
+  root.Write("proc/self/status", "RssAnon:\t     300 kB\nRssFile:\t 999 kB\nRssShmem:\t 50 kB\n");
+  root.Write("proc/meminfo", "MemFree: 1 kB\nMemAvailable:    9000 kB\n");
+  EXPECT_EQ(SpareMemory(root.path()), 550 * kKiB);
+  root.Write("proc/meminfo", "MemAvailable:    400 kB\n");
+  {
+    const PromisedMemory load(kMiB);
+    EXPECT_EQ(SpareMemory(root.path()), 0);
+  }
+  EXPECT_EQ(SpareMemory(root.path()), 300 * kKiB);
+}
+
 TEST(Resources, NoQuotaIsNoLimit) {
   const TempDir root;
   root.Write("proc/self/cgroup", "4:cpu:/\n");

@@ -56,6 +56,17 @@ TEST(ReadFile, StopsAtItsLimit) {
   EXPECT_THAT(ReadFile("/dev/zero", kMiB).status(), IsError(Code::kInvalidArgument, "1.00 MiB"));
 }
 
+TEST(Pages, KeepTheirContentsAsTheyGrowAndWhenTheyCannot) {
+  Pages pages;
+  for (size_t bytes = 1; bytes <= 64 * kMiB; bytes *= 4) {
+    Must(GrowPages(pages, bytes));
+    EXPECT_EQ(std::exchange(pages[bytes - 1], std::byte{7}), std::byte{0});
+  }
+  EXPECT_THAT(GrowPages(pages, size_t{1} << 60), IsError(Code::kResourceExhausted));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(pages.get()) % (2 * kMiB), 0);
+  for (size_t bytes = 1; bytes <= 64 * kMiB; bytes *= 4) EXPECT_EQ(pages[bytes - 1], std::byte{7});
+}
+
 TEST(Pages, LargeOnesAreAlignedForHugePages) {
   const Pages pages = Must(AllocatePages(3 * kMiB));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(pages.get()) % (2 * kMiB), 0);

@@ -30,10 +30,27 @@ class StateFile : public testing::Test {
 };
 
 TEST_F(StateFile, Version1IsWhatTheManualSays) {
-  Must(file_.Write({{HotRow::Of(9, 3, 15), HotRow::Of(0, 0, 1)}, {}, {}}));
+  Must(file_.Write({.rows = {{HotRow::Of(9, 3, 15), HotRow::Of(0, 0, 1)}, {}, {}}}));
   EXPECT_EQ(Must(ReadFile(file_.path(), kKiB)), version_1_);
-  EXPECT_THAT(Must(file_.Read()),
+  EXPECT_THAT(Must(file_.Read()).rows,
               ElementsAre(ElementsAre(FieldsAre(0x93F), FieldsAre(1)), IsEmpty(), IsEmpty()));
+}
+
+TEST_F(StateFile, Version2HasKeysAndOutlastsAChangeInTheirNumber) {
+  const auto keyed = [&](uint64_t rows) {
+    FoundTable table = SourceOf(CountingMatrix("a", rows), {}, Placement::kCached).found();
+    table.settings.id_map = IdMapping::kKeys;
+    return cache::StateFile(file_.path(), std::vector{Must(TableSource::Create(table, {}))});
+  };
+  Must(keyed(10).Write({{{HotRow::Of(0, 3, 15), HotRow::Of(1, 0, 1)}}, {{0, {77, -5}}}}));
+  EXPECT_EQ(Must(ReadFile(file_.path(), kKiB)),
+            "hotrowCS" + BytesOf<int64_t>({2, 0x6B15B42C, 2, 0x03F, 0x101, 77, -5, 0xC3952E72}));
+  EXPECT_THAT(Must(keyed(3).Read()).keys.at(0), ElementsAre(77, -5));
+
+  // Version 1 has a keyed table's row numbers.
+  dir_.Write("state", "hotrowCS" + BytesOf<int64_t>({1, 0xB8D9A887, 1, 0x93F, 0xBF8C0F41}));
+  EXPECT_THAT(Must(keyed(10).Read()),
+              FieldsAre(ElementsAre(ElementsAre(FieldsAre(0x93F))), IsEmpty()));
 }
 
 TEST_F(StateFile, AnyDamageIsNoticed) {
@@ -45,24 +62,25 @@ TEST_F(StateFile, AnyDamageIsNoticed) {
       ASSERT_FALSE(file_.Read().ok()) << i;
     }
   }
-  Must(file_.Write({{HotRow::Of(10, 0, 0)}, {}, {}}));
+  Must(file_.Write({.rows = {{HotRow::Of(10, 0, 0)}, {}, {}}}));
   EXPECT_THAT(file_.Read().status(), IsError(Code::kDataLoss, "state: it is damaged"));
 }
 
 // The list can be longer than the table, because a row can be cached twice.
 TEST_F(StateFile, MayListMoreRowsThanATableHas) {
-  Must(file_.Write({std::vector<HotRow>(11), {}, {}}));
-  EXPECT_EQ(Must(file_.Read())[0].size(), 11);
+  Must(file_.Write({.rows = {std::vector<HotRow>(11), {}, {}}}));
+  EXPECT_EQ(Must(file_.Read()).rows[0].size(), 11);
 }
 
 TEST_F(StateFile, ReplacesOnlyItsOwnKind) {
   for (const char* old : {"", "hot", "hotrowCS, damaged"}) {
     dir_.Write("state", old);
-    Must(file_.Write({{}, {}, {}}));
+    Must(file_.Write({.rows = {{}, {}, {}}}));
   }
   for (const char* old : {"x", "someone's model"}) {
     dir_.Write("state", old);
-    EXPECT_THAT(file_.Write({{}, {}, {}}), IsError(Code::kFailedPrecondition, "left alone"));
+    EXPECT_THAT(file_.Write({.rows = {{}, {}, {}}}),
+                IsError(Code::kFailedPrecondition, "left alone"));
     EXPECT_EQ(Must(ReadFile(file_.path(), kKiB)), old);
   }
 }

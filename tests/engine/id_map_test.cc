@@ -106,7 +106,7 @@ TEST(IdMap, ShardsWithDifferentKeysRefuseEachOther) {
   const TableOptions by_row{.settings = {.sharding = Sharding::kRow}};
   TestCluster cluster({{{&backends[0]}, Mapped(IdMapping::kKeys, {1, 2, 3, 4, 5}, by_row)},
                        {{&backends[1]}, Mapped(IdMapping::kKeys, {1, 2, 3, 5, 4}, by_row)}});
-  EXPECT_THAT(cluster[0].Send(Bag({2}))->status(),
+  EXPECT_THAT(cluster[0].Send(Bag({1, 2, 3, 4, 5}))->status(),
               IsError(Code::kFailedPrecondition, "checkpoints differ"));
 }
 

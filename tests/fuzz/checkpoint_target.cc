@@ -9,9 +9,10 @@
 #include "base/enum_names.h"
 #include "base/units.h"
 #include "engine/model/model_plan.h"
-#include "tables/formats/delta.h"
+#include "tables/formats/delta_reader.h"
 #include "tables/formats/npy.h"
 #include "tables/id_map.h"
+#include "tables/keys/slice_keys.h"
 #include "tables/row_codec.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files.h"
@@ -143,6 +144,14 @@ absl::Status CheckRows(const TableSource& table) {
 absl::Status CheckIdMap(const TableSource& table) {
   HOTROW_ASSIGN_OR_RETURN(const IdMap map, IdMap::Load(table.found()));
   const auto rows = static_cast<int64_t>(table.rows());
+  if (map.is_keyed()) {
+    TableSource slice = table;
+    HOTROW_ASSIGN_OR_RETURN(const auto keys, SliceKeys::Load(slice, map, false));
+    keys->ForEach([&](int64_t key, int64_t row) {
+      Require(row >= 0 && row < rows && keys->map().Find(key) == row, "a listed key has a row");
+    });
+    return absl::OkStatus();
+  }
   map.ForEach([&](int64_t id, int64_t row) {
     Require(row >= 0 && row < rows && map.RowOf(id) == row, "a listed id has a row");
   });
@@ -176,11 +185,13 @@ absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::p
   HOTROW_ASSIGN_OR_RETURN(const DeltaFile delta, DeltaFile::Check(1, file, {}));
   std::set<int64_t> changed;
   const auto counts = ReadDelta(delta, targets, [&](const DeltaPiece& piece) {
-    Require(piece.target == 0 && piece.data.size() == piece.rows.size() * format.stride(),
+    Require(piece.target == 0 &&
+                piece.data.size() == (piece.deletes ? 0 : piece.rows.size() * format.stride()),
             "a delta has whole rows");
     for (const int64_t row : piece.rows)
-      Require(row >= 0 && row < 4 && changed.insert(row).second,
-              "its rows are the table's, once each");
+      Require(
+          (map.is_keyed() ? row != kPadding : row >= 0 && row < 4) && changed.insert(row).second,
+          "its rows are the table's, once each");
     return absl::OkStatus();
   });
   Require(counts.ok(), "a delta that is whole can be applied");
@@ -251,6 +262,8 @@ std::vector<std::string> CheckpointSeeds() {
       FileSeed(kDelta, kAsIs, Safetensors(SetRows("t", {1, 3, 1}, 3, 0.5F)), {.precision = kInt8}),
       FileSeed(kDelta, kListed, "t.ids I32 5\nt.rows F16 5 3\nu.ids I64 1" + ids,
                {.settings = {.id_map = IdMapping::kRemap}}),
+      FileSeed(kDelta, kListed, "t.ids I32 2\nt.deletes I32 4\nt.rows F16 2 3" + ids,
+               {.settings = {.id_map = IdMapping::kKeys}}),
   };
 }
 

@@ -11,8 +11,6 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr std::array kPlacements = {Placement::kResident, Placement::kMapped, Placement::kCached};
-
 ModelOptions Unpooled(Placement placement, double cache_share = 0.25) {
   return {
       .tables = {{.name = "a", .settings = {.pooling = Pooling::kNone, .placement = placement}}},
@@ -133,7 +131,7 @@ TEST_F(Deltas, WhatCanNeverApplyIsLeftOutAndTheRestGoesOn) {
            {one_row(1, 4, 1e5), "overflow fp16"},
            {SetRows("b", {1}, 4, 1), "unknown table 'b'"},
            {{one_row(1, 4, 1)[0]}, "has no rows"},
-           {{CountingMatrix("a", 1)}, "neither"}}) {
+           {{CountingMatrix("a", 1)}, "is not TABLE.ids"}}) {
     folder_.AddDelta(1, ++delta, tensors);
     EXPECT_THAT(LogOf(model),
                 testing::AllOf(testing::HasSubstr("rows left out"), testing::HasSubstr(why)));

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <utility>
@@ -12,6 +13,9 @@
 #include "tests/support/test_engine.h"
 
 namespace hotrow::test {
+
+inline constexpr std::array kPlacements = {Placement::kResident, Placement::kMapped,
+                                           Placement::kCached};
 
 // Table "a", with every element `value`.
 inline std::string Filled(float value, uint64_t rows = 10, uint64_t dim = 4) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
@@ -54,6 +55,8 @@ class GatedBackend final : public Backend {
   // Items of this table will fail.
   void BreakTable(uint32_t table) { broken_table_ = table; }
 
+  void SetSpareMemory(size_t bytes) { spare_ = bytes; }
+
   // For each batch so far, its items' tables.
   std::vector<std::vector<uint32_t>> batches() {
     const std::lock_guard lock(mutex_);
@@ -64,6 +67,7 @@ class GatedBackend final : public Backend {
   size_t concurrency() const override { return 1; }
   bool serves_from_files() const override { return true; }
   MemoryUse Capacity() const override { return {.host = 16 * kMiB}; }
+  MemoryUse Spare() const override { return {.host = spare_}; }
   MemoryUse Estimate(std::span<const TableSource> tables,
                      const cache::Options& cache) const override {
     return real_->Estimate(tables, cache);
@@ -101,6 +105,7 @@ class GatedBackend final : public Backend {
 
   const std::unique_ptr<Backend> real_;
   std::optional<uint32_t> broken_table_;
+  std::atomic<size_t> spare_ = 16 * kMiB;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool closed_ = false;

@@ -64,7 +64,8 @@ class TestCluster final : private Peers {
     Reply& reply = outcome.reply;
     reply.reservation = {};  // A real peer's is released once the reply has been sent.
     PartAnswer answer{.deltas = reply.deltas,
-                      .history = reply.version->deltas->PositionAt(reply.deltas.highest).history};
+                      .history = reply.version->deltas->PositionAt(reply.deltas.highest).history,
+                      .unknown_keys = reply.unknown_keys};
     for (const TensorView& tensor : reply.tensors) answer.data.push_back(reply.DataOf(tensor));
     done(std::move(answer));
   }

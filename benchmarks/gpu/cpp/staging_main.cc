@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "backends/gpu/staging.h"
+#include "backends/gpu/staging/staging.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "benchmarks/cpp/quantile.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/gpu/gpu_tables.h"
-#include "backends/gpu/staging.h"
+#include "backends/gpu/staging/staging.h"
 #include "base/clock.h"
 #include "base/status.h"
 

@@ -11,8 +11,8 @@
 #include <span>
 #include <vector>
 
-#include "backends/gpu/arena.h"
-#include "backends/gpu/output_layout.h"
+#include "backends/gpu/staging/arena.h"
+#include "backends/gpu/staging/output_layout.h"
 #include "cache/cache_storage.h"
 #include "kernels/gpu/launch.h"
 #include "kernels/work_item.h"

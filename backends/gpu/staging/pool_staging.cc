@@ -1,4 +1,4 @@
-#include "backends/gpu/pool_staging.h"
+#include "backends/gpu/staging/pool_staging.h"
 
 #include <algorithm>
 #include <array>

@@ -8,10 +8,11 @@
 #include <span>
 #include <vector>
 
-#include "backends/gpu/arena.h"
-#include "backends/gpu/output_layout.h"
-#include "backends/gpu/pool_staging.h"
 #include "backends/gpu/runtime.h"
+#include "backends/gpu/staging/arena.h"
+#include "backends/gpu/staging/output_layout.h"
+#include "backends/gpu/staging/pool_staging.h"
+#include "backends/gpu/table_slabs.h"
 #include "cache/cache_storage.h"
 #include "cache/gpu/launch.h"
 #include "kernels/gpu/launch.h"
@@ -24,7 +25,8 @@ struct StagingInput {
   cache::CacheStorage* cache_storage = nullptr;  // Null if no table is cached.
   std::span<const WorkItem> items;
   std::span<const ColumnCopy> copies;
-  bool copies_on_device = false;  // Whether the copies' buffers are the GPU's own.
+  bool copies_on_device = false;      // Whether the copies' buffers are the GPU's own.
+  std::span<const TableSlabs> slabs;  // One for each table. Without a cache, it may be empty.
 };
 
 // The kernels' arguments for one batch.
@@ -59,7 +61,10 @@ class Staging {
   // The host makes a copy that the GPU cannot reach both ends of.
   bool GpuMakes(const ColumnCopy& copy) const;
 
-  BlockMap<CacheItem> WriteCacheItems(Arena& arena, int64_t* rows) const;
+  BlockMap<CacheItem> WriteCacheItems(Arena& arena, Array<int64_t> rows) const;
+
+  // Turns the rows of the tables that have grown, and are not cached, into addresses.
+  void LocateInSlabs(int64_t* rows) const;
 
   // The parts of the host's buffer start at multiples of a GPU's cache line.
   static constexpr size_t kAlignment = 128;

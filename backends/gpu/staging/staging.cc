@@ -1,4 +1,4 @@
-#include "backends/gpu/staging.h"
+#include "backends/gpu/staging/staging.h"
 
 #include <bit>
 #include <cassert>
@@ -34,9 +34,12 @@ void Staging::Plan(const StagingInput& input) {
   pool_.Plan(input.tables, input.items, input.cache_storage, output_);
 
   cache_ = {};
+  size_t address_bytes = 0;
   if (input.cache_storage != nullptr) {
-    cache::ForEachRun(*input.cache_storage, input.items,
-                      [&](const cache::Run& run) { cache_.Add(run.rows); });
+    cache::ForEachRun(*input.cache_storage, input.items, [&](const cache::Run& run) {
+      cache_.Add(run.rows);
+      if (input.slabs[run.table].has_grown()) address_bytes += Arena::BytesFor<uintptr_t>(run.rows);
+    });
   }
 
   permute_ = {};
@@ -49,7 +52,7 @@ void Staging::Plan(const StagingInput& input) {
   }
 
   input_bytes_ = RoundUp(Arena::BytesFor<int64_t>(pool_.rows()) + pool_.max_bytes() +
-                             cache_.bytes() + permute_.bytes(),
+                             cache_.bytes() + address_bytes + permute_.bytes(),
                          kAlignment);
 }
 
@@ -60,10 +63,11 @@ StagedBatch Staging::Write(const Memory& host, uintptr_t device) {
 
   Arena arena(host.host, device);
   const Array<int64_t> rows = arena.Take<int64_t>(pool_.rows());
-  const CacheLaunch cache{.map = WriteCacheItems(arena, rows.device),
+  const PoolLaunch pool = pool_.Write(rows, arena, output_);
+  LocateInSlabs(rows.host);
+  const CacheLaunch cache{.map = WriteCacheItems(arena, rows),
                           .copies = std::bit_cast<RowCopies*>(device + input_bytes_),
                           .counts = std::bit_cast<cache::Counts*>(counts.device)};
-  const PoolLaunch pool = pool_.Write(rows, arena, output_);
 
   BlockMapBuilder permute(arena, permute_);
   for (const PermuteItem& item : permute_items_) permute.Add(item, ThreadsOf(item));
@@ -83,13 +87,26 @@ bool Staging::GpuMakes(const ColumnCopy& copy) const {
   return input_.copies_on_device || (output_.IsPinned(copy.from) && output_.IsPinned(copy.to));
 }
 
-BlockMap<CacheItem> Staging::WriteCacheItems(Arena& arena, int64_t* rows) const {
+void Staging::LocateInSlabs(int64_t* rows) const {
+  if (input_.slabs.empty()) return;
+  for (const WorkItem& item : input_.items) {
+    const TableSlabs& table = input_.slabs[item.table];
+    const bool is_cached =
+        input_.cache_storage != nullptr && input_.cache_storage->Holds(item.table);
+    if (table.has_grown() && !is_cached)
+      table.Locate({rows, item.rows.size()}, reinterpret_cast<uintptr_t*>(rows));
+    rows += item.rows.size();
+  }
+}
+
+BlockMap<CacheItem> Staging::WriteCacheItems(Arena& arena, Array<int64_t> rows) const {
   BlockMapBuilder builder(arena, cache_);
   if (input_.cache_storage == nullptr) return builder.map();
   cache::ForEachRun(*input_.cache_storage, input_.items, [&](const cache::Run& run) {
     builder.Add({.cache = input_.cache_storage->ViewOf(run.table, run.rows),
-                 .host_rows = input_.tables[run.table].base,
-                 .entries = rows + run.first_row,
+                 .host_rows = PlacesOf({rows.host + run.first_row, run.rows},
+                                       input_.slabs[run.table], arena),
+                 .entries = rows.device + run.first_row,
                  .count = static_cast<uint32_t>(run.rows),
                  .table = run.table},
                 run.rows);
