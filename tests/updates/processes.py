@@ -26,9 +26,13 @@ def pack(*arguments):
 class Server:
     """It is listening once it is made, but may not be ready."""
 
-    def __init__(self, config, *flags, address="127.0.0.1:0"):
-        self._command = [BUILD / "hotrow", "serve", f"--config={config}", "--device=cpu", *flags]
-        self._command += [f"--listen={address}", "--metrics-listen=127.0.0.1:0"]
+    def __init__(self, config, *flags, address="127.0.0.1:0", device="cpu"):
+        self._command = [BUILD / "hotrow", "serve", f"--config={config}", *flags]
+        self._command += [
+            f"--device={device}",
+            f"--listen={address}",
+            "--metrics-listen=127.0.0.1:0",
+        ]
         self._log = config.with_name(f"{config.stem}-{id(self)}.log")
         self._start()
 

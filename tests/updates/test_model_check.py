@@ -2,6 +2,7 @@
 
 There are two replicas of two shards. The first reads the folder itself. Each shard of the second
 reads a copy of its own, which is brought up to date one file at a time, in any order and in part.
+Two of the tables are keyed, and their keys are inserted, deleted and inserted again.
 
 HOTROW_SEEDS and HOTROW_STEPS make a longer run.
 """
@@ -23,10 +24,14 @@ from serving import BUILD
 import hotrow
 from hotrow._publish import _folder, _log
 
-SEEDS = range(int(os.environ.get("HOTROW_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("HOTROW_SEEDS", "1")))
 STEPS = int(os.environ.get("HOTROW_STEPS", "300"))
 ROWS, DIM = 12, 4
-TABLES = ("by_row", "by_column", "replicated")
+KEYED = ("by_key", "cached_by_key")
+TABLES = ("by_row", "by_column", "replicated", *KEYED)
+KEYS = np.array([(-1) ** i * i**17 for i in range(2, ROWS + 2)])  # A state has a row for each.
+BASE_KEYS = 4  # The last of them has the row that `cached_by_key` gives for unknown keys.
+DEVICES = ("cpu", "emulator32", "emulator64")
 CONFIG = """
 poll_interval: 5ms
 peer_timeout: 50ms
@@ -39,6 +44,12 @@ models:
       - {{name: by_row, sharding: row, placement: cached}}
       - {{name: by_column, sharding: column, precision: fp16}}
       - {{name: replicated, sharding: replicated, placement: mapped}}
+      - {{name: by_key, id_map: keys, id_tensor: keys, unknown_ids: zero, precision: fp16}}
+      - name: cached_by_key
+        id_map: keys
+        id_tensor: keys
+        unknown_ids: last_row
+        placement: cached
 """
 
 
@@ -55,8 +66,16 @@ def files_in(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
+def answers_of(table, state, possible):
+    """An absent key gets the last row of the base, which may have had more or fewer deltas."""
+    rows = state[table]
+    if table != "cached_by_key":
+        return [rows]
+    return [np.where(rows == 0, other[table][BASE_KEYS - 1], rows) for other in possible]
+
+
 class World:
-    def __init__(self, root, seed, stack):
+    def __init__(self, root, seed, device, stack):
         self.random = random.Random(seed)
         self.root, self.folder = root, root / "folder"
         self.copies = [root / "copy0", root / "copy1"]
@@ -74,8 +93,12 @@ class World:
             folder.mkdir(exist_ok=True)
             config = root / f"{i}.yaml"
             config.write_text(CONFIG.format(*addresses[i - i % 2 :], folder=folder.name))
-            server = Server(config, f"--shard={i % 2}", "--threads=1", address=addresses[i])
+            server = Server(
+                config, f"--shard={i % 2}", "--threads=1", address=addresses[i], device=device
+            )
             self.servers.append(stack.enter_context(server))
+        self.fp32_config = root / "fp32.yaml"
+        self.fp32_config.write_text(self.config.read_text().replace("fp16", "fp32"))
 
     def some_version(self):
         return self.random.choice(sorted(self.live)[-2:])
@@ -88,8 +111,13 @@ class World:
         return [number for number in self.live[version] if number > folded]
 
     def publish(self):
-        rows = {table: np.full((ROWS, DIM), self.random.randrange(2000), "f4") for table in TABLES}
-        save_file(rows, self.root / "source.safetensors")
+        rows = {
+            table: np.full((ROWS, DIM), self.random.randrange(1, 2000), "f4") for table in TABLES
+        }
+        base = rows | {table: rows[table][:BASE_KEYS] for table in KEYED}
+        save_file(base | {"keys": KEYS[:BASE_KEYS]}, self.root / "source.safetensors")
+        for table in KEYED:
+            rows[table][BASE_KEYS:] = 0  # No row that is published is zeros, so this means absent.
         version = hotrow.publish_version(self.root / "source.safetensors", self.folder)
         self.states[version], self.live[version] = {0: rows}, [0]
         self.ids[version] = _folder.model_id(self.folder / str(version))
@@ -97,16 +125,24 @@ class World:
     def delta(self, version=None):
         version = version or self.some_version()
         rows = {table: each.copy() for table, each in self.latest(version).items()}
-        updates = {}
-        for table in self.random.sample(TABLES, self.random.randint(1, 2)):
-            ids = self.random.choices(range(ROWS + 1), k=5)  # The last id has no row.
+        updates, deletes = {}, {}
+        for table in self.random.sample(TABLES, self.random.randint(1, 3)):
+            # In a table that is not keyed, the last id has no row.
+            ids = self.random.choices(range(ROWS if table in KEYED else ROWS + 1), k=5)
             values = [self.random.choice([*range(1, 2000, 99), 1e5]) for _ in ids]
-            updates[table] = ids, np.repeat(values, DIM).reshape(-1, DIM)
+            new_rows = np.repeat(values, DIM).reshape(-1, DIM)
+            updates[table] = KEYS[ids] if table in KEYED else ids, new_rows
             for row, value in zip(ids, values, strict=True):
-                if row < ROWS and (value < 1e5 or table != "by_column"):
+                if row < ROWS and (value < 1e5 or table not in ("by_column", "by_key")):
                     rows[table][row] = value
+            if table in KEYED:
+                gone = self.random.sample(sorted({*range(ROWS)} - {*ids}), 4)
+                deletes[table] = KEYS[gone]
+                rows[table][gone] = 0
         try:
-            number = hotrow.publish_delta(updates, self.folder, version, check=False, withdraw=True)
+            number = hotrow.publish_delta(
+                updates, self.folder, version, deletes=deletes, check=False, withdraw=True
+            )
         except _log.BrokenLogError:
             assert self.set_aside
             return
@@ -118,7 +154,8 @@ class World:
 
     def fold(self):
         flags = ["--config", self.config, "--fold"]
-        flags = self.random.choice([flags, [*flags, "--prune"], [self.folder, "--fold"]])
+        fp32 = ["--config", self.fp32_config, "--fold"]
+        flags = self.random.choice([flags, [*flags, "--prune"], fp32])
         if not self.set_aside:
             pack(*flags)  # It refuses a log whose end has been removed.
 
@@ -192,7 +229,7 @@ class World:
     def ask(self, server, version=0, tables=TABLES):
         """Checks a reply against the dictionary, and returns what it says that it is."""
         try:
-            inputs = {table: [list(range(ROWS))] for table in tables}
+            inputs = {table: [KEYS if table in KEYED else np.arange(ROWS)] for table in tables}
             reply = server.client.lookup(inputs, model_version=version)
         except hotrow.RpcError as error:
             if error.code.name not in ("UNAVAILABLE", "FAILED_PRECONDITION"):
@@ -203,7 +240,11 @@ class World:
         states = self.states[reply.model_version]
         possible = [states[n] for n in states if reply.delta <= n <= reply.highest_delta]
         for table in tables:
-            matches = [(reply[table] == state[table]).all(axis=1) for state in possible]
+            matches = [
+                (reply[table] == answers).all(axis=1)
+                for state in possible
+                for answers in answers_of(table, state, possible)
+            ]
             require(np.any(matches, axis=0).all(), "wrong rows", table, named)
         self.checked += 1
         self.exact += reply.delta == reply.highest_delta
@@ -253,22 +294,23 @@ OPERATIONS = {
 }
 
 
-def run(root, seed):
+def run(root, seed, device="cpu"):
     root.mkdir()
     with contextlib.ExitStack() as stack:
-        world = World(root, seed, stack)
+        world = World(root, seed, device, stack)
         for operation in world.random.choices([*OPERATIONS], [*OPERATIONS.values()], k=STEPS):
             operation(world)
             time.sleep(world.random.uniform(0, 0.015))
             world.check_all()
         world.settle()
-    print(f"seed {seed}: {STEPS} steps, {world.checked} replies, {world.exact} at one delta")
+    print(f"{device}, seed {seed}: {world.checked} replies, {world.exact} at one delta")
     return world
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_delta_is_lost_no_reply_is_wrong_and_all_converge(tmp_path, seed):
-    assert run(tmp_path / "run", seed).exact > STEPS
+@pytest.mark.parametrize("device", DEVICES)
+def test_no_delta_is_lost_no_reply_is_wrong_and_all_converge(tmp_path, device, seed):
+    assert run(tmp_path / "run", seed * len(DEVICES) + DEVICES.index(device), device).exact > STEPS
 
 
 def forget_marks(monkeypatch):
@@ -280,7 +322,12 @@ def omit_seals(monkeypatch):
     monkeypatch.setitem(OPERATIONS, World.remove_last_delta, 0)  # It would only block the log.
 
 
-@pytest.mark.parametrize("plant", [forget_marks, omit_seals])
+def drop_deletes(monkeypatch):
+    publish = hotrow.publish_delta
+    monkeypatch.setattr(hotrow, "publish_delta", lambda *args, deletes, **kw: publish(*args, **kw))
+
+
+@pytest.mark.parametrize("plant", [forget_marks, omit_seals, drop_deletes])
 def test_it_finds_a_planted_fault(tmp_path, monkeypatch, plant):
     plant(monkeypatch)
     with pytest.raises(WrongAnswerError):  # noqa: PT012
