@@ -119,6 +119,14 @@ groups:
         annotations:
           summary: A version or a delta of {{ $labels.model }} in {{ $labels.job }} is refused.
 
+      - alert: HotrowDeltaWaitsForMemory
+        # `for` must stay well below versions.max_lag, after which the server is not ready.
+        expr: max by (job, model) (hotrow_waiting_delta_bytes) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A delta of {{ $labels.model }} in {{ $labels.job }} has new keys that do not fit in memory.
+
       - alert: HotrowDeltasBehind
         # This counts the deltas that were in the folder 90 seconds ago and are still not applied.
         # hotrow_deltas_behind alone can be above 0 at every scrape of a server that keeps up. The

@@ -179,6 +179,18 @@ tests:
           - exp_labels: {severity: warning, job: ads, model: m}
             exp_annotations: {summary: A version or a delta of m in ads is refused.}
 
+  - name: A delta that waits for memory is reported, unless it is only during a load
+    interval: 30s
+    input_series:
+      - {series: 'hotrow_waiting_delta_bytes{job="ads", model="m"}', values: 0x3 4096x10}
+      - {series: 'hotrow_waiting_delta_bytes{job="feed", model="m"}', values: 0x6 4096x1 0x5}
+    alert_rule_test:
+      - alertname: HotrowDeltaWaitsForMemory
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ads, model: m}
+            exp_annotations: {summary: A delta of m in ads has new keys that do not fit in memory.}
+
   - name: A refused version is reported even if the model has no other
     interval: 1m
     input_series:
