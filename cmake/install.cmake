@@ -18,6 +18,7 @@ endforeach()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/install)
 file(CREATE_LINK ../${program_folder}/hotrow ${PROJECT_BINARY_DIR}/install/hotrow SYMBOLIC)
 install(FILES ${PROJECT_BINARY_DIR}/install/hotrow DESTINATION bin COMPONENT runtime)
+install(PROGRAMS k8s/hotrow/files/hotrow-sync DESTINATION bin COMPONENT runtime)
 
 set(data_folder ${CMAKE_INSTALL_DATADIR}/hotrow)
 install(DIRECTORY proto config deploy/monitoring DESTINATION ${data_folder} COMPONENT runtime
