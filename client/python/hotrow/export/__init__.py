@@ -47,7 +47,18 @@ def export(
     Raises:
         ExportError: The server would not give the module's answers. Nothing has been written.
     """
-    return write(contents_of(module, example), Path(path), name)
+    place = local_path(path)
+    return write(contents_of(module, example), place, name)
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    from hotrow._publish._storage import is_url  # That package imports this one.
+
+    if is_url(path):
+        raise ExportError(
+            "an export goes to a local path; for a bucket, use publish_version or --publish"
+        )
+    return Path(path)
 
 
 def contents_of(module: "Modules", example: object = None) -> Contents:

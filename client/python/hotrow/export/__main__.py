@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from hotrow._packed import ExportError, Table
-from hotrow._publish import add_version
+from hotrow._publish import _storage, add_version
 from hotrow._rows import BITS, RowFormat
-from hotrow.export import write
+from hotrow.export import local_path, write
 from hotrow.export._contents import Contents
 
 _SETTINGS = ("features", "pooling", "weights", "padding_id", "unknown_ids", "stored")
@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         help="a torch.save or safetensors file, or a distributed checkpoint's folder",
     )
-    parser.add_argument("output", type=Path, help="a folder, or a .safetensors file")
+    parser.add_argument("output", help="a folder, or a .safetensors file")
     parser.add_argument("--tables", type=_names, metavar="A,B", help="the tables to export (all)")
     by_table("--features", "A,B", _names, "the inputs that look it up (its name)")
     by_table(
@@ -120,13 +120,14 @@ def _summary(table: Table) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_args(arguments)
     try:
+        place = _storage.locate(flags.output) if flags.publish else local_path(flags.output)
         tables, left_out = _read_tables(flags)
         if flags.publish:
             version = add_version(Contents(tables), flags.output)
-            outcome = f"Published version {version} in {flags.output}"
+            outcome = f"Published version {version} in {place}"
         else:
-            outcome = f"Wrote {write(Contents(tables), flags.output, flags.name)}"
-    except (ExportError, OSError) as error:
+            outcome = f"Wrote {write(Contents(tables), Path(flags.output), flags.name)}"
+    except (ValueError, OSError, ModuleNotFoundError) as error:
         print(f"hotrow.export: {error}", file=sys.stderr)
         return 1
     print(*map(_summary, tables), sep="\n")
