@@ -150,14 +150,13 @@ def replay_day(
     outcome.days += 1
 
 
-def replay(ratings: Path, settings: Settings) -> Outcome:
+def replay(ratings: Path, url: str, settings: Settings) -> Outcome:
     torch.manual_seed(1)
     pauses = random.Random(1)
     days = list(read_days(ratings))
     model = Recommender(settings.slots)
     outcome = Outcome()
     with ExitStack() as stack:
-        url = stack.enter_context(bucket())
         publisher = hotrow.Publisher(model, f"{url}/ratings")
         publisher.publish()  # It has no keys yet, so every one will come in a delta.
         targets = stack.enter_context(shards_of(url, settings))
@@ -207,7 +206,9 @@ def main() -> None:
     if not flags.ratings.is_file():
         parser.error(f"{flags.ratings} is not a file")
     torch.set_num_threads(1)
-    report(replay(flags.ratings, Settings(flags.slots, flags.sync_interval, flags.poll_interval)))
+    settings = Settings(flags.slots, flags.sync_interval, flags.poll_interval)
+    with bucket() as url:
+        report(replay(flags.ratings, url, settings))
 
 
 if __name__ == "__main__":

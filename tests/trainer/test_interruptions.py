@@ -6,30 +6,24 @@ import subprocess
 
 import pytest
 import torch
-from growth.replay import bucket
 from serving import BUILD
 from torch import nn
-from trainers import catch_up, ids_in, managed, meet, rows_of, serving, write_config
+from trainers import (
+    add_other_delta,
+    catch_up,
+    fail_once,
+    ids_in,
+    managed,
+    meet,
+    rows_of,
+    serving,
+    step,
+    write_config,
+)
 
 import hotrow
 from hotrow import _trainer
 from hotrow._trainer import _tip
-
-
-def fail_once(monkeypatch, module, name, is_written, after=0):
-    """Lets `after` calls pass, and makes the next raise, before or after it has done its work."""
-    real = getattr(module, name)
-    calls = iter(range(after))
-
-    def failing(*arguments, **options):
-        if next(calls, None) is not None:
-            return real(*arguments, **options)
-        monkeypatch.setattr(module, name, real)
-        if is_written:
-            real(*arguments, **options)
-        raise ConnectionError
-
-    monkeypatch.setattr(module, name, failing)
 
 
 @pytest.mark.parametrize("goes_back", [False, True], ids=["goes on", "goes back"])
@@ -86,15 +80,6 @@ def publisher(folder):
     for _ in range(3):
         step(publisher)
     return publisher
-
-
-def step(publisher):
-    publisher.model.weight.data[0] += 1
-    return publisher.publish()
-
-
-def add_other_delta(folder):
-    hotrow.publish_delta({"embedding": ([5], [[1.0, 2.0]])}, folder, 1)
 
 
 def replace_last_delta(folder):
@@ -159,23 +144,6 @@ def test_anothers_delta_is_not_taken_for_the_one_that_failed(publisher, folder, 
     add_other_delta(folder)
     with pytest.raises(hotrow.ConflictError):
         publisher.publish()
-
-
-def test_failures_and_other_writers_are_told_apart_in_a_bucket_too(monkeypatch):
-    with bucket() as url:
-        publisher = hotrow.Publisher(nn.Embedding(9, 2), url)
-        publisher.publish()
-        fail_once(monkeypatch, _tip, "add_delta", is_written=True)
-        with pytest.raises(ConnectionError):
-            step(publisher)
-        assert publisher.publish() == (1, 2)
-        add_other_delta(url)
-        with pytest.raises(hotrow.ConflictError, match="another writer's delta 3"):
-            step(publisher)
-        assert publisher.publish_version() == (2, 0)
-        hotrow.publish_version(publisher.model, url)
-        with pytest.raises(hotrow.ConflictError, match="version 3"):
-            step(publisher)
 
 
 def test_folding_is_no_conflict(publisher, folder):

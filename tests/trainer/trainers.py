@@ -7,6 +7,8 @@ from serving import serve
 from torchrec.modules import mc_modules
 from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
 
+import hotrow
+
 NO_KEY = 2**63 - 1
 DIM = 8
 
@@ -53,6 +55,31 @@ def swap_slots(model, first, second):
 
 def rows_of(model):
     return model._embedding_module.embedding_bags["item"].weight.data
+
+
+def fail_once(monkeypatch, module, name, is_written, after=0):
+    """Lets `after` calls pass, and makes the next raise, before or after it has done its work."""
+    real = getattr(module, name)
+    calls = iter(range(after))
+
+    def failing(*arguments, **options):
+        if next(calls, None) is not None:
+            return real(*arguments, **options)
+        monkeypatch.setattr(module, name, real)
+        if is_written:
+            real(*arguments, **options)
+        raise ConnectionError
+
+    monkeypatch.setattr(module, name, failing)
+
+
+def step(publisher):
+    publisher.model.weight.data[0] += 1
+    return publisher.publish()
+
+
+def add_other_delta(folder):
+    hotrow.publish_delta({"embedding": ([5], [[1.0, 2.0]])}, folder, 1)
 
 
 def read_delta(folder, published):
