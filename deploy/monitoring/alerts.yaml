@@ -111,6 +111,16 @@ groups:
         annotations:
           summary: The servers of {{ $labels.job }} differ on the version of {{ $labels.model }}.
 
+      - alert: HotrowDeltasDiffer
+        # A server whose copy of the folder is stale does not know that it is behind.
+        expr: |
+          min_over_time(max by (job, model) (hotrow_last_delta)[10m:5s])
+            - min by (job, model) (hotrow_last_delta) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A server of {{ $labels.job }} lacks deltas of {{ $labels.model }} that others have.
+
       - alert: HotrowUpdateRefused
         # `or` does not need both series, so this also covers a model whose only version is refused.
         expr: max by (job, model) (hotrow_refused_versions > 0 or hotrow_refused_deltas) > 0

@@ -48,7 +48,7 @@ model:
     env: []              # Such as [{name: AWS_ENDPOINT_URL, value: "https://s3.example"}].
     filesSecretName: ""  # A Secret to mount at /credentials.
     intervalSeconds: 2   # The pause between looks at the bucket.
-    maxLagSeconds: 900   # A pod that has failed to sync for this long is not ready. 0 turns it off.
+    maxLagSeconds: 0     # If not 0, a pod that has failed to sync for this long is not ready.
     versions: 0          # How many of each model's newest versions to copy. 0 is all.
     image: rclone/rclone:1.73.3
     resources:  # Requests below the limits would take the pod out of the Guaranteed class.

@@ -179,6 +179,20 @@ tests:
           - exp_labels: {severity: warning, job: ads, model: m}
             exp_annotations: {summary: A version or a delta of m in ads is refused.}
 
+  - name: A server that stops getting deltas is reported, and one that only trails is not
+    interval: 1m
+    input_series:
+      - {series: 'hotrow_last_delta{job="ads", instance="a", model="m"}', values: 0+5x30}
+      - {series: 'hotrow_last_delta{job="ads", instance="b", model="m"}', values: 0+5x4 20x25}
+      - {series: 'hotrow_last_delta{job="feed", instance="a", model="m"}', values: 9+5x30}
+      - {series: 'hotrow_last_delta{job="feed", instance="b", model="m"}', values: 9 9+5x29}
+    alert_rule_test:
+      - alertname: HotrowDeltasDiffer
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ads, model: m}
+            exp_annotations: {summary: A server of ads lacks deltas of m that others have.}
+
   - name: A delta that waits for memory is reported, unless it is only during a load
     interval: 30s
     input_series:

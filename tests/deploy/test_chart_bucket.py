@@ -42,10 +42,10 @@ def test_only_rclone_gets_credentials_and_only_a_fold_gets_the_folds():
     assert "reader" in json.dumps(fold_pod(with_values({"model": values["model"]})))
 
 
-def test_the_probe_can_be_turned_off():
-    assert "readinessProbe" in containers(server_pod())["follow"]
-    pod = server_pod("--set=model.bucket.maxLagSeconds=0")
-    assert "readinessProbe" not in containers(pod)["follow"]
+def test_a_bucket_that_is_out_of_reach_stops_no_pod_unless_that_is_asked_for():
+    assert "readinessProbe" not in containers(server_pod())["follow"]
+    pod = server_pod("--set=model.bucket.maxLagSeconds=900")
+    assert "readinessProbe" in containers(pod)["follow"]
 
 
 @pytest.mark.parametrize("url", ["gs://a", "az://a/b/", 's3://a/$(HOME) "b": #c\'{{ . }}'])
