@@ -82,9 +82,10 @@ def started(
     command: Sequence[object],
     ready: str = r"(?s)address=(\S+).*msg=ready|msg=ready address=(\S+)",
     environment: Mapping[str, str] | None = None,
+    cores: Sequence[int] = (SERVER_CORE,),
 ) -> Iterator[Server]:
     """Runs a server. `ready` must match its log once it answers, and capture its address."""
-    pinned = ["taskset", "--cpu-list", str(SERVER_CORE), *map(str, command)]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *map(str, command)]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(pinned, stdout=log, stderr=log, env=environment) as process,
@@ -107,9 +108,11 @@ def synthesise(folder: Path, precision: str, *shape: object) -> None:
     subprocess.run([HOTROW, "synth", folder, *flags], check=True, capture_output=True)
 
 
-def serving(config: Path, program: Path = HOTROW) -> AbstractContextManager[Server]:
+def serving(
+    config: Path, program: Path = HOTROW, cores: Sequence[int] = (SERVER_CORE,)
+) -> AbstractContextManager[Server]:
     listen = ["--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
-    return started([program, "serve", "--device=cpu", "--config", config, *listen])
+    return started([program, "serve", "--device=cpu", "--config", config, *listen], cores=cores)
 
 
 def hotrow_serving(

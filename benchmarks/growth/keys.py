@@ -91,7 +91,11 @@ class Table:
             self.last_delta += 1
             path.rename(self.folder / f"versions/1/deltas/{self.last_delta}.safetensors")
         self._staged.clear()
-        server.await_metric("hotrow_last_delta", self.last_delta)
+        with hotrow.Client(server.target) as client:  # Reading the metrics would slow the load.
+            while client.describe().models[0].delta < self.last_delta:
+                if time.monotonic() > began + 120:
+                    raise SystemExit("the server did not apply the deltas")
+                time.sleep(0.1)
         return time.monotonic() - began
 
     def check(self, server: Server) -> None:
@@ -152,9 +156,9 @@ def pack(config: Path, output: Path) -> Path:
     return output
 
 
-def measure_growth(table: Table, rounds: int) -> Path:
+def measure_growth(table: Table, rounds: int, cores: list[int]) -> Path:
     """Returns a packed file with the keys that the table ends with."""
-    with serving(table.config) as server:
+    with serving(table.config, cores=cores) as server:
         rows = [measure_changes(server, table, "Growing", STEPS - 1)]
         grown = server.memory()
         rows.append(measure_changes(server, table, "Replacing half", rounds))
@@ -163,7 +167,7 @@ def measure_growth(table: Table, rounds: int) -> Path:
 
     packed = pack(table.config, table.folder / "keyed.safetensors")
     (config := table.folder / "hotrow.yaml").write_text(CONFIG.format(checkpoint=packed.name))
-    with serving(config) as server:
+    with serving(config, cores=cores) as server:
         p99_of(server, table)
         table.check(server)
         fresh, key_map = server.memory(), server.metric("hotrow_key_map_bytes")
@@ -221,11 +225,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keys", type=int, default=1_000_000, help="keys at the start")
     parser.add_argument("--rounds", type=int, default=10, help="times that half are replaced")
+    parser.add_argument("--one-core", action="store_true", help="keep the server to one core")
     flags = parser.parse_args()
     os.sched_setaffinity(0, {GENERATOR_CORE})
     with tempfile.TemporaryDirectory() as folder:
         table = Table(Path(folder), flags.keys)
-        measure_lookups(table, measure_growth(table, flags.rounds))
+        cores = [SERVER_CORE] if flags.one_core else [SERVER_CORE, GENERATOR_CORE]
+        measure_lookups(table, measure_growth(table, flags.rounds, cores))
 
 
 if __name__ == "__main__":
