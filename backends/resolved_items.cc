@@ -45,7 +45,7 @@ void ResolvedItems::ReplaceUnknown(const WorkItem& item, const SliceKeys& keys,
   int64_t all = 0;  // It is negative if any row is. Unlike a search, this vectorises.
   for (const int64_t row : rows) all |= row;
   if (all >= 0) return;
-  UnknownKeys unknown{item.source};
+  UnknownKeys unknown{item.tag};
   for (size_t i = 0; i < rows.size(); ++i) {
     if (rows[i] != KeyMap::kAbsent || item.rows[i] == kPadding) continue;
     if (unknown.count++ == 0) unknown.first = item.rows[i];

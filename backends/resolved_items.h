@@ -15,7 +15,7 @@ namespace hotrow {
 
 // The keys of an item, or of a piece of one, that its table does not have.
 struct UnknownKeys {
-  uint32_t source;  // The item's.
+  uint32_t tag;  // The item's.
   uint64_t count;
   int64_t first;
 };

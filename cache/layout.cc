@@ -30,7 +30,7 @@ std::vector<uint64_t> SlotsByBytes(const Layout& layout, size_t bytes) {
   for (const auto& table : layout.tables) {
     if (!table) continue;
     const size_t stride = layout.size_classes[table->size_class].stride;
-    tables.emplace_back(table->rows * stride, table->size_class);
+    tables.emplace_back(table->most_rows * stride, table->size_class);
   }
   std::ranges::sort(tables);
   std::vector<uint64_t> slots(layout.size_classes.size());
@@ -57,8 +57,9 @@ Layout Layout::For(std::span<const TableSource> tables, const Options& options) 
     const auto [position, is_new] = by_stride.try_emplace(stride, size_classes.size());
     if (is_new) size_classes.push_back({.stride = stride});
     SizeClass& size_class = size_classes[position->second];
-    entry = {position->second, size_class.keys, table.used_rows()};
-    size_class.keys += table.slice().by_key ? KeyMap::kMaxRows : table.rows();
+    const uint64_t most_rows = table.slice().by_key ? KeyMap::kMaxRows : table.rows();
+    entry = {position->second, size_class.keys, table.used_rows(), most_rows};
+    size_class.keys += most_rows;
   }
   const Size& size = options.size;
   const auto slots =

@@ -30,12 +30,12 @@ struct Layout {
     size_t rows = 0;
   };
 
-  // A cached table. Its row r has the key `first_key + r` in its size class. `rows` is how many
-  // of its rows are in use at the load.
+  // A cached table. Its row r has the key `first_key + r` in its size class.
   struct Table {
     uint32_t size_class;
     uint64_t first_key;
-    uint64_t rows;
+    uint64_t rows;              // Those that are in use at the load.
+    uint64_t most_rows = rows;  // Those that it could grow to.
   };
 
   // Lays out a cache for the tables whose placement is kCached. It is empty if there are none.

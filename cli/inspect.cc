@@ -1,5 +1,6 @@
 // hotrow inspect: what `serve` would load, from the checkpoints' headers alone.
 
+#include <algorithm>
 #include <utility>
 
 #include "backends/table_layout.h"
@@ -110,6 +111,22 @@ void PrintAllotments(const ModelPlan& plan, uint32_t shards, const Device& devic
   PrintTable(std::move(rows));
 }
 
+// Deltas change a keyed table's size, so it is taken from the newest snapshot that suits.
+void CountFoldedKeys(ModelPlan& plan) {
+  const auto is_keyed = [](const TableSource& table) { return table.slice().by_key; };
+  if (std::ranges::none_of(plan.sources, is_keyed)) return;
+  const absl::StatusOr<LogView> log = plan.log->Look(plan.files.claimed_id(), {});
+  if (!log.ok()) return;  // PrintLog() says why.
+  for (const Snapshot& snapshot : log->snapshots) {
+    if (plan.StartFrom(snapshot).ok()) break;
+  }
+  const uint64_t counted = plan.snapshot ? plan.snapshot->position().delta : 0;
+  if (log->last > counted)
+    fmt::print(
+        "keys that deltas from {} on insert or delete are counted only once they are folded\n",
+        counted + 1);
+}
+
 // Fails if a server could not follow the version's deltas to their end.
 absl::Status PrintLog(const ModelPlan& plan) {
   HOTROW_ASSIGN_OR_RETURN(const LogView log, plan.log->Look(plan.files.claimed_id(), {}));
@@ -128,10 +145,11 @@ absl::Status Inspect(const InspectFlags& flags) {
   if (flags.device) {
     HOTROW_ASSIGN_OR_RETURN(config.device, WithContext("--device", ParseDevice(*flags.device)));
   }
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<ModelPlan> plans, PlanModels(config));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelPlan> plans, PlanModels(config));
   const uint32_t shards = config.server.shard_id().count;
   uint64_t bytes = 0;
-  for (const ModelPlan& plan : plans) {
+  for (ModelPlan& plan : plans) {
+    CountFoldedKeys(plan);
     bytes += PrintModel(plan);
     if (plan.dense) PrintDenseHalf(*plan.dense);
     if (shards > 1 || config.device.count() > 1) PrintAllotments(plan, shards, config.device);

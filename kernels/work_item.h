@@ -67,7 +67,11 @@ struct WorkItem {
   Operation operation = Operation::kSum;
   OutputType output_type = OutputType::kFloat32;
   bool output_on_device = false;  // Whether the output's buffer is one of the GPU's own.
-  uint32_t source = 0;  // Names the item in reports of its unknown keys. Its pieces keep this.
+
+  // Names the item in reports of its unknown keys, and its pieces keep it. It is a position in a
+  // list of whoever runs the item: a request, a peer's part of one, or a batch.
+  uint32_t tag = 0;
+
   std::span<const int64_t> rows;
   std::span<const uint32_t> lengths;   // The size of each bag. Empty for kGather.
   std::span<const float> weights;      // Empty, or one per row. Empty for kGather.

@@ -61,12 +61,12 @@ TimePoint BackgroundTasks::SaveCaches() {
     if (!served.ok()) continue;
     const ModelVersion& version = *(*served)->version;
     TimePoint saved = last_saved_.try_emplace(model->name(), clock_.Now()).first->second;
-    if (clock_.Now() >= saved + version.save_interval) {
+    if (clock_.Now() >= saved + version.cache.save_interval) {
       SaveHotRows(version);
       saved = clock_.Now();
     }
     last_saved[model->name()] = saved;
-    next = std::min(next, saved + version.save_interval);
+    next = std::min(next, saved + version.cache.save_interval);
   }
   last_saved_ = std::move(last_saved);
   return next;

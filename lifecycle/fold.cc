@@ -45,6 +45,7 @@ class FoldedDeltas {
     if (route_.entries.empty()) return absl::OkStatus();
     HOTROW_ASSIGN_OR_RETURN(id_maps_, plan.LoadIdMaps());
     targets_ = DeltaTargetsOf(plan.schema, plan.Formats(), id_maps_, plan.unserved);
+    if (std::ranges::none_of(id_maps_, &IdMap::is_keyed)) return absl::OkStatus();
     std::vector<DeltaTarget> keyed = targets_;
     for (size_t i = 0; i < id_maps_.size(); ++i) {
       if (!id_maps_[i].is_keyed()) keyed[i].id_map = nullptr;
@@ -91,8 +92,8 @@ absl::Status FoldedDeltas::Write(RowWriter write, Packed& packed) const {
     };
     if (const auto keys = keyed_.find(piece.target); keys != keyed_.end())
       return keys->second.Write(piece, write_row);
-    for (size_t i = 0; i < piece.rows.size(); ++i)
-      HOTROW_RETURN_IF_ERROR(write_row(piece.rows[i], piece.DataOf(i)));
+    for (size_t i = 0; i < piece.ids.size(); ++i)
+      HOTROW_RETURN_IF_ERROR(write_row(piece.ids[i], piece.DataOf(i)));
     return absl::OkStatus();
   };
   for (const LogEntry& entry : route_.entries) {

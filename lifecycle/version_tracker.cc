@@ -16,17 +16,16 @@ bool MustReload(const ModelVersion& version) {
   return version.files->differs() || version.deltas->state().report.must_reload;
 }
 
-// A CPU keeps the rows that are added to a file's table in memory, and a GPU's cache is sized for
-// the rows that were loaded.
+// A CPU keeps the rows that are added to a file's table in memory. On a GPU, a cache whose size is
+// a share is a share of the rows that were loaded.
 bool HasOutgrownLoad(const ModelVersion& version, const DeviceTables& device) {
   for (size_t i = 0; i < device.keys.size(); ++i) {
     const SliceKeys* keys = device.keys[i].get();
     const Placement placement = version.schema.tables()[device.positions[i]].settings.placement;
     if (keys == nullptr || placement == Placement::kResident) continue;
-    if (version.reads_files
-            ? keys->rows() > keys->loaded_rows()
-            : placement == Placement::kCached && keys->rows() >= 2 * keys->loaded_rows())
-      return true;
+    if (version.reads_files && keys->rows() > keys->loaded_rows()) return true;
+    const bool has_share = placement == Placement::kCached && version.cache.size.bytes == 0;
+    if (has_share && keys->rows() >= 2 * keys->loaded_rows()) return true;
   }
   return false;
 }

@@ -7,6 +7,6 @@ hotrow_library(tables
           updates/delta_log.cc updates/file_watch.cc updates/log_view.cc updates/snapshot.cc
           updates/source_files.cc updates/staged_folder.cc updates/version_folder.cc
   PUBLIC hotrow::base absl::flat_hash_map absl::inlined_vector
-  PRIVATE hwy::hwy nlohmann_json::nlohmann_json)
+  PRIVATE absl::cleanup hwy::hwy nlohmann_json::nlohmann_json)
 # Highway includes a source again for each instruction set.
 set_source_files_properties(float_scan.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

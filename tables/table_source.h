@@ -40,7 +40,8 @@ class TableSource {
   TableSource Sliced(const Slice& inner) const;
 
   // A slice of a keyed table can be read only once one of these has said which rows it has: some of
-  // the table's, in order, or all of them, of which `used_rows` belong to its keys.
+  // the table's, in order, or all of them, of which `used_rows` belong to its keys. The result's
+  // slice() no longer says which keys it owns.
   TableSource WithRows(std::vector<uint64_t> table_rows) const;
   TableSource WithEveryRow(uint64_t used_rows) const;
 

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/spans.h"
 #include "base/status.h"
+#include "base/threads/priority.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -115,11 +116,14 @@ absl::Status CpuTables::Update(std::span<const RowUpdate> updates, Pause pause) 
   constexpr Duration kPause = std::chrono::milliseconds(1);
   constexpr size_t kRowsPerStep = 256;
   for (RowUpdate rest : updates) {
-    if (rest.is_unreachable && tables_[rest.table].placement == Placement::kResident) {
-      Write(rest);
-      continue;
-    }
+    const bool needs_pause =
+        !rest.is_unreachable || tables_[rest.table].placement != Placement::kResident;
     while (!rest.rows.empty()) {
+      GiveWay();
+      if (!needs_pause) {
+        Write(rest.TakeFront(std::min(rest.rows.size(), kRowsPerStep)));
+        continue;
+      }
       HOTROW_RETURN_IF_ERROR(pause([&] {
         const TimePoint end = SystemClock().Now() + kPause;
         do {

@@ -16,6 +16,7 @@
 #include "backends/gpu/runtime.h"
 #include "backends/gpu/staging/arena.h"
 #include "base/bits.h"
+#include "base/units.h"
 #include "cache/gpu/launch.h"
 #include "kernels/work_item.h"
 
@@ -28,12 +29,13 @@ class TableSlabs {
   const TableView& loaded() const { return loaded_; }
   bool has_grown() const { return !slabs_.empty(); }
 
-  // The size of the slab that would give the table `rows` rows, or 0 if it has that many. Each is
-  // at least an eighth of those before it, so there are few.
+  // The size of the slab that would give the table `rows` rows, or 0 if it has that many. So that
+  // there are few, each is at least an eighth of those before it, up to a size that wastes little.
   size_t NextSlabBytes(uint64_t rows) const {
     const uint64_t added = chunks_.size() * kChunkRows;
     if (rows <= loaded_rows_ + added) return 0;
-    const uint64_t more = std::max(rows - loaded_rows_ - added, added / 8);
+    const uint64_t least = std::min(added / 8, 64 * kMiB / loaded_.stride);
+    const uint64_t more = std::max(rows - loaded_rows_ - added, least);
     return RoundUp(more, kChunkRows) * loaded_.stride + kRowOverread;
   }
 

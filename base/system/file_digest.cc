@@ -25,6 +25,7 @@ absl::Status ForEachPiece(const InputFile& file, const DigestOptions& options,
     std::vector<Block> buffer(CeilDiv(std::min(kPieceBytes, file.size()), Block::kBytes));
     for (uint64_t offset = 0; (offset = next.fetch_add(kPieceBytes)) < file.size();) {
       if (options.stop.stop_requested()) return Cancelled("it was stopped");
+      GiveWay();
       HOTROW_RETURN_IF_ERROR(read(offset, std::as_writable_bytes(std::span(buffer))
                                               .first(std::min(kPieceBytes, file.size() - offset))));
     }

@@ -52,11 +52,15 @@ absl::StatusOr<Pages> AllocatePages(size_t bytes) {
 
 absl::Status GrowPages(Pages& pages, size_t bytes) {
   if (bytes <= SizeOf(pages)) return absl::OkStatus();
-  // The pages are moved onto an allocation of the new size, so that they stay aligned.
   HOTROW_ASSIGN_OR_RETURN(Pages target, AllocatePages(std::max(bytes, SizeOf(pages) / 8 * 9)));
-  if (pages) {
+  if (SizeOf(pages) < kHugePage) {
+    // Moved pages stay a mapping of their own, and a process may have only some tens of thousands.
+    std::copy_n(pages.get(), SizeOf(pages), target.get());
+  } else {
+    // They are moved onto the target, so that they stay aligned. If that fails, its addresses may
+    // be another thread's by now, so they are not unmapped.
     const size_t size = SizeOf(target);
-    std::byte* address = target.release();  // mremap unmaps it, even if it then fails.
+    std::byte* address = target.release();
     if (mremap(pages.get(), SizeOf(pages), size, MREMAP_MAYMOVE | MREMAP_FIXED, address) ==
         MAP_FAILED)
       return CannotAllocate(bytes);

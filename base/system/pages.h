@@ -20,8 +20,8 @@ using Pages = std::unique_ptr<std::byte[], Unmap>;
 
 absl::StatusOr<Pages> AllocatePages(size_t bytes);
 
-// Enlarges the pages to at least `bytes`. They may move, but nothing is copied, and the new ones
-// take no memory until they are written. No other thread may be using them.
+// Enlarges the pages to at least `bytes`. They may move, but large ones are not copied, and the new
+// ones take no memory until they are written. No other thread may be using them.
 absl::Status GrowPages(Pages& pages, size_t bytes);
 
 inline size_t SizeOf(const Pages& pages) { return pages.get_deleter().bytes; }

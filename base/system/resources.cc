@@ -9,6 +9,7 @@
 #include <ctime>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/system/file.h"
@@ -103,13 +104,14 @@ size_t SpareMemory(const fs::path& root) {
   const size_t usable = UsableMemory(ReadCgroupLimits(root));
   const size_t used = BytesIn(root / "proc/self/status", "RssAnon:").value_or(0) +
                       BytesIn(root / "proc/self/status", "RssShmem:").value_or(0);
-  const size_t free = std::min(usable - std::min(used, usable),
-                               BytesIn(root / "proc/meminfo", "MemAvailable:").value_or(usable));
-  return free - std::min(free, usable / 10 + promised_bytes);
+  const size_t available = BytesIn(root / "proc/meminfo", "MemAvailable:").value_or(usable);
+  const auto less = [](size_t from, size_t amount) { return from - std::min(from, amount); };
+  const size_t margin = usable / 10;
+  return less(std::min(less(usable, used + margin), less(available, std::min(margin, 256 * kMiB))),
+              promised_bytes);
 }
 
-PromisedMemory::PromisedMemory(size_t bytes) : bytes_(bytes) { promised_bytes += bytes; }
-PromisedMemory::~PromisedMemory() { promised_bytes -= bytes_; }
+void PromisedMemory::Set(size_t bytes) { promised_bytes += bytes - std::exchange(bytes_, bytes); }
 
 Duration ProcessCpuTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
 Duration ThreadCpuTime() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }

@@ -25,18 +25,21 @@ size_t UsableCpus(const CgroupLimits& limits = ReadCgroupLimits());
 // Physical memory, or the cgroup's limit if that is less.
 size_t UsableMemory(const CgroupLimits& limits = ReadCgroupLimits());
 
-// How much more memory the tables may take now. It leaves a tenth of UsableMemory() for requests.
+// How much more memory the tables may take now. It leaves a tenth of UsableMemory() for requests,
+// and a little of what the machine has available.
 size_t SpareMemory(const std::filesystem::path& root = "/");
 
 // While this exists, SpareMemory() leaves out memory that is about to be filled, as by a load.
 class PromisedMemory {
  public:
-  explicit PromisedMemory(size_t bytes);
+  explicit PromisedMemory(size_t bytes = 0) { Set(bytes); }
   PromisedMemory(const PromisedMemory&) = delete;
-  ~PromisedMemory();
+  ~PromisedMemory() { Set(0); }
+
+  void Set(size_t bytes);
 
  private:
-  const size_t bytes_;
+  size_t bytes_ = 0;
 };
 
 // These count user and kernel time together.

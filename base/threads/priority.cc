@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <optional>
 
 namespace hotrow {
 namespace {
@@ -33,6 +35,30 @@ constexpr uint64_t kShortSliceNanoseconds = 400'000;
 
 constexpr std::array kNiceness = {0, 10, 10, 10, 19};  // In the order of Priority.
 
+// Yields the core, but for no longer in all than it has had it. On a busy core, a thread that
+// always yielded would hardly run.
+class Yielder {
+ public:
+  void Yield() {
+    constexpr auto kInterval = std::chrono::microseconds(30);
+    constexpr auto kMostCredit = std::chrono::milliseconds(10);
+    const auto now = Clock::now();
+    if (now - resumed_ < kInterval || credit_ + (now - resumed_) < Clock::duration::zero()) return;
+    sched_yield();
+    credit_ = std::min<Clock::duration>(credit_ + (now - resumed_), kMostCredit);
+    resumed_ = Clock::now();
+    credit_ -= resumed_ - now;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point resumed_;
+  Clock::duration credit_{};  // The time worked, less the time given away.
+};
+
+thread_local std::optional<Yielder> yielder;
+
 }  // namespace
 
 void LowerPriority(Priority priority) {
@@ -43,6 +69,11 @@ void LowerPriority(Priority priority) {
                      ? kShortSliceNanoseconds
                      : kLongSliceNanoseconds};
   syscall(SYS_sched_setattr, 0, &attributes, 0);
+  yielder = priority == Priority::kUpdates ? std::optional(Yielder()) : std::nullopt;
+}
+
+void GiveWay() {
+  if (yielder) yielder->Yield();
 }
 
 }  // namespace hotrow

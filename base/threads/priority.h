@@ -25,4 +25,10 @@ enum class Priority : uint8_t {
 // threads interrupt it as soon as they wake. It cannot be undone.
 void LowerPriority(Priority priority);
 
+// On a thread that has Priority::kUpdates, lets a thread that is waiting for its core run first.
+// The kernel may otherwise leave that one waiting for some milliseconds, if it has only just run.
+// Long loops call this every few tens of microseconds, but never while requests are waiting for
+// them.
+void GiveWay();
+
 }  // namespace hotrow

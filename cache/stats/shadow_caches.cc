@@ -67,7 +67,7 @@ Sample ShadowCaches::SampleOf(std::span<const WorkItem> batch) const {
   Sample sample;
   for (const WorkItem& item : batch) {
     if (!layout_.tables[item.table]) continue;
-    const auto [size_class, first_key, rows] = *layout_.tables[item.table];
+    const auto [size_class, first_key, rows, most_rows] = *layout_.tables[item.table];
     const uint32_t shift = shifts_[size_class];
     for (const int64_t row : item.rows) {
       if (const uint64_t key = first_key + row; IsSampled(key, shift) && row != kPadding) {

@@ -19,7 +19,7 @@ Batch InFlightBatch::Assemble() {
   for (const SortedItem& each : sorted_) {
     WorkItem& item = items_.emplace_back(*each.item);
     item.output.buffer = each.buffer;
-    item.source = static_cast<uint32_t>(items_.size() - 1);
+    item.tag = static_cast<uint32_t>(items_.size() - 1);
   }
   hand_overs_ = 0;
   const DeviceTables& device = *entries_[0].request->device;
@@ -67,9 +67,8 @@ void InFlightBatch::Deliver(const BatchResult& result, TimePoint now) {
   }
   for (const auto& [item, count, first] :
        resolved_ ? resolved_->unknown_keys() : result.unknown_keys) {
-    const uint32_t source = sorted_[item].item->source;
-    if (source != kNoSource)
-      entries_[sorted_[item].entry].unknown_keys.push_back({source, count, first});
+    const uint32_t tag = sorted_[item].item->tag;
+    if (tag != kNoTag) entries_[sorted_[item].entry].unknown_keys.push_back({tag, count, first});
   }
 }
 

@@ -72,7 +72,7 @@ class InFlightBatch {
   std::vector<SortedItem> collected_;
   std::vector<uint32_t> table_starts_;
   std::vector<SortedItem> sorted_;  // In the order of `items_`.
-  std::vector<WorkItem> items_;     // Each one's `source` is its position here.
+  std::vector<WorkItem> items_;     // Each one's `tag` is its position here.
   std::optional<ResolvedItems> resolved_;
   std::vector<ColumnCopy> copies_;
   std::atomic<int> hand_overs_ = 0;

@@ -34,9 +34,9 @@ absl::Status LoadKeys(std::vector<TableSource>& slices, std::span<const IdMap> i
 absl::StatusOr<DeviceTables> LoadDevice(ShardAssignment::Device assigned,
                                         std::span<const IdMap> id_maps, Backend& backend,
                                         const LoadOptions& options) {
-  const PromisedMemory promised(assigned.Estimate(backend).host);
   DeviceTables device{.backend = &backend, .positions = assigned.tables};
   for (const TableSource& table : assigned.sources) device.slices.push_back(table.slice());
+  // This narrows the sources, so it comes after their slices are noted.
   HOTROW_RETURN_IF_ERROR(LoadKeys(assigned.sources, id_maps, device));
   HOTROW_ASSIGN_OR_RETURN(device.tables, backend.Load(assigned.sources, assigned.cache, options));
   if (const auto layout = cache::Layout::For(assigned.sources, assigned.cache); !layout.empty()) {
@@ -46,6 +46,30 @@ absl::StatusOr<DeviceTables> LoadDevice(ShardAssignment::Device assigned,
     }
   }
   return device;
+}
+
+// Other versions' tables must not grow into the memory that this has yet to fill.
+absl::StatusOr<std::vector<DeviceTables>> LoadDevices(const ShardAssignment& assignment,
+                                                      std::span<const IdMap> id_maps,
+                                                      const Backends& backends,
+                                                      const LoadOptions& options) {
+  size_t needed = 0;
+  for (size_t i = 0; i < backends.size(); ++i)
+    needed += assignment.devices[i].Estimate(*backends[i]).host;
+  PromisedMemory promised(needed);
+  const uint64_t total = assignment.bytes();
+  LoadOptions watched = options;
+  watched.on_progress = [&, left = total](uint64_t bytes) mutable {
+    left -= std::min(left, bytes);
+    promised.Set(static_cast<size_t>(__uint128_t{needed} * left / total));
+    if (options.on_progress) options.on_progress(bytes);
+  };
+  std::vector<DeviceTables> devices(backends.size());
+  for (size_t i = 0; i < devices.size(); ++i) {
+    HOTROW_ASSIGN_OR_RETURN(devices[i],
+                            LoadDevice(assignment.devices[i], id_maps, *backends[i], watched));
+  }
+  return devices;
 }
 
 // The files of the tables that are not resident.
@@ -113,12 +137,8 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
   HOTROW_RETURN_IF_ERROR(WithContext(model, plan.Calibrate(options)));
   HOTROW_ASSIGN_OR_RETURN(std::vector<IdMap> id_maps, WithContext(model, plan.LoadIdMaps()));
   ShardAssignment assignment(plan, shard, backends.size());
-  std::vector<DeviceTables> devices(backends.size());
-  for (size_t i = 0; i < devices.size(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(
-        devices[i],
-        WithContext(model, LoadDevice(assignment.devices[i], id_maps, *backends[i], options)));
-  }
+  HOTROW_ASSIGN_OR_RETURN(std::vector<DeviceTables> devices,
+                          WithContext(model, LoadDevices(assignment, id_maps, backends, options)));
   HOTROW_ASSIGN_OR_RETURN(const uint32_t checksum,
                           WithContext(model, ChecksumOfPlan(plan, assignment.over_shards)));
   HOTROW_ASSIGN_OR_RETURN(const uint64_t base_id, WithContext(model, plan.Verify(options)));
@@ -141,7 +161,7 @@ absl::StatusOr<std::shared_ptr<const ModelVersion>> LoadModel(ModelPlan plan,
                    .over_shards = std::move(assignment.over_shards),
                    .over_devices = std::move(assignment.over_devices),
                    .devices = std::move(devices),
-                   .save_interval = plan.cache.save_interval,
+                   .cache = plan.cache,
                    .folder = std::move(plan.folder),
                    .unserved = std::move(plan.unserved),
                    .reads_files = !in_use.empty(),

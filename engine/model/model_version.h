@@ -68,7 +68,7 @@ struct ModelVersion {
   ShardPlan over_shards;
   ShardPlan over_devices;
   std::vector<DeviceTables> devices;
-  Duration save_interval{};  // How often the devices' state files are written.
+  cache::Options cache;
 
   VersionFolder folder;
   std::vector<std::string> unserved;  // The names of the checkpoint's other tables.

@@ -13,8 +13,8 @@
 
 namespace hotrow {
 
-// The `source` of an item whose unknown keys another item reports.
-inline constexpr uint32_t kNoSource = UINT32_MAX;
+// The `tag` of an item whose unknown keys another item reports.
+inline constexpr uint32_t kNoTag = UINT32_MAX;
 
 // A work item whose output may have no memory yet.
 struct PlannedItem : WorkItem {

@@ -281,7 +281,7 @@ absl::StatusOr<RequestPlan> PlanPart(const PartView& part, std::span<const HeldS
       return InvalidArgument("item {} does not fit its table", &item - part.items.data());
     }
     PlannedItem planned{item, held[item.table].slice.columns * SizeOf(item.output_type), &output};
-    planned.source = static_cast<uint32_t>(plan.tensors.size());
+    planned.tag = static_cast<uint32_t>(plan.tensors.size());
     planned.output = {output.Add(planned.output_bytes()), planned.row_bytes};
     plan.lookup_plan.items.push_back(planned);
     plan.tensors.push_back({.range = {planned.output.offset, planned.output_bytes()}});

@@ -58,7 +58,7 @@ struct KeyedSource : ItemSource {
 struct RequestPlan {
   LookupPlan lookup_plan;           // Its items hold the request's ids until ResolveIds() has run.
   std::vector<ItemSource> sources;  // One for each item. Empty for a peer's part.
-  std::vector<KeyedSource> keyed;   // By the items' `source`.
+  std::vector<KeyedSource> keyed;   // By the items' `tag`.
   std::vector<TensorView> tensors;
   GraphFeed feed;           // Empty unless the request is for scores.
   size_t output_bytes = 0;  // Of all the tensors, and of the feed's other inputs.

@@ -141,7 +141,7 @@ absl::Status ResolveIds(RequestPlan& plan, const ModelVersion& version,
     const TableSpec& table = version.schema.TableOf(*lookup.feature);
     const size_t copies = KeepOneOfEqualBags(lookup.item, plan);
     if (table.settings.id_map == IdMapping::kKeys) {
-      lookup.item.source = static_cast<uint32_t>(plan.keyed.size());
+      lookup.item.tag = static_cast<uint32_t>(plan.keyed.size());
       plan.keyed.push_back({plan.sources[i], lookup.item.rows, copies});
     }
     if (AreResolved(lookup, table)) continue;

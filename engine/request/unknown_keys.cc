@@ -11,20 +11,20 @@ namespace hotrow {
 absl::Status CheckUnknownKeys(std::span<const UnknownKeys> reports,
                               std::span<const KeyedSource> sources, const Schema& schema,
                               std::span<IdCounters* const> counters) {
-  uint32_t refused = kNoSource;
+  uint32_t refused = kNoTag;
   for (const UnknownKeys& report : reports) {
-    if (report.source >= sources.size()) continue;  // A peer does not know of kNoSource.
-    const KeyedSource& source = sources[report.source];
+    if (report.tag >= sources.size()) continue;  // A peer does not know of kNoTag.
+    const KeyedSource& source = sources[report.tag];
     counters[source.feature->table]->unknown_ids.fetch_add(report.count * source.copies,
                                                            std::memory_order_relaxed);
     if (schema.TableOf(*source.feature).settings.unknown_ids == UnknownIds::kError)
-      refused = std::min(refused, report.source);
+      refused = std::min(refused, report.tag);
   }
-  if (refused == kNoSource) return absl::OkStatus();
+  if (refused == kNoTag) return absl::OkStatus();
 
   std::set<int64_t> firsts;
   for (const UnknownKeys& report : reports) {
-    if (report.source == refused) firsts.insert(report.first);
+    if (report.tag == refused) firsts.insert(report.first);
   }
   const KeyedSource& source = sources[refused];
   const auto id = std::ranges::find_if(source.ids, [&](int64_t each) {

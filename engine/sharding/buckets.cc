@@ -46,14 +46,12 @@ size_t Buckets::BytesFor(const WorkItem& item, size_t part_count) {
 WorkItem Buckets::ItemFor(size_t part, const WorkItem& item) const {
   const Bucket& bucket = parts[part];
   if (item.operation == Operation::kSum) {
-    return {.source = item.source,
-            .rows = bucket.rows,
-            .lengths = bucket.lengths,
-            .weights = bucket.weights};
+    return {
+        .tag = item.tag, .rows = bucket.rows, .lengths = bucket.lengths, .weights = bucket.weights};
   }
   return {.operation = Operation::kGather,
           .output_type = item.output_type,
-          .source = item.source,
+          .tag = item.tag,
           .rows = bucket.rows};
 }
 

@@ -126,7 +126,7 @@ class PartSender::Call {
     for (const Part& part : parts_) wanted += part.output_bytes;
     for (const Part& part : parts_) items += part.items.size();
     for (const UnknownKeys& unknown : answer.unknown_keys) {
-      if (unknown.source >= items) return Internal("it reported on item {}", unknown.source);
+      if (unknown.tag >= items) return Internal("it reported on item {}", unknown.tag);
     }
     if (sent != wanted) return Internal("it sent {} bytes in place of {}", sent, wanted);
     return CheckSameHistory(*parts_[0].version, {answer.deltas.highest, answer.history});
@@ -150,7 +150,7 @@ class PartSender::Call {
     std::vector<UnknownKeys> own;
     for (const auto& [item, count, first] : answer.unknown_keys) {
       if (item >= first_item && item - first_item < part.items.size())
-        own.push_back({part.items[item - first_item].source, count, first});
+        own.push_back({part.items[item - first_item].tag, count, first});
     }
     return own;
   }

@@ -22,7 +22,7 @@ struct PartAnswer {
   std::vector<std::span<const std::byte>> data;  // In the pieces in which it arrived.
   DeltaRange deltas = {0, 0};
   uint64_t history = 0;                   // The peer's, at `deltas.highest`.
-  std::vector<UnknownKeys> unknown_keys;  // Each `source` is an item's position in the part.
+  std::vector<UnknownKeys> unknown_keys;  // Each `tag` is an item's position in the part.
 };
 
 class Peers {

@@ -53,7 +53,7 @@ void Scatter::SplitByRow(const PlannedItem& item, const ShardPlan::Table& table)
 
 void Scatter::SendColumns(PlannedItem item, const ShardPlan::Part& part) {
   item.output.offset += part.slice.first_column * SizeOf(item.output_type);
-  if (part.slice.first_column > 0) item.source = kNoSource;  // The first part reports for all.
+  if (part.slice.first_column > 0) item.tag = kNoTag;  // The first part reports for all.
   item.row_bytes = part.slice.columns * SizeOf(item.output_type);
   Send(item, part);
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/status.h"
+#include "base/threads/mutex.h"
 #include "base/units.h"
 #include "lifecycle/deltas/slice_update.h"
 
@@ -16,6 +17,16 @@ absl::Status TooLittle(std::string_view memory, size_t needed) {
       "its new keys need {} more {} than the tables have, and the server has not that much to "
       "spare; give it more, add shards, or keep fewer versions",
       FormatSize(needed), memory);
+}
+
+bool HasKeyedTable(const ModelVersion& version) {
+  return std::ranges::any_of(version.id_maps, &IdMap::is_keyed);
+}
+
+size_t HostBytesOf(std::span<const MemoryUse> devices) {
+  size_t bytes = 0;
+  for (const MemoryUse& each : devices) bytes += each.host;
+  return bytes;
 }
 
 }  // namespace
@@ -34,8 +45,7 @@ absl::StatusOr<DeltaGrowth> DeltaGrowth::Measure(const ModelVersion& version,
   // read for that.
   const bool may_fill_overlay =
       version.reads_files && before + 8 * delta.stamp.size * devices.size() > overlay_size;
-  const auto has_keys = [](const DeviceTables& device) { return !device.keys.empty(); };
-  if (!may_fill_overlay && std::ranges::none_of(devices, has_keys)) return growth;
+  if (!may_fill_overlay && !HasKeyedTable(version)) return growth;
 
   size_t after = before;
   const auto add = [&](const SliceUpdate& update) {
@@ -47,7 +57,8 @@ absl::StatusOr<DeltaGrowth> DeltaGrowth::Measure(const ModelVersion& version,
     changes.freed_rows += update.freed_rows;
     return absl::OkStatus();
   };
-  HOTROW_RETURN_IF_ERROR(ForEachUpdate(version, delta, DeltaParts::kIds, stop, add).status());
+  const DeltaParts parts = may_fill_overlay ? DeltaParts::kIds : DeltaParts::kKeys;
+  HOTROW_RETURN_IF_ERROR(ForEachUpdate(version, delta, parts, stop, add).status());
   if (after > before && after > overlay_size) {
     return ResourceExhausted(
         "the changed rows would take {}, and versions.overlay_size is {}; fold the deltas with "
@@ -66,8 +77,7 @@ absl::StatusOr<DeltaGrowth> DeltaGrowth::Measure(const ModelVersion& version,
 }
 
 absl::Status CheckSpare(const ModelVersion& version, std::span<const MemoryUse> needed) {
-  size_t host = 0;
-  for (const MemoryUse& each : needed) host += each.host;
+  const size_t host = HostBytesOf(needed);
   for (size_t i = 0; i < needed.size(); ++i) {
     if (needed[i].host + needed[i].device == 0) continue;
     const Backend& backend = *version.devices[i].backend;
@@ -77,6 +87,21 @@ absl::Status CheckSpare(const ModelVersion& version, std::span<const MemoryUse> 
       return TooLittle("GPU memory on " + backend.Describe(), needed[i].device);
   }
   return absl::OkStatus();
+}
+
+absl::Status PromiseSpare(const ModelVersion& version, std::span<const MemoryUse> needed,
+                          PromisedMemory& promise) {
+  static Mutex mutex;
+  const MutexLock lock(mutex);
+  HOTROW_RETURN_IF_ERROR(CheckSpare(version, needed));
+  promise.Set(HostBytesOf(needed));
+  return absl::OkStatus();
+}
+
+// It is a hash set of the delta's keys.
+MemoryUse MemoryToRead(const ModelVersion& version, const DeltaFile& delta) {
+  const size_t bytes = 40 * delta.ids;
+  return {.host = bytes > 64 * kMiB && HasKeyedTable(version) ? bytes : 0};
 }
 
 }  // namespace hotrow

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/system/resources.h"
 #include "engine/model/model_version.h"
 #include "tables/formats/delta.h"
 
@@ -29,5 +30,13 @@ struct DeltaGrowth {
 
 // Fails unless each of the version's devices has that much memory to spare.
 absl::Status CheckSpare(const ModelVersion& version, std::span<const MemoryUse> needed);
+
+// The same, but it then promises the host's part, so that a delta of a version that another thread
+// is loading does not count on it too.
+absl::Status PromiseSpare(const ModelVersion& version, std::span<const MemoryUse> needed,
+                          PromisedMemory& promise);
+
+// The memory that reading a delta takes, if that is enough to matter.
+MemoryUse MemoryToRead(const ModelVersion& version, const DeltaFile& delta);
 
 }  // namespace hotrow

@@ -1,7 +1,10 @@
 #include "lifecycle/deltas/deltas.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -26,16 +29,27 @@ bool IsStillTooLarge(const ModelVersion& version, LogPosition delta, size_t over
 absl::Status ApplyDelta(const ModelVersion& version, const LogEntry& entry, size_t overlay_size,
                         Engine* engine, const std::stop_token& stop,
                         DeltaProgress::Report& report) {
+  const auto note_shortage = [&](std::span<const MemoryUse> needed, absl::Status status) {
+    if (absl::IsResourceExhausted(status))
+      report.lacks_memory = {entry.position, {needed.begin(), needed.end()}};
+    return status;
+  };
+  PromisedMemory for_reading;
+  const std::array to_read = {MemoryToRead(version, entry.file)};
+  HOTROW_RETURN_IF_ERROR(note_shortage(to_read, PromiseSpare(version, to_read, for_reading)));
   const absl::StatusOr<DeltaGrowth> growth =
       DeltaGrowth::Measure(version, entry.file, overlay_size, stop);
   if (absl::IsResourceExhausted(growth.status())) report.too_large = {entry.position, overlay_size};
   HOTROW_RETURN_IF_ERROR(growth.status());
-  const absl::Status spare = CheckSpare(version, growth->memory);
+
+  PromisedMemory for_growth;
+  const absl::Status spare = PromiseSpare(version, growth->memory, for_growth);
   const absl::StatusOr<DeltaCounts> written =
       spare.ok() ? WriteDelta(version, entry, *growth, engine, stop) : spare;
-  if (absl::IsResourceExhausted(written.status()))
-    report.lacks_memory = {entry.position, growth->memory};
-  HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, written);
+  std::vector<MemoryUse> needed = growth->memory;
+  needed[0] += to_read[0];
+  HOTROW_RETURN_IF_ERROR(note_shortage(needed, written.status()));
+  const DeltaCounts& counts = *written;
   version.deltas->Complete(entry.file.stamp.modified, counts.left_out);
   if (counts.left_out > 0) {
     Log(LogLevel::kError, "rows left out",

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/threads/priority.h"
 #include "tables/row_codec.h"
 
 namespace hotrow {
@@ -17,8 +18,8 @@ class UpdateBuilder {
       : piece_(piece), format_(format), slice_(slice), update_(update) {}
 
   void ByRow() {
-    for (size_t i = 0; i < piece_.rows.size(); ++i) {
-      if (const std::optional<uint64_t> row = slice_.Find(piece_.rows[i]))
+    for (size_t i = 0; i < piece_.ids.size(); ++i) {
+      if (const std::optional<uint64_t> row = slice_.Find(piece_.ids[i]))
         Add(update_.changed, static_cast<int64_t>(*row), i);
     }
   }
@@ -27,8 +28,8 @@ class UpdateBuilder {
     const std::optional<SliceKeys::Fallback>& fallback = keys.fallback();
     std::vector<size_t> own;
     std::vector<int64_t> rows;
-    for (size_t i = 0; i < piece_.rows.size(); ++i) {
-      const int64_t key = piece_.rows[i];
+    for (size_t i = 0; i < piece_.ids.size(); ++i) {
+      const int64_t key = piece_.ids[i];
       if (fallback && key == fallback->key) Add(update_.changed, fallback->row, i);
       if (key == kNoKey || !slice_.Owns(key)) continue;
       own.push_back(i);
@@ -36,7 +37,7 @@ class UpdateBuilder {
     }
     keys.map().FindAll(rows);
     for (size_t n = 0; n < own.size(); ++n) {
-      const int64_t key = piece_.rows[own[n]];
+      const int64_t key = piece_.ids[own[n]];
       if (rows[n] == KeyMap::kAbsent) {
         if (!piece_.deletes) Add(update_.inserted, key, own[n]);
       } else if (piece_.deletes) {
@@ -77,6 +78,7 @@ absl::StatusOr<DeltaCounts> ForEachUpdate(const ModelVersion& version, const Del
       const DeviceTables& device = version.devices[i];
       const std::optional<uint32_t> slice = device.SliceOf(piece.target);
       if (!slice) continue;
+      GiveWay();
       SliceUpdate update{i, *slice};
       UpdateBuilder builder(piece, version.formats[piece.target], device.slices[*slice], update);
       device.slices[*slice].by_key ? builder.ByKey(*device.keys[*slice]) : builder.ByRow();

@@ -178,10 +178,10 @@ absl::Status ReferenceRows::ApplyDelta(const DeltaFile& delta, History Table::* 
 
 void ReferenceRows::Record(const DeltaPiece& piece, uint64_t delta, Table& table,
                            History& history) {
-  for (size_t i = 0; i < piece.rows.size(); ++i) {
+  for (size_t i = 0; i < piece.ids.size(); ++i) {
     const std::span data = piece.DataOf(i);
     std::vector bytes(data.begin(), data.end());
-    int64_t row = piece.rows[i];
+    int64_t row = piece.ids[i];
     if (table.id_map.is_keyed()) {
       const int64_t key = row;
       if (const auto& fallback = table.loaded_keys->fallback(); fallback && key == fallback->key)

@@ -146,7 +146,9 @@ absl::StatusOr<Verifier> Verifier::Open(Reference reference, const v1::Model& mo
   for (int i = 0; i < model.features_size(); ++i) {
     const v1::Feature& feature = model.features(i);
     const TableSource& table = rows->table(i);
-    if (table.rows() == feature.table_rows() && table.format().dim == feature.dim()) continue;
+    // A keyed table may have been read from a snapshot, which has other keys than the base.
+    const bool has_its_rows = table.slice().by_key || table.rows() == feature.table_rows();
+    if (has_its_rows && table.format().dim == feature.dim()) continue;
     return InvalidArgument("{}: table {} is {} x {} here, but {} x {} on the server",
                            verifier.reference_.model.checkpoint.native(), Quote(feature.table()),
                            table.rows(), table.format().dim, feature.table_rows(), feature.dim());

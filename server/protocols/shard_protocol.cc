@@ -123,7 +123,7 @@ class PartCodec final : public Codec {
                        reply.version->deltas->PositionAt(reply.deltas.highest).history);
     for (const UnknownKeys& unknown : reply.unknown_keys) {
       v1::UnknownKeys wire;
-      wire.set_item(unknown.source);
+      wire.set_item(unknown.tag);
       wire.set_count(unknown.count);
       wire.set_first(unknown.first);
       AppendStringField(writer.framing(), v1::PartResponse::kUnknownKeysFieldNumber,

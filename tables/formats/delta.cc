@@ -54,6 +54,8 @@ absl::StatusOr<DeltaFile> DeltaFile::Check(uint64_t number,
   HOTROW_ASSIGN_OR_RETURN(const TensorFile contents, ReadSafetensors(file));
   HOTROW_ASSIGN_OR_RETURN(const uint64_t digest, DigestOf(*file, {.stop = stop}));
   DeltaFile delta{number, {number - 1}, digest, file->path(), file->opened().stamp};
+  for (const StoredTensor& tensor : contents.tensors)
+    delta.ids += tensor.shape.size() == 1 ? tensor.shape[0] : 0;
   if (contents.metadata.contains(kDigestKey))
     HOTROW_RETURN_IF_ERROR(ReadSeal(contents.metadata, *file, delta));
   return delta;

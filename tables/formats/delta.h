@@ -28,6 +28,7 @@ struct DeltaFile {
   uint64_t digest = 0;
   std::string path;
   FileStamp stamp;
+  uint64_t ids = 0;  // In all of its lists.
 };
 
 }  // namespace hotrow

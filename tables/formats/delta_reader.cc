@@ -12,13 +12,19 @@
 #include "base/suggester.h"
 #include "base/system/exhaustion.h"
 #include "base/text.h"
+#include "base/threads/priority.h"
 #include "fmt/ranges.h"
 #include "tables/table_source.h"
 
 namespace hotrow {
 namespace {
 
-constexpr size_t kDeltaPieceBytes = kMiB;
+// A piece ends at the first of these limits. It is read in steps, which each take some
+// microseconds.
+constexpr size_t kPieceIds = 2048;
+constexpr size_t kPieceBytes = 256 * kKiB;
+constexpr size_t kStepIds = 256;
+constexpr size_t kStepBytes = 64 * kKiB;
 
 uint64_t LengthOf(const StoredTensor* tensor) {
   if (tensor == nullptr) return 0;
@@ -59,13 +65,16 @@ std::optional<int64_t> TargetOf(int64_t id, IdType type, const IdMap& map) {
 }
 
 // A set of row numbers or keys that takes little memory whether they are dense or sparse.
-class RowSet {
+class IdSet {
  public:
-  // Returns whether the row is new.
-  bool Insert(int64_t row) {
+  // Keys are taken to be sparse. Making room for them at once is quicker than growing.
+  explicit IdSet(uint64_t keys) { MakeRoom(words_, keys); }
+
+  // Returns whether the id is new.
+  bool Insert(int64_t id) {
     MakeRoom(words_, 1);
-    uint64_t& word = words_[row >> 6];
-    return std::exchange(word, word | uint64_t{1} << (row & 63)) != word;
+    uint64_t& word = words_[id >> 6];
+    return std::exchange(word, word | uint64_t{1} << (id & 63)) != word;
   }
 
  private:
@@ -127,7 +136,8 @@ class DeltaReader {
       return absl::OkStatus();
     }
     const DeltaTarget& target = *found->second;
-    if (target.id_map == nullptr) return absl::OkStatus();
+    if (target.id_map == nullptr || (parts_ == DeltaParts::kKeys && !target.id_map->is_keyed()))
+      return absl::OkStatus();
     const absl::StatusOr<TableSource> rows = OpenRows(table, target.format);
     if (LengthOf(table.deletes) > 0)
       HOTROW_RETURN_IF_ERROR(ReadDeletes(target, *table.deletes, rows.ok() ? table.ids : nullptr));
@@ -148,44 +158,48 @@ class DeltaReader {
       LeaveOut(LengthOf(&deletes), "table {}: {}", Quote(target.table), Message(usable));
       return absl::OkStatus();
     }
-    RowSet seen;
-    const auto keep = [&](uint64_t, std::span<const int64_t> keys) {
-      for (const int64_t key : keys) seen.Insert(key);
-      return absl::OkStatus();
-    };
-    if (kept != nullptr) HOTROW_RETURN_IF_ERROR(IdMap::ReadIds(*kept, keep));
-    return IdMap::ReadIds(deletes, [&](uint64_t, std::span<const int64_t> keys) {
-      DeltaPiece piece{.target = PositionOf(target), .deletes = true};
-      for (const int64_t key : keys) {
-        if (key != kPadding && key != kNoKey && seen.Insert(key)) piece.rows.push_back(key);
+    IdSet seen(LengthOf(kept) + LengthOf(&deletes));
+    DeltaPiece piece{.target = PositionOf(target), .deletes = true};
+    for (const StoredTensor* list : {kept, &deletes}) {
+      for (uint64_t first = 0; first < LengthOf(list); first += kStepIds) {
+        HOTROW_ASSIGN_OR_RETURN(
+            const auto keys,
+            IdMap::ReadIds(*list, first, std::min(kStepIds, LengthOf(list) - first)));
+        for (const int64_t key : keys) {
+          if (seen.Insert(key) && list == &deletes && key != kPadding && key != kNoKey)
+            piece.ids.push_back(key);
+        }
+        HOTROW_RETURN_IF_ERROR(EndStep(piece, deletes));
       }
-      return Use(piece, deletes);
-    });
+    }
+    return Deliver(piece, deletes);
   }
 
   // Going backwards, the first of a row that is met is the one that counts.
   absl::Status ReadRows(const DeltaTarget& target, const StoredTensor& ids,
                         const TableSource& rows) {
     const uint64_t row_bytes = std::max(rows.stored_stride(), target.format.stride());
-    const uint64_t step = CeilDiv(kDeltaPieceBytes, row_bytes + sizeof(int64_t));
-    RowSet changed;
+    const uint64_t step = std::min(kStepIds, CeilDiv(kStepBytes, row_bytes));
+    IdSet changed(target.id_map->is_keyed() ? rows.rows() : 0);
+    DeltaPiece piece{PositionOf(target)};
     for (uint64_t end = rows.rows(); end > 0; end -= std::min(end, step)) {
       const RowRange range{end - std::min(end, step), std::min(end, step)};
-      HOTROW_RETURN_IF_ERROR(ReadPiece(target, ids, rows, range, changed));
+      HOTROW_RETURN_IF_ERROR(ReadStep(ids, rows, range, changed, piece));
+      HOTROW_RETURN_IF_ERROR(EndStep(piece, ids));
     }
-    return absl::OkStatus();
+    return Deliver(piece, ids);
   }
 
-  absl::Status ReadPiece(const DeltaTarget& target, const StoredTensor& id_tensor,
-                         const TableSource& rows, RowRange range, RowSet& changed) {
+  absl::Status ReadStep(const StoredTensor& id_tensor, const TableSource& rows, RowRange range,
+                        IdSet& changed, DeltaPiece& piece) {
+    const DeltaTarget& target = targets_[piece.target];
     HOTROW_ASSIGN_OR_RETURN(const std::vector<int64_t> ids,
                             IdMap::ReadIds(id_tensor, range.first, range.count));
     const IdType type = IdMap::TypeOf(id_tensor);
-    const size_t stride = parts_ == DeltaParts::kIds ? 0 : target.format.stride();
+    const size_t stride = parts_ == DeltaParts::kIdsAndRows ? target.format.stride() : 0;
     std::vector<std::byte> converted(range.count * stride);
     const bool all_fit = stride == 0 || rows.Read(range, converted.data()).ok();
 
-    DeltaPiece piece{PositionOf(target)};
     for (size_t i = range.count; i-- > 0;) {
       const std::optional<int64_t> row = TargetOf(ids[i], type, *target.id_map);
       if (!row) {
@@ -202,18 +216,28 @@ class DeltaReader {
         if (!absl::IsInvalidArgument(fits)) return fits;
         LeaveOut(1, "{}", Message(fits));
       } else if (changed.Insert(*row)) {
-        piece.rows.push_back(*row);
+        piece.ids.push_back(*row);
         piece.data.insert(piece.data.end(), data.begin(), data.end());
       }
     }
-    return Use(piece, id_tensor);
+    return absl::OkStatus();
   }
 
   size_t PositionOf(const DeltaTarget& target) const { return &target - targets_.data(); }
 
-  absl::Status Use(const DeltaPiece& piece, const StoredTensor& read_from) const {
+  absl::Status EndStep(DeltaPiece& piece, const StoredTensor& read_from) const {
+    GiveWay();
+    const bool is_full = piece.ids.size() >= kPieceIds || piece.data.size() >= kPieceBytes;
+    return is_full ? Deliver(piece, read_from) : absl::OkStatus();
+  }
+
+  // Gives the piece to `use_`, and empties it.
+  absl::Status Deliver(DeltaPiece& piece, const StoredTensor& read_from) const {
     HOTROW_RETURN_IF_ERROR(read_from.file->CheckUnchanged());
-    return piece.rows.empty() ? absl::OkStatus() : use_(piece);
+    if (!piece.ids.empty()) HOTROW_RETURN_IF_ERROR(use_(piece));
+    piece.ids.clear();
+    piece.data.clear();
+    return absl::OkStatus();
   }
 
   const std::span<const DeltaTarget> targets_;

@@ -28,14 +28,14 @@ struct DeltaTarget {
 
 // Some of a delta's changes to one table.
 struct DeltaPiece {
-  // Returns the new contents of row `rows[i]`.
+  // Returns the new contents of the row of `ids[i]`.
   std::span<const std::byte> DataOf(size_t i) const {
-    const size_t stride = data.size() / rows.size();
+    const size_t stride = data.size() / ids.size();
     return std::span(data).subspan(i * stride, stride);
   }
 
   size_t target;                // The table's index among the targets.
-  std::vector<int64_t> rows;    // The row numbers, or the keys of a keyed table.
+  std::vector<int64_t> ids;     // The row numbers, or the keys of a keyed table.
   std::vector<std::byte> data;  // The new rows, in the target's format.
   bool deletes = false;         // Whether the keys are to be removed. There is then no data.
 };
@@ -51,10 +51,11 @@ struct DeltaCounts {
   std::string reason;            // Why one of them was left out.
 };
 
-// Reading the ids alone is quicker. It also gives those whose rows would be left out.
-enum class DeltaParts : uint8_t { kIdsAndRows, kIds };
+// Reading the ids alone is quicker. It also gives those whose rows would be left out. kKeys
+// reads only the ids of keyed tables.
+enum class DeltaParts : uint8_t { kIdsAndRows, kIds, kKeys };
 
-// Converts a delta about a mebibyte at a time, and gives each piece to `use`. No row comes twice:
+// Converts a delta a small piece at a time, and gives each piece to `use`. No row comes twice:
 // if the delta has one twice, the last that can apply counts. A table's deletes come before its
 // rows, and leave out the keys that have rows. What can never apply is left out, so this fails only
 // if `use` does, or if the file cannot be read or has changed since its check.

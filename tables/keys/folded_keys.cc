@@ -9,8 +9,8 @@
 namespace hotrow {
 
 void FoldedKeys::Note(const DeltaPiece& piece) {
-  MakeRoom(changed_, piece.rows.size());
-  for (const int64_t key : piece.rows) changed_[key] = piece.deletes ? kDeleted : kUnplaced;
+  MakeRoom(changed_, piece.ids.size());
+  for (const int64_t key : piece.ids) changed_[key] = piece.deletes ? kDeleted : kUnplaced;
 }
 
 int64_t FoldedKeys::KeyOfEnd(int64_t end_key, int64_t key_before) const {
@@ -23,6 +23,8 @@ absl::StatusOr<TableSource> FoldedKeys::Arrange(const TableSource& table) {
   const uint64_t last_row = table.rows() - 1;
   int64_t last_before = kNoKey;
   std::vector<uint64_t> picked;
+  picked.reserve(table.rows() + changed_.size() + 1);
+  keys_.reserve(picked.capacity());
   const auto add = [&](int64_t key, uint64_t from_row) {
     keys_.push_back(key);
     picked.push_back(from_row);
@@ -57,8 +59,8 @@ absl::StatusOr<TableSource> FoldedKeys::Arrange(const TableSource& table) {
 }
 
 absl::Status FoldedKeys::Write(const DeltaPiece& piece, RowWriter write) const {
-  for (size_t i = 0; i < piece.rows.size(); ++i) {
-    const int64_t key = piece.rows[i];
+  for (size_t i = 0; i < piece.ids.size(); ++i) {
+    const int64_t key = piece.ids[i];
     const std::span<const std::byte> data = piece.deletes ? zeros_ : piece.DataOf(i);
     if (key == first_key_) HOTROW_RETURN_IF_ERROR(write(0, data));
     if (key == last_key_) HOTROW_RETURN_IF_ERROR(write(std::ssize(keys_) - 1, data));

@@ -5,8 +5,8 @@
 #include <random>
 #include <utility>
 
-#include "base/spans.h"
 #include "base/status.h"
+#include "base/threads/priority.h"
 
 namespace hotrow {
 namespace {
@@ -34,95 +34,92 @@ absl::StatusOr<KeyMap> KeyMap::Create(uint64_t capacity) {
 
 absl::StatusOr<KeyMap> KeyMap::Resized(uint64_t capacity) const {
   HOTROW_ASSIGN_OR_RETURN(KeyMap resized, Create(capacity));
-  ForEach([&](int64_t key, int64_t row) { resized.Insert(key, row); });
+  const size_t parts = size_ / 1024 + 1;
+  for (size_t part = 0; part < parts; ++part) {
+    ForEach([&](int64_t key, int64_t row) { resized.Insert(key, row); }, part, parts);
+    GiveWay();
+  }
   return resized;
 }
 
-int64_t KeyMap::FindFrom(size_t bucket, int64_t key) const {
-  for (;; bucket = After(bucket)) {
-    const int64_t row = buckets_[bucket].RowOf(key);
-    if (row != kAbsent || buckets_[bucket].passed == 0) return row;
+int64_t KeyMap::Find(int64_t key) const {
+  for (size_t at = HomeOf(key);; at = After(at)) {
+    const int64_t row = buckets_[at].RowOf(key);
+    if (row != kAbsent || buckets_[at].passed == 0) return row;
   }
 }
 
-// A key that may be beyond its home is put aside while the next bucket is fetched. No branch
-// depends on what a bucket holds, since each wrong guess would end the reads that are under way.
+// It goes through a block of keys in rounds. Each looks at one bucket for each key, and leaves for
+// the next round those that may be further on. No branch depends on what a bucket holds, since each
+// wrong guess would end the reads that are under way.
 void KeyMap::FindAll(std::span<int64_t> keys) const {
-  constexpr size_t kBlock = 512;
+  constexpr size_t kBlock = 1024;
   constexpr size_t kAhead = 32;
-  std::array<const Bucket*, kBlock + kAhead> homes;
-  std::array<uint16_t, kBlock> put_aside;
-  const auto fetch = [&](size_t i) __attribute__((always_inline)) {
-    homes[i] = &buckets_[HomeOf(keys[i])];
-    __builtin_prefetch(homes[i]);
+  struct Search {
+    const Bucket* bucket;
+    int64_t* key;
   };
+  std::array<Search, kBlock + kAhead> searches;
   while (!keys.empty()) {
-    const size_t count = std::min(kBlock, keys.size());
-    for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) fetch(i);
-    size_t aside = 0;
-    for (size_t i = 0; i < count; ++i) {
-      if (i + kAhead < keys.size()) fetch(i + kAhead);
-      const int64_t row = homes[i]->RowOf(keys[i]);
-      const uint64_t goes_on = static_cast<uint64_t>(row == kAbsent) & (homes[i]->passed != 0);
-      __builtin_prefetch(homes[i] + goes_on);
-      keys[i] = row & (keys[i] | static_cast<int64_t>(goes_on - 1));  // The key, if it goes on.
-      put_aside[aside] = static_cast<uint16_t>(i);
-      aside += goes_on;
+    size_t count = std::min(kBlock, keys.size());
+    for (size_t i = 0; i < count; ++i) searches[i] = {&buckets_[HomeOf(keys[i])], &keys[i]};
+    std::fill_n(&searches[count], kAhead, searches[0]);
+    keys = keys.subspan(count);
+    while (count > 0) {
+      for (size_t i = 0; i < std::min(kAhead, count); ++i) __builtin_prefetch(searches[i].bucket);
+      size_t left = 0;
+      for (size_t i = 0; i < count; ++i) {
+        __builtin_prefetch(searches[i + kAhead].bucket);
+        const auto [bucket, key] = searches[i];
+        const int64_t row = bucket->RowOf(*key);
+        const int64_t goes_on = (row & -int64_t{bucket->passed}) >> 63;  // All ones, or 0.
+        *key = row & (*key | ~goes_on);  // The key stays if it goes on, since the row is then -1.
+        searches[left] = searches[i];
+        left += goes_on & 1;
+      }
+      count = left;
+      for (Search& search : std::span(searches).first(count))
+        search.bucket = &buckets_[After(search.bucket - buckets_.data())];
     }
-    for (const uint16_t i : std::span(put_aside).first(aside))
-      keys[i] = FindFrom(After(homes[i] - buckets_.data()), keys[i]);
-    TakeFront(keys, count);
   }
 }
 
 void KeyMap::Insert(int64_t key, uint64_t row) {
-  assert(size_ < capacity() && row < kMaxRows);
-  for (size_t at = HomeOf(key);; at = After(at)) {
-    Bucket& bucket = buckets_[at];
-    const size_t slot = std::ranges::find(bucket.rows_plus_one, 0) - bucket.rows_plus_one.begin();
-    if (slot < kSlots) {
-      bucket.keys[slot] = key;
-      bucket.rows_plus_one[slot] = static_cast<uint32_t>(row + 1);
-      ++size_;
-      return;
-    }
-    ++bucket.passed;
-  }
+  assert(key != kFree && size_ < capacity() && row < kMaxRows);
+  size_t at = HomeOf(key);
+  for (; buckets_[at].SlotOf(kFree) == kSlots; at = After(at)) ++buckets_[at].passed;
+  buckets_[at].Set(buckets_[at].SlotOf(kFree), key, static_cast<int64_t>(row));
+  ++size_;
 }
 
 void KeyMap::Erase(int64_t key) {
-  for (size_t at = HomeOf(key);; at = After(at)) {
-    Bucket& bucket = buckets_[at];
-    for (size_t slot = 0; slot < kSlots; ++slot) {
-      if (bucket.keys[slot] != key || bucket.rows_plus_one[slot] == 0) continue;
-      --size_;
-      return CloseGap(at, slot);
-    }
-    --bucket.passed;
-  }
+  size_t at = HomeOf(key);
+  for (; buckets_[at].SlotOf(key) == kSlots; at = After(at)) --buckets_[at].passed;
+  CloseGap(at, buckets_[at].SlotOf(key));
+  --size_;
 }
 
 void KeyMap::CloseGap(size_t bucket, size_t slot) {
   for (size_t at = After(bucket); buckets_[bucket].passed > 0; at = After(at)) {
-    const Bucket& later = buckets_[at];
     for (size_t i = 0; i < kSlots; ++i) {
-      if (later.rows_plus_one[i] == 0 || Distance(HomeOf(later.keys[i]), at) < Distance(bucket, at))
-        continue;
-      buckets_[bucket].keys[slot] = later.keys[i];
-      buckets_[bucket].rows_plus_one[slot] = later.rows_plus_one[i];
+      const int64_t key = buckets_[at].KeyAt(i);
+      if (key == kFree || Distance(HomeOf(key), at) < Distance(bucket, at)) continue;
+      buckets_[bucket].Set(slot, key, buckets_[at].RowAt(i));
       for (; bucket != at; bucket = After(bucket)) --buckets_[bucket].passed;
       slot = i;
       break;
     }
   }
-  buckets_[bucket].keys[slot] = 0;
-  buckets_[bucket].rows_plus_one[slot] = 0;
+  buckets_[bucket].Set(slot, kFree, kAbsent);
 }
 
-void KeyMap::ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit) const {
-  for (const Bucket& bucket : buckets_) {
+void KeyMap::ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit, size_t part,
+                     size_t parts) const {
+  const size_t first = buckets_.size() * part / parts;
+  for (const Bucket& bucket :
+       buckets_.subspan(first, buckets_.size() * (part + 1) / parts - first)) {
     for (size_t i = 0; i < kSlots; ++i) {
-      if (bucket.rows_plus_one[i] != 0) visit(bucket.keys[i], int64_t{bucket.rows_plus_one[i]} - 1);
+      if (bucket.KeyAt(i) != kFree) visit(bucket.KeyAt(i), bucket.RowAt(i));
     }
   }
 }

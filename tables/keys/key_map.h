@@ -40,7 +40,7 @@ class KeyMap {
   size_t bytes() const { return buckets_.size_bytes(); }
 
   // Returns the key's row, or kAbsent.
-  int64_t Find(int64_t key) const { return FindFrom(HomeOf(key), key); }
+  int64_t Find(int64_t key) const;
 
   // Replaces each key by what Find() gives, with many reads of memory under way at once.
   void FindAll(std::span<int64_t> keys) const;
@@ -50,32 +50,57 @@ class KeyMap {
     __builtin_prefetch(&buckets_[HomeOf(key)]);
   }
 
-  // The key must be absent, and size() must be less than capacity().
+  // The key must be absent and not -1, and size() must be less than capacity().
   void Insert(int64_t key, uint64_t row);
 
   // The key must be present.
   void Erase(int64_t key);
 
-  // The order differs from one process to the next.
-  void ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit) const;
+  // Visits one of `parts` about equal parts of the keys, in an order that differs between
+  // processes.
+  void ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit, size_t part = 0,
+               size_t parts = 1) const;
 
  private:
+  static constexpr int64_t kFree = -1;  // The key of a free slot.
   static constexpr size_t kSlots = 5;
   static constexpr size_t kMostKeysPerBucket = 4;  // On average.
 
-  // A free slot is all zeros.
+  // A slot has a key and its row, each plus one. So a free slot is zeros, like new pages, and it
+  // stands for the key -1 being absent.
   struct alignas(kCacheLine) Bucket {
-    // Returns kAbsent if this bucket lacks the key.
-    int64_t RowOf(int64_t key) const {
-      uint32_t found = 0;
-#pragma GCC unroll kSlots
-      for (size_t i = 0; i < kSlots; ++i)
-        found |= rows_plus_one[i] & -static_cast<uint32_t>(keys[i] == key);
-      return int64_t{found} - 1;
+    static uint64_t Stored(int64_t value) { return static_cast<uint64_t>(value) + 1; }
+
+    int64_t KeyAt(size_t slot) const { return static_cast<int64_t>(keys[slot] - 1); }
+    int64_t RowAt(size_t slot) const { return int64_t{rows[slot]} - 1; }
+
+    void Set(size_t slot, int64_t key, int64_t row) {
+      keys[slot] = Stored(key);
+      rows[slot] = static_cast<uint32_t>(Stored(row));
     }
 
-    std::array<int64_t, kSlots> keys;
-    std::array<uint32_t, kSlots> rows_plus_one;
+    // Returns kSlots if this bucket lacks the key.
+    size_t SlotOf(int64_t key) const {
+      size_t slot = kSlots;
+#pragma GCC unroll kSlots
+      for (size_t i = 0; i < kSlots; ++i) slot = keys[i] == Stored(key) ? i : slot;
+      return slot;
+    }
+
+    // Returns kAbsent if this bucket lacks the key.
+    int64_t RowOf(int64_t key) const {
+      uint32_t row = 0;
+#pragma GCC unroll kSlots
+      for (size_t i = 0; i < kSlots; ++i) {
+        uint32_t candidate = rows[i];
+        asm("" : "+r"(candidate));  // Or the compiler would branch, to save reading it.
+        row = keys[i] == Stored(key) ? candidate : row;
+      }
+      return int64_t{row} - 1;
+    }
+
+    std::array<uint64_t, kSlots> keys;
+    std::array<uint32_t, kSlots> rows;
     uint32_t passed;
   };
   static_assert(sizeof(Bucket) == kCacheLine);
@@ -92,8 +117,6 @@ class KeyMap {
   size_t Distance(size_t from, size_t to) const {
     return to >= from ? to - from : to + buckets_.size() - from;
   }
-
-  int64_t FindFrom(size_t bucket, int64_t key) const;
 
   // Fills a free slot with a later key that has passed its bucket, and so on for that key's slot.
   void CloseGap(size_t bucket, size_t slot);

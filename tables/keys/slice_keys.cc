@@ -2,18 +2,20 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
+#include "base/clock.h"
 #include "base/spans.h"
 #include "base/status.h"
-#include "base/text.h"
+#include "base/threads/priority.h"
 
 namespace hotrow {
 namespace {
 
-// This many take some tens of microseconds, if their buckets have just been read.
-constexpr size_t kKeysPerPause = 2048;
+// Keys are looked up this many at a time before a pause, so that it does not wait for memory.
+constexpr size_t kKeysAtATime = 2048;
 
 // A map is loaded with a little room, and grows by a third.
-uint64_t CapacityToLoad(uint64_t keys) { return keys + keys / 7; }
+uint64_t CapacityToLoad(uint64_t keys) { return keys + keys / 4; }
 uint64_t CapacityToGrow(uint64_t keys) { return keys + keys / 3; }
 
 absl::Status CheckRowCount(uint64_t rows) {
@@ -61,7 +63,7 @@ size_t SliceKeys::Estimate(const TableSource& slice) {
 
 absl::StatusOr<std::unique_ptr<SliceKeys>> SliceKeys::Load(TableSource& slice, const IdMap& id_map,
                                                            bool stays_in_file) {
-  const Slice owner = slice.slice();
+  const Slice owner = slice.slice();  // Narrowing the slice changes this.
   HOTROW_ASSIGN_OR_RETURN(OwnRows own, FindOwnRows(slice, owner.row_step > 1 && !stays_in_file));
   slice = own.picked.empty() ? slice.WithEveryRow(own.keys) : slice.WithRows(std::move(own.picked));
   HOTROW_RETURN_IF_ERROR(CheckRowCount(slice.rows()));
@@ -103,8 +105,16 @@ absl::StatusOr<std::unique_ptr<SliceKeys>> SliceKeys::Load(TableSource& slice, c
 }
 
 void SliceKeys::ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit) const {
-  const MutexLock lock(mutex_);
-  map_.ForEach(visit);
+  constexpr size_t kKeysPerLock = 65'536;
+  const size_t parts = size() / kKeysPerLock + 1;
+  std::vector<std::pair<int64_t, int64_t>> some;
+  for (size_t part = 0; part < parts; ++part, some.clear()) {
+    {
+      const MutexLock lock(mutex_);
+      map_.ForEach([&](int64_t key, int64_t row) { some.emplace_back(key, row); }, part, parts);
+    }
+    for (const auto& [key, row] : some) visit(key, row);
+  }
 }
 
 uint64_t SliceKeys::RowsAfter(const KeyChanges& changes) const {
@@ -130,22 +140,20 @@ absl::Status SliceKeys::Reserve(const KeyChanges& changes, Pause pause) {
   const std::optional<uint64_t> capacity = CapacityFor(changes);
   if (!capacity) return absl::OkStatus();
   HOTROW_ASSIGN_OR_RETURN(KeyMap other, map_.Resized(*capacity));
-  return Change(pause, [&] { std::swap(map_, other); });
+  return Change(1, pause, [&](size_t) { std::swap(map_, other); });
 }
 
 absl::Status SliceKeys::Erase(std::span<const int64_t> keys, Pause pause) {
   while (!keys.empty()) {
-    const std::span some = TakeFront(keys, std::min(keys.size(), kKeysPerPause));
+    const std::span some = TakeFront(keys, std::min(keys.size(), kKeysAtATime));
     std::vector rows(some.begin(), some.end());
     map_.FindAll(rows);
-    if (std::ranges::max(rows) == KeyMap::kAbsent) continue;
-    HOTROW_RETURN_IF_ERROR(Change(pause, [&] {
-      for (size_t i = 0; i < some.size(); ++i) {
-        if (rows[i] == KeyMap::kAbsent) continue;
-        map_.Erase(some[i]);
-        if (IsReusable(rows[i])) free_rows_.push_back(static_cast<uint32_t>(rows[i]));
-      }
-    }));
+    const auto erase = [&](size_t i) {
+      if (rows[i] == KeyMap::kAbsent) return;
+      map_.Erase(some[i]);
+      if (IsReusable(rows[i])) free_rows_.push_back(static_cast<uint32_t>(rows[i]));
+    };
+    HOTROW_RETURN_IF_ERROR(Change(some.size(), pause, erase));
   }
   return absl::OkStatus();
 }
@@ -161,31 +169,58 @@ int64_t SliceKeys::Assign(int64_t key) {
   return row;
 }
 
+// The oldest go first, so that Unassign() can undo the rest in reverse.
 absl::Status SliceKeys::Insert(Pause pause) {
-  while (!assigned_.empty()) {
-    const size_t rest = assigned_.size() - std::min(assigned_.size(), kKeysPerPause);
-    const std::span some = std::span(assigned_).subspan(rest);
-    for (const auto& [key, row] : some) map_.Prefetch(key);
-    HOTROW_RETURN_IF_ERROR(Change(pause, [&] {
-      for (const auto& [key, row] : some) map_.Insert(key, row);
-    }));
-    assigned_.resize(rest);
+  size_t inserted = 0;
+  const absl::Cleanup forget_inserted = [&] {
+    assigned_.erase(assigned_.begin(), assigned_.begin() + static_cast<ptrdiff_t>(inserted));
+    assigned_.shrink_to_fit();  // A model may have very many slices.
+  };
+  const auto insert = [&](size_t) {
+    const auto [key, row] = assigned_[inserted++];
+    map_.Insert(key, row);
+  };
+  while (inserted < assigned_.size()) {
+    std::vector<int64_t> keys(std::min(assigned_.size() - inserted, kKeysAtATime));
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = assigned_[inserted + i].first;
+    map_.FindAll(keys);
+    HOTROW_RETURN_IF_ERROR(Change(keys.size(), pause, insert));
   }
-  assigned_.shrink_to_fit();
   return absl::OkStatus();
 }
 
+// It allocates nothing, since only rows that came from `free_rows_` go back there.
 void SliceKeys::Unassign() {
-  for (; !assigned_.empty(); assigned_.pop_back()) free_rows_.push_back(assigned_.back().second);
+  for (; !assigned_.empty(); assigned_.pop_back()) {
+    const uint32_t row = assigned_.back().second;
+    if (row + uint64_t{1} == rows_ && row >= loaded_rows_) {
+      --rows_;
+    } else {
+      free_rows_.push_back(row);
+    }
+  }
 }
 
-absl::Status SliceKeys::Change(Pause pause, absl::FunctionRef<void()> change) {
+// A pause is very short, unless it took long to get. Then the device is busy, requests have waited
+// for that long already, and short pauses would let the delta make little progress.
+absl::Status SliceKeys::Change(size_t count, Pause pause, absl::FunctionRef<void(size_t)> change) {
+  constexpr Duration kShortPause = std::chrono::microseconds(20);
+  constexpr size_t kChangesPerStep = 64;
   const MutexLock lock(mutex_);
-  HOTROW_RETURN_IF_ERROR(pause([&] {
-    change();
-    return absl::OkStatus();
-  }));
-  UpdateSizes();
+  for (size_t next = 0; next < count;) {
+    GiveWay();
+    const TimePoint asked = SystemClock().Now();
+    const auto run = [&] {
+      const TimePoint began = SystemClock().Now();
+      const TimePoint end = began + std::max(kShortPause, began - asked);
+      do {
+        change(next++);
+      } while (next < count && (next % kChangesPerStep != 0 || SystemClock().Now() < end));
+      return absl::OkStatus();
+    };
+    HOTROW_RETURN_IF_ERROR(pause(run));
+    UpdateSizes();
+  }
   return absl::OkStatus();
 }
 

@@ -1,6 +1,6 @@
 // The keys of one slice of a keyed table, and which of the slice's rows each one has.
 //
-// Batches call the const methods with no lock. One thread at a time applies deltas, and changes
+// Batches read map() and fallback() with no lock. One thread at a time applies deltas, and changes
 // what batches read only inside a Pause. So a row is free for another key as soon as its own has
 // been erased: every batch that could have found it has ended.
 //
@@ -61,6 +61,8 @@ class SliceKeys {
   size_t bytes() const { return bytes_; }
   uint64_t loaded_rows() const { return loaded_rows_; }
   uint64_t rows() const { return rows_; }  // All that have been in use.
+
+  // If a delta is being applied, this may miss some keys or give them twice.
   void ForEach(absl::FunctionRef<void(int64_t key, int64_t row)> visit) const;
 
   // The rest is for the thread that applies deltas.
@@ -98,8 +100,8 @@ class SliceKeys {
   // The capacity of the larger map that the changes need, if they do.
   std::optional<uint64_t> CapacityFor(const KeyChanges& changes) const;
 
-  // Changes `map_` in a pause.
-  absl::Status Change(Pause pause, absl::FunctionRef<void()> change);
+  // Makes changes 0 to `count` - 1 to `map_`, in as many pauses as that takes.
+  absl::Status Change(size_t count, Pause pause, absl::FunctionRef<void(size_t)> change);
   void UpdateSizes();
 
   KeyMap map_;

@@ -186,9 +186,9 @@ absl::Status CheckDelta(const CheckpointFolder& folder, const std::filesystem::p
   std::set<int64_t> changed;
   const auto counts = ReadDelta(delta, targets, [&](const DeltaPiece& piece) {
     Require(piece.target == 0 &&
-                piece.data.size() == (piece.deletes ? 0 : piece.rows.size() * format.stride()),
+                piece.data.size() == (piece.deletes ? 0 : piece.ids.size() * format.stride()),
             "a delta has whole rows");
-    for (const int64_t row : piece.rows)
+    for (const int64_t row : piece.ids)
       Require(
           (map.is_keyed() ? row != kPadding : row >= 0 && row < 4) && changed.insert(row).second,
           "its rows are the table's, once each");

@@ -283,6 +283,33 @@ TEST_F(Keys, ThatDoNotFitWaitWithAllOfTheirDeltaAndThoseAfterIt) {
   EXPECT_THAT(needed - (shard.version()->memory().host - before), testing::Lt(500));
 }
 
+TEST_F(Keys, LoseNoRowToADeltaThatFailsPartWay) {
+  KeyedFolder folder(Counting(0, 100));
+  folder.Add({}, KeysOf(Counting(0, 30)));
+  KeyedShards shard(one_, 1, folder, folder.Options());
+  SliceKeys& keys = *shard.version()->devices[0].keys[0];
+  const auto at_once = [](absl::FunctionRef<absl::Status()> change) { return change(); };
+  Must(keys.Reserve({.inserted = 50}, at_once));
+  for (int64_t key = 200; key < 250; ++key) keys.Assign(key);
+  EXPECT_FALSE(keys.Insert([](auto) { return Unavailable("it failed"); }).ok());
+  keys.Unassign();
+
+  folder.Add(Counting(200, 50));
+  shard.Poll();
+  EXPECT_EQ(keys.rows(), 120);
+  std::vector<int64_t> all = KeysOf(Counting(30, 70));
+  std::ranges::copy(KeysOf(Counting(200, 50)), std::back_inserter(all));
+  EXPECT_THAT(shard[0].Send(Bag(all))->rows(), testing::ElementsAreArray(all));
+}
+
+TEST_F(Keys, FillACacheWhoseSizeIsInBytesHoweverFewTheyWereAtFirst) {
+  KeyedFolder folder(Counting(0, 1));
+  ModelOptions options = folder.Options({.placement = Placement::kCached});
+  options.cache = {.size = {.bytes = 16 * kKiB}};
+  KeyedShards shard(one_, 1, folder, options);
+  EXPECT_EQ(shard[0].Snapshot().cache->capacity_rows, 1024);
+}
+
 TEST_F(Keys, ThatDoNotFitOnAGpuWaitUntilItsMemoryIsFree) {
   const auto gpu =
       std::make_shared<emulator::EmulatedGpu>(emulator::GpuOptions{.memory = 256 * kMiB});

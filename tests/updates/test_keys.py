@@ -48,6 +48,11 @@ def change(folder, keys, deletes=()):
     )
 
 
+def inspect(config):
+    command = [BUILD / "hotrow", "inspect", f"--config={config}"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 @contextlib.contextmanager
 def shards(config, count, device="cpu"):
     with contextlib.ExitStack() as stack:
@@ -68,8 +73,7 @@ def test_each_of_four_shards_holds_a_quarter_of_the_keys_as_inspect_says(tmp_pat
     keys = np.arange(40_000) * 4
     config = publish(tmp_path, keys, "unknown_ids: error")
     with shards(config, 4) as (servers, _):
-        command = [BUILD / "hotrow", "inspect", f"--config={config}"]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        report = inspect(config)
         assert re.search(r"t +row, by key +0, 1, 2, 3", report)
         whole = 1024 * float(re.search(r"id maps: (\S+) KiB", report)[1])
         counted = [1024 * float(size) for size in re.findall(r"% +(\S+) KiB\n", report)]
@@ -84,6 +88,10 @@ def test_each_of_four_shards_holds_a_quarter_of_the_keys_as_inspect_says(tmp_pat
         with pytest.raises(hotrow.RpcError, match="id 8, at position 1, is not a key of table 't'"):
             servers[2].client.lookup({"t": [[1, 8, 16, 24, 32, 40]]})
         assert [server.metric("unknown_ids_total") for server in servers] == [0, 0, 5, 0]
+
+        assert "deltas from 1 on" in inspect(config)
+        assert pack("--config", config, "--fold").returncode == 0
+        assert re.search(r"t +60001 +16 ", inspect(config))  # Its first row stays, with no key.
 
 
 @pytest.mark.parametrize(("device", "count"), [("cpu", 2), ("emulator32", 1), ("emulator64", 2)])
@@ -120,8 +128,13 @@ def test_the_load_test_verifies_keys_that_come_and_go_and_catches_a_lost_delete(
         assert (load.returncode, report["verified"]["wrong"]) == (0, 0)
         assert report["verified"]["checked"] > 0
 
+        for key in (70, 71):
+            servers[0].client.wait_for(1, change(tmp_path, [key]))
+            assert pack("--config", config, "--fold", "--prune").returncode == 0
+        assert not (tmp_path / "versions/1/deltas/1.safetensors").exists()
+        subprocess.run([*command, f"--verify={config}"], check=True)
+
         # The verifier's folder has deletes that the servers' lacks.
-        assert pack("--config", config, "--fold").returncode == 0
         subprocess.run(["cp", "-r", tmp_path, other := tmp_path.with_suffix(".other")], check=True)
         change(other, [100], deletes=range(1, 60))
         servers[0].client.wait_for(1, change(tmp_path, [100]))
