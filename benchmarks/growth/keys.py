@@ -1,4 +1,4 @@
-"""Measures a keyed table of int8 x 128 as it grows tenfold under load, and as its keys are replaced.
+"""Measures a keyed table of int8 x 128 as it grows tenfold under load, and as its keys change.
 
 It then compares the table's lookups with those by row number, and its key map with four shards'.
 It fails if a request fails or a row is wrong.

@@ -27,6 +27,7 @@ class DeviceWriter {
   }
 
   absl::Status Reserve(const std::map<uint32_t, KeyChanges>& slices) {
+    expected_ = slices;
     for (const auto& [slice, changes] : slices) {
       SliceKeys& keys = *device_.keys[slice];
       HOTROW_RETURN_IF_ERROR(keys.Reserve(changes, pause_));
@@ -36,6 +37,7 @@ class DeviceWriter {
   }
 
   absl::Status Add(SliceUpdate update) {
+    HOTROW_RETURN_IF_ERROR(CheckExpected(update));
     if (!update.erased_keys.empty()) {
       begin_();
       HOTROW_RETURN_IF_ERROR(device_.keys[update.slice]->Erase(update.erased_keys, pause_));
@@ -74,6 +76,19 @@ class DeviceWriter {
     Engine* engine;
   };
 
+  // A file that is rewritten after it was measured must not lead to a write past the reserved room.
+  absl::Status CheckExpected(const SliceUpdate& update) {
+    if (update.inserted.ids.empty() && update.erased_keys.empty()) return absl::OkStatus();
+    KeyChanges& left = expected_[update.slice];
+    left.erased -= update.erased_keys.size();
+    left.freed_rows -= update.freed_rows;
+    if (update.inserted.ids.empty()) return absl::OkStatus();
+    if (left.erased != 0 || left.freed_rows != 0 || left.inserted < update.inserted.ids.size())
+      return DataLoss("its file changed while in use");
+    left.inserted -= update.inserted.ids.size();
+    return absl::OkStatus();
+  }
+
   void Queue(uint32_t slice, SliceUpdate::Rows rows, bool is_unreachable) {
     if (rows.ids.empty()) return;
     const SliceUpdate::Rows& kept = rows_.emplace_back(std::move(rows));
@@ -84,7 +99,8 @@ class DeviceWriter {
   const DeviceTables& device_;
   const BetweenBatches pause_;
   const absl::FunctionRef<void()> begin_;
-  std::vector<RowUpdate> updates_;  // They point into `rows_`.
+  std::map<uint32_t, KeyChanges> expected_;  // What is still to come, by slice.
+  std::vector<RowUpdate> updates_;           // They point into `rows_`.
   std::vector<SliceUpdate::Rows> rows_;
   std::set<uint32_t> inserting_;  // The slices whose new keys are in `updates_`.
   size_t bytes_ = 0;

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/gpu_backend.h"
 #include "cache/stats/report.h"
+#include "lifecycle/deltas/delta_writer.h"
 #include "lifecycle/warm_start.h"
 #include "tables/formats/checkpoint.h"
 #include "tests/emulator/emulated_gpu.h"
@@ -300,6 +301,21 @@ TEST_F(Keys, LoseNoRowToADeltaThatFailsPartWay) {
   std::vector<int64_t> all = KeysOf(Counting(30, 70));
   std::ranges::copy(KeysOf(Counting(200, 50)), std::back_inserter(all));
   EXPECT_THAT(shard[0].Send(Bag(all))->rows(), testing::ElementsAreArray(all));
+}
+
+TEST_F(Keys, ThatWereNotMeasuredAreNotWritten) {
+  KeyedFolder folder(Counting(0, 10));
+  KeyedShards shard(one_, 1, folder, folder.Options());
+  folder.Add(Counting(10, 1000));
+  const auto version = shard.version();
+  const LogView log = Must(version->log->Look(version->base_id, {}));
+  const LogEntry entry = log.RouteFrom(log.Base()).entries.at(0);
+  DeltaGrowth growth = Must(DeltaGrowth::Measure(*version, entry.file, 0, {}));
+  growth.keys[0].at(0).inserted = 5;
+  EXPECT_THAT(WriteDelta(*version, entry, growth, nullptr, {}).status(),
+              IsError(Code::kDataLoss, "changed while in use"));
+  shard.Poll();
+  EXPECT_THAT(shard[0].Send(Bag({10, 1009}))->rows(), ElementsAre(10, 1009));
 }
 
 TEST_F(Keys, FillACacheWhoseSizeIsInBytesHoweverFewTheyWereAtFirst) {
