@@ -69,7 +69,7 @@ class SliceKeys {
 
   bool IsReusable(int64_t row) const {
     return std::cmp_greater_equal(row, first_reusable_row_) &&
-           !(fallback_ && row == fallback_->row);
+           (!fallback_ || row != fallback_->row);
   }
 
   // The rows that the slice needs, and the memory that Reserve() allocates.

@@ -63,6 +63,40 @@ class Dictionary {
   std::pair<int64_t, float> fallback_ = {kPadding, 0};
 };
 
+// Serves a table from one, three and then two shards, while random deltas and folds change it.
+void CheckRandomChanges(Backend& backend, const StatedSettings& settings, Precision precision,
+                        Random& random) {
+  std::vector<int64_t> all = {kNoKey, INT64_MIN, -2, 0};
+  while (all.size() < 700) all.push_back(std::ssize(all) * 0x1234'5678'9ABC);
+  const auto some_value = [&] { return static_cast<float>(1 + random.Below(15)); };
+  KeyedRows base;
+  for (size_t i = 1, rows = std::array{1, 2, 30}[random.Below(3)]; i <= rows; ++i)
+    base.emplace_back(random.Below(3) == 0 ? kNoKey : all[i], some_value());
+  KeyedFolder folder(base);
+  Dictionary expected(base, *settings.unknown_ids);
+  const ModelOptions options = folder.Options(settings, precision);
+  const auto change = [&] {
+    const size_t reach = random.Below(3) == 0 ? all.size() : 35;
+    KeyedRows rows(random.Below(reach));
+    std::vector<int64_t> deletes(random.Below(reach));
+    for (auto& row : rows) row = {all[random.Below(reach)], some_value()};
+    for (int64_t& key : deletes) key = all[random.Below(reach)];
+    folder.Add(rows, deletes);
+    expected.Apply(rows, deletes);
+    if (random.Below(3) == 0) folder.Fold(options);
+  };
+
+  for (const uint32_t count : {1, 3, 2}) {
+    KeyedShards shards({&backend}, count, folder, options);
+    for (int step = 0; step < 3; ++step) {
+      ASSERT_EQ(shards[step % count].Send(Bag(all))->rows(), expected.Lookup(all));
+      change();
+      shards.Poll();
+    }
+    ASSERT_EQ(shards[0].Send(Bag(all))->rows(), expected.Lookup(all));
+  }
+}
+
 class KeysOnDevice : public DeviceTest {};
 
 TEST_P(KeysOnDevice, AgreeWithADictionaryThroughDeltasFoldsAndRestarts) {
@@ -71,9 +105,6 @@ TEST_P(KeysOnDevice, AgreeWithADictionaryThroughDeltasFoldsAndRestarts) {
                                       Precision::kFp8,  Precision::kInt8, Precision::kInt4,
                                       Precision::kInt2};
   Random random(1);
-  std::vector<int64_t> all = {kNoKey, INT64_MIN, -2, 0};
-  while (all.size() < 700) all.push_back(std::ssize(all) * 0x1234'5678'9ABC);
-  const auto some_value = [&] { return static_cast<float>(1 + random.Below(15)); };
   size_t round = 0;
   for (const Placement placement : kPlacements) {
     for (const Sharding sharding :
@@ -83,30 +114,9 @@ TEST_P(KeysOnDevice, AgreeWithADictionaryThroughDeltasFoldsAndRestarts) {
         // A CPU would need any other precision packed first.
         const bool converts = on_gpu() || placement == Placement::kResident;
         const Precision precision = kPrecisions[converts ? round % kPrecisions.size() : 0];
-        KeyedRows base;
-        for (size_t i = 1, rows = std::array{1, 2, 30}[random.Below(3)]; i <= rows; ++i)
-          base.emplace_back(random.Below(3) == 0 ? kNoKey : all[i], some_value());
-        KeyedFolder folder(base);
-        Dictionary expected(base, policy);
-        const ModelOptions options = folder.Options(
-            {.unknown_ids = policy, .placement = placement, .sharding = sharding}, precision);
-
-        for (const uint32_t count : {1, 3, 2}) {
-          KeyedShards shards({&backend()}, count, folder, options);
-          for (int step = 0; step < 3; ++step) {
-            ASSERT_EQ(shards[step % count].Send(Bag(all))->rows(), expected.Lookup(all));
-            const size_t reach = random.Below(3) == 0 ? all.size() : 35;
-            KeyedRows rows(random.Below(reach));
-            std::vector<int64_t> deletes(random.Below(reach));
-            for (auto& row : rows) row = {all[random.Below(reach)], some_value()};
-            for (int64_t& key : deletes) key = all[random.Below(reach)];
-            folder.Add(rows, deletes);
-            expected.Apply(rows, deletes);
-            if (random.Below(3) == 0) folder.Fold(options);
-            shards.Poll();
-          }
-          ASSERT_EQ(shards[0].Send(Bag(all))->rows(), expected.Lookup(all));
-        }
+        CheckRandomChanges(backend(),
+                           {.unknown_ids = policy, .placement = placement, .sharding = sharding},
+                           precision, random);
       }
     }
   }
