@@ -474,3 +474,18 @@ def test_a_push_leaves_a_version_that_lost_a_file_meanwhile(bucket, folded, chan
     assert process.wait(60) == 1
     assert "fold again" in folded.log.read_text()
     assert writes(folded) == ["PUT snapshots/2/model.safetensors"]
+
+
+def test_rclones_variables_for_debugging_leak_nothing_and_break_nothing(bucket, copy):
+    bucket.put(version(1))
+    copy.environment |= {
+        "RCLONE_LOG_LEVEL": "DEBUG",
+        "RCLONE_DUMP_HEADERS": "true",
+        "RCLONE_PROGRESS": "true",
+        "RCLONE_S3_ACCESS_KEY_ID": os.environ["AWS_ACCESS_KEY_ID"],
+        "RCLONE_S3_SECRET_ACCESS_KEY": (secret := os.environ["AWS_SECRET_ACCESS_KEY"]),
+    }
+    assert secret not in copy.run("pull")
+    assert copy.files() == version(1)
+    left = [path.read_text() for path in (copy.folder / ".sync").rglob("*") if path.is_file()]
+    assert not [text for text in left if secret in text or "DEBUG" in text]
