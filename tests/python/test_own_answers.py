@@ -4,6 +4,7 @@ Every element of row i is i.
 """
 
 import shlex
+from dataclasses import replace
 
 import models
 import numpy as np
@@ -81,6 +82,15 @@ def test_a_managed_collision_state_dict_is_refused_with_a_command_that_gives_its
     assert main([*command, "--pooling=sum"]) == 0
     with serve(command[1]) as client:
         assert column(client, jagged(RAW_IDS)) == [10, 11, 12, 15]
+
+
+def test_a_remote_collection_takes_a_keyed_table_whose_size_has_changed():
+    module = managed()
+    hotrow.export(module, "ranker")
+    [table] = module._embedding_module.embedding_bag_configs()
+    with serve("ranker") as client:
+        remote = hotrow.RemoteEmbeddingBagCollection(client, [replace(table, num_embeddings=300)])
+        assert remote(jagged(RAW_IDS)).values()[:, 0].tolist() == [10, 11, 12, 15]
 
 
 def test_a_feature_processed_state_dict_is_refused_with_flags_for_sending_its_weights():

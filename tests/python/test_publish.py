@@ -299,6 +299,13 @@ def test_the_largest_id_names_a_first_or_last_row_that_has_no_key(tmp_path, keys
         assert hotrow.publish_delta({"item": ([NO_KEY], ROW)}, tmp_path, 1) == 1
 
 
+def test_a_plain_checkpoint_of_one_row_takes_new_keys(tmp_path):
+    tensors = {"item": torch.ones(1, 2), "keys": torch.tensor([NO_KEY])}
+    save_file(tensors, path := tmp_path / "empty.safetensors")
+    version = hotrow.publish_version(path, tmp_path)
+    assert hotrow.publish_delta({"item": ([40], ROW)}, tmp_path, version) == 1
+
+
 def test_a_plain_checkpoint_takes_deletes_if_it_has_a_list_that_may_be_its_keys(tmp_path):
     assert hotrow.publish_version(keyed(tmp_path, [10, 20, 30]), tmp_path) == 2
     assert hotrow.publish_delta({"item": ([40], ROW)}, tmp_path, 2, deletes={"item": [10]}) == 1

@@ -43,9 +43,10 @@ def _find(model: Model, table: EmbeddingBagConfig, name: str) -> Feature:
             f"table {table.name!r} has pooling {pooling} and dim {table.embedding_dim}, but the "
             f"server's has pooling {feature.pooling} and dim {feature.dim}"
         )
-    # A pruned table has fewer rows than ids, and a config may give either.
+    # A pruned table has fewer rows than ids, and a config may give either. A keyed table's
+    # size changes, and does not bear on its answers.
     sizes = {table.num_embeddings, table.num_embeddings_post_pruning}
-    if sizes.isdisjoint({feature.table_rows, feature.id_count}):
+    if feature.id_map != "keys" and sizes.isdisjoint({feature.table_rows, feature.id_count}):
         raise ValueError(
             f"table {table.name!r} has {table.num_embeddings} rows, but the server's has "
             f"{feature.table_rows}"

@@ -82,9 +82,11 @@ def _read_tables(version: Location) -> dict[str, _Table]:
             # safetensors' save_model() stores a tied tensor once, and maps its other keys to that.
             tensors |= {key: tensors[to] for key, to in metadata.items() if to in tensors}
 
-    # A list of integers, in the checkpoint or beside it, may be an id map that a config names.
+    # A list of integers, in the checkpoint or beside it, may be an id map that a config names. One
+    # integer alone is a counter, unless it could be the key of a table's only row.
+    has_lone_row = any(len(shape) == 2 and shape[0] == 1 for _, shape in tensors.values())
     may_map_ids = set(_folder.arrays(version)) - set(files) or any(
-        dtype in ("I64", "U64", "I32") and len(shape) == 1 and shape[0] > 1
+        dtype in ("I64", "U64", "I32") and len(shape) == 1 and (shape[0] > 1 or has_lone_row)
         for dtype, shape in tensors.values()
     )
     tables: dict[str, _Table] = {}
