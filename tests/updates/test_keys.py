@@ -19,7 +19,7 @@ from serving import BUILD
 
 import hotrow
 
-DIM = 16
+DIM = 128
 CONFIG = """
 poll_interval: 10ms
 models:
@@ -91,7 +91,7 @@ def test_each_of_four_shards_holds_a_quarter_of_the_keys_as_inspect_says(tmp_pat
 
         assert "deltas from 1 on" in inspect(config)
         assert pack("--config", config, "--fold").returncode == 0
-        assert re.search(r"t +60001 +16 ", inspect(config))  # Its first row stays, with no key.
+        assert re.search(r"t +60001 +128 ", inspect(config))  # Its first row stays, with no key.
 
 
 @pytest.mark.parametrize(("device", "count"), [("cpu", 2), ("emulator32", 1), ("emulator64", 2)])
@@ -151,14 +151,14 @@ def test_a_delta_that_the_system_has_no_memory_for_waits_and_loses_nothing(tmp_p
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         limit = 1024 * int(re.search(r"VmData:\s+(\d+)", status)[1]) + (64 << 20)
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))
-        change(tmp_path, np.arange(10, 2_000_000), deletes=[1])
+        change(tmp_path, np.arange(10, 300_010), deletes=[1])
         last = change(tmp_path, [4])
-        assert eventually(lambda: server.metric("waiting_delta_bytes")) > 2_000_000 * DIM * 4
-        bags = {"t": [[1], [4], [1_999_999]]}
+        assert eventually(lambda: server.metric("waiting_delta_bytes")) > 300_000 * DIM * 4
+        bags = {"t": [[1], [4], [299_999]]}
         assert server.client.lookup(bags)["t"][:, 0].tolist() == [1, 0, 0]
 
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)
         server.client.wait_for(1, last)
-        assert server.client.lookup(bags)["t"][:, 0].tolist() == [0, 4, 1_999_999]
+        assert server.client.lookup(bags)["t"][:, 0].tolist() == [0, 4, 299_999]
         assert eventually(lambda: server.metric("waiting_delta_bytes") == 0)
         assert server.log().count("delta refused") == 1
