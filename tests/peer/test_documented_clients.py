@@ -1,19 +1,27 @@
-"""Unmodified grpcurl, tritonclient and perf_analyzer work by the commands in docs/clients.md."""
+"""grpcurl, Triton's clients, Go and Java work by the commands and programs in docs/clients.md."""
 
 import base64
 import json
 import platform
 import re
+import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+from grpc import StatusCode
 from safetensors.numpy import load_file, save_file
 from serving import BUILD, ROOT, serve
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 import hotrow
+
+sys.path.append(str(ROOT / "tests" / "python"))
+from cutting_relay import cutting_relay
+from mock_server import messages, mock_server
 
 PAGE = (ROOT / "docs" / "clients.md").read_text()
 ADDRESS = "127.0.0.1:50051"
@@ -31,10 +39,10 @@ def aimed(code, client):
     return code.replace(ADDRESS, client.target)
 
 
-def shell(command, folder=ROOT):
+def shell(command, folder=ROOT, seconds=60):
     """Returns its status and all that it prints."""
     done = subprocess.run(
-        ["timeout", "60", "bash", "-ec", f'PATH="$0:$PATH"; {command}', BUILD],
+        ["timeout", str(seconds), "bash", "-ec", f'PATH="$0:$PATH"; {command}', BUILD],
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -130,6 +138,96 @@ def test_perf_analyzer(synth):
 
 def test_the_service_config_is_the_python_clients():
     assert json.loads(documented("{")) == json.loads(hotrow._channel._service_config(retries=2))
+
+
+def set_up_go(folder):
+    """Returns the environment for Debian's libraries, which are in a GOPATH and not modules."""
+    libraries = Path("/usr/share/gocode")
+    environment = f"CGO_ENABLED=0 GO111MODULE=off GOPATH={folder.parents[1]}:{libraries}"
+    program = documented("package main")
+    if (
+        "func NewClient("
+        not in (libraries / "src/google.golang.org/grpc/clientconn.go").read_text()
+    ):
+        # The page's three changes for Debian 12.
+        program = program.replace("grpc.NewClient", "grpc.Dial")
+        program = re.sub(r"WithTransportCredentials.*", "WithInsecure(),", program)
+        program = re.sub(r".*credentials/insecure.*", "", program)
+        environment += " GRPC_GO_RETRY=on"
+    (folder / "main.go").write_text(program)
+    return environment
+
+
+def set_up_java(folder):
+    """Returns the environment for Debian's libraries."""
+    (folder / "Ranker.java").write_text(documented("import static"))
+    (folder / "protoc-gen-grpc-java").symlink_to("/usr/bin/grpc_java_plugin")
+    jars = ["gson", "guava", "perfmark-api", "protobuf", "geronimo-annotation-1.3-spec"]
+    jars += ["grpc-*", "netty-*"]
+    paths = [str(path) for jar in jars for path in Path("/usr/share/java").glob(f"{jar}.jar")]
+    return f"PATH=$PATH:{folder} CLASSPATH=.:{':'.join(paths)}"
+
+
+@pytest.fixture(scope="module", params=["go", "java"])
+def ranker(request, tmp_path_factory):
+    """Builds the page's program, and gives a function that runs it against an address."""
+    folder = tmp_path_factory.mktemp(request.param) / "src" / "ranker"
+    folder.mkdir(parents=True)
+    shutil.copy(ROOT / "proto/hotrow/v1/embeddings.proto", folder)
+    (folder / "service_config.json").write_text(documented("{"))
+    export = "export " + {"go": set_up_go, "java": set_up_java}[request.param](folder)
+    *build, run = documented(f"protoc --{request.param}_out").splitlines()
+    status, output = shell("\n".join([export, *build]), folder, seconds=600)
+    assert status == 0, output
+    assert ADDRESS in run
+    return lambda target: shell(f"{export}; {run.replace(ADDRESS, target)}", folder)
+
+
+def printed_rows(status, output):
+    assert status == 0, output
+    rows = re.findall(r"^\[(.*)\]$", output, re.MULTILINE)
+    return np.array([row.replace(",", "").split() for row in rows], np.float32)
+
+
+def test_the_program_prints_the_rows(ranker, synth, expected):
+    np.testing.assert_array_equal(printed_rows(*ranker(synth.target)), expected, strict=True)
+
+
+@pytest.fixture
+def mock(expected):
+    """Its reply is the page's, and a second tensor that takes it over 4 MiB."""
+    tensors = [{"dims": [64, 64], "data": expected.tobytes()}, {"data": bytes(5 << 20)}]
+
+    def answer(_, call):
+        call.send_initial_metadata([(hotrow._channel.REPLY_BEGUN, "1")])
+        return messages.LookupResponse(tensors=tensors)
+
+    with mock_server() as server:
+        server.answer = answer
+        yield server
+
+
+def test_the_program_retries_within_a_deadline(ranker, mock, expected):
+    times_left = []
+    mock.before_reply = lambda call: times_left.append(call.time_remaining())
+    mock.failures = [StatusCode.UNAVAILABLE, StatusCode.CANCELLED]
+    with cutting_relay(mock.target, cuts=1, after_bytes=100_000) as target:
+        np.testing.assert_array_equal(printed_rows(*ranker(target)), expected)
+    assert len(times_left) == 4
+    assert max(times_left) < 11  # gRPC rounds a deadline up.
+
+
+@pytest.mark.parametrize(
+    ("failures", "cuts", "calls"),
+    [([StatusCode.UNKNOWN], 0, 1), ([StatusCode.UNAVAILABLE] * 3, 0, 3), ([], 3, 3)],
+    ids=["unknown", "unavailable", "cut off"],
+)
+def test_the_program_gives_up(ranker, mock, failures, cuts, calls):
+    mock.failures = list(failures)
+    with cutting_relay(mock.target, cuts, after_bytes=100_000) as target:
+        status, output = ranker(target)
+    assert status == 1, output
+    assert len(mock.requests) == calls, output
 
 
 @pytest.fixture(scope="module")
