@@ -106,9 +106,10 @@ def test_torchs_own_modules_in_a_model(dtype, tmp_path):
     )
     model["tied"] = model["word"]
     ids = torch.arange(models.ROWS).view(-1, 2)
-    expected = {name: model[name](ids).view(-1, 3) for name in ["word", "mean", "sum"]}
+    expected = {name: model[name](ids).view(-1, 3) for name in ["word", "tied", "mean", "sum"]}
     with served(model, tmp_path) as client:
-        assert len(client.describe().model().features) == 3
+        tables = {each.name: each.table for each in client.describe().model().features}
+        assert tables == {"word": "word", "tied": "word", "mean": "mean", "sum": "sum"}
         assert_answers(client.lookup(dict.fromkeys(expected, ids)), expected)
 
 
@@ -186,7 +187,6 @@ def with_padding_key():
 REFUSED = {
     "no embedding tables": lambda: nn.Linear(2, 2),
     "no max pooling": lambda: nn.EmbeddingBag(2, 2, mode="max"),
-    "max_norm": lambda: nn.Embedding(2, 2, max_norm=1),
     "row 1 holds a NaN": lambda: nn.Embedding.from_pretrained(torch.tensor([[0], [torch.nan]])),
     "TorchScript": lambda: nn.Sequential(nn.Embedding(2, 2), torch.jit.script(nn.Embedding(2, 2))),
     "BatchedUnaryEmbeddingBag: it may hold tables": lambda: nn.Sequential(

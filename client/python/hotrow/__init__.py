@@ -15,7 +15,7 @@ from hotrow._publish import publish_delta, publish_version
 from hotrow._scores import Scores
 from hotrow._trainer import ConflictError, Published, Publisher
 from hotrow._verify import VerificationError, verify
-from hotrow.export import export
+from hotrow.export import Table, export
 
 if TYPE_CHECKING:
     from hotrow._torchrec import RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection
@@ -45,6 +45,7 @@ __all__ = [
     "Publisher",
     "RpcError",
     "Scores",
+    "Table",
     "Tensor",
     "TensorSpec",
     "Tls",

@@ -5,9 +5,10 @@ In each function, `what` names the values in an error message.
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -112,3 +113,9 @@ def _converted(array: Array, what: str) -> Array:
 def bytes_of(array: Array) -> memoryview:
     """Returns the array's bytes in row-major order, copying only if they are in another order."""
     return array.ravel().view(np.uint8).data
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Reads up to an array's data. Returns its shape, whether it is column-major, and its type."""
+    is_first_format = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0)(file)

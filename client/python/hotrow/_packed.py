@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from hotrow import _safetensors
 from hotrow._arrays import Array
-from hotrow._rows import MAX_DIM, Rows
+from hotrow._rows import BITS, MAX_DIM, Rows
 from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
 
@@ -17,6 +17,14 @@ FILE_NAME = "model.safetensors"
 TABLES_KEY = "hotrow.tables"
 DENSE_KEY = "hotrow.dense"  # In the metadata of both a checkpoint and its graph.
 NO_KEY = 2**63 - 1  # In a table's keys, this marks a row that has no key.
+
+# The words that each of a table's settings may be.
+CHOICES = {
+    "pooling": ("sum", "mean", "none"),
+    "weights": ("optional", "required", "ignored"),
+    "unknown_ids": ("error", "zero", "first_row", "last_row"),
+    "precision": tuple(BITS),
+}
 
 _DATA_ALIGNMENT = 4096
 
@@ -35,7 +43,8 @@ class IdMap:
 class Table:
     """A table to export. Its settings have the names and values that the server's config uses.
 
-    If `features` is empty, the table has one feature, with the table's name.
+    If `features` is empty, the table has one feature, with the table's name. If `precision` is set,
+    the server converts the rows to it as it loads them.
     """
 
     name: str
@@ -47,6 +56,11 @@ class Table:
     unknown_ids: str = "error"
     id_map: IdMap | None = None
     padding_id: int | None = None
+    precision: str | None = None
+
+    @property
+    def served_precision(self) -> str:
+        return self.precision or self.rows.format.precision
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -135,11 +149,21 @@ def _check(tables: Sequence[Table]) -> None:
                 f"{table.source}: a table needs at least one row and 1 to {MAX_DIM} columns, "
                 f"not {table.rows.count} x {table.rows.format.dim}"
             )
-        if (padding := table.padding_id or 0) >= (table.id_count or NO_KEY):
+        if not 0 <= (padding := table.padding_id or 0) < (table.id_count or NO_KEY):
             raise ExportError(f"{table.source}: it has no id {padding}, to be its padding")
+        for key, words in CHOICES.items():
+            word = getattr(table, key)
+            if word not in words and (key, word) not in (
+                ("weights", "unstated"),
+                ("precision", None),
+            ):
+                raise ExportError(
+                    f"{table.source}: its {key} is {word!r}, not one of {', '.join(words)}"
+                )
 
 
 def describe(table: Table) -> dict[str, Any]:
+    is_converted = table.served_precision != table.rows.format.precision
     return {
         "name": table.name,
         "source": table.source,
@@ -151,5 +175,6 @@ def describe(table: Table) -> dict[str, Any]:
         "unknown_ids": table.unknown_ids,
         "placement": "resident",
         **({"id_map": table.id_map.kind} if table.id_map else {}),
-        **({"padding_id": table.padding_id} if table.padding_id is not None else {}),
+        **({"padding_id": int(table.padding_id)} if table.padding_id is not None else {}),
+        **({"served_precision": table.precision} if is_converted else {}),
     }

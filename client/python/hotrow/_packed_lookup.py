@@ -90,6 +90,11 @@ class PackedLookup:
                 rows = np.array([row_of_key.get(key, _UNKNOWN) for key in ids.tolist()], np.int64)
         rows[ids == PADDING] = PADDING
         if (unknown := rows == _UNKNOWN).any():
+            if entry["unknown_ids"] == "error":
+                raise _packed.ExportError(
+                    f"table {entry['name']!r} would refuse the id {ids[unknown][0]}, which the "
+                    "model answers"
+                )
             substitutes = {"zero": PADDING, "first_row": 0, "last_row": count - 1}
             rows[unknown] = substitutes[entry["unknown_ids"]]
         return rows

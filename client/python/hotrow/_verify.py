@@ -1,6 +1,6 @@
 """Checks a running server against the live model that it should be serving."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -35,6 +35,7 @@ def verify(
     batches: Iterable[Inputs] = (),
     *,
     example: object = None,
+    exclude: Collection[str] = (),
     every_id: bool = False,
 ) -> int:
     """Checks that the server gives the answers of every embedding module in `model`.
@@ -49,13 +50,14 @@ def verify(
         client: The client to call with. If it names no model, the server's default is checked.
         batches: Requests of your own to check as well.
         example: What `forward` takes, as for `export`. The server's scores for it are checked too.
+        exclude: The paths of the modules that were left out of the export.
         every_id: Whether to check every id and key that the model has, and not only a sample.
 
     Raises:
         VerificationError: An answer differs, or the server lacks a table or refuses its ids.
         RpcError: The server did not answer.
     """
-    return verify_ids(model, client, list(batches), example, None if every_id else {})
+    return verify_ids(model, client, list(batches), example, exclude, None if every_id else {})
 
 
 @restart_if_model_changes
@@ -64,6 +66,7 @@ def verify_ids(
     client: Client,
     batches: Sequence[Inputs],
     example: object,
+    exclude: Collection[str],
     ids: Mapping[str, Array] | None,
 ) -> int:
     """Does what `verify` does, and checks these ids of each table. None means all that it has."""
@@ -71,10 +74,10 @@ def verify_ids(
 
     served = client.describe().model(client.model, client.model_version, client.model_id)
     try:
-        layers = _modules.find_layers(model, has_graph=bool(served.outputs))
+        found = _modules.find_layers(model, bool(served.outputs), exclude)
     except ExportError as error:
         raise VerificationError(f"no server gives this model's answers: {error}") from None
-    layers = [layer for layer in layers if not _is_in_graph(layer, served)]
+    layers = [layer for layer in found if not _is_in_graph(layer, served)]
     if not layers:
         raise VerificationError("the model has no embedding module to check")
     try:
@@ -98,7 +101,7 @@ def verify_ids(
             for layer, comparison in comparisons:
                 if inputs := server.inputs_of(layer, bags):
                     comparison.check(inputs)
-        if example is not None and (fault := _score_fault(model, example, client, served)):
+        if example is not None and (fault := _score_fault(model, found, example, client, served)):
             raise _comparison.MismatchError(f"it does not give the model's scores: {fault}")
     except (_comparison.MismatchError, ExportError, LookupError) as error:
         raise VerificationError(
@@ -107,7 +110,9 @@ def verify_ids(
     return served.version
 
 
-def _score_fault(model: "Modules", example: object, client: Client, served: Model) -> str | None:
+def _score_fault(
+    model: "Modules", layers: Sequence["Layer"], example: object, client: Client, served: Model
+) -> str | None:
     from hotrow.export import _dense  # It imports torch and ONNX's packages.
 
     if reason := served.scoring_error if served.outputs else "it has no dense half":
@@ -123,7 +128,7 @@ def _score_fault(model: "Modules", example: object, client: Client, served: Mode
         dense = {name: each for name, each in request.dense.items() if name in taken}
         return _pinned(partial(client.score, _batch_of(request.bags), dense), client, served)
 
-    return _dense.check_served(model, example, look_up, score)
+    return _dense.check_served(model, layers, example, look_up, score)
 
 
 def _is_in_graph(layer: "Layer", model: Model) -> bool:

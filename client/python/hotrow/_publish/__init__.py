@@ -7,7 +7,7 @@ dies leaves nothing that a server would load.
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -24,38 +24,44 @@ from hotrow._publish._log import Position, Seal
 from hotrow._publish._storage import Location
 from hotrow._safetensors import StreamedTensor
 from hotrow._wire import Bytes
-from hotrow.export import _graph_file, contents_of
+from hotrow.export import _graph_file, _options, contents_of
 from hotrow.export._contents import Contents
+from hotrow.export._options import ByTable
 
 if TYPE_CHECKING:
-    from hotrow.export import Modules
+    from hotrow.export import Exportable
 
 
 def publish_version(
-    source: "Modules | str | os.PathLike[str]",
+    source: "Exportable | str | os.PathLike[str]",
     folder: str | os.PathLike[str],
     *,
     version: int | None = None,
     example: object = None,
+    exclude: Collection[str] = (),
+    precision: ByTable = None,
+    unknown_ids: ByTable = None,
 ) -> int:
     """Adds a version to a model's folder of versions, and returns its number.
 
     Args:
-        source: A module or dict of modules to export, or the path of a safetensors file or an
-            exported folder or a version to copy, with its graph.
+        source: What `export` takes, or the path of a safetensors file or an exported folder or a
+            version to copy, with its graph.
         folder: The model's `checkpoint` in the server's config, or the URL of a folder in a bucket
             (s3://, gs:// or az://).
         version: By default, one more than the highest that the folder has had. FileExistsError if
             it is taken.
         example: What the module's `forward` takes, as for `export`. The version can then score.
+        exclude: As for `export`. So are `precision` and `unknown_ids`.
     """
     place = _storage.locate(folder)  # A wrong URL is refused before the time is spent on exporting.
+    stated = _options.from_arguments(precision=precision, unknown_ids=unknown_ids)
     if not isinstance(source, str | os.PathLike):
-        return add_version(contents_of(source, example), folder, version)
+        return add_version(contents_of(source, example, exclude, stated), folder, version)
     if _storage.is_url(source):
         raise ValueError("the source must be a module or a local path, and only the folder a URL")
-    if example is not None:
-        raise TypeError("an example goes with a module, and a path is copied as it is")
+    if example is not None or exclude or stated:
+        raise TypeError("an example or a setting goes with a module, and a path is copied as it is")
     file = Path(source) / _packed.FILE_NAME if Path(source).is_dir() else Path(source)
     files = {_packed.FILE_NAME: _digest.contents_of(file)}
     if record := DenseRecord.read(file):

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from numpy.lib import format as npy
-
 from hotrow import _packed, _safetensors
-from hotrow._arrays import Array
+from hotrow._arrays import Array, read_npy_header
 from hotrow._publish import _folder
 from hotrow._publish._storage import Location
 from hotrow._rows import RowFormat
+from hotrow._wrappers import without_wrappers
 
 _PRECISIONS = {"F64": "fp32", "F32": "fp32", "F16": "fp16", "BF16": "bf16"}
 
@@ -101,24 +100,25 @@ def _read_tables(version: Location) -> dict[str, _Table]:
 def _read_npy_header(path: Location) -> tuple[str, list[int]]:
     """Returns the array's type, as safetensors names it, and its shape."""
     with path.open("rb") as file:
-        is_first_format = npy.read_magic(file) == (1, 0)
-        read = npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0
-        shape, _, dtype = read(file)
+        shape, _, dtype = read_npy_header(file)
     return f"{dtype.kind.upper()}{8 * dtype.itemsize}", list(shape)
 
 
 def _names_of(key: str) -> list[str]:
     """Returns the names that a tensor's table may be served under without being renamed."""
-    path = key.removesuffix(".weight")
+    path = without_wrappers(key).removesuffix(".weight")
     *_, holder, name = ["", *path.split(".")]
-    return [name, path] if holder in ("embedding_bags", "embeddings") else [path]
+    paths = [path, key.removesuffix(".weight")]
+    return [name, *paths] if holder in ("embedding_bags", "embeddings") else paths
 
 
 def _packed_table(path: Location, header: Mapping[str, Any], entry: Mapping[str, Any]) -> _Table:
     name, id_map = entry["name"], entry.get("id_map", "none")
     indexed = {"none": "rows", "remap": "ids"}.get(id_map)
+    # The server scales a table to suit its values, so only it knows which rows a conversion holds.
+    precision = "fp32" if "served_precision" in entry else entry["precision"]
     return _Table(
-        RowFormat(entry["precision"], entry["dim"]),
+        RowFormat(precision, entry["dim"]),
         header[f"{name}.{indexed}"]["shape"][0] if indexed else None,
         id_map == "keys",
         partial(_read_end_keys, path, header, f"{name}.ids"),

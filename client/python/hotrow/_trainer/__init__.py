@@ -6,7 +6,7 @@ differences are divided among deltas (_changes), which go to the end of one vers
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,11 +23,12 @@ from hotrow._trainer._outline import Outline, first_difference, outline_of
 from hotrow._trainer._tip import ConflictError as ConflictError
 from hotrow._trainer._tip import Tip
 from hotrow._verify import verify_ids
-from hotrow.export import contents_of
+from hotrow.export import _options, contents_of
 from hotrow.export._contents import Contents
+from hotrow.export._options import ByTable
 
 if TYPE_CHECKING:
-    from hotrow.export import Modules
+    from hotrow.export import Exportable
 
 _log = logging.getLogger("hotrow")
 
@@ -64,18 +65,22 @@ class Publisher:
 
     def __init__(
         self,
-        model: "Modules",
+        model: "Exportable",
         folder: str | os.PathLike[str],
         *,
         example: object = None,
+        exclude: Collection[str] = (),
+        precision: ByTable = None,
+        unknown_ids: ByTable = None,
         max_delta_bytes: int = 64 << 20,
     ) -> None:
         """Nothing is read or written until the first call of `publish`.
 
         Args:
-            model: A module or a dict of modules, as for `export`. It is never changed.
+            model: What `export` takes. It is never changed.
             folder: The folder of versions, or a bucket's URL.
             example: What `forward` takes, as for `export`. The versions can then score.
+            exclude: As for `export`. So are `precision` and `unknown_ids`.
             max_delta_bytes: The most bytes of ids and rows that one delta has.
         """
         if not isinstance(max_delta_bytes, int) or max_delta_bytes < 1:
@@ -84,6 +89,8 @@ class Publisher:
         self.model = model
         self._folder = folder
         self._example = example
+        self._exclude = exclude
+        self._stated = _options.from_arguments(precision=precision, unknown_ids=unknown_ids)
         self._max_delta_bytes = max_delta_bytes
         self._version: _Version | None = None
 
@@ -100,7 +107,7 @@ class Publisher:
         if (version := self._version) is None:
             return self.publish_version()
         version.tip.check()
-        contents = contents_of(self.model, self._example)
+        contents = self._contents()
         if what := first_difference(version.outline, outline_of(contents)):
             return self._add_version(contents, f"{what} has changed")
         changed = {}
@@ -110,21 +117,25 @@ class Publisher:
                 changed[table.name] = ledger.find_changed(table)
             except InexactError as error:
                 return self._add_version(contents, str(error))
-        from hotrow.export import _file_check  # It imports torch.
+        if contents.layers:
+            from hotrow.export import _file_check  # It imports torch.
 
-        _file_check.check_hooks(contents.layers)
+            _file_check.check_hooks(contents.layers)
         self._add_deltas(version, contents, changed)
         return version.published
 
     def publish_version(self) -> Published:
         """Publishes the whole model as the newest version, whatever the folder holds."""
-        return self._add_version(contents_of(self.model, self._example), "it is the whole model")
+        return self._add_version(self._contents(), "it is the whole model")
 
     def verify(self, client: Client) -> int:
         """Does what `hotrow.verify` does, and checks each id that was last changed or evicted."""
         sent = self._version.last_sent if self._version else {}
         ids = {name: np.concatenate(parts) for name, parts in sent.items()}
-        return verify_ids(self.model, client, [], self._example, ids)
+        return verify_ids(self.model, client, [], self._example, self._exclude, ids)
+
+    def _contents(self) -> Contents:
+        return contents_of(self.model, self._example, self._exclude, self._stated)
 
     def _add_version(self, contents: Contents, reason: str) -> Published:
         ledgers = {table.name: Ledger.blank(table) for table in contents.tables}

@@ -2,32 +2,39 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from hotrow import _files, _packed
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError
 from hotrow._wire import Bytes
-from hotrow.export import _graph_file
+from hotrow.export import _graph_file, _options
 from hotrow.export._contents import Contents
+from hotrow.export._gathering import contents_of as contents_of
+from hotrow.export._options import ByTable
+from hotrow.export._table import Table as Table
 
 if TYPE_CHECKING:
     import torch
 
     Modules: TypeAlias = torch.nn.Module | Mapping[str, torch.nn.Module]
+    Exportable: TypeAlias = torch.nn.Module | Table | Mapping[str, torch.nn.Module | Table]
 
 _CONFIG_NAME = "hotrow.yaml"
 _CONFIG_MARK = "# Written by hotrow.export, which replaces this file unless this line is removed.\n"
 
 
 def export(
-    module: "Modules",
+    module: "Exportable",
     path: str | os.PathLike[str],
     *,
     name: str | None = None,
     example: object = None,
+    exclude: Collection[str] = (),
+    precision: ByTable = None,
+    unknown_ids: ByTable = None,
 ) -> Path:
     """Writes every embedding table in `module` as a packed checkpoint, and returns its path.
 
@@ -36,19 +43,24 @@ def export(
     scores with, and the two files must give the model's outputs.
 
     Args:
-        module: An embedding module, a model that holds some, or a dict of either by name.
+        module: An embedding module, a model that holds some, a `Table`, or a dict of any of those
+            by name.
         path: A `.safetensors` file, or a folder for `model.safetensors`. It is replaced atomically,
             and gets a `hotrow.yaml` beside it. The graph is `NAME.dense.onnx` beside the file, or
             `dense.onnx` in the folder.
         name: The model's name in that config; by default, that of `path`.
         example: What `forward` takes: a tuple of its positional arguments, a dict of its keyword
             arguments, or its only argument.
+        exclude: The paths of modules to leave out of the tables.
+        precision: What the server converts the rows to, for all tables or by table name.
+        unknown_ids: What an id that a table lacks gets, for all tables or by table name.
 
     Raises:
         ExportError: The server would not give the module's answers. Nothing has been written.
     """
     place = local_path(path)
-    return write(contents_of(module, example), place, name)
+    stated = _options.from_arguments(precision=precision, unknown_ids=unknown_ids)
+    return write(contents_of(module, example, exclude, stated), place, name)
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -59,22 +71,6 @@ def local_path(path: str | os.PathLike[str]) -> Path:
             "an export goes to a local path; for a bucket, use publish_version or --publish"
         )
     return Path(path)
-
-
-def contents_of(module: "Modules", example: object = None) -> Contents:
-    # These import torch.
-    if example is not None:
-        try:
-            from hotrow.export import _dense
-        except ModuleNotFoundError as error:
-            raise ExportError(f"{error}; install hotrow[export]") from error
-        return _dense.contents_of(module, example)
-
-    from hotrow.export import _file_check, _modules
-
-    layers = _modules.find_layers(module)
-    tables = [table for layer in layers for table in layer.tables]
-    return Contents(tables, None, lambda file, _: _file_check.check_file(layers, file), layers)
 
 
 def write(contents: Contents, path: Path, name: str | None) -> Path:
@@ -122,11 +118,11 @@ def _replace(contents: Contents, checkpoint: Path, graph: Path) -> None:
     _files.sync(folder)
 
 
-def _config(model: str, checkpoint: str, tables: Sequence[Table]) -> str:
+def _config(model: str, checkpoint: str, tables: Sequence[_packed.Table]) -> str:
     def quoted(text: str) -> str:
         return json.dumps(text, ensure_ascii=False)
 
-    precisions = {table.rows.format.precision for table in tables}
+    precisions = {table.served_precision for table in tables}
     lines = [
         "models:",
         f"  - name: {quoted(model)}",

@@ -13,6 +13,7 @@ import torch
 from hotrow._arrays import Array
 from hotrow._packed import Table
 from hotrow._packed_lookup import FlatBags
+from hotrow.export import _max_norm
 
 # An object of a class that is not imported here, such as TorchRec's or FBGEMM's.
 Untyped: TypeAlias = Any
@@ -33,10 +34,16 @@ class Layer:
     path: str
     tables: Sequence[Table]
     forward: Forward
+    aliases: Sequence[str] = ()  # The other paths at which the model has this same module.
 
     @property
     def label(self) -> str:
         return ": ".join(filter(None, [self.path, type(self.module).__name__]))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is an nn.Embedding or nn.EmbeddingBag, whose table is named after its path."""
+        return self.forward in (run_embedding, run_bag)
 
     @property
     def features(self) -> list[tuple[Table, str]]:
@@ -69,6 +76,7 @@ def _evaluation_copy(module: Untyped) -> Untyped:
     for name, value in vars(module).items():
         vars(clone)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
     clone.training = False
+    _max_norm.look_up_shortened_rows(clone)
     for name, child in module.named_children():
         clone._modules[name] = _evaluation_copy(child)
     if "_emb_modules" in vars(clone):  # A quantised collection's TBEs.

@@ -4,16 +4,17 @@ Classes are recognised by their names, so neither TorchRec nor FBGEMM need be in
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import torch
 
 from hotrow._packed import ExportError, Table, distinct_names
-from hotrow._rows import SCALE_BIAS_BYTES, RowFormat
-from hotrow.export import _layers, _reasons
+from hotrow._rows import SCALE_BIAS_BYTES, RowFormat, Rows
+from hotrow.export import _layers, _max_norm, _reasons
 from hotrow.export._graph_file import MAX_TABLE_BYTES
 from hotrow.export._layers import Forward, Layer, Untyped
+from hotrow.export._paths import Exclusions, children_of, join
 from hotrow.export._tensors import float_rows, tbe_rows, with_remap, with_sorted_keys
 
 _ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, in both kernels.
@@ -21,25 +22,27 @@ _TBE_POOLINGS = ("sum", "mean", "none")
 
 
 def find_layers(
-    root: torch.nn.Module | Mapping[str, torch.nn.Module], has_graph: bool = False
+    root: torch.nn.Module | Mapping[str, torch.nn.Module],
+    has_graph: bool = False,
+    exclude: Collection[str] = (),
 ) -> list[Layer]:
     """Returns every embedding module, with its tables named as they will be served.
 
-    If the model `has_graph`, small modules that have a forward of their own are left to that.
+    If the model `has_graph`, small modules that have a forward of their own are left to that. So is
+    whatever is at the paths in `exclude`.
     """
     modules = root if isinstance(root, Mapping) else {"": root}
     if not all(isinstance(module, torch.nn.Module) for module in modules.values()):
         raise TypeError(
-            "expected a module, or a dict of modules; for a saved state dict, run "
-            "`python -m hotrow.export`"
+            "expected a module, or a dict of modules and hotrow.Tables; for a saved state dict, "
+            "run `python -m hotrow.export`"
         )
-    seen: set[torch.nn.Module] = set()
-    if has_graph:
-        seen.update(filter(_suits_graph, (m for each in modules.values() for m in each.modules())))
-    with warnings.catch_warnings():
-        if has_graph:  # Which has every matrix that is not a table.
-            warnings.filterwarnings("ignore", ".* is a matrix in no embedding module")
-        layers = [layer for path, module in modules.items() for layer in _walk(module, path, seen)]
+    excluded = Exclusions(modules, exclude)
+    search = _Search(excluded, has_graph)
+    for path, module in modules.items():
+        search.visit(module, path)
+    layers = list(search.layers.values())
+    _check_max_norm_is_private(layers)
     tables = [table for layer in layers for table in layer.tables]
     names = iter(
         distinct_names([table.name for table in tables], [table.source for table in tables])
@@ -50,79 +53,136 @@ def find_layers(
     ]
 
 
+class _Search:
+    """Collects the embedding modules within the modules that it visits."""
+
+    def __init__(self, excluded: Exclusions, has_graph: bool = False) -> None:
+        self.layers: dict[torch.nn.Module, Layer] = {}
+        self._excluded = excluded
+        self._has_graph = has_graph
+        self._ancestors: list[torch.nn.Module] = []  # A module may refer to one around it.
+
+    def visit(self, module: torch.nn.Module, path: str) -> None:
+        if module in self._ancestors or module in self._excluded:
+            return
+        if self._has_graph and _suits_graph(module):
+            return
+        if layer := self.layers.get(module):
+            if layer.is_plain:
+                self.layers[module] = replace(layer, aliases=[*layer.aliases, path])
+            return
+        try:
+            layer = self._read(module, path)
+        except ExportError as error:
+            if not path or "exclude=" in str(error):
+                raise
+            raise ExportError(f"{error}; to leave it out, pass exclude=[{path!r}]") from None
+        if layer:
+            self._excluded.check_none_within(layer)
+            self.layers[module] = layer
+            return
+        self._ancestors.append(module)
+        for child_path, child in children_of(module, path):
+            self.visit(child, child_path)
+        self._ancestors.pop()
+
+    def _read(self, module: torch.nn.Module, path: str) -> Layer | None:
+        """Returns None for a module that is not an embedding module, but may have some."""
+        for kind in type(module).__mro__:
+            if _name_of(kind) == _PROCESSED:
+                if module._feature_processors in self._excluded:
+                    return None
+                flag = f"exclude=[{join(path, '_feature_processors')!r}]"
+                raise _refusal(module, path, f"{_reasons.PROCESSORS}: pass {flag}")
+            if reason := _REASONS.get(_name_of(kind)):
+                raise _refusal(module, path, reason)
+            if known := _READERS.get(_name_of(kind)):
+                if type(module).forward is not vars(kind)["forward"]:
+                    raise _refusal(module, path, f"its forward is not {kind.__name__}'s")
+                read, forward = known
+                return Layer(module, path, read(module, path), forward)
+        _check_holds_no_table(module, path)
+        if not self._has_graph:  # A graph has every matrix that is not a table.
+            _warn_of_matrices(module, path)
+        return None
+
+
 def _suits_graph(module: torch.nn.Module) -> bool:
     return (
         isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
         and type(module).forward not in (torch.nn.Embedding.forward, torch.nn.EmbeddingBag.forward)
         and module.weight.nbytes <= MAX_TABLE_BYTES
+        and module.max_norm is None
     )
-
-
-def _walk(module: torch.nn.Module, path: str, seen: set[torch.nn.Module]) -> Iterator[Layer]:
-    if module in seen:
-        return
-    seen.add(module)
-    for kind in type(module).__mro__:
-        if reason := _REASONS.get(_name_of(kind)):
-            raise _refusal(module, path, reason)
-        if known := _READERS.get(_name_of(kind)):
-            if type(module).forward is not vars(kind)["forward"]:
-                raise _refusal(module, path, f"its forward is not {kind.__name__}'s")
-            read, forward = known
-            yield Layer(module, path, read(module, path), forward)
-            return
-    _check_holds_no_table(module, path)
-    for name, child in module.named_children():
-        yield from _walk(child, _join(path, name), seen)
 
 
 def _tables_in(module: torch.nn.Module, path: str) -> list[Table]:
-    return [table for layer in _walk(module, path, set()) for table in layer.tables]
+    search = _Search(Exclusions({}, ()))
+    search.visit(module, path)
+    return [table for layer in search.layers.values() for table in layer.tables]
+
+
+def _check_max_norm_is_private(layers: Collection[Layer]) -> None:
+    """Refuses tied modules of which one would shorten rows under the other."""
+    norms: dict[int, object] = {}
+    for layer in layers:
+        if layer.is_plain and (weight := layer.module._parameters.get("weight")) is not None:
+            norm = layer.module.max_norm and (layer.module.max_norm, layer.module.norm_type)
+            if norms.setdefault(weight.data_ptr(), norm) != norm and weight.numel():
+                raise ExportError(f"{layer.label}: {_reasons.SHARED_MAX_NORM}")
 
 
 def _check_holds_no_table(module: torch.nn.Module, path: str) -> None:
-    """Refuses, or warns about, a supposedly dense or container module that may hold a table."""
+    """Refuses a supposedly dense or container module that may hold a table."""
     if "Embedding" in getattr(module, "original_name", ""):
         raise _refusal(module, path, "it is TorchScript; export the module before it is scripted")
-    packages = [
-        kind.__module__ for kind in type(module).__mro__ if issubclass(kind, torch.nn.Module)
-    ]
     is_unknown = any(
         package.startswith(_EMBEDDING_LIBRARIES) and not package.startswith(_DENSE_OR_CONTAINERS)
-        for package in packages
+        for package in _packages_of(module)
     )
     if is_unknown and any(True for each in (module.parameters(), module.buffers()) for _ in each):
         raise _refusal(module, path, _reasons.UNKNOWN_MODULE)
+
+
+def _warn_of_matrices(module: torch.nn.Module, path: str) -> None:
     if any(
-        package.startswith(("torch.", *_EMBEDDING_LIBRARIES)) for package in packages[:-1]
+        package.startswith(("torch.", *_EMBEDDING_LIBRARIES))
+        for package in _packages_of(module)[:-1]
     ) and not (isinstance(module, torch.nn.ParameterDict | torch.nn.ParameterList)):
         return
     for name, parameter in module.named_parameters(recurse=False):
         if not torch.nn.parameter.is_lazy(parameter) and parameter.ndim == 2:
             warnings.warn(
-                f"{_join(path, name)} is a matrix in no embedding module, so it is not exported; "
+                f"{join(path, name)} is a matrix in no embedding module, so it is not exported; "
                 "if it is a table, put it in an nn.Embedding",
                 stacklevel=1,
             )
+
+
+def _packages_of(module: torch.nn.Module) -> list[str]:
+    """Returns where the module's class and its bases are defined, ending with nn.Module."""
+    return [kind.__module__ for kind in type(module).__mro__ if issubclass(kind, torch.nn.Module)]
 
 
 def _name_of(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
-def _join(*parts: str) -> str:
-    return ".".join(filter(None, parts))
-
-
 def _refusal(module: torch.nn.Module, path: str, reason: str) -> ExportError:
     return ExportError(f"{f'{path}: ' if path else ''}{type(module).__name__}: {reason}")
 
 
+def _rows_of(module: Untyped, source: str) -> Rows:
+    if not _max_norm.has_max_norm(module):
+        return float_rows(module.weight, source)
+    if "forward" in vars(module):  # It could not be run on a copy of its weights.
+        raise _refusal(module, source, "it has both max_norm and a replaced forward")
+    return float_rows(module.weight, source, module.max_norm, module.norm_type)
+
+
 def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) -> list[Table]:
-    if module.max_norm is not None:
-        raise _refusal(module, path, "with max_norm, it rescales rows as it looks them up")
-    source = _join(path, "weight")
-    table = Table(path or "embedding", source, float_rows(module.weight, source), pooling="none")
+    source = join(path, "weight")
+    table = Table(path or "embedding", source, _rows_of(module, source), pooling="none")
     if isinstance(module, torch.nn.Embedding):
         return [table]
 
@@ -145,11 +205,11 @@ def _collection(module: Untyped, path: str) -> list[Table]:
     }
     tables = []
     for config in configs:
-        source = _join(path, holder, config.name, "weight")
+        source = join(path, holder, config.name, "weight")
         table = quantised.get(config.name) or Table(
             config.name,
             source,
-            float_rows(getattr(module, holder)[config.name].weight, source),
+            _rows_of(getattr(module, holder)[config.name], source),
             pooling=config.pooling.name.lower() if pooled else "none",
         )
         weights = "required" if pooled and module.is_weighted() else "ignored"
@@ -163,7 +223,7 @@ def _managed_collection(module: Untyped, path: str) -> list[Table]:
     The float class wraps a collection, and the quantised class is a collection itself.
     """
     if hasattr(module, "_embedding_module"):
-        tables = _tables_in(module._embedding_module, _join(path, "_embedding_module"))
+        tables = _tables_in(module._embedding_module, join(path, "_embedding_module"))
     else:
         tables = _collection(module, path)
     maps = module._managed_collision_collection._managed_collision_modules
@@ -190,7 +250,7 @@ def _tbe(module: Untyped, path: str) -> list[Table]:
     for index, (weight, _) in enumerate(module.split_embedding_weights(split_scale_shifts=False)):
         name, _, dim, precision, _ = module.embedding_specs[index]
         name = name or f"t{index}"
-        source = _join(path, name)
+        source = join(path, name)
         table = Table(
             name,
             source,
@@ -233,6 +293,7 @@ def _tbe_remap(module: Untyped, path: str, index: int) -> Untyped:
 
 _FLOAT = "torchrec.modules"
 _QUANTISED = "torchrec.quant.embedding_modules"
+_PROCESSED = f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection"
 _TBE = "fbgemm_gpu.split_table_batched_embeddings_ops"
 
 _COLLECTION = _collection, _layers.run_collection
@@ -268,7 +329,6 @@ _DENSE_OR_CONTAINERS = (
 # The modules that are refused with a specific reason.
 _REASONS = {
     f"{_FLOAT}.mc_modules.ManagedCollisionCollection": _reasons.LOOSE_COLLISIONS,
-    f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,
     f"{_QUANTISED}.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,
     f"{_FLOAT}.itep_embedding_modules.ITEPEmbeddingBagCollection": _reasons.TRAINING_PRUNING,
     f"{_FLOAT}.itep_embedding_modules.ITEPEmbeddingCollection": _reasons.TRAINING_PRUNING,

@@ -1,11 +1,13 @@
 """Why a kind of table is refused, and what to do instead."""
 
-import shlex
-from collections.abc import Sequence
-
 PROCESSORS = (
     "the server cannot run feature processors; export the plain weighted collection, and send the "
     "processors' weights with each request"
+)
+SHARED_MAX_NORM = (
+    "with max_norm it changes the rows that it looks up, and those are also used elsewhere, so the "
+    "model's answers depend on what it was asked before; apply the norm to the weights, and remove "
+    "max_norm"
 )
 UNSORTED_COLLISIONS = (
     "of the managed-collision modules, the server reproduces only the sorted "
@@ -19,10 +21,14 @@ SHARDED = (
     "it is sharded; save it with torch.distributed.checkpoint, and give that folder to "
     "`python -m hotrow.export`"
 )
+ONE_RANK = (
+    "this is one rank's file of a sharded model, and holds only that rank's part of the tensor; "
+    "save the model with torch.distributed.checkpoint, and name that folder"
+)
 TRAINING_TBE = (
     "it is a training TBE; copy its weights to an EmbeddingBagCollection or an inference TBE"
 )
-PREPACKED = "its rows are prepacked by PyTorch; export the float module, and set `precision`"
+PREPACKED = "its rows are prepacked by PyTorch; export the float module, and pass `precision`"
 LOOSE_COLLISIONS = (
     "it maps ids outside a managed-collision embedding collection, so the server would not; put it "
     "in one, or export the collection alone and send it mapped ids"
@@ -35,14 +41,3 @@ UNKNOWN_MODULE = (
     "it may hold tables or change their answers, and hotrow does not know how; export a dict of "
     "the embedding modules that the server is to replace"
 )
-
-
-def for_metadata(keys: Sequence[str]) -> str:
-    if any(key.startswith("DCP_") for key in keys):
-        return (
-            "it is one shard of a distributed checkpoint, whose tensors may be parts of tables; "
-            "save it with HuggingFaceStorageWriter(path, save_distributed=True, "
-            "enable_consolidation=True), which joins the shards, and name the joined file"
-        )
-    flags = " ".join(f"--ignore {shlex.quote(key)}" for key in keys)
-    return f"if that has no bearing on the tables, pass {flags}"

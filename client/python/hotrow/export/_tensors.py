@@ -9,7 +9,7 @@ import torch
 from hotrow._arrays import Array
 from hotrow._packed import NO_KEY, ExportError, IdMap, Table
 from hotrow._rows import BITS, SCALE_BIAS_BYTES, RowFormat, Rows, round_up
-from hotrow.export import _reasons
+from hotrow.export import _max_norm, _reasons
 
 _PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _ROW_ALIGNMENTS = (1, 2, 4, 8, 16)
@@ -25,13 +25,22 @@ class TensorLike(Protocol):
     def __getitem__(self, rows: slice, /) -> torch.Tensor: ...
 
 
-def float_rows(weight: TensorLike, source: str) -> Rows:
+def float_rows(
+    weight: TensorLike, source: str, max_norm: float | None = None, norm_type: float = 2.0
+) -> Rows:
     _check_present(weight, source)
     dtype = torch.float32 if weight.dtype == torch.float64 else weight.dtype
     if dtype not in _PRECISIONS:
         raise ExportError(f"{source}: a table of {dtype} cannot be served")
     form = RowFormat(_PRECISIONS[dtype], weight.shape[1])
-    return Rows(form, weight.shape[0], lambda rows: form.pack(_bytes(weight[rows].to(dtype))))
+
+    def read(rows: slice) -> Array:
+        block = weight[rows]
+        if max_norm is not None:
+            block = _max_norm.shortened(block, max_norm, norm_type)
+        return form.pack(_bytes(block.to(dtype)))
+
+    return Rows(form, weight.shape[0], read)
 
 
 def tbe_rows(

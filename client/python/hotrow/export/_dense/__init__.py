@@ -6,6 +6,7 @@ It is then traced with a stand-in for each of those modules (_stand_ins, _tracin
 Nothing in those steps is trusted: _checks runs the files that were written against the model.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import onnx_ir as ir
 import torch
 
 from hotrow._packed import ExportError
-from hotrow.export import _file_check, _graph_file, _modules
+from hotrow.export import _file_check, _graph_file
 from hotrow.export._contents import Contents
 from hotrow.export._dense import _borrowing, _finishing, _sizes, _tracing
 from hotrow.export._dense._arguments import Arguments
@@ -25,14 +26,15 @@ from hotrow.export._dense._checks._served import LookUp, Score, served_disagreem
 from hotrow.export._dense._inputs import GraphInputs
 from hotrow.export._dense._plan import Plan
 from hotrow.export._dense._survey import Survey, survey
+from hotrow.export._layers import Layer
 
 _OUTPUT_TYPES = (torch.float32, torch.int64, torch.int32, torch.bool)
 
 
-def contents_of(model: object, example: object) -> Contents:
+def contents_of(model: object, layers: Sequence[Layer], example: object) -> Contents:
     model = _as_module(model)
     with _borrowing.isolated():
-        plan, arguments, surveyed = _divide(model, example)
+        plan, arguments, surveyed = _divide(model, layers, example)
         inputs, program = _trace(model, plan, arguments, surveyed)
 
         onnx = _tracing.translate(model, program)
@@ -47,11 +49,13 @@ def contents_of(model: object, example: object) -> Contents:
     return Contents(plan.tables, graph, partial(_check, plan, proof), plan.layers)
 
 
-def check_served(model: object, example: object, look_up: LookUp, score: Score) -> str | None:
+def check_served(
+    model: object, layers: Sequence[Layer], example: object, look_up: LookUp, score: Score
+) -> str | None:
     """Describes how a server's scores for the example differ from the model's, if they do."""
     model = _as_module(model)
     with _borrowing.isolated():
-        plan, arguments, _ = _divide(model, example)
+        plan, arguments, _ = _divide(model, layers, example)
         return served_disagreement(model, plan, arguments, look_up, score)
 
 
@@ -61,9 +65,10 @@ def _as_module(model: object) -> torch.nn.Module:
     return model
 
 
-def _divide(model: torch.nn.Module, example: object) -> tuple[Plan, Arguments, Survey]:
+def _divide(
+    model: torch.nn.Module, layers: Sequence[Layer], example: object
+) -> tuple[Plan, Arguments, Survey]:
     """Finds which lookups the server does, and which sizes may vary."""
-    layers = _modules.find_layers(model, has_graph=True)
     arguments = Arguments(model, example)
     _sizes.find_rows(arguments, survey(model, layers, arguments, arguments.example))
     surveyed = survey(model, layers, arguments, _sizes.batch_to_trace(model, arguments))

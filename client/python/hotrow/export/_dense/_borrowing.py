@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from hotrow._packed import ExportError
+from hotrow.export import _max_norm
 from hotrow.export._layers import Untyped
 
 
@@ -31,6 +32,7 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
                 if isinstance(value, dict | list | set)
             ]
             stack.callback(_restore, [(vars(module), attributes), *contents])
+            _max_norm.look_up_shortened_rows(module)
         stack.callback(model.train, model.training)  # A model may override it to do more.
         model.eval()
         # The fused path cannot be traced. The other is also the one that the model trained with.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from hotrow._packed import ExportError, Table
-from hotrow.export import _layers
+from hotrow.export import _max_norm, _reasons
 from hotrow.export._dense._arguments import Batch
 from hotrow.export._dense._sources import Origin, Source, origin_of, source_of, width_of
 from hotrow.export._dense._survey import Call, CollectionCall, PlainCall, Survey, storages_of
@@ -58,13 +58,14 @@ class Plan:
         for tied in _tied_groups(layers):
             calls = [call for call in survey.calls if any(call.layer is each for each in tied)]
             is_computed = any(origins.get(id(call), True) is None for call in calls)
-            if reason := _COMPUTED if is_computed else _why_not_served(tied, survey):
+            if reason := _why_not_served(tied, survey) or (_COMPUTED if is_computed else None):
                 _check_fits_in_graph(tied, reason)
                 kept.append(f"{tied[0].label}: {reason}")
                 continue
             self.layers.append(tied[0])
             self.swapped += tied
             sharers.append([each.tables[0].name for each in tied[1:]])
+            sharers[-1] += (alias for each in tied for alias in each.aliases)
             for call in calls:
                 if isinstance(call, CollectionCall):
                     lookups[id(call)] = _collection_lookup(call)
@@ -145,14 +146,10 @@ def _tied_groups(layers: Sequence[Layer]) -> list[list[Layer]]:
     return groups
 
 
-def _is_plain(layer: Layer) -> bool:
-    return layer.forward in (_layers.run_embedding, _layers.run_bag)
-
-
 def _why_not_served(tied: Sequence[Layer], survey: Survey) -> str | None:
     if any(storages_of(layer) & survey.read for layer in tied):
         return _READ
-    if not all(map(_is_plain, tied)):
+    if not all(layer.is_plain for layer in tied):
         weights = [
             (storage_of(weight), weight.storage_offset())
             for each in tied[0].module.modules()
@@ -168,8 +165,10 @@ def _why_not_served(tied: Sequence[Layer], survey: Survey) -> str | None:
 
 def _check_fits_in_graph(tied: Sequence[Layer], reason: str) -> None:
     for layer in tied:
-        if not _is_plain(layer):
+        if not layer.is_plain:
             raise ExportError(f"{layer.label}: {reason}")
+        if reason == _READ and _max_norm.has_max_norm(layer.module):
+            raise ExportError(f"{layer.label}: {_reasons.SHARED_MAX_NORM}")
         weight: Untyped = layer.module.weight
         if weight.nbytes > MAX_TABLE_BYTES:
             raise ExportError(
