@@ -116,7 +116,7 @@ def test_managed_collision_keys(saver):
 def test_choosing_tables_and_publishing(capsys):
     torch.save(nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 2)).state_dict(), "saved")
     assert list(exported("--pooling none")[0]) == ["0"]
-    assert "Not exported: '1.weight'" in capsys.readouterr().out
+    assert "Not exported: '1'" in capsys.readouterr().out
     assert main(["saved", "versions", "--tables=1", "--pooling=none", "--publish"]) == 0
     assert "Published version 1" in capsys.readouterr().out
     assert list(models.read_packed("versions/1/model.safetensors")[0]) == ["1"]
@@ -222,7 +222,9 @@ def test_a_files_code_is_never_run(saver, capsys):
     if saver == "distributed":
         Path("saved").mkdir()
         Path("saved/.metadata").write_bytes(pickle.dumps(Trap()))
+        assert "io.open" in refusal(capsys)
     else:
-        SAVERS[saver]({"trap": Trap()}, "saved")
-    assert "io.open" in refusal(capsys)
+        SAVERS[saver]({"trap": Trap(), "item": torch.ones(2, 2)}, "saved")
+        assert list(exported()[0]) == ["item"]
+        assert "Passed over: 'trap'" in capsys.readouterr().out
     assert not Path("sprung").exists()

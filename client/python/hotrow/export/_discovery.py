@@ -7,12 +7,14 @@ tests/tables/discovery_cases.json. A *prefix* is what the keys of a module's ten
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import pairwise
 
 import torch
 
 from hotrow._packed import distinct_names
+from hotrow._wrappers import without_wrappers
 from hotrow.export._tensors import TensorLike
 
 State = Mapping[str, TensorLike]
@@ -25,10 +27,24 @@ _LAYER_TENSORS = ("weight", "bias", "running_", "num_batches_tracked", "in_proj_
 _ID_TYPES = (torch.int64, torch.uint64, torch.int32, torch.uint32, torch.int16, torch.uint16)
 _HOLDERS = ("embedding_bags", "embeddings")
 
+# What checkpoints call an optimiser, and what PyTorch's and FBGEMM's optimisers call the tensors
+# that they keep for a parameter.
+_OPTIMISERS = ("optim", "optimizer", "optimizers", "optimiser", "optimisers")
+_MOMENTS = {
+    *("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "grad_avg", "acc_delta"),
+    *("momentum_buffer", "momentum1", "momentum2"),
+}
+
 
 @dataclass(frozen=True)
 class FoundTable:
     key: str
+    container: str = field(default="", compare=False)  # The dicts that its model was saved in.
+
+    @property
+    def own_key(self) -> str:
+        """Its key in the model's own state dict, as if nothing had wrapped the model."""
+        return without_wrappers(self.key.removeprefix(self.container))
 
     @property
     def module(self) -> str | None:
@@ -50,8 +66,9 @@ class FoundTable:
 
     @property
     def name(self) -> str:
-        module = self.module or ""
-        return _attribute(module) if _attribute(_parent(module)) in _HOLDERS else self.path
+        own = FoundTable(self.own_key)
+        module = own.module or ""
+        return _attribute(module) if _attribute(_parent(module)) in _HOLDERS else own.path
 
     @property
     def owner(self) -> str:
@@ -71,14 +88,31 @@ class _Evidence(IntEnum):
     COLLECTION = 3
 
 
-def find_tables(state: State) -> dict[str, FoundTable]:
+def find_tables(state: State, containers: Mapping[str, str] | None = None) -> dict[str, FoundTable]:
     """Returns the state dict's tables, by the names that they will be served under."""
     is_state_dict = _is_state_dict(state)
     evidence = {key: _evidence(state, FoundTable(key), is_state_dict) for key in state}
     surest = max([_Evidence.PARAMETER, *evidence.values()])
-    found = [FoundTable(key) for key in state if evidence[key] == surest]
-    names = distinct_names([table.name for table in found], [table.key for table in found])
-    return dict(zip(names, found, strict=True))
+    keys = [key for key in state if evidence[key] == surest]
+    return by_name([FoundTable(key, (containers or {}).get(key, "")) for key in keys])
+
+
+def by_name(tables: Collection[FoundTable]) -> dict[str, FoundTable]:
+    names = distinct_names([table.name for table in tables], [table.own_key for table in tables])
+    return dict(zip(distinct_names(names, [table.key for table in tables]), tables, strict=True))
+
+
+def is_optimiser_state(key: str) -> bool:
+    parts = key.split(".")
+    if parts[-1] == "weight":  # A module may have any name.
+        return any(part in _MOMENTS or _is_optimiser(part) for part in parts[:-2])
+    if _MOMENTS.intersection(parts) or any(map(_is_optimiser, parts[:-1])):
+        return True
+    # An optimiser's dict `state` has a dict for each parameter, by that one's number or key.
+    return parts[-1] != "bias" and any(
+        part == "state" and (after.isdecimal() or parts[-2] == "weight")
+        for part, after in pairwise(parts[:-1])
+    )
 
 
 def find_unexpected_tensor(
@@ -98,22 +132,20 @@ def find_unexpected_tensor(
     # A file that is not a state dict has no dense layers to explain its other tensors.
     only_tables = others is None and not _is_state_dict(state)
     for key in state:
-        if key in parts:
+        if key in parts or is_optimiser_state(key):
             continue
         for table in tables:
-            if _is_beside(state, key, table):
+            if is_beside(state, key, table):
                 return key, table
         if only_tables or (
-            _may_be_ids(state[key])
-            and not any(_is_beside(state, key, each) for each in others or ())
+            may_be_ids(state[key]) and not any(is_beside(state, key, each) for each in others or ())
         ):
             return key, next(iter(tables))
     return None
 
 
-def is_within(key: str, name: str) -> bool:
-    """Whether `key` is `name`, or belongs to the module of that name."""
-    return key == name or key.startswith(f"{name}.")
+def _is_optimiser(name: str) -> bool:
+    return name.partition("_state")[0] in _OPTIMISERS
 
 
 def _parent(prefix: str) -> str:
@@ -136,7 +168,9 @@ def _is_linear(state: State, table: FoundTable) -> bool:
 
 def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence:
     tensor = state[table.key]
-    if len(tensor.shape) != 2 or (table.module is not None and _is_linear(state, table)):
+    if len(tensor.shape) != 2 or is_optimiser_state(table.key):
+        return _Evidence.NONE
+    if table.module is not None and _is_linear(state, table):
         return _Evidence.NONE
     if table.holder:  # Any dtype counts, so that an unreadable table is refused and not left out.
         return _Evidence.COLLECTION
@@ -153,7 +187,7 @@ def _is_in_layer(key: str) -> bool:
     return bool(layer) and name.startswith(_LAYER_TENSORS) and "feature_processor" not in key
 
 
-def _is_beside(state: State, key: str, table: FoundTable) -> bool:
+def is_beside(state: State, key: str, table: FoundTable) -> bool:
     """Returns whether `key` belongs to the table's module, or to its collection or wrapper."""
     if (module := table.module) is None:
         return False
@@ -166,6 +200,6 @@ def _is_beside(state: State, key: str, table: FoundTable) -> bool:
     return not _is_in_layer(key.removeprefix(table.owner))
 
 
-def _may_be_ids(tensor: TensorLike) -> bool:
+def may_be_ids(tensor: TensorLike) -> bool:
     shape = tuple(tensor.shape)
     return tensor.dtype in _ID_TYPES and shape[1:] in ((), (1,)) and shape[:1] > (1,)

@@ -2,16 +2,18 @@
 
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from hotrow._packed import ExportError, Table
-from hotrow._rows import RowFormat, Rows
+from hotrow._packed import ExportError, IdMap, Table
+from hotrow._rows import Rows
 from hotrow.export import _discovery, _reasons
 from hotrow.export._discovery import FoundTable, State
+from hotrow.export._options import ALL, Stated, check_defaults_apply
+from hotrow.export._options import TableOptions as TableOptions
+from hotrow.export._table import as_keys
 from hotrow.export._tensors import float_rows, tbe_rows, with_sorted_keys
 
 # What the keys of TorchRec's sorted managed-collision module start with.
@@ -19,45 +21,43 @@ _COLLISION_STATE = ("_mch_", "_output_segments_tensor", "_current_iter_tensor")
 _REMAPS = ("index_remappings_array", "index_remapping_hash_table")
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    """The settings that the user gives for one table, or for all of them."""
-
-    features: Sequence[str] | None = None
-    pooling: str | None = None
-    weights: str | None = None
-    padding_id: int | None = None
-    unknown_ids: str | None = None
-    stored: RowFormat | None = None
-
-    def given(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value is not None}
-
-
 def read_tables(
-    state: State, chosen: Sequence[str] | None, stated: Mapping[str, TableOptions]
+    state: State,
+    chosen: Sequence[str] | None,
+    stated: Stated,
+    containers: Mapping[str, str] | None = None,
+    lists: Mapping[str, Sequence[object]] | None = None,
 ) -> list[Table]:
     """Returns the tables that `chosen` names, or all of them if it is None.
 
-    `stated` has the options by table name, and `stated[""]` has the defaults for every table.
+    `containers` has the prefix of each key that is no part of a table's name. `lists` has the
+    checkpoint's lists that are not tensors, which may be ids.
     """
-    found = _discovery.find_tables(state)
-    names = {table.key: name for name, table in found.items()}
-    # A flag may name a table by its key.
-    stated = {
-        name and names.get(_find(state, found, name).key, name): each
-        for name, each in stated.items()
-    }
-    named = {name: _find(state, found, name) for name in [*(chosen or []), *filter(None, stated)]}
-    tables = {name: named[name] for name in chosen} if chosen else found | named
+    found = _discovery.find_tables(state, containers)
+    known = _matrices(state, containers) | found
+    if chosen:
+        tables = {name: _find(state, known, found, name) for name in chosen}
+    else:
+        named = {name: _find(state, known, found, name) for name in stated if name != ALL}
+        tables = found | {name: each for name, each in named.items() if each not in found.values()}
     if not tables:
         raise ExportError(
             "there are no embedding tables to export; to take a linear layer's weight for one, "
             "name it with --tables"
         )
-    _check_no_unexpected_tensor(state, tables.values(), found.values() if chosen else None)
-
+    # A flag may name a table by its key.
+    names = {table.key: name for name, table in tables.items()}
+    stated = {
+        name
+        if name in (ALL, *tables)
+        else names.get(_find(state, known, found, name).key, name): each
+        for name, each in stated.items()
+    }
     settings = _settings(tables, stated)
+    id_lists = {each.ids for each in settings.values() if each.ids}
+    rest = {key: tensor for key, tensor in state.items() if key not in id_lists}
+    _check_no_unexpected_tensor(rest, tables.values(), found.values() if chosen else None)
+
     if unsaid := [name for name, each in settings.items() if each.pooling is None]:
         raise ExportError(
             f"a state dict does not say how its modules pooled ids, so say it for {unsaid}: pass "
@@ -65,45 +65,91 @@ def read_tables(
             "MODE is sum, mean, or none for a row per id, as from nn.Embedding; add --padding-id "
             "ID for a bag's padding_idx. hotrow.export(model, FOLDER) records all of this"
         )
-    return [_read(state, name, tables[name], settings[name]) for name in tables]
+    unused = {key: each for key, each in (lists or {}).items() if key not in id_lists}
+    result = []
+    for name, each in tables.items():
+        table = _read(state, name, each, settings[name])
+        if key := settings[name].ids:
+            table = _with_ids(table, key, state, lists or {})
+        elif each.module is None:
+            _check_no_ids(table, unused)
+        result.append(table)
+    return result
 
 
-def other_matrices(state: State, tables: Sequence[Table]) -> list[str]:
-    """Returns the keys of the two-dimensional tensors that none of `tables` uses."""
+def other_matrices(
+    state: State, tables: Sequence[Table], containers: Mapping[str, str]
+) -> list[str]:
+    """Returns the names by which a flag can add the matrices that none of `tables` uses."""
     used = {key for table in tables for key in _parts(state, FoundTable(table.source))}
-    return [key for key, tensor in state.items() if len(tensor.shape) == 2 and key not in used]
+    known = _matrices(state, containers) | _discovery.find_tables(state, containers)
+    names = {table.key: name for name, table in known.items()}
+    return [
+        names.get(key, key)
+        for key, tensor in state.items()
+        if len(tensor.shape) == 2 and key not in used and not _discovery.is_optimiser_state(key)
+    ]
 
 
-def _find(state: State, found: Mapping[str, FoundTable], name: str) -> FoundTable:
-    for key in [found[name].key] if name in found else [name, f"{name}.weight"]:
+def _matrices(state: State, containers: Mapping[str, str] | None) -> dict[str, FoundTable]:
+    keys = [key for key, tensor in state.items() if len(tensor.shape) == 2]
+    return _discovery.by_name([FoundTable(key, (containers or {}).get(key, "")) for key in keys])
+
+
+def _find(
+    state: State, known: Mapping[str, FoundTable], found: Collection[str], name: str
+) -> FoundTable:
+    for key in [known[name].key] if name in known else [name, f"{name}.weight"]:
         if key in state and len(state[key].shape) == 2:
             return FoundTable(key)
     raise ExportError(f"the checkpoint has no table {name!r}, only {list(found)}")
 
 
-def _settings(
-    tables: Mapping[str, FoundTable], stated: Mapping[str, TableOptions]
-) -> dict[str, TableOptions]:
+def _settings(tables: Mapping[str, FoundTable], stated: Stated) -> dict[str, TableOptions]:
     """Merges options: a table's own come first, then the defaults, then what its key implies."""
-    shared = stated.get("", TableOptions()).given()
+    defaults = stated.get(ALL, TableOptions())
     # A sum or a mean for all tables is meant for the bags, if there are any, and not for sequences.
-    is_for_bags = shared.get("pooling") != "none" and any(
+    is_for_bags = defaults.pooling != "none" and any(
         table.holder != "embeddings" for table in tables.values()
     )
-    owns = {name: stated.get(name, TableOptions()).given() for name in tables}
-    settings = {}
+    owns, settings = [], {}
     for name, table in tables.items():
-        implied: dict[str, Any] = {"weights": "unstated"}
+        own, implied = stated.get(name, TableOptions()), TableOptions(weights="unstated")
         if table.module is None:
-            implied = {"pooling": "sum", "weights": "optional"}
+            implied = TableOptions(pooling="sum", weights="optional")
         elif table.holder == "embeddings":
-            (owns[name] if is_for_bags else implied).setdefault("pooling", "none")
-        settings[name] = TableOptions(**(implied | shared | owns[name]))
-    for key in shared:
-        if all(key in own for own in owns.values()):
-            flag = "--" + key.replace("_", "-")
-            raise ExportError(f"{flag} for all tables would change nothing, since each has its own")
+            implied = replace(implied, pooling="none")
+            own = own.over(TableOptions(pooling="none")) if is_for_bags else own
+        owns.append(own)
+        settings[name] = own.over(defaults).over(implied)
+    check_defaults_apply(defaults, owns)
     return settings
+
+
+def _with_ids(table: Table, key: str, state: State, lists: Mapping[str, Sequence[object]]) -> Table:
+    if table.id_map:
+        raise ExportError(f"--ids: table {table.name!r} has keys of its own")
+    if key not in state and key not in lists:
+        raise ExportError(f"--ids: the checkpoint has no list {key!r}")
+    try:
+        keys = as_keys(state[key][:] if key in state else lists[key], table.rows.count)
+    except (ValueError, IndexError) as error:
+        raise ExportError(f"table {table.name!r}, with --ids {key!r}: {error}") from None
+    return replace(table, id_map=IdMap("keys", keys))
+
+
+def _check_no_ids(table: Table, lists: Mapping[str, Sequence[object]]) -> None:
+    """A module takes row numbers whatever is saved beside it, but a bare matrix may have ids."""
+    for key, items in lists.items():
+        if len(items) == table.rows.count:
+            raise ExportError(f"{key!r} {_may_be_ids(key, table.name)}")
+
+
+def _may_be_ids(key: str, table: str) -> str:
+    return (
+        f"may hold the ids of table {table!r}; pass --ids {shlex.quote(f'{table}={key}')} if it "
+        f"lists the id of each row, or --ignore {shlex.quote(key)} if it has no bearing on lookups"
+    )
 
 
 def _collisions(state: State, table: FoundTable) -> str | None:
@@ -135,6 +181,8 @@ def _check_no_unexpected_tensor(
     if not (found := _discovery.find_unexpected_tensor(state, tables, others, parts)):
         return
     key, table = found
+    if _discovery.may_be_ids(state[key]) and not _discovery.is_beside(state, key, table):
+        raise ExportError(f"{key!r} {_may_be_ids(key, table.name)}")
     if key == table.key:
         reason = (
             "its weight is computed from this, as by pruning or a parametrisation; export the live "
@@ -157,14 +205,13 @@ def _check_no_unexpected_tensor(
 
 
 def _read(state: State, name: str, found: FoundTable, stated: TableOptions) -> Table:
-    table = Table(name, found.key, _rows(state, name, found.key, stated.stored), pooling="")
+    table = Table(name, found.key, _rows(state, name, found.key, stated), pooling="")
     if prefix := _collisions(state, found):
         raw_ids = state[f"{prefix}_mch_sorted_raw_ids"]
         table = with_sorted_keys(table, raw_ids, state[f"{prefix}_mch_remapped_ids_mapping"])
         if stated.unknown_ids is None and _has_several_ranks(state, prefix):
             raise ExportError(f"{found.key}: {_reasons.SEVERAL_RANKS}")
-    settings = replace(stated, stored=None).given()
-    return replace(table, **settings)
+    return stated.applied_to(table)
 
 
 def _has_several_ranks(state: State, prefix: str) -> bool:
@@ -175,11 +222,12 @@ def _has_several_ranks(state: State, prefix: str) -> bool:
     return not is_sorted or (segments is not None and int((segments[:] >= 0).sum()) > 2)
 
 
-def _rows(state: State, name: str, key: str, stored: RowFormat | None) -> Rows:
-    """Returns a table's rows. `stored` gives the quantised format, which a state dict lacks."""
-    weight = state[key]
+def _rows(state: State, name: str, key: str, stated: TableOptions) -> Rows:
+    weight, stored = state[key], stated.stored
     if weight.dtype != torch.uint8:
-        return float_rows(weight, key)
+        return float_rows(weight, key, stated.max_norm)
+    if stated.max_norm is not None:
+        raise ExportError(f"{key}: it is quantised, so --max-norm cannot be applied to it")
     if stored is None:
         raise ExportError(
             f"{key}: it is quantised, and a state dict does not say how; add, for example, "

@@ -1,0 +1,263 @@
+"""Checkpoints as training loops save them."""
+
+import argparse
+import collections
+import dataclasses
+import enum
+import pickle
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+import torchrec
+from converting import assert_serves, convert, convert_as_the_server_says, keys, refusal, vectors
+from safetensors.torch import save_file, save_model
+from serving import refusal as server_refusal
+from torch import nn
+from torch.optim.swa_utils import AveragedModel
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def ranker():
+    return nn.ModuleDict({"item": nn.Embedding(9, 4), "head": nn.Linear(4, 1)})
+
+
+def stepped(kind, model):
+    optimiser = kind(model.parameters())
+    sum(each.sum() for each in model.parameters()).backward()
+    optimiser.step()
+    return optimiser
+
+
+@dataclasses.dataclass
+class Config:
+    stage: enum.Enum
+    sizes: set
+
+
+class Settings(dict):
+    pass
+
+
+Stage = enum.Enum("Stage", ["TRAIN"])
+
+SAVERS = {
+    "zip": torch.save,
+    "protocol 5": lambda state, path: torch.save(state, path, pickle_protocol=5),
+    "legacy": lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
+    "distributed": lambda state, path: dcp.save(state, checkpoint_id=path, no_dist=True),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_objects_beside_the_weights_are_passed_over(saver):
+    model = ranker()
+    state = {
+        "state_dict": torch.compile(nn.DataParallel(model)).state_dict(),
+        "args": argparse.Namespace(data=Path("data"), device=torch.device("cpu")),
+        "config": Settings(inner=Config(Stage.TRAIN, {1, 2})),
+        "history": collections.defaultdict(list, loss=[np.float32(1)]),
+        "recent": collections.deque([1.0]),
+        "confusion": np.eye(3),
+        "loss": nn.MSELoss(),
+        "seeds": [random.getstate(), np.random.RandomState(1).get_state(), torch.get_rng_state()],
+        "optimizer_states": [stepped(torch.optim.Adam, model).state_dict()],
+    }
+    SAVERS[saver](state, "saved")
+    convert_as_the_server_says("saved", "--pooling none")
+    assert_serves({"item": model.item.weight})
+
+
+@pytest.mark.parametrize("saver", ["zip", "distributed"])
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad, torch.optim.Rprop])
+def test_moments_beside_bare_parameters_are_no_tables(kind, saver):
+    model = nn.ParameterDict({"user": torch.randn(5, 2), "item": torch.randn(7, 2)})
+    SAVERS[saver]({"model": model.state_dict(), "o": stepped(kind, model).state_dict()}, "saved")
+    convert("saved")
+    assert_serves(dict(model))
+
+
+def test_a_list_of_states_and_tensors_of_other_kinds():
+    rows = torch.randn(6, 9).bfloat16()
+    marked = nn.Parameter(torch.randn(2, 3))
+    marked.is_shared = True
+    state = {"a.weight": rows.T[2:], "b.weight": marked, "graph.edges": torch.eye(2).to_sparse()}
+    torch.save([state, stepped(torch.optim.SGD, ranker()).state_dict(), 3], "saved")
+    convert("saved --pooling none")
+    assert_serves({"a": rows.T[2:], "b": marked})
+
+
+@pytest.mark.parametrize("saver", ["zip", "distributed"])
+def test_an_average_of_the_weights_is_a_choice(saver):
+    model, average = ranker(), AveragedModel(ranker())
+    SAVERS[saver]({"model": model.state_dict(), "model_ema": average.state_dict()}, "saved")
+    message = refusal("saved --pooling none")
+    assert "--ignore model_ema for the trained weights, or --from model_ema for the" in message
+    convert("saved --pooling none --ignore model_ema")
+    assert_serves({"item": model.item.weight})
+    convert("saved --pooling none --from model_ema")
+    assert_serves({"item": average.module.item.weight})
+
+
+def test_so_is_an_average_that_has_no_names():
+    model = ranker()
+    shadows = [each.detach() + 1 for each in model.parameters()]
+    torch.save({**model.state_dict(), "ema": {"shadow_params": shadows}}, "saved")
+    assert "--ignore ema" in refusal("saved --pooling none")
+
+
+def test_the_name_that_a_key_gives_can_be_kept():
+    model = ranker()
+    torch.save({"model": model.state_dict()}, "saved")
+    convert("saved --pooling model.item=none --tables model.item")
+    assert_serves({"model.item": model.item.weight})
+
+
+def test_an_embedding_beside_a_collection():
+    config = torchrec.EmbeddingBagConfig(4, 4, "item", feature_names=["item"])
+    bags = torchrec.EmbeddingBagCollection([config])
+    model = nn.ModuleDict({"sparse": bags, "place": nn.Embedding(3, 2)})
+    torch.save({"model": torch.compile(model).state_dict()}, "saved")
+    assert "as in --pooling place=none" in convert("saved --pooling sum")
+    for flags in ["", "--tables item,place"]:
+        convert(f"saved --pooling sum --pooling place=none {flags}")
+        expected = {"item": bags.embedding_bags.item.weight, "place": model.place.weight}
+        assert assert_serves(expected)["place"].pooling == "none"
+
+
+@pytest.mark.parametrize("path", ["saved.pt", "saved.safetensors"])
+def test_a_tied_weight_keeps_each_of_its_names(path):
+    model = ranker()
+    model["history"] = model.item
+    save_model(model, path) if "safe" in path else torch.save(model.state_dict(), path)
+    convert(f"{path} --pooling none")
+    assert_serves({"item": model.item.weight, "history": model.item.weight})
+
+
+def test_max_norm_is_a_flag():
+    module = nn.Embedding(9, 4, max_norm=1.5)
+    torch.save({"item.weight": module.weight}, "saved")
+    convert("saved --pooling none --max-norm 1.5")
+    assert_serves({"item": module(torch.arange(9))})
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, np.ndarray.tolist])
+@pytest.mark.parametrize("saver", ["zip", "protocol 5"])
+def test_ids_beside_a_bare_matrix_are_never_ignored(kind, saver):
+    ids, rows = keys(), vectors()
+    SAVERS[saver]({"vectors": torch.tensor(rows), "movies": kind(ids)}, "saved")
+    assert "--ids vectors=movies" in refusal("saved")
+    convert("saved --ids vectors=movies")
+    assert_serves({"vectors": (ids, rows)})
+
+
+def test_the_server_gives_the_command_for_ids_in_a_safetensors_file():
+    ids, rows = keys(), vectors()
+    save_file({"vectors": torch.tensor(rows), "ids": torch.tensor(ids)}, "saved.safetensors")
+    command = "python -m hotrow.export saved.safetensors exported --ids vectors=ids"
+    assert command in server_refusal("saved.safetensors")
+    convert("saved.safetensors --ids vectors=ids")
+    assert_serves({"vectors": (ids, rows)})
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda path: torch.save({"model": ranker()}, path), "holds a whole torch.nn"),
+        (lambda path: torch.jit.script(nn.Embedding(2, 2)).save(path), "is TorchScript"),
+        (lambda path: Path(path).write_bytes(pickle.dumps({"a": 1})), "not written by torch.save"),
+        (lambda path: torch.save(ranker().to("meta").state_dict(), path), "of plain values"),
+        (lambda path: torch.save({"v": torch.ones(2, 2), "w": ["a", "b"]}, path), "--ids v=w"),
+        (lambda path: Path(path).write_text("version https://git-lfs.github.com"), "Git LFS"),
+    ],
+)
+def test_a_file_is_named_for_what_it_is(save, message):
+    save("saved")
+    line = refusal("saved --pooling none")
+    assert message in line
+    assert "damaged" not in line
+
+
+# Three ranks save one table by rows, another by columns, and each has a copy of the third.
+SAVE_IN_SHARDS = """
+import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.filesystem import SerializationFormat
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+rank, children = 0, []
+for other in (1, 2):
+    if rank == 0:
+        children.append(os.fork())
+        rank = 0 if children[-1] else other
+dist.init_process_group("gloo", f"file://{os.getcwd()}/rendezvous", world_size=3, rank=rank)
+mesh = init_device_mesh("cpu", (3,))
+state = torch.load("whole.pt")
+for axis, key in enumerate(["rows.weight", "columns.weight"]):
+    state[key] = distribute_tensor(state[key], mesh, [Shard(axis)])
+in_blobs = {"serialization_format": SerializationFormat.SAFETENSORS}
+Writer = dcp.HuggingFaceStorageWriter
+dcp.save({"model": state, "step": 1}, storage_writer=dcp.FileSystemWriter("blobs", **in_blobs))
+dcp.save({"model": state}, checkpoint_id="alone", use_collectives=False)
+dcp.save({"a.weight": torch.full([2, 2], float(rank))}, checkpoint_id="own", use_collectives=False)
+dcp.save(state, storage_writer=Writer("shards", save_distributed=True))
+dcp.save(state, storage_writer=Writer("joined", save_distributed=True, enable_consolidation=True))
+torch.save(state, f"rank{rank}.pt")
+dist.destroy_process_group()
+sys.exit(rank == 0 and any(os.waitpid(child, 0)[1] for child in children))
+"""
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharded")
+    whole = {name: torch.randn(11, 7) for name in ["rows", "columns", "copied"]}
+    state = {f"{name}.weight": rows for name, rows in whole.items()}
+    torch.save(state, folder / "whole.pt")
+    subprocess.run([sys.executable, "-c", SAVE_IN_SHARDS], cwd=folder, check=True, timeout=300)
+    dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(folder / "indexed"), no_dist=True)
+    return folder, whole
+
+
+@pytest.mark.parametrize("form", ["blobs", "alone", "shards", "joined", "indexed"])
+def test_each_form_of_distributed_checkpoint(form, sharded):
+    folder, whole = sharded
+    convert_as_the_server_says(folder / form, "--pooling none")
+    assert_serves(whole)
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["rank1.pt", "alone/__1_0.distcp", "shards/shard-00001-model-00001-of-00001.safetensors"],
+)
+def test_one_ranks_file_is_named_as_that(file, sharded):
+    path = sharded[0] / file
+    assert "one rank's file" in refusal(f"{path} --pooling none")
+    if file != "rank1.pt":  # The server does not look inside a pickle.
+        message = server_refusal(path, "--pooling=none")
+        assert "one rank's file" in message
+        assert f"hotrow.export {path.parent} exported" in message
+
+
+@pytest.mark.parametrize(
+    ("form", "lost", "message"),
+    [
+        ("alone", "__1.metadata", "lacks the index of rank 1"),
+        ("alone", "__2.metadata", "do not cover rows"),
+        ("blobs", "__1_0.distcp", "No such file"),
+        ("shards", "shard-00002-model-00001-of-00001.safetensors", "lacks the files of shard 2"),
+    ],
+)
+def test_a_missing_rank_is_noticed(form, lost, message, sharded):
+    shutil.copytree(sharded[0] / form, "saved", ignore=lambda *_: [lost])
+    assert message in refusal("saved --pooling none")
+
+
+def test_ranks_that_disagree_are_refused(sharded):
+    assert "with different values" in refusal(f"{sharded[0] / 'own'} --pooling none")
