@@ -56,6 +56,8 @@ struct FoundTable {
   // tensor that they were made from.
   std::optional<RowFormat> packed;
   std::string source = tensor.name;
+  // The precision that the file asks for, if its rows are to be converted as they are loaded.
+  std::optional<Precision> served_precision;
 
   std::optional<ForeignFormat> foreign;
   // The `_qscale` and `_qbias` tensors, if the checkpoint has them.

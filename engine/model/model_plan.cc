@@ -14,7 +14,8 @@ namespace hotrow {
 namespace {
 
 absl::StatusOr<TableSource> OpenSource(const ChosenTable& chosen) {
-  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(chosen.table, chosen.precision));
+  const auto precision = chosen.precision ? chosen.precision : chosen.table.served_precision;
+  HOTROW_ASSIGN_OR_RETURN(TableSource source, TableSource::Create(chosen.table, precision));
   HOTROW_RETURN_IF_ERROR(IdMap::Check(chosen.table));
   return source;
 }

@@ -12,6 +12,7 @@
 #include "tables/formats/discovery.h"
 #include "tables/formats/key_prefixes.h"
 #include "tables/formats/npy.h"
+#include "tables/formats/other_formats.h"
 #include "tables/formats/packed.h"
 
 namespace hotrow {
@@ -39,35 +40,12 @@ absl::Status NameNotFound(const std::vector<Named>& all, std::string_view kind,
   return NotFound("the checkpoint has no {} {}; {}", kind, Quote(name), Suggest(name, names));
 }
 
-absl::Status NeedsExporting(const std::filesystem::path& path, std::string_view what) {
-  return InvalidArgument(
-      "{}: it is {}, which the server never unpickles; convert it with: python -m hotrow.export {} "
-      "exported",
-      path.native(), what, ShellWord(path.native()));
-}
-
 // Returns the first bytes of a file, which are enough to tell its format.
 absl::StatusOr<std::string> StartOf(const std::filesystem::path& path) {
   HOTROW_ASSIGN_OR_RETURN(const auto file, InputFile::Open(path));
-  std::string start(std::min<uint64_t>(file->size(), 9), '\0');
+  std::string start(std::min<uint64_t>(file->size(), kBytesToRecognise), '\0');
   HOTROW_RETURN_IF_ERROR(file->Read(0, std::as_writable_bytes(std::span(start))));
   return start;
-}
-
-// Gives a specific error for the formats that are most often mistaken for safetensors. The ninth
-// byte of a real safetensors file is a brace.
-absl::Status CheckNotOtherFormat(const std::filesystem::path& path, std::string_view start) {
-  if (start.ends_with('{')) return absl::OkStatus();
-  if (path.extension() == ".npz") {
-    return InvalidArgument("{}: it is an archive of arrays; unzip it, and name one .npy file",
-                           path.native());
-  }
-  const bool pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  if (pickle || start.starts_with("PK\x03\x04"))
-    return NeedsExporting(path, "a pickle or a torch.save file");
-  if (start.starts_with("version h"))
-    return DataLoss("{}: it is a Git LFS pointer, not the file itself", path.native());
-  return absl::OkStatus();
 }
 
 // safetensors' save_model() stores a tied tensor once, and maps its other keys to that one.
@@ -86,13 +64,13 @@ void RestoreTiedTensors(TensorFile& file) {
   file.tensors.insert(file.tensors.end(), tied.begin(), tied.end());
 }
 
-absl::Status UnknownMetadata(std::span<const std::string> keys) {
+absl::Status UnknownMetadata(const std::filesystem::path& path, std::span<const std::string> keys) {
   if (std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("DCP_"); })) {
     return InvalidArgument(
-        "its metadata has {}: it is one shard of a distributed checkpoint, whose tensors may be "
-        "parts of tables; save it with HuggingFaceStorageWriter(path, save_distributed=True, "
-        "enable_consolidation=True), which joins the shards, and name the joined file",
-        QuoteSome(keys));
+        "its metadata has {}: it is one shard of a distributed checkpoint, which is one rank's "
+        "file "
+        "and may hold only parts of tables; convert the whole folder with: {}",
+        QuoteSome(keys), ExportCommand(FolderOf(path)));
   }
   std::string flags;
   for (const std::string& key : keys.first(std::min(keys.size(), kMaxKeysInAdvice)))
@@ -116,8 +94,8 @@ absl::Status UnknownTensor(const std::filesystem::path& path, const UnexpectedTe
   if (key.find("managed_collision") != std::string::npos) {
     return InvalidArgument(
         "{}: it is part of a managed-collision module, which maps ids to rows; convert the file "
-        "with: python -m hotrow.export {} exported",
-        start, ShellWord(path.native()));
+        "with: {}",
+        start, ExportCommand(path));
   }
   if (const size_t at = key.find("feature_processor"); at != std::string::npos) {
     return InvalidArgument(
@@ -127,15 +105,13 @@ absl::Status UnknownTensor(const std::filesystem::path& path, const UnexpectedTe
   }
   return InvalidArgument(
       "{}, and hotrow does not know how; export the live model with hotrow.export(model, FOLDER), "
-      "or set the table's `id_map` and `id_tensor` if it holds its ids, or pass --ignore {} if it "
-      "has no bearing on lookups",
-      start, ShellWord(key));
+      "or pass --ignore {} if it has no bearing on lookups. If it holds the table's ids, set "
+      "`id_map` and `id_tensor`, or run: {} --ids {}",
+      start, ShellWord(key), ExportCommand(path), ShellWord(found.table + "=" + key));
 }
 
 absl::Status NotACheckpoint(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (exists(folder / ".metadata", ignored))
-    return NeedsExporting(folder, "a torch.distributed.checkpoint folder");
+  HOTROW_RETURN_IF_ERROR(CheckNotOtherFolder(folder));
   return InvalidArgument(
       "{}: is a folder, and has no numbered subfolder with a file READY; name a folder of "
       "versions, one that the exporter wrote, or a .safetensors, .index.json or .npy file",
@@ -217,7 +193,11 @@ void Checkpoint::BuildIndexes() {
   tensors_by_key_ = IndexByKey(tensors_);
   for (const StoredTensor& tensor : tensors_) {
     tensors_by_key_or_module_.try_emplace(tensor.name, &tensor);
-    tensors_by_key_or_module_.try_emplace(WithoutWeight(tensor.name), &tensor);
+    tensors_by_key_or_module_.try_emplace(std::string(WithoutWeight(tensor.name)), &tensor);
+  }
+  for (const StoredTensor& tensor : tensors_) {
+    const std::string own_key = WithoutWrappers(tensor.name);
+    tensors_by_key_or_module_.try_emplace(std::string(WithoutWeight(own_key)), &tensor);
   }
   for (const FoundTable& table : tables_) {
     tables_by_name_.try_emplace(table.name, &table);
@@ -251,7 +231,7 @@ std::vector<std::string> Checkpoint::OtherMatrices(std::span<const FoundTable> s
 
 absl::Status Checkpoint::CheckNoUnexpectedTensors(std::span<const FoundTable> served,
                                                   bool listed) const {
-  if (!unknown_metadata_.empty()) return UnknownMetadata(unknown_metadata_);
+  if (!unknown_metadata_.empty()) return UnknownMetadata(path_, unknown_metadata_);
   std::vector<FoundTable> unserved = Unserved(served);
   // A packed table's tensor of ids is expected even if a config gives the table another mapping.
   if (!tables_.empty() && tables_[0].packed) unserved = tables_;
@@ -284,8 +264,9 @@ absl::StatusOr<FoundTable> Checkpoint::FindTensor(std::string_view name,
 
 absl::StatusOr<FoundTable> Checkpoint::FindTable(std::string_view name) const {
   if (const auto* table = FindOrNull(tables_by_name_, name)) return *table;
-  if (const auto* tensor = FindOrNull(tensors_by_key_or_module_, name))
-    return FindTensor(tensor->name);
+  if (const auto found = tensors_by_key_or_module_.find(std::string(name));
+      found != tensors_by_key_or_module_.end())
+    return FindTensor(found->second->name);
   return NameNotFound(tables_, "table", name);
 }
 

@@ -85,7 +85,7 @@ class Checkpoint {
 
   // Where several match a name, each of these has the first.
   TensorsByKey tensors_by_key_;
-  TensorsByKey tensors_by_key_or_module_;
+  std::unordered_map<std::string, const StoredTensor*> tensors_by_key_or_module_;
   std::unordered_map<std::string_view, const FoundTable*> tables_by_name_;
   std::unordered_map<std::string_view, const FoundTable*> packed_by_key_or_source_;
 };

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/threads/priority.h"
 #include "fmt/ranges.h"
+#include "tables/formats/discovery.h"
 #include "tables/table_source.h"
 
 namespace hotrow {
@@ -129,7 +130,10 @@ class DeltaReader {
     const uint64_t count = table.CountRows() + LengthOf(table.deletes);
     counts_.rows += count;
     counts_.tables.insert(Printable(name));
-    const auto found = by_table_.find(name);
+    auto found = by_table_.find(name);
+    // A state dict's table may be named as its key has it.
+    if (found == by_table_.end())
+      found = by_table_.find(WithoutWeight(WithoutWrappers(name + ".weight")));
     if (found == by_table_.end()) {
       counts_.unmatched += count;
       LeaveOut(count, "unknown table {}; {}", Quote(name), SuggestTable(name));

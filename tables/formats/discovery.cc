@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "fmt/ranges.h"
 #include "tables/formats/key_prefixes.h"
 
 namespace hotrow {
@@ -26,6 +28,19 @@ constexpr auto kWeightNames = std::to_array<std::string_view>(
 // What the tensors of torch.nn's dense layers are called, or start with.
 constexpr auto kLayerTensors = std::to_array<std::string_view>(
     {"weight", "bias", "running_", "num_batches_tracked", "in_proj_"});
+
+// The attributes in which torch.compile, FSDP, activation checkpointing and TorchRec's
+// DistributedModelParallel keep the module that they wrap.
+constexpr auto kWrappers = std::to_array<std::string_view>(
+    {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_dmp_wrapped_module"});
+
+// What checkpoints call an optimiser, and what PyTorch's and FBGEMM's optimisers call the tensors
+// that they keep for a parameter.
+constexpr auto kOptimisers = std::to_array<std::string_view>(
+    {"optim", "optimizer", "optimizers", "optimiser", "optimisers"});
+constexpr auto kMoments = std::to_array<std::string_view>(
+    {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg", "grad_avg", "acc_delta",
+     "momentum_buffer", "momentum1", "momentum2"});
 
 constexpr auto kIdDtypes =
     std::to_array<std::string_view>({"I64", "U64", "I32", "U32", "I16", "U16"});
@@ -84,12 +99,30 @@ bool IsInLayer(std::string_view key) {
                              [&](auto name) { return key.substr(dot + 1).starts_with(name); });
 }
 
+bool IsOptimiserState(std::string_view key) {
+  std::vector<std::string_view> parts = Split(key, '.');
+  const bool is_weight = parts.back() == kWeight;
+  if (is_weight)
+    parts.resize(std::max<size_t>(parts.size(), 2) - 2);  // A module may have any name.
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (std::ranges::count(kMoments, parts[i]) > 0) return true;
+    const bool is_dict = is_weight || i + 1 < parts.size();
+    if (is_dict && std::ranges::count(kOptimisers, parts[i].substr(0, parts[i].find("_state"))) > 0)
+      return true;
+    // An optimiser's dict `state` has a dict for each parameter, by that one's number or key.
+    if (parts[i] == "state" && !is_weight && i + 2 < parts.size() && parts.back() != "bias" &&
+        (ParseNumber<uint64_t>(parts[i + 1]) || parts[parts.size() - 2] == kWeight))
+      return true;
+  }
+  return false;
+}
+
 // How strong the evidence is that a tensor is a table. A file's tables are the tensors with the
 // strongest evidence in it.
 enum class Evidence : uint8_t { kNone, kParameter, kWeightOrBareMatrix, kCollection };
 
 Evidence EvidenceFor(const StoredTensor& tensor, const TensorsByKey& all, bool is_state_dict) {
-  if (tensor.shape.size() != 2) return Evidence::kNone;
+  if (tensor.shape.size() != 2 || IsOptimiserState(tensor.name)) return Evidence::kNone;
   const std::optional<std::string_view> module = ModuleOf(tensor.name);
   const auto bias = module ? all.find(std::string(*module) + "bias") : all.end();
   if (bias != all.end() && IsBiasOf(*bias->second, tensor, *module)) return Evidence::kNone;
@@ -196,6 +229,18 @@ std::string_view WithoutWeight(std::string_view key) {
   return module && module->size() > 1 ? module->substr(0, module->size() - 1) : key;
 }
 
+std::string WithoutWrappers(std::string_view key) {
+  std::vector<std::string_view> path = Split(key, '.');
+  const std::string_view last = path.back();
+  path.pop_back();
+  std::erase_if(path, [](auto part) { return std::ranges::count(kWrappers, part) > 0; });
+  // DistributedDataParallel's attribute is also an ordinary word, so only its usual place counts.
+  while (!path.empty() && path[0] == "module" && (path.size() > 1 || last != kWeight))
+    path.erase(path.begin());
+  path.push_back(last);
+  return fmt::to_string(fmt::join(path, "."));
+}
+
 TensorsByKey IndexByKey(std::span<const StoredTensor> tensors) {
   TensorsByKey index(tensors.size());
   for (const StoredTensor& tensor : tensors) index.emplace(tensor.name, &tensor);
@@ -203,11 +248,12 @@ TensorsByKey IndexByKey(std::span<const StoredTensor> tensors) {
 }
 
 FoundTable AsTable(const StoredTensor& tensor, const TensorsByKey& all) {
-  FoundTable table{std::string(WithoutWeight(tensor.name)), tensor};
+  const std::string own_key = WithoutWrappers(tensor.name);
+  FoundTable table{std::string(WithoutWeight(own_key)), tensor};
+  if (const auto own = ModuleOf(own_key); own && IsInCollection(*own)) table.name = Attribute(*own);
   if (const std::optional<std::string_view> module = ModuleOf(tensor.name)) {
     table.saved_from = SavedFrom::kModule;
     table.settings.weights = Weights::kUnstated;
-    if (IsInCollection(*module)) table.name = Attribute(*module);
     if (Attribute(Parent(*module)) == "embeddings" && !IsNumbered(*module)) {
       table.saved_from = SavedFrom::kEmbeddingCollection;
       table.settings.pooling = Pooling::kNone;
@@ -232,6 +278,10 @@ std::vector<FoundTable> FindTables(std::span<const StoredTensor> tensors) {
     if (std::exchange(surest, evidence) < evidence) tables.clear();
     tables.push_back(AsTable(tensor, all));
   }
+  RenameCollisions(tables, [](std::string_view key) {
+    return std::string(WithoutWeight(WithoutWrappers(key)));
+  });
+  RenameCollisions(tables, WithoutWrappers);
   RenameCollisions(tables, WithoutWeight);
   RenameCollisions(tables, std::identity());
 
@@ -267,7 +317,9 @@ std::optional<UnexpectedTensor> FindUnexpectedTensor(
   const TablesByModule served_modules(served);
   const TablesByModule other_modules(others);
   for (const StoredTensor& tensor : tensors) {
-    if (in_tables.contains(tensor.name) || served_modules.IsHarmlessTbe(tensor)) continue;
+    if (in_tables.contains(tensor.name) || served_modules.IsHarmlessTbe(tensor) ||
+        IsOptimiserState(tensor.name))
+      continue;
     if (const FoundTable* table = served_modules.FirstBeside(tensor))
       return UnexpectedTensor{tensor.name, table->name};
     if (only_tables) return UnexpectedTensor{tensor.name, served[0].name};

@@ -21,6 +21,10 @@ namespace hotrow {
 // `key` itself.
 std::string_view WithoutWeight(std::string_view key);
 
+// Returns the key that a tensor has, or the name that a table has, if nothing wraps the model, as
+// torch.compile and DistributedDataParallel do.
+std::string WithoutWrappers(std::string_view key);
+
 // Points into a list of tensors, which must outlive it.
 using TensorsByKey = std::unordered_map<std::string_view, const StoredTensor*>;
 TensorsByKey IndexByKey(std::span<const StoredTensor> tensors);

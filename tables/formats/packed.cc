@@ -23,6 +23,7 @@ using Json = nlohmann::json;
 
 constexpr const char* kVersionKey = "hotrow.format";
 constexpr const char* kTablesKey = "hotrow.tables";
+constexpr const char* kServedKey = "served_precision";
 
 constexpr std::string_view kVersion = "1";
 static_assert(kRowFormatVersion == 1, "files of version 1 must still be read");
@@ -154,6 +155,7 @@ absl::StatusOr<FoundTable> ParseTable(const Json& entry,
                                 .padding_id = reader.OptionalInteger("padding_id", 0, INT64_MAX)},
                    .packed = ParseFormat(reader),
                    .source = reader.Text("source")};
+  if (entry.contains(kServedKey)) table.served_precision = reader.Word<Precision>(kServedKey);
   HOTROW_RETURN_IF_ERROR(reader.Finish());
 
   const auto found = tensors.find(KeyOf(table.name));

@@ -41,8 +41,9 @@ uint64_t Highest(const NumberedPaths& numbered) {
 }
 
 bool HoldsWeights(std::string_view file) {
-  constexpr std::array kSuffixes = {".safetensors", ".npy",  ".npz",    ".pt",      ".pth",
-                                    ".bin",         ".ckpt", ".distcp", ".metadata"};
+  constexpr std::array kSuffixes = {".safetensors", ".npy",     ".npz",   ".pt",
+                                    ".pth",         ".bin",     ".ckpt",  ".distcp",
+                                    ".metadata",    ".parquet", ".keras", ".h5"};
   return std::ranges::any_of(kSuffixes, [&](const char* suffix) { return file.ends_with(suffix); });
 }
 
