@@ -60,6 +60,13 @@ def test_a_column_for_each_dimension_in_any_order():
     assert_serves({"items": (IDS, ROWS)})
 
 
+def test_more_columns_than_are_read_at_once():
+    ids, rows = np.arange(9000), vectors(9000, 150)
+    write({"id": ids, **{f"dim_{i + 1}": rows[:, i] for i in range(150)}})
+    convert("items.parquet")
+    assert_serves({"items": (ids, rows)})
+
+
 def test_a_dimension_that_was_saved_as_integers():
     write({"movie": IDS, **WIDE, "e12": [0] * 50})
     convert("items.parquet")

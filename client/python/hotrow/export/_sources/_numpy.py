@@ -15,7 +15,8 @@ from numpy.lib import format as npy
 from hotrow._arrays import Array, read_npy_header
 from hotrow._packed import ExportError
 from hotrow.export._sources._named_arrays import read_arrays
-from hotrow.export._sources._reading import BLOCK_BYTES, Found, Request, Stream, reading, table_name
+from hotrow.export._sources._reading import Found, Request, reading, table_name
+from hotrow.export._sources._streams import BLOCK_BYTES, Stream
 from hotrow.export._table import HASH_THEM, Matrix, Table
 
 

@@ -14,17 +14,17 @@ from hotrow._arrays import Array
 from hotrow._packed import ExportError
 from hotrow.export._sources import _columns
 from hotrow.export._sources._reading import (
-    BLOCK_BYTES,
     Found,
     Request,
-    Stream,
     passed_over,
     reading,
     table_name,
 )
+from hotrow.export._sources._streams import BLOCK_BYTES, Stream, side_by_side
 from hotrow.export._table import HASH_THEM, Table
 
 _IDS_AT_A_TIME = 1 << 18
+_COLUMNS_AT_A_TIME = 64  # Each column that is being read takes about 4 MiB.
 
 
 def read(path: Path, request: Request) -> Found:
@@ -156,6 +156,12 @@ def _check_present(values: pa.Array, where: str, first: int, per_row: int = 1) -
 
 
 def _open_vectors(parts: _Parts, columns: Sequence[str]) -> Stream:
+    step = _COLUMNS_AT_A_TIME
+    groups = [_open_columns(parts, columns[at : at + step]) for at in range(0, len(columns), step)]
+    return side_by_side(groups) if len(groups) > 1 else groups[0]
+
+
+def _open_columns(parts: _Parts, columns: Sequence[str]) -> Stream:
     def decode(first: int, batch: pa.RecordBatch, dim: int | None) -> Array:
         matrices = [
             _as_matrix(batch[name], f"{parts.path}: column {name!r}", first, dim)

@@ -3,21 +3,15 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from hotrow import _packed
-from hotrow._arrays import Array
 from hotrow._packed import ExportError
 from hotrow.export._options import Stated, TableOptions, options_for
 from hotrow.export._table import Table, read_table
-
-BLOCK_BYTES = 4 << 20
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -55,33 +49,6 @@ class Found:
     notes: list[str] = field(default_factory=list)  # Lines about whatever else was passed over.
 
 
-class Stream:
-    """A matrix whose rows arrive in blocks of any size. It can be read once, in order."""
-
-    def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Callable[[], Iterator[Array]]
-    ) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self._start = blocks
-        self._blocks: Iterator[Array] | None = None
-        self._rest: Array = np.empty(0)
-
-    def __getitem__(self, rows: slice, /) -> Array:
-        self._blocks = self._blocks or self._start()
-        result = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)
-        filled = 0
-        while filled < len(result):
-            if not len(self._rest):
-                if (block := next(self._blocks, None)) is None:
-                    raise ExportError("the source became shorter while it was read")
-                self._rest = block
-            part, self._rest = np.split(self._rest, [len(result) - filled])
-            result[filled : filled + len(part)] = part
-            filled += len(part)
-        return result
-
-
 @contextmanager
 def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Gives the file's name to whatever its library raises about it."""
@@ -90,7 +57,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
             raise ExportError(
                 f"{path} is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
             )
-    unreadable = (ValueError, OSError, *errors)
+    unreadable: tuple[type[Exception], ...] = (ValueError, OSError, *errors)
     try:
         yield
     except ExportError:

@@ -18,14 +18,13 @@ import numpy as np
 from hotrow._arrays import Array
 from hotrow._packed import ExportError
 from hotrow.export._sources._reading import (
-    BLOCK_BYTES,
     Found,
     Request,
-    Stream,
     passed_over,
     reading,
     table_name,
 )
+from hotrow.export._sources._streams import BLOCK_BYTES, Stream
 from hotrow.export._table import HASH_THEM, Table
 
 # The programs add these words of their own to any vocabulary.
@@ -60,8 +59,8 @@ def _open(path: Path) -> io.BufferedReader:
 
 def _unknown_format(path: Path, reason: str) -> ExportError:
     return ExportError(
-        f"{path} was not written by torch.save, and is not a safetensors, Parquet, NumPy or Keras "
-        f"file; nor is it word2vec's or GloVe's, since {reason}"
+        f"{path}: {reason}. So it is not a word2vec or GloVe file; it was also not written by "
+        "torch.save, and is not a safetensors, Parquet, NumPy or Keras file"
     )
 
 
