@@ -121,6 +121,19 @@ def test_a_tables_own_setting_comes_before_that_for_all():
         assert not answer["b"].any()
 
 
+def test_a_server_can_be_verified_against_arrays():
+    ids, rows = np.arange(2000) * 3, vectors(2000)
+    tables = {"item": hotrow.Table(rows, ids, padding_id=3)}
+    hotrow.export(tables, "exported", precision="int8")
+    with serve("exported", "--device=cpu") as client:
+        assert hotrow.verify(tables, client, every_id=True) == 1
+        with pytest.raises(hotrow.VerificationError, match="its pooling is 'mean'"):
+            hotrow.verify({"item": hotrow.Table(rows, ids, pooling="mean")}, client)
+        rows[2, 5] += 0.5
+        with pytest.raises(hotrow.VerificationError, match="for the id 6, column 5"):
+            hotrow.verify(tables, client, every_id=True)
+
+
 def test_a_publisher_follows_arrays():
     ids, rows = IDS.copy(), ROWS.copy()
     publisher = hotrow.Publisher({"item": hotrow.Table(rows, ids)}, "versions")
@@ -129,6 +142,7 @@ def test_a_publisher_follows_arrays():
     assert publisher.publish() == (1, 1)
     with serve("versions", "--device=cpu") as client:
         client.wait_for(1, 1)
+        assert publisher.verify(client) == 1
         np.testing.assert_array_equal(client.lookup({"item": ids})["item"], rows)
         with pytest.raises(hotrow.RpcError):
             client.lookup({"item": IDS[3:4]})

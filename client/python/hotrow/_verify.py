@@ -15,10 +15,12 @@ from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
 from hotrow._reloads import ModelChangedError, restart_if_model_changes
 from hotrow._scores import Scores
+from hotrow.export import _array_check, _gathering, _table
 from hotrow.export._graph_file import MAX_TABLE_BYTES
+from hotrow.export._rounding import MismatchError
 
 if TYPE_CHECKING:
-    from hotrow.export import Modules
+    from hotrow.export import Exportable, Modules
     from hotrow.export._dense._checks._reference import Request
     from hotrow.export._layers import Layer
 
@@ -30,7 +32,7 @@ class VerificationError(ValueError):
 
 
 def verify(
-    model: "Modules",
+    model: "Exportable",
     client: Client,
     batches: Iterable[Inputs] = (),
     *,
@@ -46,7 +48,7 @@ def verify(
     change meanwhile, it starts again.
 
     Args:
-        model: A module or a dict of modules, as for `export`. It is not changed.
+        model: What `export` takes. It is not changed.
         client: The client to call with. If it names no model, the server's default is checked.
         batches: Requests of your own to check as well.
         example: What `forward` takes, as for `export`. The server's scores for it are checked too.
@@ -62,7 +64,7 @@ def verify(
 
 @restart_if_model_changes
 def verify_ids(
-    model: "Modules",
+    model: "Exportable",
     client: Client,
     batches: Sequence[Inputs],
     example: object,
@@ -70,9 +72,45 @@ def verify_ids(
     ids: Mapping[str, Array] | None,
 ) -> int:
     """Does what `verify` does, and checks these ids of each table. None means all that it has."""
+    served = client.describe().model(client.model, client.model_version, client.model_id)
+    arrays, modules = _gathering.split(model)
+    if modules is None and (batches or example is not None):
+        raise TypeError("batches or an example go with a module, and there are only Tables")
+    try:
+        for name, table in arrays.items():
+            _check_array(_table.read_table(name, table), client, served, ids)
+        if modules is not None:
+            _check_modules(modules, client, served, batches, example, exclude, ids)
+    except (MismatchError, ExportError, LookupError) as error:
+        raise VerificationError(
+            f"model {served.name!r}, version {served.version}: {error}"
+        ) from None
+    return served.version
+
+
+def _check_array(
+    table: Table, client: Client, served: Model, ids: Mapping[str, Array] | None
+) -> None:
+    def look_up(feature: Feature, bags: FlatBags) -> Array:
+        return lookup_feature(client, served, feature, bags)[feature.name]
+
+    chosen = None if ids is None else ids.get(table.name, np.empty(0, np.int64))
+    for name in table.inputs:
+        feature = find_feature(served, table.name, name if table.features else None, table.source)
+        _array_check.check_table(table, feature, partial(look_up, feature), chosen)
+
+
+def _check_modules(
+    model: "Modules",
+    client: Client,
+    served: Model,
+    batches: Sequence[Inputs],
+    example: object,
+    exclude: Collection[str],
+    ids: Mapping[str, Array] | None,
+) -> None:
     from hotrow.export import _comparison, _modules, _samples  # They import torch.
 
-    served = client.describe().model(client.model, client.model_version, client.model_id)
     try:
         found = _modules.find_layers(model, bool(served.outputs), exclude)
     except ExportError as error:
@@ -80,34 +118,28 @@ def verify_ids(
     layers = [layer for layer in found if not _is_in_graph(layer, served)]
     if not layers:
         raise VerificationError("the model has no embedding module to check")
-    try:
-        server = _Server(client, served, layers)
-        comparisons = [(layer, _comparison.Comparison(layer, server)) for layer in layers]
+    server = _Server(client, served, layers)
+    comparisons = [(layer, _comparison.Comparison(layer, server)) for layer in layers]
+    for layer, comparison in comparisons:
+        comparison.check_samples()
+        weighted = _comparison.needs_weights(layer)
+        if inputs := server.padding_of(layer, weighted):
+            comparison.check(inputs)
+        for each in (
+            _samples.every_id(layer, weighted)
+            if ids is None
+            else _samples.chosen_ids(layer, ids, weighted)
+        ):
+            comparison.check(each)
+    for batch in batches:
+        bags = _bags_by_input(as_batch(batch))
+        if unknown := bags.keys() - {feature.input for feature in served.features}:
+            raise ValueError(f"the model has no features {sorted(unknown)}")
         for layer, comparison in comparisons:
-            comparison.check_samples()
-            weighted = _comparison.needs_weights(layer)
-            if inputs := server.padding_of(layer, weighted):
+            if inputs := server.inputs_of(layer, bags):
                 comparison.check(inputs)
-            for each in (
-                _samples.every_id(layer, weighted)
-                if ids is None
-                else _samples.chosen_ids(layer, ids, weighted)
-            ):
-                comparison.check(each)
-        for batch in batches:
-            bags = _bags_by_input(as_batch(batch))
-            if unknown := bags.keys() - {feature.input for feature in served.features}:
-                raise ValueError(f"the model has no features {sorted(unknown)}")
-            for layer, comparison in comparisons:
-                if inputs := server.inputs_of(layer, bags):
-                    comparison.check(inputs)
-        if example is not None and (fault := _score_fault(model, found, example, client, served)):
-            raise _comparison.MismatchError(f"it does not give the model's scores: {fault}")
-    except (_comparison.MismatchError, ExportError, LookupError) as error:
-        raise VerificationError(
-            f"model {served.name!r}, version {served.version}: {error}"
-        ) from None
-    return served.version
+    if example is not None and (fault := _score_fault(model, found, example, client, served)):
+        raise MismatchError(f"it does not give the model's scores: {fault}")
 
 
 def _score_fault(

@@ -12,26 +12,11 @@ from hotrow._packed import Table
 from hotrow._packed_lookup import PADDING, FlatBags
 from hotrow.export import _samples
 from hotrow.export._layers import Inputs, Layer
+from hotrow.export._rounding import MismatchError, conversion_error
 
 # This is twice the server's own error bound, because the module rounds too.
 _SUMMING_ERROR = 2e-5
 _FP32_ROUNDING = 2**-24
-
-# For each precision, the most that converting to it changes a value: a fraction of the row's
-# magnitude, plus an absolute amount that covers very small rows.
-_CONVERSION_ERRORS = {
-    "fp32": (0, 0),
-    "fp16": (2**-11, 2**-24),
-    "bf16": (2**-8, 0),
-    "fp8": (2**-4, 2**-10),
-    "int8": (1 / 255 + 2**-9, 2**-16),
-    "int4": (1 / 15 + 2**-9, 2**-20),
-    "int2": (1 / 3 + 2**-9, 2**-22),
-}
-
-
-class MismatchError(Exception):
-    """The answers differ. The message says where."""
 
 
 class LookupSource(Protocol):
@@ -152,20 +137,6 @@ def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
         lengths = np.pad(bags.lengths, (0, count - len(bags.lengths)))
         filled[name] = FlatBags(bags.ids, lengths, bags.weights)
     return filled
-
-
-def conversion_error(
-    table: Table, precision: str, magnitudes: Array, largest: float
-) -> Array | float:
-    """Returns how much converting to `precision` may change a value in rows of these magnitudes.
-
-    `largest` is the table's largest value.
-    """
-    if precision == table.rows.format.precision:
-        return 0
-    share, amount = _CONVERSION_ERRORS[precision]
-    error: Array = share * magnitudes + min(amount * max(largest, 1), share * largest)
-    return error
 
 
 def _check(

@@ -9,6 +9,7 @@ from hotrow._packed import FILE_NAME, ExportError, Table, encode
 from hotrow._packed_lookup import FlatBags, PackedLookup
 from hotrow.export import _comparison, _samples
 from hotrow.export._layers import Layer, is_customised
+from hotrow.export._rounding import MismatchError
 
 
 class _File:
@@ -44,7 +45,7 @@ def check_file(layers: Sequence[Layer], path: Path) -> None:
             if is_customised(layer.module):  # A hook may change an id that is in no sample.
                 for inputs in _samples.every_id(layer, _comparison.needs_weights(layer)):
                     comparison.check(inputs)
-        except _comparison.MismatchError as error:
+        except MismatchError as error:
             advice = (
                 "; it has a hook or a replaced forward, which the server cannot run: fold that "
                 "into the weights, or move it to the model around the module"
