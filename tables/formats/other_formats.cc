@@ -71,9 +71,10 @@ absl::Status CheckNotOtherFolder(const std::filesystem::path& folder) {
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name == ".metadata" || name == "__0.metadata" ||
-        (name.ends_with(".safetensors") && name.find("model-00001-of-") != std::string::npos))
+    if (name == ".metadata" || name == "__0.metadata")
       return NeedsExporting(folder, "a torch.distributed.checkpoint folder", "export", folder);
+    if (name.ends_with(".safetensors") && name.find("model-00001-of-") != std::string::npos)
+      return NeedsExporting(folder, "a checkpoint in several files", "export", folder);
     if (name.ends_with(".parquet"))
       return NeedsExporting(folder, "a folder of Parquet files", "parquet", folder);
   }

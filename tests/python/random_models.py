@@ -45,6 +45,7 @@ class Sample:
     ids: torch.Tensor = field(default_factory=lambda: torch.arange(ROWS))
     plain: bool = False  # It must never be refused.
     hidden: bool = False  # It does something that leaves no trace in its state dict.
+    exportable: bool = False  # Even so, the live module must be exported.
 
 
 def single(module, pooling, **options):
@@ -269,7 +270,9 @@ KINDS = {
     "EmbeddingBag, sum": lambda random: single(*torch_module(random, "sum"), plain=True),
     "EmbeddingBag, mean": lambda random: single(*torch_module(random, "mean"), plain=True),
     "EmbeddingBag, max": lambda random: single(*torch_module(random, "max")),
-    "max_norm": lambda random: single(*torch_module(random, max_norm=0.1), hidden=True),
+    "max_norm": lambda random: single(
+        *torch_module(random, max_norm=0.1), hidden=True, exportable=True
+    ),
     "subclass": lambda random: single(Scaled(ROWS, 4), "none", hidden=True),
     "hook": changed(lambda module: module.register_forward_hook(lambda *call: 2 * call[2]), True),
     "pruned": changed(lambda module: prune.random_unstructured(module, "weight", 0.5)),

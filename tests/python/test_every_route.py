@@ -118,11 +118,14 @@ def counts():
 
 def outcome(route, model, sample, folder):
     arguments = ROUTES[route](model, sample, folder)
+    must_export = sample.exportable and route == "module"
     if not arguments:
         assert not sample.plain
+        assert not must_export
         return "refused"
     with serve(*arguments, "--device=cpu") as client:
-        if sample.hidden:  # Only the live model can show that the file is not all there is to it.
+        # Only the live model can show that the file is not all there is to it.
+        if sample.hidden and not must_export:
             assert route != "module"
             with pytest.raises(hotrow.VerificationError):
                 hotrow.verify(model, client)

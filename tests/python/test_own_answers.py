@@ -197,9 +197,9 @@ def test_one_shard_of_a_distributed_safetensors_checkpoint(tmp_path, capsys):
     shards = sorted(tmp_path.glob("shards/**/shard-*.safetensors"))
     assert len(shards) == 2
     for shard in shards:
-        assert "enable_consolidation" in refusal(shard)
+        assert f"hotrow.export {shard.parent} exported" in refusal(shard)
         assert main([str(shard), "out"]) == 1
-        assert "enable_consolidation" in capsys.readouterr().err
+        assert f"name the whole folder, {shard.parent}" in capsys.readouterr().err
     with serve("shards/model.safetensors.index.json") as client:
         assert column(client, {"t": [3, 15]}) == [3, 15]
 
