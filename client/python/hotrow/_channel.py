@@ -145,3 +145,20 @@ def open_channel(
     if tls is None:
         return api.insecure_channel(target, listed)
     return api.secure_channel(target, tls.credentials(), listed)
+
+
+class Connection:
+    """An open channel, and the server's methods on it."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+        self.lookup = channel.unary_unary(f"/{SERVICE}/Lookup")
+        self.score = channel.unary_unary(f"/{SERVICE}/Score")
+        self.describe = channel.unary_unary(f"/{SERVICE}/Describe")
+        self.watch_health = channel.unary_stream("/grpc.health.v1.Health/Watch")
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process was forked from the one that the channel's sockets belong to."""
+        return self._process != os.getpid()

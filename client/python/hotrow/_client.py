@@ -13,14 +13,12 @@ from numpy.typing import ArrayLike
 
 from hotrow import _inverse, _protocol
 from hotrow._batch import Bags, Batch, Inputs, as_batch, as_names
-from hotrow._channel import SERVICE, Tls, backoff_after, open_channel, was_cut_off
+from hotrow._channel import Connection, Tls, backoff_after, open_channel, was_cut_off
 from hotrow._protocol import DataType, Description, Embeddings
 from hotrow._scores import Scores, decode_score, encode_score
 
 # Calls go to the replicas in turn, so this many calls are taken to reach every replica.
 CALLS_TO_REACH_ALL = 64
-
-_LOOKUP = f"/{SERVICE}/Lookup"
 
 
 class RpcError(Exception):
@@ -131,11 +129,21 @@ class _BaseClient:
         self._retries = retries
         self._tls = tls
         self._channel_options = dict(channel_options or {})
-        self._channel = open_channel(self._api, target, retries, tls, self._channel_options)
-        self._lookup = self._channel.unary_unary(_LOOKUP)
-        self._score = self._channel.unary_unary(f"/{SERVICE}/Score")
-        self._describe = self._channel.unary_unary(f"/{SERVICE}/Describe")
-        self._watch_health = self._channel.unary_stream("/grpc.health.v1.Health/Watch")
+        self._opened: Connection | None = self._connect()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy has the client's settings, and opens a connection of its own at its first call."""
+        return vars(self) | {"_opened": None}
+
+    def _connect(self) -> Connection:
+        options = self._channel_options
+        return Connection(open_channel(self._api, self.target, self._retries, self._tls, options))
+
+    @property
+    def _connection(self) -> Connection:
+        if self._opened is None or self._opened.is_inherited:
+            self._opened = self._connect()
+        return self._opened
 
     def _pins(
         self, model: str | None, model_version: int | None, model_id: int | None
@@ -252,7 +260,7 @@ class Client(_BaseClient):
         request, decode = self._lookup_request(
             inputs, weights, outputs, dtype, model, model_version, model_id
         )
-        return decode(self._call(self._lookup, request, timeout, metadata))
+        return decode(self._call(self._connection.lookup, request, timeout, metadata))
 
     def score(
         self,
@@ -277,7 +285,7 @@ class Client(_BaseClient):
                 float32, and every integer type but int32 as int64.
         """
         request = self._score_request(inputs, dense, weights, model, model_version, model_id)
-        return decode_score(self._call(self._score, request, timeout, metadata))
+        return decode_score(self._call(self._connection.score, request, timeout, metadata))
 
     def _call(
         self,
@@ -302,13 +310,13 @@ class Client(_BaseClient):
     def describe(self, *, timeout: float | None = None) -> Description:
         """Lists the loaded versions of every model, with their features."""
         with self._calling():
-            reply = self._describe(b"", timeout=self._timeout(timeout))
+            reply = self._connection.describe(b"", timeout=self._timeout(timeout))
         return _protocol.decode_description(reply)
 
     def wait_until_ready(self, timeout: float = 60.0) -> None:
         """Waits until a server is listening and reports that it is ready."""
         with self._calling():
-            replies = self._watch_health(b"", timeout=timeout, wait_for_ready=True)
+            replies = self._connection.watch_health(b"", timeout=timeout, wait_for_ready=True)
             if not any(map(_protocol.is_serving, replies)):
                 raise self._never_ready()
             replies.cancel()
@@ -327,7 +335,7 @@ class Client(_BaseClient):
         """
         wait = self._wait(version, delta, model, timeout)
         with self._calling(), self._channel_without_retries() as channel:
-            lookup = channel.unary_unary(_LOOKUP)
+            lookup = Connection(channel).lookup
             for seconds in wait.calls():
                 try:
                     pause = wait.pause_after_reply(lookup(wait.request, timeout=seconds))
@@ -336,7 +344,7 @@ class Client(_BaseClient):
                 time.sleep(pause)
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -370,7 +378,7 @@ class AsyncClient(_BaseClient):
         request, decode = self._lookup_request(
             inputs, weights, outputs, dtype, model, model_version, model_id
         )
-        return decode(await self._call(self._lookup, request, timeout, metadata))
+        return decode(await self._call(self._connection.lookup, request, timeout, metadata))
 
     async def score(
         self,
@@ -386,7 +394,7 @@ class AsyncClient(_BaseClient):
     ) -> Scores:
         """See `Client.score`."""
         request = self._score_request(inputs, dense, weights, model, model_version, model_id)
-        return decode_score(await self._call(self._score, request, timeout, metadata))
+        return decode_score(await self._call(self._connection.score, request, timeout, metadata))
 
     async def _call(
         self,
@@ -411,13 +419,13 @@ class AsyncClient(_BaseClient):
     async def describe(self, *, timeout: float | None = None) -> Description:
         """See `Client.describe`."""
         with self._calling():
-            reply = await self._describe(b"", timeout=self._timeout(timeout))
+            reply = await self._connection.describe(b"", timeout=self._timeout(timeout))
         return _protocol.decode_description(reply)
 
     async def wait_until_ready(self, timeout: float = 60.0) -> None:
         """See `Client.wait_until_ready`."""
         with self._calling():
-            replies = self._watch_health(b"", timeout=timeout, wait_for_ready=True)
+            replies = self._connection.watch_health(b"", timeout=timeout, wait_for_ready=True)
             async for reply in replies:
                 if _protocol.is_serving(reply):
                     replies.cancel()
@@ -431,7 +439,7 @@ class AsyncClient(_BaseClient):
         wait = self._wait(version, delta, model, timeout)
         with self._calling():
             async with self._channel_without_retries() as channel:
-                lookup = channel.unary_unary(_LOOKUP)
+                lookup = Connection(channel).lookup
                 for seconds in wait.calls():
                     try:
                         pause = wait.pause_after_reply(await lookup(wait.request, timeout=seconds))
@@ -440,7 +448,7 @@ class AsyncClient(_BaseClient):
                     await asyncio.sleep(pause)
 
     async def close(self) -> None:
-        await self._channel.close()
+        await self._connection.channel.close()
 
     async def __aenter__(self) -> Self:
         return self
