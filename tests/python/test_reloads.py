@@ -21,7 +21,8 @@ from safetensors.torch import save_file
 from serving import BUILD
 
 import hotrow
-from hotrow import RemoteEmbeddingBagCollection, _torchrec
+from hotrow import RemoteEmbeddingBagCollection
+from hotrow._remote import _lookup
 
 BATCH = models.batch()
 
@@ -191,7 +192,7 @@ def test_a_bad_batch_is_not_sent_again(client):
 
 
 def test_only_the_latest_fingerprints_are_remembered(server, client, entry, monkeypatch):
-    monkeypatch.setattr(_torchrec, "_REMEMBERED", 2)
+    monkeypatch.setattr(_lookup, "_REMEMBERED", 2)
     remote = RemoteEmbeddingBagCollection(client)
     for precision, describes in [("fp16", 1), ("fp32", 0), ("int8", 1), ("fp16", 0), ("fp32", 1)]:
         server.reload(entry(precision=precision))

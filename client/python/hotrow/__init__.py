@@ -12,19 +12,21 @@ from hotrow._client import AsyncClient, Client, RpcError
 from hotrow._packed import ExportError
 from hotrow._protocol import Description, Embeddings, Feature, Model, Tensor, TensorSpec
 from hotrow._publish import publish_delta, publish_version
+from hotrow._remote import remote
+from hotrow._remote._registration import register_ops_with_torch as _register_ops_with_torch
 from hotrow._scores import Scores
 from hotrow._trainer import ConflictError, Published, Publisher
 from hotrow._verify import VerificationError, verify
 from hotrow.export import Table, export
 
 if TYPE_CHECKING:
-    from hotrow._torchrec import RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection
+    from hotrow._remote._torchrec import RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection
 else:
 
     def __getattr__(name: str) -> type:
         if name != "RemoteEmbeddingBagCollection":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from hotrow._torchrec import RemoteEmbeddingBagCollection
+        from hotrow._remote._torchrec import RemoteEmbeddingBagCollection
 
         return RemoteEmbeddingBagCollection
 
@@ -53,8 +55,11 @@ __all__ = [
     "export",
     "publish_delta",
     "publish_version",
+    "remote",
     "verify",
 ]
 
 # protoc puts a program's own stubs in `hotrow.v1`, which this package must not hide.
 __path__ = pkgutil.extend_path(__path__, __name__)
+
+_register_ops_with_torch()

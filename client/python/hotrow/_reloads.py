@@ -6,6 +6,7 @@ differ for a while, and a shard may answer with settings that it no longer descr
 sends no fingerprints has 0 in both places, so its replies always belong.
 """
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import grpc
 
 from hotrow._channel import MAX_ATTEMPTS, backoff_after
 from hotrow._client import CALLS_TO_REACH_ALL, Client, RpcError
-from hotrow._protocol import Model
+from hotrow._protocol import Description, Model
 
 # A version of a model as one config serves it: its name, version number and fingerprint.
 Identity = tuple[str, int, int]
@@ -44,6 +45,24 @@ def describe(client: Client, identity: Identity) -> Model:
             if identity_of(model) == identity:
                 return model
     raise ModelChangedError.of(client, identity[0])
+
+
+def name_to_use(client: Client, description: Description, name: str) -> str:
+    """Returns `name` if the server has that model, or else the client's. "" is the default one."""
+    return name if any(model.name == name for model in description.models) else client.model
+
+
+def find_on_any_replica(client: Client, name: str, version: int, model_id: int) -> Model:
+    """Returns the description of that version, or raises a LookupError if no replica has it."""
+
+    def find() -> Model:
+        description = client.describe()
+        return description.model(name_to_use(client, description, name), version, model_id)
+
+    for _ in range(CALLS_TO_REACH_ALL - 1):
+        with contextlib.suppress(LookupError):
+            return find()
+    return find()
 
 
 def on_any_replica(lookup: Callable[[], _Result]) -> _Result:

@@ -1,0 +1,156 @@
+"""Stand-ins for nn.Embedding and nn.EmbeddingBag."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from hotrow._packed import Table
+from hotrow._remote import _graph, _version_match
+from hotrow._remote._features import LocalFeature
+from hotrow._remote._lookup import Lookup
+from hotrow._remote._stand_in import Replacement, StandIn
+from hotrow.export._layers import Untyped
+from hotrow.export._modules import find_layers
+from hotrow.export._paths import join
+from hotrow.export._tensors import why_unreadable
+
+Local = torch.nn.Embedding | torch.nn.EmbeddingBag
+
+
+class _PlainStandIn(StandIn):
+    """It has the local module's attributes, and gives rows of the type that its weight would be."""
+
+    _TABLE_ATTRIBUTES = ("weight",)
+
+    def __init__(self, local: Local, lookup: Lookup) -> None:
+        super().__init__()
+        vars(self).update({name: each for name, each in vars(local).items() if name[0] != "_"})
+        self._dtype = local.weight.dtype
+        self._connect(lookup)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """`to`, `half` and their kin call this to convert a module's tensors."""
+        self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
+        return self
+
+    def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
+        if "weight" not in state and (other := [key for key in state if "weight" in key]):
+            raise ValueError(
+                f"the server's table cannot be checked against {other[0]!r}, from which a weight "
+                "is computed; call hotrow.remote on the model after it has loaded this state"
+            )
+        if "weight" not in state or why_unreadable(state["weight"]):
+            return []
+        local = torch.nn.Embedding.from_pretrained(  # type: ignore[no-untyped-call]
+            state["weight"], max_norm=self.max_norm, norm_type=self.norm_type
+        )
+        return list(find_layers(local)[0].tables)
+
+
+class RemoteEmbedding(_PlainStandIn):
+    """Gives an nn.Embedding's answers by calling a server."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return embedding(self._handle, input, self.embedding_dim, self._dtype)
+
+
+class RemoteEmbeddingBag(_PlainStandIn):
+    """Gives an nn.EmbeddingBag's answers by calling a server."""
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        settings = self.mode, self.include_last_offset, self.embedding_dim, self._dtype
+        return embedding_bag(self._handle, input, offsets, per_sample_weights, *settings)
+
+
+def embedding(handle: torch.Tensor, ids: Untyped, dim: int, dtype: torch.dtype) -> torch.Tensor:
+    if not ids.is_nested:
+        return _graph.unpooled(handle, dim, dtype, [ids])[0]
+    [rows] = _graph.unpooled(handle, dim, dtype, [ids.values()])
+    return torch.nested.nested_tensor_from_jagged(rows, ids.offsets(), ids.lengths())
+
+
+def embedding_bag(
+    handle: torch.Tensor,
+    ids: Untyped,
+    offsets: torch.Tensor | None,
+    weights: Untyped,
+    mode: str,
+    include_last_offset: bool,
+    dim: int,
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    if weights is not None and mode != "sum":
+        raise NotImplementedError(f"per_sample_weights need mode='sum', not {mode!r}")
+    if weights is not None and weights.shape != ids.shape:
+        raise ValueError(f"per_sample_weights have shape {weights.shape}, not {ids.shape}")
+    if ids.is_nested and ids.dim() == 2:
+        ids, offsets = ids.values(), ids.offsets()
+        weights = None if weights is None else weights.values()
+    elif ids.dim() == 2 and offsets is None:
+        offsets = torch.arange(ids.shape[0] + 1, device=ids.device) * ids.shape[1]
+        ids, weights = ids.flatten(), None if weights is None else weights.flatten()
+    elif ids.dim() != 1 or offsets is None or offsets.dim() != 1:
+        raise ValueError("the input must be 2-D with no offsets, or 1-D with 1-D offsets")
+    elif not include_last_offset:
+        offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0], dtype=torch.int64)])
+    return _graph.pooled(handle, dim, dtype, ids, weights, offsets=offsets)
+
+
+# They branch on their arguments, which torch.fx cannot see, so it records a call of each.
+torch.fx.wrap(embedding)
+torch.fx.wrap(embedding_bag)
+
+
+def replacement_for(module: Untyped, path: str) -> Replacement:
+    is_bag = isinstance(module, torch.nn.EmbeddingBag)
+    kind = torch.nn.EmbeddingBag if is_bag else torch.nn.Embedding
+    if type(module).forward is not kind.forward:
+        raise ValueError(f"its forward is not {kind.__name__}'s")
+    if is_bag and module.mode == "max":
+        raise ValueError("the server has no max pooling")
+    stand_in = RemoteEmbeddingBag if is_bag else RemoteEmbedding
+    return Replacement(
+        module,
+        [feature_of(module, path)],
+        lambda lookup, _: stand_in(module, lookup),
+        lambda tables: _is_trained(module, tables),
+    )
+
+
+def feature_of(module: Untyped, path: str) -> LocalFeature:
+    is_bag = isinstance(module, torch.nn.EmbeddingBag)
+    name = path or "embedding"
+    rows, dim = module.weight.shape
+    return LocalFeature(
+        name,
+        "",
+        name,
+        join(path, "weight"),
+        module.mode if is_bag else "none",
+        dim,
+        rows,
+        padding_id=module.padding_idx % rows if is_bag and module.padding_idx is not None else None,
+        is_weighted=None,
+        id_maps=("none",),
+        unknown_ids="error",
+    )
+
+
+def _is_trained(module: Local, tables: Sequence[Table]) -> bool:
+    """Returns whether the values are unlike the standard normal ones that PyTorch starts with."""
+    if module.max_norm is not None:  # Its tables have shortened rows.
+        return False
+    numbers, rows = _version_match.some_rows(tables[0])
+    values = rows[numbers != module.padding_idx].astype(np.float64)
+    if not values.size:
+        return False
+    allowed = 6 / math.sqrt(values.size)  # Six standard errors.
+    return bool(abs(values.mean()) > allowed or abs(values.std() - 1) > allowed)
