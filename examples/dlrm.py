@@ -21,17 +21,14 @@ sparse = KeyedJaggedTensor(names, torch.randint(1000, (int(lengths.sum()),)), le
 
 for dtype in [None, torch.qint8, torch.quint4x2]:
     dlrm = quantize_embeddings(model, dtype, inplace=False) if dtype else model
-    expected, local = dlrm(dense, sparse), dlrm.sparse_arch.embedding_bag_collection
+    expected = dlrm(dense, sparse)
     with tempfile.TemporaryDirectory() as folder, hotrow.Client(address) as client:
         serve = ["hotrow", "serve", str(hotrow.export(dlrm, folder)), f"--listen={address}"]
         with subprocess.Popen([*serve, "--metrics-listen=127.0.0.1:0"]) as server:
             try:
                 client.wait_until_ready()
-                remote = hotrow.RemoteEmbeddingBagCollection.like(local, client)
-                dlrm.sparse_arch.embedding_bag_collection = remote
-                scores = dlrm(dense, sparse)
+                scores = hotrow.remote(dlrm, client)(dense, sparse)
             finally:
                 server.terminate()
-    dlrm.sparse_arch.embedding_bag_collection = local
     torch.testing.assert_close(scores, expected, rtol=1e-4, atol=1e-4)
     print(f"{dtype or 'float'}: scores differ by at most {(scores - expected).abs().max():.1e}")

@@ -1,7 +1,5 @@
 """A small model around each kind of embedding module, and inputs of any batch size for it."""
 
-import copy
-
 import torch
 import torchrec
 from peers import quantise
@@ -18,6 +16,8 @@ from torchrec.modules.mc_modules import (
     MCHManagedCollisionModule,
 )
 from torchrec.quant import embedding_modules as quantised
+
+import hotrow
 
 ROWS, DIM = 40, 8
 KEYS = ["b", "stray", "shared", "a"]
@@ -190,13 +190,13 @@ def inputs_of(kind, samples=5):
     return KINDS[kind][1](samples)
 
 
-def exportable(model):
-    """Returns the model without its feature processors, which no server runs."""
-    sparse, model = model.sparse, copy.copy(model)
+def export(model, folder):
+    """Leaves out the model's feature processors, which no server runs."""
+    sparse = model.sparse
     if isinstance(sparse, FeatureProcessedEmbeddingBagCollection):
-        sparse = nn.ModuleDict({"_embedding_bag_collection": sparse._embedding_bag_collection})
-    elif isinstance(sparse, quantised.FeatureProcessedEmbeddingBagCollection):
-        state = vars(sparse) | {"_modules": {"embedding_bags": sparse.embedding_bags}}
-        vars(sparse := object.__new__(quantised.EmbeddingBagCollection)).update(state)
-    model._modules = model._modules | {"sparse": sparse}
-    return model
+        return hotrow.export(model, folder, exclude=["sparse._feature_processors"])
+    if isinstance(sparse, quantised.FeatureProcessedEmbeddingBagCollection):
+        plain = object.__new__(quantised.EmbeddingBagCollection)
+        vars(plain).update(vars(sparse), _modules={"embedding_bags": sparse.embedding_bags})
+        return hotrow.export({"sparse": plain}, folder)
+    return hotrow.export(model, folder)

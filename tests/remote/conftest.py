@@ -20,7 +20,7 @@ def clients(local, tmp_path_factory):
     """A client for each of those models, which one server has."""
     folder = tmp_path_factory.mktemp("kinds")
     entries = [
-        {"name": kind, "checkpoint": str(hotrow.export(cases.exportable(model), folder / kind))}
+        {"name": kind, "checkpoint": str(cases.export(model, folder / kind))}
         for kind, model in local.items()
     ]
     (config := folder / "hotrow.yaml").write_text(json.dumps({"models": entries}))

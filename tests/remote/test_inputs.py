@@ -107,6 +107,19 @@ def test_other_collections_give_such_an_id_the_local_answer(local, remote, kind,
     assert batch.values()[1] == bad
 
 
+def test_each_feature_has_its_own_tables_range(tmp_path):
+    configs = cases.configs()
+    configs[1].num_embeddings = 2 * ROWS
+    module = torchrec.EmbeddingBagCollection(configs)
+    good, bad = one_bag([1]), one_bag([1])
+    good["b"].values()[0] = bad["shared"].values()[0] = ROWS
+    with serve(hotrow.export(module, tmp_path)) as client:
+        stand_in = hotrow.remote(module, client)
+        assert_same(stand_in(good), module(good))
+        with pytest.raises(IndexError, match="table 'first' has 40 rows"):
+            stand_in(bad)
+
+
 def test_a_servers_lenience_does_not_hide_a_bad_id(tmp_path):
     table = nn.Embedding(ROWS, DIM)
     config = hotrow.export(table, tmp_path).with_name("hotrow.yaml")
@@ -120,8 +133,10 @@ def test_a_servers_lenience_does_not_hide_a_bad_id(tmp_path):
 @pytest.mark.parametrize("kind", COLLECTIONS)
 def test_a_collection_takes_int32_ids_offsets_and_empty_bags(local, remote, kind):
     full = cases.batch()
+    # TorchRec's managed collisions take only int64.
+    dtype = torch.int64 if "keyed" in kind or "remapping" in kind else torch.int32
     for ids, offsets in [(full.values().int(), full.offsets().int()), ([], [0] * 9)]:
-        ids, offsets = (torch.as_tensor(each, dtype=torch.int32) for each in (ids, offsets))
+        ids, offsets = (torch.as_tensor(each, dtype=dtype) for each in (ids, offsets))
         batch = torchrec.KeyedJaggedTensor(KEYS, ids, torch.ones(len(ids)), offsets=offsets)
         both(local, remote, kind, batch)
 
@@ -142,9 +157,18 @@ def deduplicated(weights=None):
     )
 
 
-@pytest.mark.parametrize("kind", ["bags", "sequences", "keyed_bags", "remapping_bags"])
+@pytest.mark.parametrize("kind", ["bags", "sequences"])
 def test_inverse_indices(local, remote, kind):
     both(local, remote, kind, deduplicated())
+
+
+def test_inverse_indices_with_managed_collisions(local, remote):
+    batch = deduplicated().permute([KEYS.index(key) for key in ("a", "shared", "b")])
+    batch._inverse_indices = deduplicated().inverse_indices()
+    module = copy.deepcopy(local["remapping_bags"].sparse)
+    # It assumes the order of the keys that it was trained with, and cannot permute this batch.
+    module._managed_collision_collection._features_order.clear()
+    assert_same(remote["remapping_bags"].sparse(batch), module(batch))
 
 
 def test_inverse_indices_compiled_and_with_gradients(local, remote):

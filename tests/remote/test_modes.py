@@ -10,8 +10,11 @@ import pytest
 import torch
 import torchrec.fx
 from cases import assert_same, inputs_of
-from serving import run_python
+from serving import run_python, serve
 from torch._dynamo.testing import CompileCounterWithBackend
+from torchrec.models.dlrm import DLRM
+
+import hotrow
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
@@ -101,6 +104,23 @@ def test_traced_by_fx(local, remote, kind, trace):
     traced = trace(ours)
     for each in (traced, copy.deepcopy(traced)):
         assert_same(each(*inputs), theirs(*inputs))
+
+
+def test_a_dlrm_that_takes_a_keyed_jagged_tensor(tmp_path):
+    tables = [torchrec.EmbeddingBagConfig(cases.ROWS, cases.DIM, name) for name in cases.KEYS]
+    dlrm = DLRM(torchrec.EmbeddingBagCollection(tables), 3, [cases.DIM], [4, 1])
+    example, inputs = ((torch.randn(5, 3), cases.batch()) for _ in range(2))
+    with serve(hotrow.export(dlrm, tmp_path)) as client:
+        model = hotrow.remote(dlrm, client)
+        program = torch.export.export(model, example)
+        program.example_inputs = None  # torch would have to unpickle them without `weights_only`.
+        torch.export.save(program, file := tmp_path / "dlrm.pt2")
+        for each in (
+            torch.export.load(file).module(),
+            torch.compile(model, backend="aot_eager", fullgraph=True),
+            pickle.loads(pickle.dumps(torchrec.fx.symbolic_trace(model))),
+        ):
+            assert_same(each(*copy.deepcopy(inputs)), dlrm(*copy.deepcopy(inputs)))
 
 
 def answers_of(models):

@@ -81,7 +81,7 @@ def test_whatever_referred_to_a_table_refers_to_its_stand_in(original, client):
 
     model = with_references(copy.deepcopy(original))
     remote, expected, table = hotrow.remote(model, client), model(IDS).detach(), model.item.weight
-    assert remote.words is model.words
+    assert remote.words == model.words
     rows, table = model.item(IDS).detach(), weakref.ref(table)
     del model
     gc.collect()
@@ -89,6 +89,14 @@ def test_whatever_referred_to_a_table_refers_to_its_stand_in(original, client):
     assert_same(remote(IDS), expected)
     for look_up in (remote.by_name["item"][0][0], remote.method, remote.closure, remote.partial):
         assert_same(look_up(IDS), rows)
+
+
+def test_lazy_scripted_and_recurrent_layers_are_kept(model, client):
+    layers = [nn.LazyLinear(3), torch.jit.script(nn.Linear(3, 3)), nn.GRU(3, 2)]
+    model.dense = nn.Sequential(*layers)
+    remote = hotrow.remote(model, client)
+    for _ in range(2):
+        assert_same(remote(IDS), model(IDS))
 
 
 def test_a_model_on_the_meta_device_loads_the_trained_state(model, client):

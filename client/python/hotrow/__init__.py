@@ -20,7 +20,9 @@ from hotrow._verify import VerificationError, verify
 from hotrow.export import Table, export
 
 if TYPE_CHECKING:
-    from hotrow._remote._torchrec import RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection
+    from hotrow._remote._torchrec import (
+        RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection,
+    )
 else:
 
     def __getattr__(name: str) -> type:

@@ -44,7 +44,7 @@ class Tls:
     """
 
     ca: Pem | None = None
-    certificate: Pem | None = None
+    certificate: Pem | None = field(default=None, repr=False)  # One PEM may have the key too.
     key: Pem | None = field(default=None, repr=False)
     server_name: str | None = None
 

@@ -45,6 +45,15 @@ def part_for(lookup: Lookup, batch: Batch) -> Batch:
 
 def spans_of(batch: Batch) -> dict[str, tuple[slice, slice]]:
     """Returns which of the batch's bags, and which of its ids, are each feature's."""
+    bags, ids = (edges.tolist() for edges in _feature_edges(batch))
+    return {
+        name: (slice(*bags[n : n + 2]), slice(*ids[n : n + 2]))
+        for n, name in enumerate(batch.features)
+    }
+
+
+def _feature_edges(batch: Batch) -> tuple[Array, Array]:
+    """Returns where each feature's bags start, and where its ids start. Both include the end."""
     count, total = len(batch.features), len(batch.lengths)
     sizes = batch.batch_sizes if batch.batch_sizes.size else np.full(count, total // count)
     bags, ids = _edges(sizes), _edges(batch.lengths)
@@ -53,11 +62,7 @@ def spans_of(batch: Batch) -> dict[str, tuple[slice, slice]]:
             f"{total} bags whose lengths add up to {ids[-1]} do not fit {count} features and "
             f"{len(batch.ids)} ids"
         )
-    bag_edges, id_edges = bags.tolist(), ids[bags].tolist()
-    return {
-        name: (slice(*bag_edges[n : n + 2]), slice(*id_edges[n : n + 2]))
-        for n, name in enumerate(batch.features)
-    }
+    return bags, ids[bags]
 
 
 def _with_local_ids(batch: Batch, features: Sequence[LocalFeature]) -> Batch:
@@ -74,24 +79,25 @@ def _with_local_ids(batch: Batch, features: Sequence[LocalFeature]) -> Batch:
     unsigned = batch.ids.view("<u8")  # In which a negative id is too large.
     if unsigned.max() < min(map(_id_count, features)):
         return batch
-    spans, given = spans_of(batch), batch.ids
-    for feature in features:
-        span = spans[feature.input][1]
-        if not unsigned[span].size or unsigned[span].max() < _id_count(feature):
-            continue
-        is_unknown = unsigned[span] >= _id_count(feature)
-        if rule == "first_row":
-            is_unknown &= given[span] != PADDING  # FBGEMM leaves it out too.
-        # An input's ids are sent once, so they cannot be repaired for only one of its tables.
-        sizes = {_id_count(each) for each in features if each.input == feature.input}
-        if rule == "first_row" and len(sizes) == 1:
-            batch.ids = given.copy() if batch.ids is given else batch.ids
-            batch.ids[span][is_unknown] = 0
-        elif is_unknown.any():
+    # An input's ids are sent once, so they must suit the smallest table that it looks up.
+    smallest = {each.input: each for each in sorted(features, key=_id_count, reverse=True)}
+    limits = np.array([_id_count(smallest[name]) for name in batch.features], np.uint64)
+    edges = _feature_edges(batch)[1]
+    is_unknown = unsigned >= limits.repeat(np.diff(edges))
+    if rule == "first_row":
+        is_unknown &= batch.ids != PADDING  # FBGEMM leaves it out too.
+    if not is_unknown.any():
+        return batch
+    for name, (_, span) in spans_of(batch).items():
+        unknown = unsigned[span][is_unknown[span]]
+        if rule == "first_row":  # An id can be replaced only if none of its tables has it.
+            unknown = unknown[unknown < max(_id_count(f) for f in features if f.input == name)]
+        if unknown.size:
             raise IndexError(
-                f"id {given[span][is_unknown][0]} is out of range: table {feature.table!r} has "
-                f"{_id_count(feature)} rows"
+                f"id {unknown.view('<i8')[0]} is out of range: table {smallest[name].table!r} has "
+                f"{_id_count(smallest[name])} rows"
             )
+    batch.ids = np.where(is_unknown, 0, batch.ids)
     return batch
 
 

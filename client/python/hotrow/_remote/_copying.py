@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import types
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
 
 from hotrow._remote._stand_in import StandIn
 
@@ -39,8 +41,8 @@ class Undistributed(torch.nn.Module):
 class Copier:
     """Copies modules, and makes whatever referred to one of them refer to its copy.
 
-    `copy.deepcopy` will not do. It would duplicate a model's vocabularies and other plain data,
-    fail on its locks, and leave its closures looking up the local tables.
+    `copy.deepcopy` will not do. It would fail on a model's locks and files, duplicate all of its
+    plain data, and leave its closures looking up the local tables.
     """
 
     def __init__(self, makers: Mapping[torch.nn.Module, Maker]) -> None:
@@ -76,10 +78,10 @@ class Copier:
         for name in ("_compiled_call_impl", *(("forward", "_forward") if is_compiled else ())):
             state.pop(name, None)
         for name, value in state.items():
-            new = self._copy(value)
-            # Each module must have its own hooks and children.
-            is_shared = new is value and isinstance(value, dict | list | set)
-            vars(copy)[name] = new.copy() if is_shared and name[0] == "_" else new
+            # A module changes its own containers, such as those of its hooks and its parameters.
+            if self._copy(value) is value and isinstance(value, dict | list | set):
+                self._copies[id(value)] = value, value.copy()
+            vars(copy)[name] = self._copy(value)
         if is_compiled:
             copy._initialize()
         copied: torch.nn.Module = copy
@@ -88,6 +90,8 @@ class Copier:
     def _copy_referrer(self, value: Any) -> object:  # noqa: ANN401
         if isinstance(value, types.MethodType):
             function, owner = self._copy(value.__func__), self._copy(value.__self__)
+            if isinstance(owner, StandIn):  # It is of another class.
+                return getattr(owner, function.__name__, value)
             is_same = function is value.__func__ and owner is value.__self__
             return value if is_same else types.MethodType(function, owner)
         if isinstance(value, types.FunctionType):
@@ -100,6 +104,13 @@ class Copier:
             if not value.with_module:
                 return value
             return _WrappedHook(self._copy(value.hook), self._copy(value.module()))
+        if isinstance(value, RemovableHandle):  # A lazy module removes its hooks with these.
+            handle = object.__new__(RemovableHandle)
+            vars(handle).update(vars(value))
+            if (hooks := value.hooks_dict_ref()) is not None:
+                handle.hooks_dict_ref = weakref.ref(self._copy(hooks))
+                handle.extra_dict_ref = ()
+            return handle
         old = list(value.values() if isinstance(value, dict) else value)
         items = list(map(self._copy, old))
         if all(a is b for a, b in zip(old, items, strict=True)):
@@ -133,7 +144,9 @@ _MAY_REFER = (
     torch.nn.Module,
     dict,
     list,
+    set,
     tuple,
+    RemovableHandle,
     types.MethodType,
     types.FunctionType,
     functools.partial,

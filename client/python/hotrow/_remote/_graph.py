@@ -10,7 +10,9 @@ from hotrow._remote import _kernels, _ops  # noqa: F401  (It registers the ops.)
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.call: torch.Tensor | None = None  # Set within a model that follows the latest version.
+        # The calls in progress of models that follow the latest version. It is a list because
+        # torch.compile records a change to one, but loses an assignment to a thread's attribute.
+        self.calls: list[torch.Tensor] = []
 
 
 _THREAD = _Thread()
@@ -18,16 +20,20 @@ _THREAD = _Thread()
 
 def use_one_version_per_call(model: torch.nn.Module) -> None:
     """Keeps all lookups in a call of the model to the version that answers the first of them."""
-    model.register_forward_pre_hook(_begin_call)
+    model.register_forward_pre_hook(_begin_call, prepend=True)
     model.register_forward_hook(_end_call, always_call=True)
 
 
 def _begin_call(*_: object) -> None:
-    _THREAD.call = torch.ops.hotrow.new_call(torch.empty(0, device="cpu"))
+    _THREAD.calls.append(torch.ops.hotrow.new_call(torch.empty(0, device="cpu")))
 
 
 def _end_call(*_: object) -> None:
-    _THREAD.call = None
+    _THREAD.calls.pop()
+
+
+def _current_call() -> torch.Tensor | None:
+    return _THREAD.calls[-1] if _THREAD.calls else None
 
 
 def pooled(
@@ -49,7 +55,7 @@ def pooled(
     is_direct = _is_unobserved(ids) and not needs_gradient
     run = _kernels.pooled if is_direct else torch.ops.hotrow.pooled
     bags = weights, ids, lengths, offsets, batch_sizes, indices, list(keys), list(inverse_keys)
-    return run(handle, _THREAD.call, *bags, width, dtype)
+    return run(handle, _current_call(), *bags, width, dtype)
 
 
 def unpooled(
@@ -57,7 +63,7 @@ def unpooled(
 ) -> list[torch.Tensor]:
     """See `_kernels.unpooled`."""
     run = _kernels.unpooled if _is_unobserved(ids[0]) else torch.ops.hotrow.unpooled
-    return run(handle, _THREAD.call, ids, dim, dtype)
+    return run(handle, _current_call(), ids, dim, dtype)
 
 
 def _is_unobserved(ids: torch.Tensor) -> bool:

@@ -4,8 +4,9 @@ A handle is a tensor of bytes. Because it is a tensor and not a string, a compil
 an input, and serves any number of stand-ins and versions without being compiled again. An exported
 program keeps it as a constant.
 
-It starts with a header, which names a lookup in this process and its version. The rest is JSON,
-from which the lookup is made again in another process, or if the stand-in is gone or has moved.
+It starts with a header, which has the lookup's version. The rest is JSON,
+from which the lookup is made again, with a connection of its own, for a copy of the handle or once
+the stand-in is gone.
 """
 
 import functools
@@ -32,7 +33,7 @@ from hotrow._remote._shared_version import SharedVersion
 
 
 class _Header(NamedTuple):
-    token: bytes  # Random, so that it names one stand-in among those of all processes.
+    token: bytes  # Random, since another handle may later have the same address.
     version: int  # This and the next two are 0 unless the lookup keeps to one version.
     model_id: int
     row_sources: int
@@ -44,7 +45,8 @@ _HEADER = struct.Struct("<16sQQQ?")
 # A graph is compiled again for a handle of another size, so sizes are rounded up to this.
 _BLOCK_BYTES = 1024
 
-_LIVE: weakref.WeakValueDictionary[bytes, Lookup] = weakref.WeakValueDictionary()
+# The lookups of this process's stand-ins, by their handles' addresses and headers.
+_LIVE: weakref.WeakValueDictionary[tuple[int, bytes], Lookup] = weakref.WeakValueDictionary()
 
 # The private keys that were given as bytes, by certificate. They stay in this process, since a
 # handle may be written to a file.
@@ -73,18 +75,18 @@ def update(handle: torch.Tensor, lookup: Lookup) -> None:
     """Writes the lookup's version in place, so graphs that share the dense layers move with it."""
     data, kept = handle.numpy(), lookup.kept
     token = _Header(*_HEADER.unpack_from(data.data)).token
-    _LIVE.pop(data[: _HEADER.size].tobytes(), None)
     pins = (kept.model.version, kept.model.id, _digest(kept))
     if not lookup.version.keeps_to(kept.model):
         pins = (0, 0, 0)
     header = _HEADER.pack(token, *pins, lookup.version.awaits_state)
-    _LIVE[header] = lookup
+    _LIVE[handle.data_ptr(), header] = lookup
     data[: _HEADER.size] = np.frombuffer(header, np.uint8)
 
 
 def lookup_of(handle: torch.Tensor) -> Lookup:
     data = handle.numpy(force=True)
-    return _LIVE.get(data[: _HEADER.size].tobytes()) or _remade(data.tobytes())
+    header = data[: _HEADER.size].tobytes()
+    return _LIVE.get((handle.data_ptr(), header)) or _remade(data.tobytes())
 
 
 @functools.lru_cache(maxsize=4096)

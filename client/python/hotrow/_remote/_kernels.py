@@ -99,7 +99,7 @@ def weights_gradient(
     spans = _bags.spans_of(batch)
     inputs = {name: batch.ids[ids] for name, (_, ids) in spans.items()}
     matrices = lookup.by_feature(_one_per_bag(inputs, is_weighted=True), "float32", _number(call))
-    by_feature = gradient.detach().cpu().float().split([each.dim for each in lookup.features], 1)
+    by_feature = _columns_of(gradient.detach().cpu().float(), lookup)
 
     results = {name: np.zeros(len(ids), np.float32) for name, ids in inputs.items()}
     for feature, rows, part in zip(lookup.features, matrices, by_feature, strict=True):
@@ -126,6 +126,10 @@ def _as_tensor(values: Array, dtype: torch.dtype) -> torch.Tensor:
     return tensor.view(dtype) if dtype == torch.bfloat16 else tensor.to(dtype)
 
 
+def _columns_of(matrix: torch.Tensor, lookup: Lookup) -> Sequence[torch.Tensor]:
+    return torch.split(matrix, [feature.dim for feature in lookup.features], dim=1)
+
+
 def _one_per_bag(inputs: dict[str, Array], is_weighted: bool) -> Batch:
     ids = np.concatenate(list(inputs.values()))
     ones = np.ones(len(ids), np.uint32)
@@ -141,8 +145,7 @@ def _unpadded(lengths: Array, ids: Array) -> Array:
 def _count_padding_in_means(result: torch.Tensor, lookup: Lookup, batch: Batch) -> None:
     """FBGEMM, which a quantised collection runs, counts id -1 in a mean. The server does not."""
     spans = _bags.spans_of(batch)
-    by_feature = result.split([each.dim for each in lookup.features], 1)
-    for feature, columns in zip(lookup.features, by_feature, strict=True):
+    for feature, columns in zip(lookup.features, _columns_of(result, lookup), strict=True):
         if feature.pooling == "mean":
             bags, ids = spans[feature.input]
             lengths = batch.lengths[bags]

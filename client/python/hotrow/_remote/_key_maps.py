@@ -35,7 +35,7 @@ class _KeyMap(torch.nn.Module):
         if len(own) == len(self._buffers):  # Each rank that trained it sorted only its own keys.
             order = own[f"{prefix}_mch_sorted_raw_ids"].argsort(stable=True)
             own = {key: values[order] for key, values in own.items()}
-        super()._load_from_state_dict(own, prefix, *others)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(own, prefix, *others)
 
 
 class KeyMaps(torch.nn.Module):

@@ -32,7 +32,8 @@ class _TorchFinder:
         if name != "torch":
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
+        finders = [each for each in later if hasattr(each, "find_spec")]
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

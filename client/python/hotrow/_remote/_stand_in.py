@@ -68,7 +68,7 @@ class StandIn(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:  # noqa: ANN401
         """Notes the version in the metadata, so that the keys are all the trained model's."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         version, model = self._lookup.version, self._lookup.kept.model
         is_known = version.keeps_to(model) and not version.awaits_state
         if is_known and hasattr(destination, "_metadata"):
@@ -121,14 +121,15 @@ def follow_state(
             if found.add(each, own, all_metadata.get(path, {})):
                 state[start + _FOLLOWED_KEY] = True
     for version, found in evidence.items():
-        version.move_to(found.version_in(version))
+        if (model := found.version_in(version)) is not found.current or version.awaits_state:
+            version.move_to(model)
 
 
 class _Evidence:
     """What a state dict says about the version that it suits."""
 
     def __init__(self, current: Model) -> None:
-        self._current = current
+        self.current = current
         self._samples: dict[StandIn, list[_version_match.Sample]] = {}
         self._recorded: set[tuple[int, int]] = set()
 
@@ -142,7 +143,7 @@ class _Evidence:
 
     @_reloads.restart_if_model_changes
     def version_in(self, shared: SharedVersion) -> Model:
-        client, current = shared.client, self._current
+        client, current = shared.client, self.current
         if self._samples:
             samples = [sample for each in self._samples.values() for sample in each]
             # Some tables may be the same in two versions that the others tell apart.

@@ -97,17 +97,17 @@ class _Found:
             yield
         except ValueError as error:
             label = ": ".join(filter(None, [self.path, type(self.module).__name__]))
-            raise ValueError(f"{label}: {error}; {_how_to_exclude(self.path)}") from None
+            raise ValueError(f"{label}: {error}{_how_to_exclude(self.path)}") from None
 
 
 def _how_to_exclude(path: str) -> str:
-    return f"to keep it local, pass exclude=[{path!r}]"
+    return f"; to keep it local, pass exclude=[{path!r}]" if path else ""
 
 
 def _find_modules(roots: Mapping[str, torch.nn.Module], exclude: Sequence[str]) -> list[_Found]:
     """Returns the modules that have stand-ins, and refuses any other that may hold a table."""
     kinds: tuple[type, ...] = (torch.nn.Embedding, torch.nn.EmbeddingBag)
-    if "torchrec" in sys.modules:  # Otherwise the model has none of its modules.
+    if sys.modules.get("torchrec"):  # Otherwise the model has none of its modules.
         from hotrow._remote import _torchrec_wrappers
 
         kinds += _torchrec_wrappers.KINDS
@@ -119,12 +119,11 @@ def _find_modules(roots: Mapping[str, torch.nn.Module], exclude: Sequence[str]) 
     weights: dict[str, dict[str, object]] = {}
     for name, root in roots.items():
         for path, module, ancestors in _walk(root, name):
-            if (weight := (module._parameters | module._buffers).get("weight")) is not None:
+            if (weight := _own_weight(module)) is not None:
                 weights.setdefault(_short_name(key := join(path, "weight")), {})[key] = weight
             if any(each in local or isinstance(each, (*kinds, StandIn)) for each in ancestors):
                 continue
-            is_processor = ancestors and module is ancestors[-1]._modules.get("_feature_processors")
-            if is_processor or module in local or isinstance(module, (*kinds, StandIn)):
+            if module in local or isinstance(module, (*kinds, StandIn)):
                 accounted_for.append(path)
             if isinstance(module, kinds) and module not in local:
                 found.setdefault(module, _Found(module, path, weights))
@@ -132,12 +131,13 @@ def _find_modules(roots: Mapping[str, torch.nn.Module], exclude: Sequence[str]) 
         warnings.filterwarnings("ignore", ".* is a matrix in no embedding module")
         others = find_layers(roots, exclude=accounted_for)
     for layer in others:
-        raise ValueError(f"{layer.label}: it has no stand-in; {_how_to_exclude(layer.path)}")
+        raise ValueError(f"{layer.label}: it has no stand-in{_how_to_exclude(layer.path)}")
     if not found and not exclude:
         raise ValueError("the model has no embedding module")
     for each in found.values():
+        parts = each.module.named_modules()
         with each.named_in_errors():
-            if any(part in excluded and _has_table(part) for part in each.module.modules()):
+            if any(part in excluded and "feature_processor" not in name for name, part in parts):
                 raise ValueError("a part of it is excluded, and it is served whole or not at all")
     return list(found.values())
 
@@ -152,19 +152,23 @@ def _walk(
             yield from _walk(child, child_path, around)
 
 
+def _own_weight(module: torch.nn.Module) -> torch.Tensor | None:
+    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    return dict(tensors).get("weight")
+
+
 def _short_name(source: str) -> str:
     return ".".join(source.split(".")[-2:])
 
 
 def _kept_local(root: torch.nn.Module, excluded: Exclusions) -> Iterator[torch.nn.Module]:
-    """Yields the excluded modules and all within them, which may have other paths too."""
-    for module in filter(excluded.__contains__, root.modules()):
-        yield from module.modules()
-
-
-def _has_table(module: torch.nn.Module) -> bool:
-    """Tells the parts of a collection that the server has from those that stay local anyway."""
-    return any(key.rpartition(".")[2] == "weight" for key in module.state_dict())
+    """Yields the excluded modules, the feature processors, and all the modules within them."""
+    for module in root.modules():
+        if module in excluded:
+            yield from module.modules()
+        for name, child in module.named_children():
+            if name == "_feature_processors":
+                yield from child.modules()
 
 
 def _makers(found: Sequence[_Found], version: SharedVersion) -> dict[torch.nn.Module, Maker]:

@@ -34,6 +34,7 @@ from hotrow.export._modules import find_layers
 
 class CollectionStandIn(StandIn):
     _TABLE_ATTRIBUTES = ("embedding_bags", "embeddings")
+    _need_indices = False
 
     @classmethod
     def _of(cls, local: Untyped, lookup: Lookup) -> Self:
@@ -198,7 +199,7 @@ class RemoteEmbeddingCollection(CollectionStandIn, EmbeddingCollectionInterface)
         return self._tables
 
     def need_indices(self) -> bool:
-        return bool(self._need_indices)
+        return self._need_indices
 
     def embedding_dim(self) -> int:
         return self._lengths_per_embedding[0]

@@ -27,6 +27,7 @@ from hotrow._remote._torchrec import (
     RemoteEmbeddingCollection,
 )
 from hotrow.export._layers import Untyped
+from hotrow.export._modules import _ROW_ZERO_MODES
 from hotrow.export._paths import join
 
 
@@ -96,13 +97,9 @@ KINDS = (
 
 
 def replacement_for(module: Untyped, path: str) -> Replacement:
-    inner = getattr(module, "_embedding_module", module)
+    inner: Untyped = getattr(module, "_embedding_module", module)
     for each in (module, inner):
-        kind: Untyped = next((kind for kind in KINDS if isinstance(each, kind)), None)
-        if kind is None:
-            raise ValueError(f"there is no stand-in for its {type(each).__name__}")
-        if type(each).forward is not kind.forward:
-            raise ValueError(f"its forward is not {kind.__name__}'s")
+        _check_has_known_forward(each)
     is_managed, is_pooled = isinstance(module, _MANAGED), hasattr(inner, "embedding_bag_configs")
     configs = inner.embedding_bag_configs() if is_pooled else inner.embedding_configs()
     holder = join(
@@ -134,11 +131,22 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
     )
 
 
+def _check_has_known_forward(module: torch.nn.Module) -> None:
+    kind: Untyped = next((kind for kind in KINDS if isinstance(module, kind)), None)
+    if kind is None:
+        raise ValueError(f"there is no stand-in for its {type(module).__name__}")
+    if type(module).forward is not kind.forward:
+        raise ValueError(f"its forward is not {kind.__name__}'s")
+
+
 def _features_of(collection: Untyped, holder: str, is_managed: bool) -> list[LocalFeature]:
     is_quantised = isinstance(collection, _QUANTISED)
+    repairs_ids = is_quantised and all(
+        tbe.bounds_check_mode_int in _ROW_ZERO_MODES for tbe in collection._emb_modules
+    )
     settings = {
         "id_maps": ("keys",) if is_managed else ("none",),
-        "unknown_ids": "last_row" if is_managed else "first_row" if is_quantised else "error",
+        "unknown_ids": "last_row" if is_managed else "first_row" if repairs_ids else "error",
     }
     if hasattr(collection, "embedding_bag_configs"):
         configs, is_weighted = collection.embedding_bag_configs(), collection.is_weighted()
@@ -167,7 +175,7 @@ def _managed_stand_in(module: Untyped, inner: Untyped, lookup: Lookup) -> StandI
     # The quantised classes, which have no inner collection, return the rows whatever they are told.
     stand_in._returns_rows = inner is module or module._return_remapped_features
     if stand_in._returns_rows or stand_in._need_indices:
-        stand_in.add_module(KEY_MAPS, KeyMaps(getattr(module, KEY_MAPS)))
+        stand_in.add_module(KEY_MAPS, KeyMaps(getattr(module, KEY_MAPS)).train(module.training))
     return stand_in
 
 

@@ -13,7 +13,7 @@ from hotrow._packed import NO_KEY, Table
 from hotrow._protocol import Model
 from hotrow._remote._features import LocalFeature
 from hotrow._verify import lookup_feature
-from hotrow.export._comparison import conversion_error
+from hotrow.export._rounding import conversion_error
 from hotrow.export._samples import one_per_bag
 
 _RUNS = 32
