@@ -98,12 +98,13 @@ def by_served_safetensors(model, sample, folder):
     return inspected.returncode == 0 and ["--config", config]
 
 
+# The module comes last, because with max_norm, running it changes its state dict.
 ROUTES = {
-    "module": by_module,
     ".pt": by_pickle,
     "safetensors, served": by_served_safetensors,
     "safetensors, exported": by_exported_safetensors,
     "distributed": by_distributed,
+    "module": by_module,
 }
 
 

@@ -224,7 +224,7 @@ def test_what_the_server_cannot_reproduce_is_refused(reason, tmp_path):
 
 
 def test_the_classes_that_are_known_by_name_still_have_those_names():
-    for name in _modules._READERS | _modules._REASONS:
+    for name in _modules._READERS | _modules._REASONS | _modules._PROCESSORS:
         kind = pkgutil.resolve_name(name)
         assert f"{kind.__module__}.{kind.__name__}" == name
 

@@ -196,7 +196,5 @@ def export(model, folder):
     if isinstance(sparse, FeatureProcessedEmbeddingBagCollection):
         return hotrow.export(model, folder, exclude=["sparse._feature_processors"])
     if isinstance(sparse, quantised.FeatureProcessedEmbeddingBagCollection):
-        plain = object.__new__(quantised.EmbeddingBagCollection)
-        vars(plain).update(vars(sparse), _modules={"embedding_bags": sparse.embedding_bags})
-        return hotrow.export({"sparse": plain}, folder)
+        return hotrow.export(model, folder, exclude=["sparse.feature_processor"])
     return hotrow.export(model, folder)

@@ -27,7 +27,7 @@ from hotrow._remote._torchrec import (
     RemoteEmbeddingCollection,
 )
 from hotrow.export._layers import Untyped
-from hotrow.export._modules import _ROW_ZERO_MODES
+from hotrow.export._modules import ROW_ZERO_MODES, without_processor
 from hotrow.export._paths import join
 
 
@@ -124,7 +124,7 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
         return kind._of(module, lookup)
 
     return Replacement(
-        _without_processor(module) if is_processed else module,
+        without_processor(module) if is_processed else module,
         _features_of(inner, holder, is_managed),
         make,
         lambda tables: _collections.is_trained(tables, configs),
@@ -142,7 +142,7 @@ def _check_has_known_forward(module: torch.nn.Module) -> None:
 def _features_of(collection: Untyped, holder: str, is_managed: bool) -> list[LocalFeature]:
     is_quantised = isinstance(collection, _QUANTISED)
     repairs_ids = is_quantised and all(
-        tbe.bounds_check_mode_int in _ROW_ZERO_MODES for tbe in collection._emb_modules
+        tbe.bounds_check_mode_int in ROW_ZERO_MODES for tbe in collection._emb_modules
     )
     settings = {
         "id_maps": ("keys",) if is_managed else ("none",),
@@ -177,11 +177,3 @@ def _managed_stand_in(module: Untyped, inner: Untyped, lookup: Lookup) -> StandI
     if stand_in._returns_rows or stand_in._need_indices:
         stand_in.add_module(KEY_MAPS, KeyMaps(getattr(module, KEY_MAPS)).train(module.training))
     return stand_in
-
-
-def _without_processor(module: Untyped) -> Untyped:
-    """Returns a plain quantised collection that shares the module's tables."""
-    plain = object.__new__(quantised.EmbeddingBagCollection)
-    children = {name: each for name, each in module._modules.items() if name != "feature_processor"}
-    vars(plain).update(vars(module), _modules=children)
-    return plain

@@ -3,6 +3,7 @@
 Classes are recognised by their names, so neither TorchRec nor FBGEMM need be installed.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -17,7 +18,7 @@ from hotrow.export._layers import Forward, Layer, Untyped
 from hotrow.export._paths import Exclusions, children_of, join
 from hotrow.export._tensors import float_rows, tbe_rows, with_remap, with_sorted_keys
 
-_ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, in both kernels.
+ROW_ZERO_MODES = (1, 2, 4, 5)  # FBGEMM's BoundsCheckMode: WARNING and IGNORE, in both kernels.
 _TBE_POOLINGS = ("sum", "mean", "none")
 
 
@@ -89,11 +90,13 @@ class _Search:
     def _read(self, module: torch.nn.Module, path: str) -> Layer | None:
         """Returns None for a module that is not an embedding module, but may have some."""
         for kind in type(module).__mro__:
-            if _name_of(kind) == _PROCESSED:
-                if module._feature_processors in self._excluded:
-                    return None
-                flag = f"exclude=[{join(path, '_feature_processors')!r}]"
-                raise _refusal(module, path, f"{_reasons.PROCESSORS}: pass {flag}")
+            if attribute := _PROCESSORS.get(_name_of(kind)):
+                if getattr(module, attribute) not in self._excluded:
+                    flag = f"exclude=[{join(path, attribute)!r}]"
+                    raise _refusal(module, path, f"{_reasons.PROCESSORS}: pass {flag}")
+                # The float class has its collection as a child, and the quantised class is one.
+                is_quantised = kind.__module__ == _QUANTISED
+                return self._read(without_processor(module), path) if is_quantised else None
             if reason := _REASONS.get(_name_of(kind)):
                 raise _refusal(module, path, reason)
             if known := _READERS.get(_name_of(kind)):
@@ -105,6 +108,14 @@ class _Search:
         if not self._has_graph:  # A graph has every matrix that is not a table.
             _warn_of_matrices(module, path)
         return None
+
+
+def without_processor(module: Untyped) -> Untyped:
+    """Returns a plain quantised collection that shares a feature-processed one's tables."""
+    plain = object.__new__(sys.modules[_QUANTISED].EmbeddingBagCollection)
+    children = {name: each for name, each in module._modules.items() if name != "feature_processor"}
+    vars(plain).update(vars(module), _modules=children)
+    return plain
 
 
 def _suits_graph(module: torch.nn.Module) -> bool:
@@ -257,7 +268,7 @@ def _tbe(module: Untyped, path: str) -> list[Table]:
             tbe_rows(weight, RowFormat(precision.value, dim), source),
             pooling=_TBE_POOLINGS[module.pooling_mode],
             features=_tbe_features(module, index, name),
-            unknown_ids="first_row" if module.bounds_check_mode_int in _ROW_ZERO_MODES else "error",
+            unknown_ids="first_row" if module.bounds_check_mode_int in ROW_ZERO_MODES else "error",
         )
         remap = _tbe_remap(module, path, index)
         tables.append(with_remap(table, remap) if len(remap) else table)
@@ -293,7 +304,6 @@ def _tbe_remap(module: Untyped, path: str, index: int) -> Untyped:
 
 _FLOAT = "torchrec.modules"
 _QUANTISED = "torchrec.quant.embedding_modules"
-_PROCESSED = f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection"
 _TBE = "fbgemm_gpu.split_table_batched_embeddings_ops"
 
 _COLLECTION = _collection, _layers.run_collection
@@ -310,6 +320,12 @@ _READERS: dict[str, tuple[Callable[[Untyped, str], list[Table]], Forward]] = {
     f"{_QUANTISED}.QuantManagedCollisionEmbeddingBagCollection": _MANAGED,
     f"{_QUANTISED}.QuantManagedCollisionEmbeddingCollection": _MANAGED,
     f"{_TBE}_inference.IntNBitTableBatchedEmbeddingBagsCodegen": (_tbe, _layers.run_tbe),
+}
+
+# The modules that have feature processors, and the attribute in which each keeps them.
+_PROCESSORS = {
+    f"{_FLOAT}.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection": "_feature_processors",
+    f"{_QUANTISED}.FeatureProcessedEmbeddingBagCollection": "feature_processor",
 }
 
 # Any other module from these libraries is refused if it has tensors, unless it comes from
@@ -329,7 +345,6 @@ _DENSE_OR_CONTAINERS = (
 # The modules that are refused with a specific reason.
 _REASONS = {
     f"{_FLOAT}.mc_modules.ManagedCollisionCollection": _reasons.LOOSE_COLLISIONS,
-    f"{_QUANTISED}.FeatureProcessedEmbeddingBagCollection": _reasons.PROCESSORS,
     f"{_FLOAT}.itep_embedding_modules.ITEPEmbeddingBagCollection": _reasons.TRAINING_PRUNING,
     f"{_FLOAT}.itep_embedding_modules.ITEPEmbeddingCollection": _reasons.TRAINING_PRUNING,
     "torchrec.distributed.types.ShardedModule": _reasons.SHARDED,
