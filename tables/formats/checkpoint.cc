@@ -68,8 +68,7 @@ absl::Status UnknownMetadata(const std::filesystem::path& path, std::span<const 
   if (std::ranges::any_of(keys, [](const std::string& key) { return key.starts_with("DCP_"); })) {
     return InvalidArgument(
         "its metadata has {}: it is one shard of a distributed checkpoint, which is one rank's "
-        "file "
-        "and may hold only parts of tables; convert the whole folder with: {}",
+        "file and may hold only parts of tables; convert the whole folder with: {}",
         QuoteSome(keys), ExportCommand(FolderOf(path)));
   }
   std::string flags;

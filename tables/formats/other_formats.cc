@@ -36,6 +36,17 @@ bool BeginsWithWordAndNumber(std::string_view start) {
   return words.size() >= 2 && ParseNumber<double>(words[1]).has_value();
 }
 
+// Spark and Hive put the parts of a partitioned table into folders such as `day=3`.
+bool IsParquetPartition(const std::filesystem::path& path) {
+  if (path.filename().native().find('=') == std::string::npos) return false;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(path, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (entry->path().extension() == ".parquet") return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::Status CheckNotOtherFormat(const std::filesystem::path& path, std::string_view start) {
@@ -75,7 +86,8 @@ absl::Status CheckNotOtherFolder(const std::filesystem::path& folder) {
       return NeedsExporting(folder, "a torch.distributed.checkpoint folder", "export", folder);
     if (name.ends_with(".safetensors") && name.find("model-00001-of-") != std::string::npos)
       return NeedsExporting(folder, "a checkpoint in several files", "export", folder);
-    if (name.ends_with(".parquet"))
+    if (name == "model.weights.h5") return NeedsExporting(folder, "a Keras model", "keras", folder);
+    if (name.ends_with(".parquet") || IsParquetPartition(entry->path()))
       return NeedsExporting(folder, "a folder of Parquet files", "parquet", folder);
   }
   return absl::OkStatus();

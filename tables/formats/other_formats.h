@@ -18,7 +18,8 @@ inline constexpr size_t kBytesToRecognise = 256;
 // Fails if the file, which begins with `start`, has a known format other than safetensors.
 absl::Status CheckNotOtherFormat(const std::filesystem::path& path, std::string_view start);
 
-// Fails if the folder is a distributed checkpoint, or has the parts of a Parquet table.
+// Fails if the folder is a distributed checkpoint or a Keras model, or has the parts of a Parquet
+// table.
 absl::Status CheckNotOtherFolder(const std::filesystem::path& folder);
 
 // Returns the shell command that converts `source`.

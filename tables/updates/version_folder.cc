@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "tables/formats/checkpoint.h"
 #include "tables/formats/manifest.h"
+#include "tables/formats/other_formats.h"
 
 namespace hotrow {
 namespace {
@@ -41,9 +42,9 @@ uint64_t Highest(const NumberedPaths& numbered) {
 }
 
 bool HoldsWeights(std::string_view file) {
-  constexpr std::array kSuffixes = {".safetensors", ".npy",     ".npz",   ".pt",
-                                    ".pth",         ".bin",     ".ckpt",  ".distcp",
-                                    ".metadata",    ".parquet", ".keras", ".h5"};
+  constexpr std::array kSuffixes = {".safetensors", ".npy",   ".npz",  ".pt",
+                                    ".pth",         ".bin",   ".ckpt", ".distcp",
+                                    ".metadata",    ".keras", ".h5"};
   return std::ranges::any_of(kSuffixes, [&](const char* suffix) { return file.ends_with(suffix); });
 }
 
@@ -148,7 +149,7 @@ bool AwaitsFirstVersion(const fs::path& folder) {
   const auto entries = EntriesOf(folder);
   std::error_code ignored;
   return is_directory(folder, ignored) && entries.ok() &&
-         std::ranges::none_of(*entries, HoldsWeights) &&
+         std::ranges::none_of(*entries, HoldsWeights) && CheckNotOtherFolder(folder).ok() &&
          std::ranges::none_of(Numbered(*entries), [](const auto& entry) {
            return VersionFolder{entry.first, entry.second}.IsPublished();
          });

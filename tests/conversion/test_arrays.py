@@ -5,6 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
@@ -55,6 +56,11 @@ def test_a_list_that_may_be_ids_is_asked_about():
         ({"v": ROWS, "vocabulary": {7: 0}}, "'vocabulary' may hold the ids"),
         ({"a": ROWS, "b": ROWS, "ids": IDS}, "'ids' may hold the ids"),
         ({"item_v": ROWS, "user_ids": IDS}, "'user_ids' may hold the ids"),
+        ({"v": ROWS, "item_to_id": np.arange(50)[::-1]}, "'item_to_id' may hold the ids"),
+        ({"v": ROWS, "ids": IDS[:, None].astype(float)}, "must be integers"),
+        ({"v": ROWS, "pairs": np.c_[IDS, IDS]}, "'pairs' may hold the ids"),
+        ({"v": ROWS, "movies": IDS[None]}, "'movies' may hold the ids"),
+        ({"v": ROWS, "vocabulary": IDS[2:]}, "'vocabulary' may hold the ids"),
         ({"v": ROWS, "scales": ROWS[:, 0]}, "--ignore scales"),
         ({"codes": ROWS.astype("i1")}, "no embedding tables"),
     ],
@@ -86,6 +92,37 @@ def test_an_hdf5_file_of_arrays():
         file["item/ids"] = IDS
     convert_as_the_server_says("saved.h5")
     assert_serves({"item.vectors": (IDS, ROWS)})
+
+
+def test_ids_in_an_hdf5_attribute():
+    with h5py.File("saved.h5", "w") as file:
+        file["item"] = ROWS
+        file["item"].attrs["ids"] = IDS
+    convert("saved.h5")
+    assert_serves({"item": (IDS, ROWS)})
+
+
+@pytest.mark.filterwarnings("ignore:Custom dtypes are saved")
+def test_objects_in_numpys_files_are_named_as_that():
+    np.save("saved.npy", {"item": ROWS})
+    assert "holds Python objects" in refusal("saved.npy")
+    np.savez("saved.npz", v=ROWS, ids=IDS.astype(str).astype("T"))
+    assert "hash each string" in refusal("saved.npz")
+
+
+def test_the_frames_and_columns_of_pandas_and_arrow():
+    frame = pd.DataFrame(ROWS, index=IDS)
+    tables = {
+        "frame": hotrow.Table(frame),
+        "nullable": hotrow.Table(frame.astype("Float32"), features=None),
+        "series": hotrow.Table(pd.Series(list(ROWS), IDS)),
+        "stated": hotrow.Table(pd.DataFrame(ROWS, IDS + 1), dict.fromkeys(IDS.tolist()).keys()),
+        "arrow": hotrow.Table(pa.chunked_array([ROWS.tolist()]), pa.array(IDS)),
+    }
+    hotrow.export(tables, "exported", exclude=None)
+    assert_serves(dict.fromkeys(tables, (IDS, ROWS)))
+    with pytest.raises(TypeError, match="a name must be a string, not 0"):
+        hotrow.export({0: tables["frame"]}, "refused")
 
 
 def test_tables_of_any_kind_of_array_beside_a_module():
@@ -156,6 +193,8 @@ def test_a_publisher_follows_arrays():
         (hotrow.Table(scipy.sparse.csr_matrix(ROWS)), "must be a dense matrix of floats"),
         (hotrow.Table(np.ma.masked_less(ROWS, 0)), "with no gaps"),
         (hotrow.Table([[1.0], [2.0, 3.0]]), "not a regular array"),
+        (hotrow.Table(pd.DataFrame(ROWS).reset_index(names="item")), "'item' may hold ids"),
+        (hotrow.Table(pd.DataFrame(ROWS[:2], ["a", "b"])), "hash each string"),
         (hotrow.Table(ROWS[:2], ["a", "b"]), "hash each string"),
         (hotrow.Table(ROWS[:2], pd.Series(["a", "b"])), "hash each string"),
         (hotrow.Table(ROWS[:2], [1, 2**64]), "integers of at most 64 bits"),

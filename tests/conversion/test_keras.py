@@ -108,3 +108,62 @@ def test_a_quantised_layer_is_refused():
     model.quantize("int8")
     model.save("m.keras")
     assert "quantised" in refusal("m.keras")
+
+
+def test_a_shared_layer_does_not_shift_the_names_of_the_others():
+    """Keras 2 saves it once and names no group, and may or may not skip its number afterwards."""
+    shared, own = layers.Embedding(5, 5, name="shared"), layers.Embedding(5, 5, name="own")
+    ids, inner = keras.Input((1,), dtype="int32"), keras.Input((1,), dtype="int32")
+    first = keras.Sequential([shared], name="first")
+    second = keras.Model(inner, layers.Add()([shared(inner), own(inner)]), name="second")
+    model = keras.Model(ids, layers.Add()([first(ids), second(ids)]))
+
+    def as_keras_2(file):
+        file.visititems(lambda _, each: each.attrs.clear())
+        file["layers/functional/layers"].move("embedding_1", "embedding")
+
+    for change in [lambda file: file.visititems(lambda _, each: each.attrs.clear()), as_keras_2]:
+        model.save("m.keras")
+        rewrite("m.keras", change)
+        convert("m.keras")
+        assert_serves({"shared": rows_of(shared), "own": rows_of(own)})
+
+
+def test_layers_whose_names_are_lost_are_not_named_as_if_they_were_known():
+    late, early = (layers.Embedding(4, 4, name=name) for name in ["embedding_1", "embedding"])
+    ids = keras.Input((1,), dtype="int32")
+    keras.Model(ids, layers.Add()([late(ids), early(ids)])).save_weights("m.weights.h5")
+    with h5py.File("m.weights.h5", "r+") as file:
+        file.visititems(lambda _, each: each.attrs.clear())
+    assert "numbered in the order of model.layers" in convert("m.weights.h5")
+    assert_serves({"layers.embedding": rows_of(late), "layers.embedding_1": rows_of(early)})
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_names_that_other_things_have_too(name):
+    item, optimizer = layers.Embedding(4, 2, name="item"), layers.Embedding(3, 2, name="optimizer")
+    head = keras.Sequential([layers.Dense(2, name="item")], name="head")
+    ids = keras.Input((1,), dtype="int32")
+    keras.Model(ids, head(layers.Add()([item(ids), optimizer(ids)]))).save(name)
+    table = convert(name).partition(":")[0]
+    assert_serves({table: rows_of(item), "optimizer": rows_of(optimizer)})
+
+
+def test_bfloat16_in_a_folder():
+    item = layers.Embedding(4, 2, name="item", dtype="bfloat16")
+    keras.Sequential([keras.Input((1,), dtype="int32"), item]).save("model", zipped=False)
+    convert_as_the_server_says("model")
+    assert_serves({"item": rows_of(item)})
+
+
+def test_a_vocabulary_beside_the_weights_is_never_ignored(trained):
+    trained[0].save("m.keras")
+    with zipfile.ZipFile("m.keras", "a") as archive:
+        archive.writestr("assets/to_rows/vocabulary.txt", "10\n20")
+    assert "layer 'to_rows' maps raw ids to rows" in refusal("m.keras")
+
+
+def test_weights_in_shards_are_refused(trained):
+    trained[0].save_weights("m.weights.json", max_shard_size=1e-7)
+    for name in ["m.weights.json", "m_00000.weights.h5"]:
+        assert "saved in shards" in refusal(name)

@@ -159,7 +159,7 @@ def test_an_unknown_id_is_refused_unless_a_flag_says():
         ({"id": [1, 2], "v": [[1.0, 2.0], [3.0, None]]}, "'v' has a null in row 1"),
         ({"id": [1, 2], "v": [[1.0, 2.0], [3.0]]}, "1 numbers in row 1, and 2 in row 0"),
         ({"id": [1, 2], "v": [[1.0], [1e300]]}, "row 1 holds a NaN or an infinity"),
-        ({"id": [1, 2], "e0": [1.0, None], "e1": [1.0, 2.0]}, "'e0' has a null in row 1"),
+        ({"id": [1, 2], "e0": [1.0, None], "e1": [1.0, 2.5]}, "'e0' has a null in row 1"),
         ({"id": [1], "e0": [1.0], "e2": [1.0]}, "not one series without gaps"),
         ({"id": [1], "v": [[1, 2]]}, "has floats, or lists of floats"),
         ({"id": IDS, "v": spark_vectors(kind=0)}, "sparse vectors"),
@@ -186,3 +186,75 @@ def test_a_source_is_never_taken_for_the_output(capsys):
     write({"id": IDS, "v": FIXED}, "users.parquet")
     assert main(["items.parquet", "users.parquet"]) == 1
     assert "the output comes last" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"column0": range(3, 53), **{f"column{i + 1}": ROWS[:, i] for i in range(3)}},
+        {"0": ROWS[:, 0], "1": ROWS[:, 1], "2": ROWS[:, 2], "3": range(3, 53)},
+    ],
+    ids=["first", "last"],
+)
+def test_ids_that_are_numbered_like_the_dimensions_are_asked_about(columns):
+    write(columns)
+    [name] = [name for name, values in columns.items() if isinstance(values, range)]
+    assert f"--ids {name} " in refusal("items.parquet")
+    convert(f"items.parquet --ids {name}")
+    assert_serves({"items": (range(3, 53), ROWS[:, :3])})
+
+
+def test_ids_that_were_saved_as_floats_are_no_dimension():
+    write({"item": np.arange(50.0), "x": ROWS[:, 0], "y": ROWS[:, 1]})
+    assert "column 'item' has distinct whole numbers" in refusal("items.parquet")
+
+
+def test_a_named_index_is_as_likely_as_a_column_of_ids():
+    frame = pd.DataFrame({"tmdb_id": range(50), "v": list(ROWS)}, pd.Index(IDS, name="movie"))
+    frame.to_parquet("items.parquet")
+    assert "may hold the ids" in refusal("items.parquet")
+    assert "Ids of 'items': 'movie'" in convert("items.parquet --ids movie")
+    assert_serves({"items": (IDS, ROWS)})
+
+
+def test_vectors_get_the_ids_that_are_named_like_them():
+    columns = {"user_id": IDS, "user_vec": FIXED, "item_vec": (2 * ROWS).tolist()}
+    write(columns)
+    assert "no column is named as the ids of 'item_vec'" in refusal("items.parquet")
+    write(columns | {"item_id": IDS + 1})
+    convert("items.parquet")
+    assert_serves({"user_vec": (IDS, ROWS), "item_vec": (IDS + 1, 2 * ROWS)})
+
+
+def test_ids_that_the_folder_is_partitioned_by():
+    table = pa.table({"item_id": IDS, "year": range(50), "v": ROWS.tolist()})
+    pq.write_to_dataset(table, "items", ["item_id"])
+    convert_as_the_server_says("items")
+    assert_serves({"items": (IDS, ROWS)})
+
+
+def test_a_range_of_ids_that_no_longer_fits_the_rows_is_refused():
+    frame = pd.DataFrame(ROWS, pd.RangeIndex(100, 150, name="movie"))
+    pq.write_table(pa.Table.from_pandas(frame).slice(10), "items.parquet")
+    assert "does not give every row an integer" in refusal("items.parquet")
+
+
+def test_parts_as_a_warehouse_unloads_them():
+    table = pa.table({"id": IDS, "v": FIXED})
+    Path("items").mkdir()
+    for number, part in enumerate([table[:0], table[:20], table[20:]]):
+        pq.write_table(part, f"items/00000{number}_0")
+    Path("items/manifest").write_text("{}")
+    convert("items")
+    assert_serves({"items": (IDS, ROWS)})
+
+
+def test_decimal_vectors_in_a_file_that_is_named_for_its_compression():
+    write({"id": [7], "v": [[decimal.Decimal("0.5"), decimal.Decimal(-2)]]}, "items.snappy.parquet")
+    convert("items.snappy.parquet")
+    assert_serves({"items": ([7], [[0.5, -2]])})
+
+
+def test_a_misspelt_name_to_ignore_is_refused():
+    write({"id": IDS, "v": FIXED, "year": range(50)})
+    assert "nothing named 'yaer'" in refusal("items.parquet --ignore yaer")

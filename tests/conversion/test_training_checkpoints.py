@@ -9,9 +9,11 @@ import random
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -99,7 +101,7 @@ def test_an_average_of_the_weights_is_a_choice(saver):
     model, average = ranker(), AveragedModel(ranker())
     SAVERS[saver]({"model": model.state_dict(), "model_ema": average.state_dict()}, "saved")
     message = refusal("saved --pooling none")
-    assert "--ignore model_ema for the trained weights, or --from model_ema for the" in message
+    assert "--ignore model_ema for the first, --from model_ema for the second" in message
     convert("saved --pooling none --ignore model_ema")
     assert_serves({"item": model.item.weight})
     convert("saved --pooling none --from model_ema")
@@ -111,6 +113,57 @@ def test_so_is_an_average_that_has_no_names():
     shadows = [each.detach() + 1 for each in model.parameters()]
     torch.save({**model.state_dict(), "ema": {"shadow_params": shadows}}, "saved")
     assert "--ignore ema" in refusal("saved --pooling none")
+
+
+@pytest.mark.parametrize(
+    "name", ["current_model_state", "average_model_state", "model_avg", "teacher", "grads", "a.b"]
+)
+def test_so_is_any_other_copy_of_the_models_keys(name):
+    model, copy = ranker(), ranker()
+    torch.save({name: copy.state_dict(), "model_sd": model.state_dict()}, "saved")
+    assert f"--ignore {name} for the first, --from {name} for" in refusal("saved --pooling none")
+    convert(f"saved --pooling none --ignore {name}")
+    assert_serves({"item": model.item.weight})
+    convert(f"saved --pooling none --from {name}")
+    assert_serves({"item": copy.item.weight})
+
+
+@pytest.mark.parametrize(
+    ("trained", "average", "flags"),
+    [
+        ("user.weight", "user_ema.weight", "--ignore user_ema for the first, --ignore user for"),
+        ("emb", "emb_ema", "--ignore emb_ema for the first, --ignore emb for"),
+        ("model.weight", "ema.weight", "--ignore ema for the first, --ignore model for"),
+    ],
+)
+def test_so_is_the_average_of_one_table(trained, average, flags):
+    torch.save({trained: torch.ones(3, 2), average: torch.ones(3, 2)}, "saved")
+    assert flags in refusal("saved --pooling none")
+
+
+def test_tables_that_only_resemble_copies_are_kept():
+    user, item, price = (nn.Embedding(3, 2) for _ in range(3))
+    towers = {"user": {"emb.weight": user.weight}, "item": {"emb.weight": item.weight}}
+    torch.save({"model": towers | {"avg_price.weight": price.weight}}, "saved")
+    convert("saved --pooling none")
+    assert_serves({"user.emb": user.weight, "item.emb": item.weight, "avg_price": price.weight})
+
+
+def test_a_table_is_ignored_by_its_own_name():
+    model = nn.ModuleDict({"item": nn.Embedding(9, 4), "user": nn.Embedding(3, 4)})
+    torch.save({"model": torch.compile(model).state_dict()}, "saved")
+    convert("saved --pooling none --ignore item")
+    assert_serves({"user": model.user.weight})
+
+
+def test_a_lone_matrix_and_numpys_matrices():
+    ids, rows = keys(), vectors()
+    torch.save(torch.tensor(rows), "items.pt")
+    convert("items.pt")
+    assert_serves({"items": rows})
+    torch.save({"v": np.asfortranarray(rows), "ids": ids, "weight": np.float64(0.5)}, "saved")
+    convert("saved --ids ids")
+    assert_serves({"v": (ids, rows)})
 
 
 def test_the_name_that_a_key_gives_can_be_kept():
@@ -148,11 +201,45 @@ def test_max_norm_is_a_flag():
     assert_serves({"item": module(torch.arange(9))})
 
 
-@pytest.mark.parametrize("kind", [torch.tensor, np.array, np.ndarray.tolist])
-@pytest.mark.parametrize("saver", ["zip", "protocol 5"])
+LISTS_OF_IDS = {
+    "tensor": torch.tensor,
+    "array": np.array,
+    "column": lambda ids: ids[:, None],
+    "list": np.ndarray.tolist,
+    "numpy's numbers": list,
+    "by row": lambda ids: dict(enumerate(ids)),
+    "by id": lambda ids: dict(sorted(zip(ids, range(len(ids)), strict=True))),
+}
+OTHER_IDS = {
+    "floats": lambda ids: ids.astype(float),
+    "after padding": lambda ids: [None, *ids[1:]],
+    "from row 1": lambda ids: {int(each): row for row, each in enumerate(ids[1:], 1)},
+    "pairs": lambda ids: [(each, "title") for each in ids],
+    "set": set,
+    "index": pd.Index,
+    "range index": lambda ids: pd.RangeIndex(1, len(ids) + 1),
+    "series": pd.Series,
+    "frame": lambda ids: pd.DataFrame({"id": ids}),
+    "attribute": lambda ids: argparse.Namespace(classes_=ids),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_IDS)
+@pytest.mark.parametrize("saver", ["zip", "distributed"])
+def test_what_may_hold_a_bare_matrixs_ids_is_asked_about(kind, saver):
+    SAVERS[saver]({"vectors": torch.tensor(vectors()), "movies": OTHER_IDS[kind](keys())}, "saved")
+    assert "--ids vectors=movies" in refusal("saved")
+    assert "with --ids 'movies'" in refusal("saved --ids movies")
+    convert("saved --ignore movies")
+
+
+@pytest.mark.parametrize(
+    ("kind", "saver"),
+    [*product(LISTS_OF_IDS, ["zip", "protocol 5"]), *product(["list", "array"], ["distributed"])],
+)
 def test_ids_beside_a_bare_matrix_are_never_ignored(kind, saver):
     ids, rows = keys(), vectors()
-    SAVERS[saver]({"vectors": torch.tensor(rows), "movies": kind(ids)}, "saved")
+    SAVERS[saver]({"vectors": torch.tensor(rows), "movies": LISTS_OF_IDS[kind](ids)}, "saved")
     assert "--ids vectors=movies" in refusal("saved")
     convert("saved --ids vectors=movies")
     assert_serves({"vectors": (ids, rows)})
@@ -173,6 +260,7 @@ def test_the_server_gives_the_command_for_ids_in_a_safetensors_file():
         (lambda path: torch.save({"model": ranker()}, path), "holds a whole torch.nn"),
         (lambda path: torch.jit.script(nn.Embedding(2, 2)).save(path), "is TorchScript"),
         (lambda path: Path(path).write_bytes(pickle.dumps({"a": 1})), "not written by torch.save"),
+        (lambda path: Path(path).write_bytes(b"\x80\x04\xff"), "not written by torch.save"),
         (lambda path: torch.save(ranker().to("meta").state_dict(), path), "of plain values"),
         (lambda path: torch.save({"v": torch.ones(2, 2), "w": ["a", "b"]}, path), "--ids v=w"),
         (lambda path: Path(path).write_text("version https://git-lfs.github.com"), "Git LFS"),

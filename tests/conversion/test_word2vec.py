@@ -18,8 +18,13 @@ def save(path, words, rows, **options):
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("items.vec", {}), ("items.txt", {"write_header": False}), ("items.bin", {"binary": True})],
-    ids=["word2vec", "glove", "binary"],
+    [
+        ("items.vec", {}),
+        ("items.txt", {"write_header": False}),
+        ("items.bin", {"binary": True}),
+        ("items.bin", {}),
+    ],
+    ids=["word2vec", "glove", "binary", "text named as binary"],
 )
 def test_each_form(name, options, suffix):
     save(name + suffix, IDS, ROWS, **options)

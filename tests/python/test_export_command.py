@@ -136,7 +136,7 @@ def test_the_command_runs_as_a_module():
         (lambda: Path("saved").mkdir(), "", "no .metadata"),
         (lambda: Path("saved").write_text("user,item"), "", "not written by torch.save"),
         (lambda: Path("saved").touch(), "", "not written by torch.save"),
-        (lambda: torch.save(torch.ones(2, 2), "saved"), "", "holds a Tensor, not a state dict"),
+        (lambda: torch.save(Path(), "saved"), "", "Path, not a state dict"),
         (lambda: torch.save(nn.Embedding(2, 2), "saved"), "", "save `model.state_dict()`"),
         (lambda: torch.save({"bias": torch.ones(2)}, "saved"), "", "no embedding tables"),
         (

@@ -90,8 +90,8 @@ class _Evidence(IntEnum):
 
 def find_tables(state: State, containers: Mapping[str, str] | None = None) -> dict[str, FoundTable]:
     """Returns the state dict's tables, by the names that they will be served under."""
-    is_state_dict = _is_state_dict(state)
-    evidence = {key: _evidence(state, FoundTable(key), is_state_dict) for key in state}
+    has_modules = is_state_dict(state)
+    evidence = {key: _evidence(state, FoundTable(key), has_modules) for key in state}
     surest = max([_Evidence.PARAMETER, *evidence.values()])
     keys = [key for key in state if evidence[key] == surest]
     return by_name([FoundTable(key, (containers or {}).get(key, "")) for key in keys])
@@ -130,7 +130,7 @@ def find_unexpected_tensor(
         if table.module is not None and table.key != f"{table.module}weight":
             return table.key, table
     # A file that is not a state dict has no dense layers to explain its other tensors.
-    only_tables = others is None and not _is_state_dict(state)
+    only_tables = others is None and not is_state_dict(state)
     for key in state:
         if key in parts or is_optimiser_state(key):
             continue
@@ -156,7 +156,7 @@ def _attribute(prefix: str) -> str:
     return prefix[len(_parent(prefix)) : -1]
 
 
-def _is_state_dict(state: State) -> bool:
+def is_state_dict(state: State) -> bool:
     return any(map(_WEIGHT.fullmatch, state))
 
 
@@ -166,7 +166,7 @@ def _is_linear(state: State, table: FoundTable) -> bool:
     return bias is not None and bias.shape == state[table.key].shape[:1]
 
 
-def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence:
+def _evidence(state: State, table: FoundTable, has_modules: bool) -> _Evidence:
     tensor = state[table.key]
     if len(tensor.shape) != 2 or is_optimiser_state(table.key):
         return _Evidence.NONE
@@ -176,7 +176,7 @@ def _evidence(state: State, table: FoundTable, is_state_dict: bool) -> _Evidence
         return _Evidence.COLLECTION
     if not tensor.dtype.is_floating_point:
         return _Evidence.NONE
-    if table.module is not None or "." not in table.key or not is_state_dict:
+    if table.module is not None or "." not in table.key or not has_modules:
         return _Evidence.WEIGHT_OR_BARE_MATRIX
     return _Evidence.NONE if _is_in_layer(table.key) else _Evidence.PARAMETER
 

@@ -21,7 +21,7 @@ def contents_of(
     exclude: Collection[str] = (),
     stated: Stated | None = None,
 ) -> Contents:
-    stated = stated or {}
+    stated, exclude = stated or {}, exclude or ()
     arrays, modules = split(model)
     if modules is None and (example is not None or exclude):
         raise TypeError("an example or `exclude` goes with a module, and there are only Tables")
@@ -40,6 +40,8 @@ def split(model: "Exportable") -> tuple[dict[str, Table], Any]:
         return {"embedding": model}, None
     if not isinstance(model, Mapping):
         return {}, model
+    if odd := [name for name in model if not isinstance(name, str)]:
+        raise TypeError(f"a name must be a string, not {odd[0]!r}")
     if plain := [name for name, each in model.items() if hasattr(each, "__array__")]:
         raise TypeError(
             f"{plain[0]!r} is an array; put it in a hotrow.Table, or for a saved state dict, run "

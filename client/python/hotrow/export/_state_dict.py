@@ -13,7 +13,8 @@ from hotrow.export import _discovery, _reasons
 from hotrow.export._discovery import FoundTable, State
 from hotrow.export._options import ALL, Stated, check_defaults_apply
 from hotrow.export._options import TableOptions as TableOptions
-from hotrow.export._table import as_keys
+from hotrow.export._saved_list import SavedList
+from hotrow.export._table import as_keys, is_about_a_row_each
 from hotrow.export._tensors import float_rows, tbe_rows, with_sorted_keys
 
 # What the keys of TorchRec's sorted managed-collision module start with.
@@ -26,7 +27,7 @@ def read_tables(
     chosen: Sequence[str] | None,
     stated: Stated,
     containers: Mapping[str, str] | None = None,
-    lists: Mapping[str, Sequence[object]] | None = None,
+    lists: Mapping[str, SavedList] | None = None,
 ) -> list[Table]:
     """Returns the tables that `chosen` names, or all of them if it is None.
 
@@ -126,22 +127,22 @@ def _settings(tables: Mapping[str, FoundTable], stated: Stated) -> dict[str, Tab
     return settings
 
 
-def _with_ids(table: Table, key: str, state: State, lists: Mapping[str, Sequence[object]]) -> Table:
+def _with_ids(table: Table, key: str, state: State, lists: Mapping[str, SavedList]) -> Table:
     if table.id_map:
         raise ExportError(f"--ids: table {table.name!r} has keys of its own")
     if key not in state and key not in lists:
         raise ExportError(f"--ids: the checkpoint has no list {key!r}")
     try:
-        keys = as_keys(state[key][:] if key in state else lists[key], table.rows.count)
+        keys = as_keys(state[key][:] if key in state else lists[key].ids(), table.rows.count)
     except (ValueError, IndexError) as error:
         raise ExportError(f"table {table.name!r}, with --ids {key!r}: {error}") from None
     return replace(table, id_map=IdMap("keys", keys))
 
 
-def _check_no_ids(table: Table, lists: Mapping[str, Sequence[object]]) -> None:
+def _check_no_ids(table: Table, lists: Mapping[str, SavedList]) -> None:
     """A module takes row numbers whatever is saved beside it, but a bare matrix may have ids."""
-    for key, items in lists.items():
-        if len(items) == table.rows.count:
+    for key, saved in lists.items():
+        if any(is_about_a_row_each(length, table.rows.count) for length in saved.lengths):
             raise ExportError(f"{key!r} {_may_be_ids(key, table.name)}")
 
 

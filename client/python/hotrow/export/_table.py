@@ -1,6 +1,6 @@
 """Tables that are given as arrays. None of this needs torch."""
 
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,8 @@ HASH_THEM = (
     "hotrow's ids are 64-bit integers, so hash each string, as with "
     "xxhash.xxh3_64_intdigest(text.encode()), both here and in every request"
 )
+
+SAMPLE_ROWS = 256  # How many rows are enough to tell ids from a dimension.
 
 _PRECISIONS = {"float64": "fp32", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -40,7 +42,8 @@ class Table:
     Attributes:
         vectors: A row of floats for each id. A memory map or an h5py dataset is read a piece at a
             time.
-        ids: The key of each row, as integers. Without them, a row's id is its number.
+        ids: The key of each row, as integers. By default they are the index of `vectors` if that is
+            a pandas frame or column, and otherwise a row's id is its number.
     """
 
     vectors: ArrayLike | Matrix
@@ -55,7 +58,7 @@ class Table:
 
 
 def options_of(table: Table) -> TableOptions:
-    features = [table.features] if isinstance(table.features, str) else list(table.features)
+    features = [table.features] if isinstance(table.features, str) else list(table.features or ())
     return TableOptions(
         features, table.pooling, table.weights, table.padding_id, table.unknown_ids, table.precision
     )
@@ -64,7 +67,8 @@ def options_of(table: Table) -> TableOptions:
 def read_table(name: str, table: Table) -> _packed.Table:
     try:
         rows = _rows(_as_matrix(table.vectors))
-        keys = None if table.ids is None else IdMap("keys", as_keys(table.ids, rows.count))
+        ids = _index_of(table.vectors) if table.ids is None else table.ids
+        keys = None if ids is None else IdMap("keys", as_keys(ids, rows.count))
     except (TypeError, ValueError) as error:
         raise ExportError(f"table {name!r}: {error}") from None
     return options_of(table).applied_to(_packed.Table(name, name, rows, "", id_map=keys))
@@ -72,6 +76,8 @@ def read_table(name: str, table: Table) -> _packed.Table:
 
 def as_keys(ids: object, rows: int) -> Array:
     """Returns a copy of the ids as int64. Raises a ValueError unless they can be the rows' keys."""
+    if isinstance(ids, KeysView):
+        ids = list(ids)
     if not isinstance(ids, list | tuple):
         array = as_array(ids, "its ids")
         ids = array.ravel().tolist() if array.dtype.kind in "OSUT" else array
@@ -103,12 +109,50 @@ def is_matrix_of_floats(matrix: Matrix) -> bool:
     return len(matrix.shape) == 2 and matrix.dtype.name in _PRECISIONS
 
 
+def is_about_a_row_each(length: int, rows: int) -> bool:
+    """A vocabulary often lacks a few rows, such as those for padding and for unknown ids."""
+    return length > 1 and abs(length - rows) <= min(4, rows // 10)
+
+
+def column_like_ids(rows: Array) -> int | None:
+    """Returns the first column that has distinct whole numbers, in a matrix that has fractions."""
+    sample = rows[:SAMPLE_ROWS]
+    is_whole = (sample == np.round(sample)).all(axis=0)
+    if len(sample) < 2 or is_whole.all():
+        return None
+    distinct = (i for i in np.flatnonzero(is_whole) if len(set(sample[:, i])) == len(sample))
+    return next(map(int, distinct), None)
+
+
+def _index_of(vectors: Any) -> Array | None:  # noqa: ANN401
+    """Returns a pandas object's index, unless that only numbers its rows."""
+    if not hasattr(vectors, "iloc"):
+        return None
+    index = np.asarray(vectors.index)
+    return None if np.array_equal(index, np.arange(len(index))) else index
+
+
+def _matrix_of_frame(frame: Any) -> Array:  # noqa: ANN401
+    matrix = np.asarray(frame)
+    if matrix.dtype == object:  # pandas's types that allow gaps give objects.
+        matrix = matrix.astype("f8")
+    if matrix.dtype.kind == "f" and (at := column_like_ids(matrix)) is not None:
+        names = getattr(frame, "column_names", frame.columns)
+        raise ValueError(
+            f"its column {names[at]!r} may hold ids; if so, take it out and pass it as `ids`, and "
+            "otherwise pass the frame's values as an array"
+        )
+    return matrix
+
+
 def _as_matrix(vectors: Any) -> Matrix:  # noqa: ANN401
-    if not isinstance(getattr(vectors, "dtype", None), np.dtype) or vectors.dtype == object:
-        # pandas keeps a column of vectors as an array of objects.
-        is_column = getattr(vectors, "ndim", 0) == 1 and hasattr(vectors, "tolist")
-        is_list = is_column or isinstance(vectors, list | tuple)
-        vectors = as_array(vectors.tolist() if is_column else vectors, "its vectors")
+    if hasattr(vectors, "columns"):
+        vectors = _matrix_of_frame(vectors)
+    elif not isinstance(getattr(vectors, "dtype", None), np.dtype) or vectors.dtype == object:
+        is_list = isinstance(vectors, list | tuple)
+        vectors = as_array(vectors, "its vectors")
+        if vectors.dtype == object:  # A frame's column of vectors is an array of those.
+            is_list, vectors = True, as_array(vectors.tolist(), "its vectors")
         if is_list and vectors.dtype.kind == "i":
             vectors = vectors.astype("f4")
     if not is_matrix_of_floats(vectors) or hasattr(vectors, "nnz") or np.ma.is_masked(vectors):

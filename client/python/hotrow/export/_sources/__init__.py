@@ -5,6 +5,7 @@ that only that format's library need be installed.
 """
 
 import importlib
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,8 @@ def read(paths: Sequence[Path], request: Request) -> Found:
         [name for part in parts for name in part.left_out],
         [note for part in parts for note in part.notes],
     )
+    if unmatched := [name for name in request.ignored if name not in request.matched]:
+        raise ExportError(f"--ignore: the source has nothing named {unmatched[0]!r}")
     if formats != ["_torch"]:  # Which also knows a table by its tensor's key.
         _check_names(found, request)
     return found
@@ -52,9 +55,7 @@ def _read(path: Path, name: str, request: Request) -> Found:
 
 def _format_of(path: Path) -> str:
     if path.is_dir():
-        has_parquet = any(each.is_file() for each in path.rglob("*.parquet"))
-        is_torch = any(any(path.glob(each)) for each in ("*.metadata", "*.safetensors", "*.bin"))
-        return "_parquet" if has_parquet and not is_torch else "_torch"
+        return _format_of_folder(path)
     with reading(path), path.open("rb") as file:
         start = file.read(9)
         if path.suffix == ".distcp" or path.name.endswith(".metadata"):
@@ -62,11 +63,45 @@ def _format_of(path: Path) -> str:
                 f"{path} is one rank's file of a distributed checkpoint, or its index; name the "
                 f"whole folder, {path.parent}"
             )
+        if _is_keras_shard(path):
+            raise ExportError(
+                f"{path} is part of Keras weights that were saved in shards; load them, and save "
+                "them again without max_shard_size"
+            )
         if path.suffix in (".safetensors", ".json") or start.endswith(b"\0\0\0\0{"):
             return "_torch"
         if start.startswith(b"PK"):
             return _format_of_archive(path)
     return next((name for magic, name in _MAGIC.items() if start.startswith(magic)), "_word2vec")
+
+
+def _format_of_folder(folder: Path) -> str:
+    def has(*patterns: str) -> bool:
+        return any(any(folder.glob(each)) for each in patterns)
+
+    if has("*.metadata", "*.safetensors", "*.bin"):
+        return "_torch"
+    if has("model.weights.h5"):
+        return "_hdf5"
+    if has("saved_model.pb", "*.data-00000-of-*"):
+        raise ExportError(
+            f"{folder} is a TensorFlow SavedModel or checkpoint; load it, and save it as a .keras "
+            "file, or pass its matrices to hotrow.export as hotrow.Tables"
+        )
+    return "_parquet" if any(map(_is_parquet, folder.rglob("*"))) else "_torch"
+
+
+def _is_parquet(path: Path) -> bool:
+    """Hive's parts have no suffix."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".parquet" or file.read(4) == b"PAR1"
+
+
+def _is_keras_shard(path: Path) -> bool:
+    index = re.sub(r"_\d{5}\.weights\.h5$", ".weights.json", path.name)
+    return index.endswith(".weights.json") and path.with_name(index).exists()
 
 
 def _format_of_archive(path: Path) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from hotrow._packed import ExportError
-from hotrow.export._sources._reading import Request, is_named_as_ids
+from hotrow.export._sources._reading import Request, is_named_as_ids, owner_of
 
 UNNAMED_INDEX = "__index_level_0__"  # What pandas calls it.
 
@@ -19,8 +19,12 @@ class Layout:
         tables: For each table, one column of lists, or a column of numbers for each dimension.
     """
 
-    def __init__(self, columns: Mapping[str, pa.DataType], name: str, request: Request) -> None:
+    def __init__(
+        self, columns: Mapping[str, pa.DataType], index: Sequence[str], name: str, request: Request
+    ) -> None:
+        """`index` has the columns that pandas made of a frame's index."""
         self._columns = columns
+        self._index = index
         self._request = request
         lists = [column for column, kind in columns.items() if _is_list_of_floats(kind)]
         self.tables: dict[str, Sequence[str]]
@@ -41,7 +45,21 @@ class Layout:
             for column, kind in self._columns.items()
             if column not in vectors and not _is_list_of_floats(kind)
         ]
-        likely = [column for column in others if is_named_as_ids(column)] or others
+        named = [
+            column
+            for column in others
+            if is_named_as_ids(column) or (column in self._index and column != UNNAMED_INDEX)
+        ]
+        # Where `user_id` goes with `user_vector`, it does not go with `item_vector` too.
+        owners = [owner_of(name) for name in self.tables if len(self.tables) > 1]
+        if any(owner_of(column) in owners for column in named if owner_of(column)):
+            named = [column for column in named if owner_of(column) == owner_of(table)]
+            if not named:
+                raise ExportError(
+                    f"no column is named as the ids of {table!r}; name one, as in --ids "
+                    f"{shlex.quote(f'{table}={others[0]}')}, or pass --ignore {shlex.quote(table)}"
+                )
+        likely = named or others
         if len(likely) > 1:
             raise ExportError(
                 f"any of the columns {likely} may hold the ids; name one, as in --ids "
@@ -68,7 +86,7 @@ class Layout:
         numbers = {
             column: kind
             for column, kind in self._columns.items()
-            if is_number(kind) and column != ids and not is_named_as_ids(column)
+            if is_number(kind) and column not in (ids, *self._index) and not is_named_as_ids(column)
         }
         floats = [column for column, kind in numbers.items() if pa.types.is_floating(kind)]
         series: dict[str, dict[int, str]] = {}
@@ -104,4 +122,8 @@ def is_spark_vector(kind: pa.DataType) -> bool:
 def _is_list_of_floats(kind: pa.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)
     is_list = pa.types.is_nested(kind) and hasattr(kind, "value_type")
-    return is_spark_vector(kind) or bool(is_list and pa.types.is_floating(kind.value_type))
+    return is_spark_vector(kind) or bool(is_list and _has_fractions(kind.value_type))
+
+
+def _has_fractions(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale > 0))

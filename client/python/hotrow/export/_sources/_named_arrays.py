@@ -5,11 +5,15 @@ from collections.abc import Callable, Mapping
 
 from hotrow._arrays import Array
 from hotrow._packed import ExportError
-from hotrow.export._sources._reading import Found, Request, is_named_as_ids, passed_over, words_of
-from hotrow.export._table import Matrix, Table, is_matrix_of_floats
-
-# The words that say what an array is, and not whose it is.
-_KIND_WORDS = {"id", "key", "emb", "embedding", "factor", "feature", "vec", "vector", "weight"}
+from hotrow.export._sources._reading import (
+    Found,
+    Request,
+    ids_from,
+    is_named_as_ids,
+    owner_of,
+    passed_over,
+)
+from hotrow.export._table import Matrix, Table, is_about_a_row_each, is_matrix_of_floats
 
 
 def read_arrays(
@@ -17,7 +21,11 @@ def read_arrays(
 ) -> Found:
     """`load` reads a whole list of ids, by name."""
     arrays = {name: array for name, array in every.items() if not request.ignores(name)}
-    matrices = {name: array for name, array in arrays.items() if is_matrix_of_floats(array)}
+    matrices = {
+        name: array
+        for name, array in arrays.items()
+        if is_matrix_of_floats(array) and not (_is_list(array) and is_named_as_ids(name))
+    }
     id_lists = {name: _ids_of(name, matrices, arrays, request) for name in matrices}
     wanted = [name for name in matrices if request.wants(name)]
     others = [name for name in arrays if name not in matrices and name not in id_lists.values()]
@@ -29,16 +37,12 @@ def read_arrays(
         for name in wanted
     ]
     left_out = [name for name in matrices if name not in wanted]
-    return Found(tables, left_out, passed_over([name for name in others if arrays[name].shape]))
+    notes = [note for name in wanted for note in ids_from(name, id_lists[name])]
+    return Found(tables, left_out, notes + passed_over([n for n in others if arrays[n].shape]))
 
 
 def _is_list(array: Matrix) -> bool:
     return bool(array.shape) and array.shape[1:] in ((), (1,))
-
-
-def _owner(name: str) -> list[str]:
-    """Returns ["user"] for both `user_ids` and `userFactors`."""
-    return [word for each in words_of(name) if (word := each.removesuffix("s")) not in _KIND_WORDS]
 
 
 def _ids_of(
@@ -54,9 +58,9 @@ def _ids_of(
         for name, array in arrays.items()
         if name not in matrices and _is_list(array) and is_named_as_ids(name)
     ]
-    own = [name for name in named if _owner(name) == _owner(table)]
+    own = [name for name in named if owner_of(name) == owner_of(table)]
     if not own and len(matrices) == 1:
-        own = [name for name in named if not _owner(name) or not _owner(table)]
+        own = [name for name in named if not owner_of(name) or not owner_of(table)]
     return own[0] if len(own) == 1 else None
 
 
@@ -71,7 +75,10 @@ def _check_unrelated(name: str, array: Matrix, table: str, matrix: Matrix, has_i
         )
     # A lone object may be a dict of ids, which only unpickling would show.
     is_object = array.dtype.hasobject and not array.shape and name != "random_state"
-    if not has_ids and (has_its_length or is_object or (array.shape and is_named_as_ids(name))):
+    is_like_ids = array.dtype.kind != "f" and any(
+        is_about_a_row_each(length, matrix.shape[0]) for length in array.shape
+    )
+    if not has_ids and (is_like_ids or is_object or (array.shape and is_named_as_ids(name))):
         raise ExportError(
             f"{name!r} may hold the ids of {table!r}; pass --ids "
             f"{shlex.quote(f'{table}={name}')} if it lists the id of each row, or {ignore}"

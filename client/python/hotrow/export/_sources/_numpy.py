@@ -36,6 +36,12 @@ def _read_npy(path: Path, request: Request) -> Found:
     """Its ids are in another file, which --ids names."""
     if not request.wants(name := table_name(path)):
         return Found([], [name])
+    with path.open("rb") as file:
+        if read_npy_header(file)[2].hasobject:
+            raise ExportError(
+                f"{path} holds Python objects, such as a dict, which only unpickling could read; "
+                "if you trust it, load it yourself, and pass it to hotrow.export as a hotrow.Table"
+            )
     ids = request.options(name).ids
     keys = _load_ids(Path(ids).open("rb")) if ids else None  # noqa: SIM115
     return Found([request.table(name, Table(np.load(path, mmap_mode="r"), keys))])

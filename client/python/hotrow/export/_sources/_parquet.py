@@ -1,138 +1,73 @@
-"""Reads a Parquet file, or a folder of the parts of one, with PyArrow."""
+"""Makes tables of the columns of a Parquet file, or of a folder of the parts of one."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from hotrow._arrays import Array
 from hotrow._packed import ExportError
 from hotrow.export._sources import _columns
+from hotrow.export._sources._parquet_parts import Parts
 from hotrow.export._sources._reading import (
     Found,
     Request,
+    ids_from,
     passed_over,
     reading,
     table_name,
 )
 from hotrow.export._sources._streams import BLOCK_BYTES, Stream, side_by_side
-from hotrow.export._table import HASH_THEM, Table
+from hotrow.export._table import HASH_THEM, SAMPLE_ROWS, Table, column_like_ids
 
 _IDS_AT_A_TIME = 1 << 18
 _COLUMNS_AT_A_TIME = 64  # Each column that is being read takes about 4 MiB.
 
 
 def read(path: Path, request: Request) -> Found:
-    parts = _Parts(path)
-    schema = parts.schema
-    columns = {each.name: each.type for each in schema if not request.ignores(each.name)}
-    if index := parts.named_range():
-        columns[index] = pa.int64()
-    layout = _columns.Layout(columns, table_name(path), request)
-    tables, used = [], set()
+    parts = Parts(path)
+    columns = {name: kind for name, kind in parts.columns.items() if not request.ignores(name)}
+    layout = _columns.Layout(columns, parts.index, table_name(path), request)
+    found, used = Found([]), set()
     for name, vectors in layout.tables.items():
-        if request.wants(name):
-            ids = layout.ids_of(name)
-            found = Table(_open_vectors(parts, vectors), _read_ids(parts, ids))
-            tables.append(request.table(name, found))
-            used |= {ids, *vectors}
-    left_out = [name for name in layout.tables if not request.wants(name)]
-    others = [name for name in columns if name not in used and name not in left_out]
-    return Found(tables, left_out, passed_over(others))
+        if not request.wants(name):
+            found.left_out.append(name)
+            continue
+        if len(vectors) > 1 and not request.vectors:
+            _check_none_is_ids(parts, vectors)
+        ids = layout.ids_of(name)
+        table = Table(_open_vectors(parts, vectors), _read_ids(parts, ids))
+        found.tables.append(request.table(name, table))
+        found.notes.extend(ids_from(name, ids))
+        used |= {ids, *vectors}
+    found.notes.extend(passed_over([n for n in columns if n not in used.union(found.left_out)]))
+    return found
 
 
-class _Parts:
-    """The files of one table of data, end to end."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.files = _files_in(path) if path.is_dir() else [path]
-        self.rows = 0
-        self.ranges: list[range | None] = []  # What pandas recorded in place of each one's index.
-        for each in self.files:
-            with _opened(each) as file:
-                if each == self.files[0]:
-                    self.schema: pa.Schema = file.schema_arrow
-                elif not file.schema_arrow.equals(self.schema):
-                    raise ExportError(f"{each} has other columns than {self.files[0]}")
-                self.rows += file.metadata.num_rows
-                self.ranges.append(_index_range(file.schema_arrow, file.metadata.num_rows)[1])
-        if len(set(self.schema.names)) < len(self.schema.names):
-            raise ExportError(f"{path} has two columns of one name")
-        if not self.rows:
-            raise ExportError(f"{path} has no rows")
-
-    def named_range(self) -> str | None:
-        """pandas saves an index of evenly spaced ids as a range, and not as a column."""
-        name, _ = _index_range(self.schema, None)
-        return name if name and name not in self.schema.names and all(self.ranges) else None
-
-    def batches(self, columns: Sequence[str], size: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yields batches of rows, each with the number of its first row."""
-        first = 0
-        for each in self.files:
-            with _opened(each) as file:
-                for batch in file.iter_batches(size, columns=columns, use_threads=False):
-                    yield first, batch
-                    first += len(batch)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    if (folder / "_delta_log").exists():
+def _check_none_is_ids(parts: Parts, dimensions: Sequence[str]) -> None:
+    """Ids that are numbered like the other columns, or are floats, would pass for a dimension."""
+    sample = []
+    for group in _groups(dimensions):
+        _, batch = next(parts.batches(group, SAMPLE_ROWS))
+        sample += [np.asarray(batch[name]) for name in group]
+    if (at := column_like_ids(np.column_stack(sample))) is not None:
         raise ExportError(
-            f"{folder} is a Delta Lake table, whose files include rows that were replaced; write "
-            "its current rows as Parquet"
+            f"column {dimensions[at]!r} has distinct whole numbers; pass --ids "
+            f"{shlex.quote(dimensions[at])} if they are the ids, --ignore if they have no bearing, "
+            "or list every dimension in --vectors"
         )
-    names = sorted(
-        each.relative_to(folder)
-        for each in folder.rglob("*")
-        if each.is_file() and not any(part[0] in "._" for part in each.relative_to(folder).parts)
-    )
-    # Parts differ only in their numbers, random names and partitions.
-    kinds = {re.sub(r"=[^/]*|[0-9a-f-]{8,}|\d+", "", str(name)): name for name in names}
-    if len(kinds) != 1:
-        raise ExportError(
-            f"{folder} has {sorted(map(str, kinds.values()))[:3]}, which are not the parts of one "
-            "table; name each table's file or folder as a source of its own"
-        )
-    return [folder / name for name in names]
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    # With these buffers it reads a page at a time, and otherwise a row group, which may be all.
-    with (
-        reading(path, pa.ArrowException),
-        pq.ParquetFile(
-            path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-        ) as file,
-    ):
-        yield file
-
-
-def _index_range(schema: pa.Schema, rows: int | None) -> tuple[str | None, range | None]:
-    """The name is None for the index that pandas gives any frame, which only numbers its rows."""
-    for index in (schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and index.get("kind") == "range":
-            ids = range(index["start"], index["stop"], index["step"])
-            is_default = index["name"] is None and ids == range(len(ids))
-            name = None if is_default else str(index["name"] or _columns.UNNAMED_INDEX)
-            return name, ids if rows in (None, len(ids)) else None
-    return None, None
-
-
-def _read_ids(parts: _Parts, column: str | None) -> Array | None:
+def _read_ids(parts: Parts, column: str | None) -> Array | None:
     if column is None:
         if len(parts.files) > 1:
             raise ExportError(f"{parts.path} has no column of ids, and its parts have no order")
         return None
     if column not in parts.schema.names:
-        return np.concatenate([np.arange(r.start, r.stop, r.step) for r in parts.ranges if r])
+        return parts.unstored(column)
     where = f"{parts.path}: column {column!r}"
     kind = parts.schema.field(column).type
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
@@ -155,13 +90,17 @@ def _check_present(values: pa.Array, where: str, first: int, per_row: int = 1) -
         raise ExportError(f"{where} has a null in row {row}")
 
 
-def _open_vectors(parts: _Parts, columns: Sequence[str]) -> Stream:
+def _groups(columns: Sequence[str]) -> list[Sequence[str]]:
     step = _COLUMNS_AT_A_TIME
-    groups = [_open_columns(parts, columns[at : at + step]) for at in range(0, len(columns), step)]
+    return [columns[at : at + step] for at in range(0, len(columns), step)]
+
+
+def _open_vectors(parts: Parts, columns: Sequence[str]) -> Stream:
+    groups = [_open_columns(parts, group) for group in _groups(columns)]
     return side_by_side(groups) if len(groups) > 1 else groups[0]
 
 
-def _open_columns(parts: _Parts, columns: Sequence[str]) -> Stream:
+def _open_columns(parts: Parts, columns: Sequence[str]) -> Stream:
     def decode(first: int, batch: pa.RecordBatch, dim: int | None) -> Array:
         matrices = [
             _as_matrix(batch[name], f"{parts.path}: column {name!r}", first, dim)
@@ -193,4 +132,6 @@ def _as_matrix(column: pa.Array, where: str, first: int, dim: int | None) -> Arr
             f"{where} has {lengths[odd[0]]} numbers in row {first + odd[0]}, and {dim} in row 0"
         )
     _check_present(values := column.flatten(), where, first, dim)
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.float64())
     return np.asarray(values).reshape(len(column), dim)

@@ -15,6 +15,9 @@ from hotrow.export._table import Table, read_table
 
 _LFS_POINTER = b"version https://git-lfs"
 
+# The words that say what an array or a column is, and not whose it is.
+_KIND_WORDS = {"id", "key", "emb", "embedding", "factor", "feature", "vec", "vector", "weight"}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -25,14 +28,17 @@ class Request:
     ignored: Sequence[str]
     root: str  # The part of a training checkpoint to take the tables from.
     vectors: Sequence[str]  # The columns of a Parquet file that make its table.
+    matched: set[str] = field(default_factory=set)  # Those of `ignored` that a source has had.
 
     def wants(self, table: str, by_default: bool = True) -> bool:
-        if self.chosen:
-            return table in self.chosen
-        return table in self.stated or (by_default and not self.ignores(table))
+        by_default &= not self.ignores(table)
+        return table in self.chosen if self.chosen else table in self.stated or by_default
 
-    def ignores(self, key: str) -> bool:
-        return any(key == name or key.startswith(f"{name}.") for name in self.ignored)
+    def ignores(self, *keys: str) -> bool:
+        """Returns whether a flag names any of the keys of one thing, or something around it."""
+        names = {name for name in self.ignored for key in keys if f"{key}.".startswith(f"{name}.")}
+        self.matched.update(names)
+        return bool(names)
 
     def options(self, table: str) -> TableOptions:
         return options_for(table, self.stated)
@@ -70,7 +76,8 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
 
 def table_name(path: Path) -> str:
     """Returns the name of the table in a file that does not name it."""
-    return Path(path.resolve().name if path.is_dir() else path.name.removesuffix(".gz")).stem
+    stem = Path(path.resolve().name if path.is_dir() else path.name.removesuffix(".gz")).stem
+    return re.sub(r"(?<=.)\.(snappy|zstd|gz|gzip|lz4|brotli)$", "", stem)
 
 
 def words_of(name: str) -> list[str]:
@@ -79,7 +86,19 @@ def words_of(name: str) -> list[str]:
 
 
 def is_named_as_ids(name: str) -> bool:
-    return words_of(name)[-1:] in (["id"], ["ids"], ["key"], ["keys"])
+    """A name such as `item_to_id` is that of a map, which is in another order than the rows."""
+    *others, last = "", *words_of(name)
+    return last in ("id", "ids", "key", "keys") and others[-1:] not in (["to"], ["2"])
+
+
+def owner_of(name: str) -> list[str]:
+    """Returns ["user"] for both `user_ids` and `userFactors`."""
+    return [word for each in words_of(name) if (word := each.removesuffix("s")) not in _KIND_WORDS]
+
+
+def ids_from(table: str, name: str | None) -> list[str]:
+    """Returns a note of where a table's ids were found, if it has any."""
+    return [f"Ids of {table!r}: {name!r}"] if name else []
 
 
 def passed_over(names: Sequence[str]) -> list[str]:

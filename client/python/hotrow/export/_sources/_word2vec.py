@@ -47,7 +47,7 @@ def read(path: Path, request: Request) -> Found:
     if request.options(name).ids:
         raise ExportError(f"--ids does not apply to {path}, whose lines begin with their ids")
     with reading(path):
-        file = _Binary(path) if ".bin" in path.suffixes[-2:] else _Text(path)
+        file = _Binary(path) if _is_binary(path) else _Text(path)
         ids, added = _read_ids(path, file)
     vectors = Stream((len(ids), file.dim), np.dtype("f4"), lambda: _blocks(path, file))
     return Found([request.table(name, Table(vectors, ids))], notes=passed_over(added))
@@ -55,6 +55,13 @@ def read(path: Path, request: Request) -> Found:
 
 def _open(path: Path) -> io.BufferedReader:
     return io.BufferedReader(gzip.open(path)) if path.suffix == ".gz" else path.open("rb")
+
+
+def _is_binary(path: Path) -> bool:
+    """gensim writes text unless it is told otherwise, whatever the file's name."""
+    with _open(path) as file:
+        is_text = re.fullmatch(rb"(\xef\xbb\xbf)?[ -~\s]*", file.read(4096))
+    return path.name.endswith((".bin", ".bin.gz")) and not is_text
 
 
 def _unknown_format(path: Path, reason: str) -> ExportError:

@@ -7,6 +7,7 @@ import io
 import json
 import pickle
 import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -14,14 +15,17 @@ from typing import IO, TYPE_CHECKING, Any
 import torch
 
 from hotrow._packed import ExportError
+from hotrow.export._saved_list import SavedList
 from hotrow.export._sources._reading import reading
-from hotrow.export._sources._torch import _unpickling
+from hotrow.export._sources._torch import _pickled, _unpickling
 from hotrow.export._sources._torch._chunks import Chunk, ChunkedTensor
 from hotrow.export._sources._torch._safetensors_files import check_numbered, inside, saved_offsets
 from hotrow.export._sources._torch._state import EXTRA_STATE, SavedState
 
 if TYPE_CHECKING:
     from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
+
+_MOST_OBJECTS = 100  # That are read of one dict.
 
 # The only classes in a distributed checkpoint's index, besides torch's dtypes. Each is plain data.
 _INDEX_CLASSES = {
@@ -64,13 +68,15 @@ def open_distributed(indexes: list[Path]) -> SavedState:
     state = SavedState()
     entries: dict[str, TensorStorageMetadata] = {}
     chunks: dict[str, list[Chunk]] = {}
+    objects: dict[str, dict[str, tuple[list[str], Any]]] = {}  # By the dict that has them.
     for path in indexes:
         with reading(path, Exception), path.open("rb") as file:
             index: Metadata = _IndexUnpickler(file).load()
             for key, entry in index.state_dict_metadata.items():
                 if not isinstance(entry, TensorStorageMetadata):
-                    if EXTRA_STATE in key:
-                        state.tensors[key] = torch.empty(0)
+                    names = [*map(str, (index.planner_data or {}).get(key, [key]))]
+                    if place := index.storage_data.get(MetadataIndex(key)):
+                        objects.setdefault(".".join(names[:-1]), {})[key] = names, place
                     continue
                 if entries.setdefault(key, entry).size != entry.size:
                     raise ExportError(f"{key}: several ranks saved it, with different shapes")
@@ -83,7 +89,26 @@ def open_distributed(indexes: list[Path]) -> SavedState:
     for key, entry in entries.items():
         dtype = entry.properties.dtype
         state.tensors[key] = ChunkedTensor(key, entry.size, dtype, chunks.get(key, []))
+    for parent, entries_of_dict in objects.items():
+        _add_objects(state, indexes[0].parent, parent, entries_of_dict)
     return state
+
+
+def _add_objects(
+    state: SavedState, folder: Path, parent: str, entries: Mapping[str, tuple[list[str], Any]]
+) -> None:
+    """Each entry of a dict is saved by itself, so a map of ids is only counted, and is not read."""
+    if parent:
+        state.lists[parent] = SavedList([len(entries)])
+    for key, (names, place) in entries.items():
+        if EXTRA_STATE in key:
+            state.tensors[key] = torch.empty(0)
+        elif "param_groups" not in names and (not parent or len(entries) <= _MOST_OBJECTS):
+            path = inside(folder, place.relative_path)
+            with reading(path, LookupError, TypeError, AttributeError), path.open("rb") as file:
+                file.seek(place.offset)
+                data = io.BytesIO(file.read(place.length))
+                _pickled.add(state, _unpickling.load(data, f"{key}: its data in {path}"), names)
 
 
 class _IndexUnpickler(pickle.Unpickler):

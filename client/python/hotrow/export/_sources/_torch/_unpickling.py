@@ -14,17 +14,16 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 
-from hotrow._arrays import Array
 from hotrow._packed import ExportError
 
 _PLAIN_TENSORS = ("torch.Tensor", "torch.nn.parameter.Parameter", "torch.nn.parameter.Buffer")
 _PACKED_TENSORS = ("torchrec.tensor_types.UInt4Tensor", "torchrec.tensor_types.UInt2Tensor")
-_OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
+_OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 
 
 class Record:
@@ -109,7 +108,7 @@ def _check_archive(file: IO[bytes], what: str) -> None:
 
 def _check_old_format(file: IO[bytes], what: str) -> None:
     """torch.load would unpack a tar archive."""
-    if tarfile.is_tarfile(file) or _unpickle(file, encoding="latin-1") != _OLD_FORMAT_MAGIC:
+    if tarfile.is_tarfile(file) or _OLD_FORMAT_MAGIC not in file.read(32):
         raise ExportError(
             f"{what} is a pickle that was not written by torch.save; if you trust it, load it "
             "yourself, and pass its arrays to hotrow.export as hotrow.Tables"
@@ -145,18 +144,29 @@ def as_tensor(record: Record) -> torch.Tensor | None:
     return values.as_strided(shape, strides, offset)
 
 
-def as_list(record: Record) -> Array | list[object] | None:
-    """Returns a one-dimensional NumPy array of integers, strings or objects, and otherwise None."""
-    if record.name.startswith("numpy.") and record.name.endswith("._reconstruct"):
-        _, shape, kind, _, data = record.state
-    elif record.name.startswith("numpy.") and record.name.endswith("._frombuffer"):
-        data, kind, shape, *_ = record.arguments
-    else:
-        return None
-    if len(shape) != 1 or not kind.arguments or kind.arguments[0][0] not in "iuOSU":
-        return None
-    if isinstance(data, list):
+def as_plain(value: object) -> object:
+    """Returns the range, or NumPy's number or array, that a record stands for, or else `value`."""
+    if not isinstance(value, Record):
+        return value
+    package, function = value.name.partition(".")[0], value.name.rpartition(".")[2]
+    order: Literal["C", "F"]
+    match package, function:
+        case ("builtins" | "__builtin__", "range" | "xrange"):
+            return range(*value.arguments)
+        case "numpy", "scalar":
+            (kind, data), shape, order = value.arguments, (), "C"
+        case "numpy", "_reconstruct" if len(value.state) == 5:  # A masked array has more.
+            _, shape, kind, is_column_major, data = value.state
+            order = "F" if is_column_major else "C"
+        case "numpy", "_frombuffer" if len(value.arguments) == 4:
+            data, kind, shape, order = value.arguments
+        case _:
+            return value
+    if isinstance(data, list):  # An array of objects.
         return data
+    if kind.name != "numpy.dtype" or str(kind.arguments[0])[0] not in "fiuSU":
+        return value
     if isinstance(data, Record):  # Pickle's default protocol for torch has no bytes, only text.
         data = data.arguments[0].encode("latin-1") if data.arguments else b""
-    return np.frombuffer(data, kind.state[1] + kind.arguments[0])
+    array = np.ndarray(shape, kind.state[1] + kind.arguments[0], data, order=order)
+    return array if shape else array.item()
