@@ -3,9 +3,11 @@
 
 #pragma once
 
+#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <system_error>
 
 #include "base/status.h"
 #include "base/units.h"
@@ -24,6 +26,17 @@ class IdParser {
     const auto large = ParseNumber<uint64_t>(word);
     has_large_ |= large.has_value();
     return large ? std::optional(static_cast<int64_t>(*large)) : std::nullopt;
+  }
+
+  // The same for hex digits, which may follow 0x. They have no sign, but -1 is still padding.
+  std::optional<int64_t> ParseHex(std::string_view word) {
+    if (word == "-1") return Parse(word);
+    if (word.starts_with("0x") || word.starts_with("0X")) word.remove_prefix(2);
+    uint64_t bits = 0;
+    const auto [stop, error] = std::from_chars(word.data(), word.data() + word.size(), bits, 16);
+    if (error != std::errc() || stop != word.data() + word.size()) return std::nullopt;
+    has_large_ |= bits > INT64_MAX;
+    return static_cast<int64_t>(bits);
   }
 
   IdType type() const { return has_large_ && !has_negative_ ? IdType::kUnsigned : IdType::kSigned; }

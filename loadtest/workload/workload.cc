@@ -7,10 +7,10 @@
 
 #include "base/enum_names.h"
 #include "base/status.h"
-#include "base/system/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "loadtest/workload/dlrm.h"
+#include "loadtest/workload/parsing/gzip.h"
 #include "proto/messages.h"
 #include "proto/wire_enums.h"
 
@@ -125,7 +125,8 @@ absl::Status Workload::PlanCandidates() {
 }
 
 absl::Status Workload::PlanTrace(std::span<const ModelInput> inputs) {
-  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadFile(options_.trace.file, kMaxTraceBytes));
+  HOTROW_ASSIGN_OR_RETURN(const std::string text,
+                          ReadInflated(options_.trace.file, kMaxTraceBytes));
   HOTROW_ASSIGN_OR_RETURN(trace_, ParseTrace(text, options_.trace, inputs));
   for (const ModelInput& input : inputs) {
     if (!options_.score || input.unused || FindInput(trace_->inputs, input.name).ok()) continue;

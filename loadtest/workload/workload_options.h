@@ -24,11 +24,14 @@ constexpr auto NamesOf(WorkloadKind) {
   return std::array{"zipf", "uniform", "drift", "candidates", "dlrm", "trace"};
 }
 
-// How to read a trace. A column is named by its heading, or by its number counting from 1.
+// How to read a trace. A column is named by its heading, or by its number counting from 1. A list
+// of columns may also have ranges, such as 15-40.
 struct TraceOptions {
   std::string file;
-  // FEATURE=COLUMN pairs. If empty, columns are matched by their headings, or else in order.
+  // FEATURE=COLUMN pairs, or a list with a column for each feature. If empty, columns are matched
+  // by their headings, or else in order.
   std::vector<std::string> columns;
+  std::vector<std::string> hex_columns;  // A list of the columns whose ids are hex.
   std::string time_column;  // The column to sort by. If empty, the file's order is kept.
   bool wrap_ids = false;    // Whether to take ids modulo the table's rows.
 };

@@ -88,6 +88,16 @@ models:
   }
 }
 
+TEST_F(LoadTestCommands, AClickLogIsReplayedByItsHexColumns) {
+  const Process server(Serve({checkpoint_}));
+  const std::string log = dir_.Write("log", "0\t5\t68fd1e64\t\n1\t-2\t\ta73ee510\n");
+  EXPECT_THAT(Complaint(Briefly(server, {"--trace", log})), HasSubstr("--hex 3-4"));
+  const auto json =
+      Passing(server, {"--trace", log, "--hex=3,4", "--wrap-ids", "--verify", checkpoint_});
+  EXPECT_THAT(json["workload"].get<std::string>(),
+              HasSubstr("2 records: 16 samples of 2 features, about 16 ids"));
+}
+
 TEST_F(LoadTestCommands, APauseOfTheGeneratorPastTheEndDelaysRequestsAndFailsNone) {
   const Process server(Serve({checkpoint_}));
   Process load(Against(server, {"--rate=20", "--samples=1", "--duration=1s", "--timeout=60s",

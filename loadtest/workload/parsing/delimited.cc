@@ -1,10 +1,11 @@
-#include "loadtest/workload/delimited.h"
+#include "loadtest/workload/parsing/delimited.h"
 
 #include <algorithm>
 #include <string>
 
 #include "base/status.h"
 #include "base/text.h"
+#include "loadtest/workload/parsing/field.h"
 
 namespace hotrow::loadtest {
 namespace {
@@ -25,26 +26,35 @@ std::string FirstRecordUnquoted(std::string_view text) {
   return record;
 }
 
+std::string_view SeparatorOf(std::string_view record) {
+  const auto has_no_other_comma = [](std::string_view field) {
+    return field.find(',') == std::string_view::npos || MayHaveDecimalComma(Trim(field));
+  };
+  const auto has = [&](std::string_view part) { return record.find(part) != record.npos; };
+  if (has("::")) return "::";
+  if (has("\t")) return "\t";
+  return has(";") && std::ranges::all_of(Split(record, ';'), has_no_other_comma) ? ";" : ",";
+}
+
 }  // namespace
+
+absl::Status AtLine(size_t line, const absl::Status& status) {
+  return status.ok() ? status : WithContext(std::to_string(line), status);
+}
 
 DelimitedReader::DelimitedReader(std::string_view text) : rest_(text) {
   if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
-  const std::string first = FirstRecordUnquoted(rest_);
-  for (const std::string_view separator : {"::", "\t", ",", ";"}) {
-    if (first.find(separator) == std::string::npos) continue;
-    separator_ = separator;
-    break;
-  }
+  separator_ = SeparatorOf(FirstRecordUnquoted(rest_));
 }
 
-absl::StatusOr<DelimitedReader::Record> DelimitedReader::Next() {
+absl::StatusOr<Record> DelimitedReader::Next() {
   Record record;
-  while (record.empty() && !rest_.empty()) {
-    line_ = next_line_;
+  while (record.fields.empty() && !rest_.empty()) {
+    record.line = next_line_;
     for (bool more = true; more;) {
       HOTROW_ASSIGN_OR_RETURN(more, ReadField(record));
     }
-    if (std::ranges::all_of(record, &std::string_view::empty)) record.clear();
+    if (std::ranges::all_of(record.fields, &std::string_view::empty)) record.fields.clear();
   }
   return record;
 }
@@ -58,11 +68,11 @@ absl::StatusOr<bool> DelimitedReader::ReadField(Record& record) {
     if (may_quote && rest_[end] == '"') quoted = !quoted;
     if (!quoted && (EndsLine(rest_[end]) || rest_.substr(end).starts_with(separator_))) break;
   }
-  if (quoted) return InvalidArgument("a quote is never closed");
+  if (quoted) return AtLine(record.line, InvalidArgument("a quote is never closed"));
 
   std::string_view field = Trim(rest_.substr(0, end));
   if (may_quote && field.ends_with('"')) field = Trim(field.substr(1, field.size() - 2));
-  record.push_back(field);
+  record.fields.push_back(field);
   Consume(end);
 
   const bool more = rest_.starts_with(separator_);
