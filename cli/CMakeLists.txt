@@ -1,6 +1,7 @@
 hotrow_library(cli
-  SOURCES bag_syntax.cc inspect.cc loadtest.cc lookup.cc model_source.cc pack.cc report_file.cc
-          serve.cc serve_checks.cc synth.cc terminal/status_line.cc terminal/text_table.cc
+  SOURCES bag_syntax.cc error_table.cc inspect.cc loadtest.cc lookup.cc model_source.cc pack.cc
+          report_file.cc serve.cc serve_checks.cc synth.cc terminal/status_line.cc
+          terminal/text_table.cc
   PUBLIC hotrow::config hotrow::loadtest)
 
 add_executable(hotrow main.cc)

@@ -86,6 +86,7 @@ absl::Status LoadTest(const LoadTestFlags& flags);
 struct InspectFlags {
   ModelSource source;
   std::optional<std::string> device;
+  bool precisions = false;
 };
 absl::Status Inspect(const InspectFlags& flags);
 

@@ -1,4 +1,5 @@
-// hotrow inspect: what `serve` would load, from the checkpoints' headers alone.
+// hotrow inspect: what `serve` would load, from the checkpoints' headers alone, and what each
+// precision would cost.
 
 #include <algorithm>
 #include <utility>
@@ -6,9 +7,12 @@
 #include "backends/table_layout.h"
 #include "base/enum_names.h"
 #include "base/status.h"
+#include "base/system/resources.h"
 #include "base/text.h"
 #include "cache/layout.h"
 #include "cli/commands.h"
+#include "cli/error_table.h"
+#include "cli/terminal/progress.h"
 #include "cli/terminal/text_table.h"
 #include "engine/model/shard_assignment.h"
 #include "fmt/ranges.h"
@@ -138,6 +142,20 @@ absl::Status PrintLog(const ModelPlan& plan) {
   return WithContext(plan.folder.path.native(), log.RouteFrom(log.Anchor()).blocked);
 }
 
+absl::StatusOr<std::vector<TableError>> MeasurePrecisions(const ModelPlan& plan, size_t threads) {
+  Progress progress("measuring", plan.name, BytesOf(plan.base));
+  // Not a snapshot's rows, which may have been rounded already.
+  return ComparePrecisions(plan.base, {threads, [&](uint64_t bytes) { progress.Advance(bytes); }});
+}
+
+absl::Status PrintPrecisions(const ModelPlan& plan, size_t threads) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableError> errors, MeasurePrecisions(plan, threads));
+  fmt::print("at each precision, against the values that {}:\n",
+             plan.folder.path.empty() ? "are stored" : "the version has before any deltas");
+  PrintErrors(errors);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Inspect(const InspectFlags& flags) {
@@ -154,6 +172,8 @@ absl::Status Inspect(const InspectFlags& flags) {
     if (plan.dense) PrintDenseHalf(*plan.dense);
     if (shards > 1 || config.device.count() > 1) PrintAllotments(plan, shards, config.device);
     HOTROW_RETURN_IF_ERROR(PrintLog(plan));
+    if (flags.precisions)
+      HOTROW_RETURN_IF_ERROR(PrintPrecisions(plan, config.threads.value_or(UsableCpus())));
   }
   if (plans.size() > 1) {
     fmt::print("all {} models: {} in memory\n", plans.size(), FormatSize(bytes));

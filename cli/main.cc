@@ -160,8 +160,13 @@ void AddWorkload(CLI::App& command, LoadTestFlags& flags) {
       ->group("Requests");
   add_number("--dtype", flags.dtype, "TYPE", "float32, float16 or bfloat16")->excludes(score);
   add_number("--seed", workload.seed, "N", "The same seed gives the same requests");
-  CLI::Option* trace = add("--trace", workload.trace.file, "FILE", "Replay CSV, TSV or :: records");
-  add("--columns", workload.trace.columns, "FEATURE=COLUMN,...", "By header or from 1")
+  CLI::Option* trace =
+      add("--trace", workload.trace.file, "FILE", "Replay CSV, TSV or :: records, plain or .gz");
+  add("--columns", workload.trace.columns, "FEATURE=COLUMN,...",
+      "By heading or from 1; or one for each feature, as in 15-40")
+      ->delimiter(',')
+      ->needs(trace);
+  add("--hex", workload.trace.hex_columns, "COLUMNS", "Those whose ids are hex, as in 3,15-40")
       ->delimiter(',')
       ->needs(trace);
   add("--time-column", workload.trace.time_column, "COLUMN", "Sort the records by it")
@@ -233,7 +238,8 @@ Examples:
   hotrow loadtest --rate 1000,2000,4000 --verify model.safetensors --html report.html
   hotrow loadtest --workload dlrm --samples 200 --find-rate --max-p99 20ms
   hotrow loadtest --score --workload candidates --samples 200 --verify-scores
-  hotrow loadtest --trace ratings.dat --columns user=1,movie=2 --time-column 4)");
+  hotrow loadtest --trace ratings.dat --columns user=1,movie=2 --time-column 4
+  hotrow loadtest --trace criteo.tsv.gz --hex 15-40 --wrap-ids)");
   return command;
 }
 
@@ -242,10 +248,16 @@ CLI::App* AddInspect(CLI::App& app, InspectFlags& flags) {
   AddModelSource(*command, flags.source);
   AddOption(*command, "--device", flags.device, "DEVICE",
             "To plan for, such as cuda:0,1; it is not opened");
-  command->footer(R"(Checks the config and the checkpoint's header, and reads no rows.
+  command->add_flag("--precisions", flags.precisions,
+                    "Measure each table's bytes and error at each precision");
+  command->footer(
+      R"(Checks the config and the checkpoint's header. Only --precisions reads the rows.
+ERROR is relative to the table's values, MAX DIFF is the largest change in one value, and
+WORST ERROR is that of the row that changes most for its size. See docs/precision.md.
 
 Examples:
   hotrow inspect model.safetensors
+  hotrow inspect model.safetensors --precisions
   hotrow inspect --config hotrow.yaml)");
   return command;
 }
@@ -268,6 +280,7 @@ CLI::App* AddPack(CLI::App& app, PackFlags& flags) {
   command->footer(
       R"(The file carries its tables' settings, so it is served with no config and no conversion.
 A CPU needs this for a quantised table whose placement is mapped or cached.
+It prints the error of the rows that it converts, as inspect --precisions does.
 
 Examples:
   hotrow pack model.safetensors --precision int4 --output packed.safetensors

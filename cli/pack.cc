@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/threads/priority.h"
 #include "cli/commands.h"
+#include "cli/error_table.h"
 #include "cli/stop_signal.h"
 #include "cli/terminal/progress.h"
 #include "lifecycle/fold.h"
@@ -62,6 +63,11 @@ void Report(const std::filesystem::path& output, const VersionFolder& version,
     fmt::print("left out {} that can never apply; {}\n", Plural(packed.counts.left_out, "row"),
                packed.counts.reason);
   }
+  if (packed.errors.empty()) return;
+  uint64_t rows = 0;
+  for (const TableError& table : packed.errors) rows += table.error.rows;
+  fmt::print("converted {}, with these errors:\n", Plural(rows, "row"));
+  PrintErrors(packed.errors);
 }
 
 absl::Status FoldVersions(const PackFlags& flags, const FoldOptions& options) {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <map>
+#include <memory>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -34,6 +36,8 @@ absl::Status CheckNoUnusedArray(const ModelPlan& plan) {
   }
   return absl::OkStatus();
 }
+
+using ErrorMeters = std::vector<std::shared_ptr<ErrorMeter>>;  // By table.
 
 // The deltas that are to be folded into a plan's tables.
 class FoldedDeltas {
@@ -68,6 +72,9 @@ class FoldedDeltas {
     return keys;
   }
 
+  // Tells the meters of each row that the deltas change. Call it after Arrange().
+  absl::Status Measure(const ErrorMeters& meters) const;
+
   // Gives `write` each row that the deltas change, in order. It adds to `packed` what it has
   // folded.
   absl::Status Write(RowWriter write, Packed& packed) const;
@@ -77,6 +84,9 @@ class FoldedDeltas {
     return options_.stop.stop_requested() ? Cancelled("it was stopped") : absl::OkStatus();
   }
 
+  // Gives `write` each of the piece's rows, with its number in the table that is being written.
+  absl::Status WritePiece(const DeltaPiece& piece, RowWriter write) const;
+
   const FoldOptions& options_;
   const Route& route_;
   std::vector<IdMap> id_maps_;
@@ -84,18 +94,41 @@ class FoldedDeltas {
   std::map<size_t, FoldedKeys> keyed_;  // By table.
 };
 
-absl::Status FoldedDeltas::Write(RowWriter write, Packed& packed) const {
-  const auto write_piece = [&](const DeltaPiece& piece) {
-    HOTROW_RETURN_IF_ERROR(CheckStop());
-    const auto write_row = [&](int64_t row, std::span<const std::byte> data) {
-      return write(piece.target, row, data);
-    };
-    if (const auto keys = keyed_.find(piece.target); keys != keyed_.end())
-      return keys->second.Write(piece, write_row);
-    for (size_t i = 0; i < piece.ids.size(); ++i)
-      HOTROW_RETURN_IF_ERROR(write_row(piece.ids[i], piece.DataOf(i)));
-    return absl::OkStatus();
+absl::Status FoldedDeltas::WritePiece(const DeltaPiece& piece, RowWriter write) const {
+  HOTROW_RETURN_IF_ERROR(CheckStop());
+  const auto write_row = [&](int64_t row, std::span<const std::byte> data) {
+    return write(piece.target, row, data);
   };
+  if (const auto keys = keyed_.find(piece.target); keys != keyed_.end())
+    return keys->second.Write(piece, write_row);
+  for (size_t i = 0; i < piece.ids.size(); ++i)
+    HOTROW_RETURN_IF_ERROR(write_row(piece.ids[i], piece.DataOf(i)));
+  return absl::OkStatus();
+}
+
+absl::Status FoldedDeltas::Measure(const ErrorMeters& meters) const {
+  std::vector<DeltaTarget> unrounded = targets_;
+  for (DeltaTarget& target : unrounded) {
+    if (target.format.precision == Precision::kFp32) target.id_map = nullptr;
+    target.format = {Precision::kFp32, target.format.dim};
+  }
+  if (std::ranges::none_of(unrounded, &DeltaTarget::id_map)) return absl::OkStatus();
+  const auto measure = [&](const DeltaPiece& piece) {
+    std::vector<float> values(unrounded[piece.target].format.dim);  // Zeros, for a deleted row.
+    return WritePiece(piece, [&](size_t table, int64_t row, std::span<const std::byte> data) {
+      if (!piece.deletes) std::memcpy(values.data(), data.data(), values.size() * sizeof(float));
+      meters[table]->Replace(row, values);
+      return absl::OkStatus();
+    });
+  };
+  // The newest delta goes first, because a row's last change is the one that stays in the file.
+  for (auto entry = route_.entries.rbegin(); entry != route_.entries.rend(); ++entry)
+    HOTROW_RETURN_IF_ERROR(ReadDelta(entry->file, unrounded, measure).status());
+  return absl::OkStatus();
+}
+
+absl::Status FoldedDeltas::Write(RowWriter write, Packed& packed) const {
+  const auto write_piece = [&](const DeltaPiece& piece) { return WritePiece(piece, write); };
   for (const LogEntry& entry : route_.entries) {
     HOTROW_ASSIGN_OR_RETURN(const DeltaCounts counts, ReadDelta(entry.file, targets_, write_piece));
     packed.counts += counts;
@@ -126,12 +159,38 @@ absl::Status WriteGraph(const OnnxGraph& graph, const std::filesystem::path& pat
   return file.Commit(if_present);
 }
 
+// Makes the tables measure their errors as they are read.
+ErrorMeters AttachMeters(std::span<TableSource> tables) {
+  ErrorMeters meters;
+  meters.reserve(tables.size());
+  for (TableSource& table : tables) {
+    meters.push_back(std::make_shared<ErrorMeter>(table.format(), table.rows()));
+    table = table.Measured(meters.back());
+  }
+  return meters;
+}
+
+absl::StatusOr<std::vector<TableError>> ReadMeters(std::span<const TableSource> tables,
+                                                   const ErrorMeters& meters,
+                                                   const FoldedDeltas& deltas) {
+  std::map<size_t, std::span<const int64_t>> keys = deltas.keys();
+  std::vector<TableError> errors;
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const ConversionError error = meters[i]->total();
+    if (error.rows == 0) continue;
+    HOTROW_ASSIGN_OR_RETURN(errors.emplace_back(), TableError::Of(tables[i], error, keys[i]));
+  }
+  return errors;
+}
+
 absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const Route& route,
                              const std::filesystem::path& file, OutputFile::IfPresent if_present) {
   LoadOptions reading{.threads = options.threads, .stop = options.stop};
   HOTROW_RETURN_IF_ERROR(plan.Calibrate(reading));
   FoldedDeltas deltas(options, route);
   HOTROW_RETURN_IF_ERROR(deltas.Arrange(plan));
+  const ErrorMeters meters = AttachMeters(plan.sources);
+  HOTROW_RETURN_IF_ERROR(deltas.Measure(meters));
   Packed packed{plan.sources.size(), plan.table_bytes(), plan.LeftOut()};
   if (plan.snapshot) packed.folded = plan.snapshot->folded();
   HOTROW_RETURN_IF_ERROR(Snapshot::Describe(plan.base, packed.folded));
@@ -145,6 +204,7 @@ absl::StatusOr<Packed> Write(const FoldOptions& options, ModelPlan plan, const R
     HOTROW_ASSIGN_OR_RETURN(packed.folded.model_id, plan.Verify(reading));
     if (!plan.snapshot) packed.folded.position = {0, packed.folded.model_id};
     HOTROW_RETURN_IF_ERROR(deltas.Write(write, packed));
+    HOTROW_ASSIGN_OR_RETURN(packed.errors, ReadMeters(plan.sources, meters, deltas));
     return plan.dense ? WriteGraph(plan.dense->graph, GraphBeside(file), if_present)
                       : absl::OkStatus();
   };

@@ -10,9 +10,11 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "engine/model/model_plan.h"
+#include "tables/accuracy/table_error.h"
 #include "tables/formats/delta_reader.h"
 
 namespace hotrow {
@@ -40,6 +42,8 @@ struct Packed {
   Manifest::Folded folded;
   DeltaCounts counts;      // Of the deltas that were applied now, and not by an earlier fold.
   std::string dense_file;  // The name of the dense half beside the tables, if there is one.
+  // The error of the rows that were converted now, for each table that has any.
+  std::vector<TableError> errors;
 };
 
 // Where the dense half of a packed file goes. The exporter names it in the same way.

@@ -1,6 +1,6 @@
 hotrow_library(tables
   SOURCES calibration.cc float_scan.cc id_map.cc parallel_load.cc row_codec.cc stored_rows.cc
-          table_source.cc
+          table_source.cc accuracy/error_meter.cc accuracy/table_error.cc
           dense/external_data.cc dense/onnx.cc dense/tensor.cc
           formats/checkpoint.cc formats/delta.cc formats/delta_reader.cc formats/discovery.cc
           formats/json_object.cc formats/manifest.cc formats/npy.cc formats/other_formats.cc

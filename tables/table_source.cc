@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "tables/accuracy/error_meter.h"
 #include "tables/row_codec.h"
 
 namespace hotrow {
@@ -37,12 +39,26 @@ class RowConverter {
     return converted_.data();
   }
 
+  // Adds the error of the last call of Convert(), which turned `raw` into `converted`. That must
+  // have encoded the row, unless `raw` holds doubles.
+  void Measure(uint64_t row, const std::byte* raw, bool holds_doubles, const std::byte* converted,
+               ConversionError& error) {
+    decoded_.resize(served_.dim);
+    DecodeRow(served_, converted, decoded_);
+    if (!holds_doubles) return error.AddRow(row, values_, decoded_);
+    doubles_.resize(served_.dim);
+    std::memcpy(doubles_.data(), raw, doubles_.size() * sizeof(double));
+    error.AddRow(row, doubles_, decoded_);
+  }
+
  private:
   const StoredRows& stored_;
   const RowFormat served_;
   std::vector<float> values_;
   std::vector<std::byte> imported_;
   std::vector<std::byte> converted_;
+  std::vector<float> decoded_;
+  std::vector<double> doubles_;
 };
 
 }  // namespace
@@ -65,6 +81,12 @@ absl::StatusOr<TableSource> TableSource::Create(FoundTable table,
 TableSource TableSource::WithExponent(int exponent) const {
   TableSource source = *this;
   source.whole_.exponent = exponent;
+  return source;
+}
+
+TableSource TableSource::Measured(std::shared_ptr<ErrorMeter> meter) const {
+  TableSource source = *this;
+  source.meter_ = std::move(meter);
   return source;
 }
 
@@ -149,11 +171,17 @@ absl::Status TableSource::ConvertRun(RowRange range, std::byte* out) const {
   HOTROW_ASSIGN_OR_RETURN(const StoredRows::Raw raw,
                           stored_.Read(first, step, position(range.count - 1) + 1));
   RowConverter converter(stored_, whole_);
+  const bool holds_doubles = tensor().dtype == "F64";
+  const bool measures = meter_ && (is_encoded() || holds_doubles);
+  ConversionError error;
   for (uint64_t i = 0; i < range.count; ++i) {
     const absl::StatusOr<const std::byte*> row = converter.Convert(raw[position(i)]);
     if (!row.ok()) return InRow(range.first + i, row.status());
     CopyColumns(whole_, *row, slice_.first_column, slice_.columns, out + i * stride);
+    if (measures && !meter_->IsReplaced(range.first + i))
+      converter.Measure(range.first + i, raw[position(i)], holds_doubles, *row, error);
   }
+  if (measures) meter_->Add(error);
   return absl::OkStatus();
 }
 

@@ -20,6 +20,8 @@
 
 namespace hotrow {
 
+class ErrorMeter;
+
 struct RowRange {
   uint64_t first = 0;
   uint64_t count = 0;
@@ -34,6 +36,10 @@ class TableSource {
 
   // Returns a source of the same values, which are stored divided by 2^exponent.
   TableSource WithExponent(int exponent) const;
+
+  // Returns a source whose Read() also gives `meter` the error of each row that it rounds, under
+  // the row's number in this source.
+  TableSource Measured(std::shared_ptr<ErrorMeter> meter) const;
 
   // Returns a source of part of this one. Whole rows are converted before their columns are cut, so
   // a slice has exactly the table's values.
@@ -95,6 +101,7 @@ class TableSource {
   Slice slice_;
   std::shared_ptr<const std::vector<uint64_t>> picked_;  // Set by WithRows().
   std::optional<uint64_t> used_rows_;
+  std::shared_ptr<ErrorMeter> meter_;  // Set by Measured().
 };
 
 // Returns evenly spaced ranges of rows as a sample of the table. They cover all of a small table.

@@ -30,7 +30,7 @@ hotrow_test(base log_test.cc resources_test.cc suggester_test.cc system_test.cc 
             units_test.cc)
 hotrow_test(tables calibration_test.cc checkpoint_test.cc foreign_test.cc key_map_test.cc
             log_view_test.cc packed_test.cc row_codec_test.cc safetensors_test.cc small_float_test.cc
-            table_source_test.cc)
+            table_error_test.cc table_source_test.cc)
 hotrow_test(kernels pool_test.cc)
 hotrow_test(cache directory_test.cc layout_test.cc row_reader_test.cc state_file_test.cc)
 hotrow_test(emulator emulator_test.cc)
@@ -86,13 +86,13 @@ if(HOTROW_SERVER)
               server_test.cc stream_pool_test.cc)
   target_link_libraries(server_test PRIVATE hotrow::emulator hotrow::server hotrow::test_client)
 
-  hotrow_test(loadtest bag_check_test.cc load_test_test.cc report_test.cc scores_test.cc
-              trace_test.cc workload_test.cc)
-  target_link_libraries(loadtest_test PRIVATE hotrow::loadtest)
+  hotrow_test(loadtest bag_check_test.cc gzip_test.cc load_test_test.cc report_test.cc
+              scores_test.cc trace_test.cc workload_test.cc)
+  target_link_libraries(loadtest_test PRIVATE hotrow::loadtest ZLIB::ZLIB)
 
   hotrow_test(cli bad_clients_test.cc cache_commands_test.cc client_scores_test.cc client_test.cc
-              cluster_test.cc commands_test.cc loadtest_commands_test.cc process.cc reload_test.cc
-              settings_test.cc tls_test.cc updates_test.cc verify_test.cc)
+              cluster_test.cc commands_test.cc loadtest_commands_test.cc precisions_test.cc
+              process.cc reload_test.cc settings_test.cc tls_test.cc updates_test.cc verify_test.cc)
   target_link_libraries(cli_test PRIVATE hotrow::client hotrow::test_client)
   add_dependencies(cli_test hotrow)
 

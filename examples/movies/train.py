@@ -84,14 +84,9 @@ class Ranker(torch.nn.Module):
         return scores.squeeze(1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Train a small TorchRec model on ratings.")
-    parser.add_argument("ratings", type=Path)
-    parser.add_argument("folder", type=Path)
-    arguments = parser.parse_args()
-
+def train(ratings: Ratings, folder: Path) -> None:
+    """Trains a ranker to pick each user's last movie, and writes it to `folder`."""
     torch.manual_seed(1)
-    ratings = Ratings.read(arguments.ratings)
     movies = torch.tensor(list(ratings.numbers))
     model = Ranker(len(movies))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -110,8 +105,16 @@ def main() -> None:
             losses.append(loss.item())
         print(f"epoch {epoch}: loss {sum(losses) / len(losses):.3f}")
     first = ratings.histories[0]
-    hotrow.export(model, arguments.folder, example=ratings.features([first[:-1]], first[-1:]))
-    torch.save(model.state_dict(), arguments.folder / "trained.pt")
+    hotrow.export(model, folder, example=ratings.features([first[:-1]], first[-1:]))
+    torch.save(model.state_dict(), folder / "trained.pt")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Train a small TorchRec model on ratings.")
+    parser.add_argument("ratings", type=Path)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    train(Ratings.read(arguments.ratings), arguments.folder)
 
 
 if __name__ == "__main__":

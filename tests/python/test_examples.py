@@ -34,3 +34,17 @@ def test_a_model_trained_on_real_ratings_gets_torchrecs_answers(tmp_path):
         assert own > 0.8
         assert served == pytest.approx(own, abs=5e-5)
         assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-5
+
+
+def test_the_movie_rankers_scores_drift_as_its_tables_shrink(tmp_path):
+    ratings = [f"{user}::{user * i % 211}::5::{i}" for user in range(1, 50) for i in range(1, 6)]
+    (file := tmp_path / "ratings.dat").write_text("\n".join(ratings))
+    output = run_python(EXAMPLES / "movies" / "precisions.py", file)
+    cells = [line.strip("| ").split(" | ") for line in output.splitlines() if line.startswith("| ")]
+    table = {row[0]: dict(zip(cells[0], row, strict=True)) for row in cells[1:]}
+    assert list(table) == ["fp32", "fp16", "bf16", "fp8", "int8", "int4", "int2"]
+    assert table["fp32"]["Top 10 kept"] == "100.00%"
+    assert table["fp16"]["Size"].endswith("(50%)")
+    worst = [float(table[name]["Worst score"]) for name in ["fp32", "fp16", "int8", "int4", "int2"]]
+    assert worst[0] == 0
+    assert worst == sorted(set(worst))
