@@ -20,7 +20,7 @@ from hotrow._verify import VerificationError, verify
 from hotrow.export import Table, export
 
 if TYPE_CHECKING:
-    from hotrow._remote._torchrec import (
+    from hotrow._remote._torchrec._stand_ins import (
         RemoteEmbeddingBagCollection as RemoteEmbeddingBagCollection,
     )
 else:
@@ -28,7 +28,7 @@ else:
     def __getattr__(name: str) -> type:
         if name != "RemoteEmbeddingBagCollection":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from hotrow._remote._torchrec import RemoteEmbeddingBagCollection
+        from hotrow._remote._torchrec._stand_ins import RemoteEmbeddingBagCollection
 
         return RemoteEmbeddingBagCollection
 

@@ -79,9 +79,9 @@ class _Found:
         if isinstance(self.module, _nn.Local):
             replacement = _nn.replacement_for(self.module, self.path)
         else:
-            from hotrow._remote import _torchrec_wrappers
+            from hotrow._remote._torchrec import _wrappers
 
-            replacement = _torchrec_wrappers.replacement_for(self.module, self.path)
+            replacement = _wrappers.replacement_for(self.module, self.path)
         if is_customised(replacement.module):
             raise ValueError("it has a hook or a forward of its own, which the server cannot run")
         return replace(replacement, features=list(map(self._with_namesakes, replacement.features)))
@@ -108,9 +108,9 @@ def _find_modules(roots: Mapping[str, torch.nn.Module], exclude: Sequence[str]) 
     """Returns the modules that have stand-ins, and refuses any other that may hold a table."""
     kinds: tuple[type, ...] = (torch.nn.Embedding, torch.nn.EmbeddingBag)
     if sys.modules.get("torchrec"):  # Otherwise the model has none of its modules.
-        from hotrow._remote import _torchrec_wrappers
+        from hotrow._remote._torchrec import _wrappers
 
-        kinds += _torchrec_wrappers.KINDS
+        kinds += _wrappers.KINDS
     excluded = Exclusions(roots, exclude)
     local = {each for root in roots.values() for each in _kept_local(root, excluded)}
     found: dict[torch.nn.Module, _Found] = {}

@@ -15,12 +15,12 @@ from torchrec.modules.mc_modules import MCHManagedCollisionModule
 from torchrec.quant import embedding_modules as quantised
 
 from hotrow._packed import Table
-from hotrow._remote import _collections
 from hotrow._remote._features import LocalFeature
-from hotrow._remote._key_maps import KeyMaps
 from hotrow._remote._lookup import Lookup
 from hotrow._remote._stand_in import Replacement, StandIn
-from hotrow._remote._torchrec import (
+from hotrow._remote._torchrec import _collections
+from hotrow._remote._torchrec._key_maps import KeyMaps
+from hotrow._remote._torchrec._stand_ins import (
     KEY_MAPS,
     CollectionStandIn,
     RemoteEmbeddingBagCollection,

@@ -22,12 +22,13 @@ from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 from hotrow._client import Client
 from hotrow._packed import ExportError, Table
 from hotrow._reloads import restart_if_model_changes
-from hotrow._remote import _collections, _graph, _version_match
+from hotrow._remote import _graph, _version_match
 from hotrow._remote._features import REPLACE_THE_WRAPPER
 from hotrow._remote._kernels import DATA_TYPES
 from hotrow._remote._lookup import Lookup, no_version_has
 from hotrow._remote._shared_version import SharedVersion
 from hotrow._remote._stand_in import StandIn
+from hotrow._remote._torchrec import _collections
 from hotrow.export._layers import Untyped
 from hotrow.export._modules import find_layers
 

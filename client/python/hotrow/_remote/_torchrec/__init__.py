@@ -1,0 +1,1 @@
+"""Stand-ins for the modules of TorchRec, which no other part of `_remote` imports."""
