@@ -146,6 +146,12 @@ def test_a_batch_may_have_no_samples(local, remote, kind):
     both(local, remote, kind, cases.batch(0))
 
 
+def test_a_feature_may_not_be_given_twice(remote):
+    batch = cases.batch()
+    with pytest.raises(ValueError, match=r"features \['b'\] more than once"):
+        remote["bags"].sparse(batch.permute([0, 2, 3, 0]))
+
+
 def deduplicated(weights=None):
     return torchrec.KeyedJaggedTensor(
         KEYS,

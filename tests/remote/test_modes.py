@@ -139,7 +139,7 @@ def test_in_a_spawned_worker(local, remote):
 def test_the_state_has_no_tables_and_the_trained_state_loads(local, remote, kind):
     state, whole = remote[kind].state_dict(), local[kind].state_dict()
     assert "dense.weight" in state
-    assert state.keys() < whole.keys()
+    assert all(key in whole or key.endswith(".hotrow_version") for key in state)
     assert not any(key.startswith("sparse") and key.endswith(".weight") for key in state)
     for each in (state, whole):
         twin = copy.deepcopy(remote[kind])

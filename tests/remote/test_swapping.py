@@ -2,9 +2,6 @@
 
 import copy
 import functools
-import gc
-import threading
-import weakref
 
 import cases
 import pytest
@@ -55,48 +52,35 @@ def client(original, tmp_path_factory):
 
 
 def local_tables(model):
+    modules = dict(model.named_modules())
     kinds = nn.Embedding | nn.EmbeddingBag
-    return [path for path, module in model.named_modules() if isinstance(module, kinds)]
+    return [
+        at for at, each in modules.items() if isinstance(each, kinds) and hasattr(each, "weight")
+    ]
 
 
-def test_the_result_shares_the_dense_layers_and_nothing_else(model, client):
+def test_the_result_shares_no_state_with_the_model(model, client):
     before = dict(model.named_modules())
-    remote = hotrow.remote(model, client).eval()
-    assert_same(remote(IDS), model(IDS))
-    assert list(map(id, remote.parameters())) == list(map(id, model.dense.parameters()))
+    remote, expected = hotrow.remote(model, client).eval(), model(IDS)
+    cases.trained(model)
+    assert_same(remote(IDS), expected)
+    assert [name for name, _ in remote.named_parameters()] == ["dense.weight", "dense.bias"]
     assert remote.item is remote.user["shared"]
     assert dict(model.named_modules()) == before
     assert all(each.training and not each._load_state_dict_pre_hooks for each in model.modules())
-
-
-def test_whatever_referred_to_a_table_refers_to_its_stand_in(original, client):
-    def with_references(model):
-        model.lock, model.words = threading.Lock(), {"word": 1}
-        model.by_name, model.method = {"item": [(model.item,)]}, model.item.forward
-        model.closure, model.partial = lambda ids: model.item(ids), functools.partial(model.item)
-        model.dense.register_forward_hook(
-            lambda _module, _inputs, rows: rows + model.item(IDS).sum()
-        )
-        return model
-
-    model = with_references(copy.deepcopy(original))
-    remote, expected, table = hotrow.remote(model, client), model(IDS).detach(), model.item.weight
-    assert remote.words == model.words
-    rows, table = model.item(IDS).detach(), weakref.ref(table)
-    del model
-    gc.collect()
-    assert table() is None
-    assert_same(remote(IDS), expected)
-    for look_up in (remote.by_name["item"][0][0], remote.method, remote.closure, remote.partial):
-        assert_same(look_up(IDS), rows)
 
 
 def test_lazy_scripted_and_recurrent_layers_are_kept(model, client):
     layers = [nn.LazyLinear(3), torch.jit.script(nn.Linear(3, 3)), nn.GRU(3, 2)]
     model.dense = nn.Sequential(*layers)
     remote = hotrow.remote(model, client)
-    for _ in range(2):
-        assert_same(remote(IDS), model(IDS))
+    for each in (remote, model):
+        torch.manual_seed(0)
+        each(IDS)
+    assert_same(remote(IDS), model(IDS))
+    cases.trained(model.dense)
+    remote.load_state_dict(model.state_dict())
+    assert_same(remote(IDS), model(IDS))
 
 
 def test_a_model_on_the_meta_device_loads_the_trained_state(model, client):
@@ -196,6 +180,12 @@ def hooked():
     return module
 
 
+def with_a_bias():
+    module = nn.Embedding(ROWS, DIM)
+    module.bias = nn.Parameter(torch.ones(DIM))
+    return module
+
+
 def hashed_keys():
     module = cases.with_keys().to("meta")
     key_maps = module._managed_collision_collection._managed_collision_modules
@@ -213,6 +203,7 @@ def fused():
     [
         (lambda: Doubled(ROWS, DIM), "its forward is not Embedding's"),
         (hooked, "a hook"),
+        (with_a_bias, "'bias' besides its weight"),
         (lambda: nn.EmbeddingBag(ROWS, DIM, mode="max"), "no max pooling"),
         (lambda: nn.Embedding(ROWS, DIM), "must look up one table 'extra'"),
         (cases.bags, "must look up one table 'first'"),
@@ -270,6 +261,25 @@ def test_a_table_is_not_taken_for_its_namesake(tmp_path):
         hotrow.remote(make().to("meta"), client)
 
 
+def test_a_part_of_a_model_is_not_taken_for_the_whole(model, client):
+    tower = nn.ModuleDict({"item": model.user["item"]})
+    empty = copy.deepcopy(tower).to("meta")
+    with pytest.raises(ValueError, match=r"both item.weight and user.item.weight.*\{'user': model"):
+        hotrow.remote(empty, client)
+    assert_same(hotrow.remote({"user": empty}, client)["user"]["item"](IDS), tower["item"](IDS))
+    assert_same(hotrow.remote({"": empty}, client)[""]["item"](IDS), model.item(IDS))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("exported", [torch.float32, None], ids=["before", "after"])
+def test_a_narrow_table_with_max_norm_is_matched(dtype, exported, tmp_path):
+    torch.manual_seed(4)
+    table, ids = nn.Embedding(500, DIM, max_norm=1.0).to(exported or dtype), torch.arange(500)
+    with serve(hotrow.export(table, tmp_path)) as client:
+        expected = table.to(dtype)(ids)
+        torch.testing.assert_close(hotrow.remote(table, client)(ids), expected, rtol=0, atol=2**-6)
+
+
 class WithPositions(nn.Module):
     def __init__(self):
         super().__init__()
@@ -287,6 +297,15 @@ def test_tables_within_the_dense_graph_stay_local(tmp_path):
         remote = hotrow.remote(model, client)
         assert local_tables(remote) == ["position", "doubled"]
         assert_same(remote(IDS), model(IDS))
+
+
+def test_fx_may_not_store_rows_as_constants(tmp_path):
+    model = WithPositions()
+    with serve(hotrow.export(model, tmp_path, exclude=["doubled"])) as client:
+        with pytest.raises(ValueError, match=r"'position'.*constant"):
+            torch.fx.symbolic_trace(hotrow.remote(model, client, exclude=["doubled"]))
+        remote = hotrow.remote(model, client, exclude=["doubled", "position"])
+        assert_same(torch.fx.symbolic_trace(remote)(IDS), model(IDS))
 
 
 def test_wrong_arguments(model, client):

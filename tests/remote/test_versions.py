@@ -5,6 +5,7 @@ import io
 import signal
 
 import pytest
+import safetensors.torch
 import torch
 from cases import DIM, ROWS, assert_same
 from serving import start
@@ -35,8 +36,7 @@ def versions_of(model):
 
 
 def saved(state):
-    torch.save(state, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    return safetensors.torch.load(safetensors.torch.save(state))
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def test_a_state_moves_every_stand_in_and_the_graphs_made_from_them(trained, cli
 
 
 def test_a_copy_keeps_its_own_version(trained, client):
-    remote = hotrow.remote(copy.deepcopy(trained[1]), client)
+    remote = hotrow.remote(trained[1], client)
     torch.export.save(torch.export.export(remote, (IDS,)), file := io.BytesIO())
     twin, traced = copy.deepcopy(remote), copy.deepcopy(torch.fx.symbolic_trace(remote))
     remote.load_state_dict(trained[2].state_dict())
@@ -104,12 +104,12 @@ def test_a_table_that_both_versions_have_moves_nothing(trained, client):
 
 
 def test_a_state_that_no_version_suits_changes_nothing(trained, client):
-    remote = hotrow.remote(copy.deepcopy(trained[1]), client)
+    remote = hotrow.remote(trained[1], client)
     with pytest.raises(ValueError, match="has the tables of this state dict"):
         remote.load_state_dict(Ranker().state_dict())
     retired = hotrow.remote(trained[2], client).state_dict()
     for name in ("frozen", "item"):
-        retired._metadata[name]["hotrow_version"] = 7, 123
+        retired[f"{name}.hotrow_version"][[0, 8]] += 5
     with pytest.raises(ValueError, match="saved with version 7"):
         remote.load_state_dict(retired)
     assert_same(remote(IDS), trained[1](IDS))
@@ -122,18 +122,50 @@ def test_the_clients_version_overrides_any_state(trained, client):
         assert versions_of(remote) == (1, 1)
 
 
-def test_unpublished_tables_give_no_answer(trained, client):
-    model = Ranker()
-    with pytest.raises(ValueError, match="has the tables of this model"):
-        hotrow.remote(model, client)
+def dense_layers_of(model):
+    return {key: each for key, each in model.state_dict().items() if key.startswith("dense.")}
 
-    model.frozen = nn.Embedding(ROWS, DIM)  # Now it may only be waiting for its state.
-    remote = hotrow.remote(model, client)
+
+def test_unpublished_tables_give_no_answer_until_a_state_names_a_version(trained, client):
+    remote = hotrow.remote(Ranker(), client)
+    remote.load_state_dict({}, strict=False)
     for each in (remote, copy.deepcopy(remote)):
         with pytest.raises(ValueError, match="has the tables of this model"):
             each(IDS)
     remote.load_state_dict(hotrow.remote(trained[1], client).state_dict())
     assert_same(remote(IDS), trained[1](IDS))
+
+
+def test_a_state_that_names_no_version_is_refused_if_there_are_several(trained, client):
+    with pytest.raises(ValueError, match=r"which of the server's versions \[1, 2\]"):
+        on_meta(client).load_state_dict(dense_layers_of(trained[1]))
+    with hotrow.Client(client.target, model_version=1) as pinned:
+        (remote := on_meta(pinned)).load_state_dict(dense_layers_of(trained[1]))
+        assert_same(remote(IDS), trained[1](IDS))
+
+
+def test_a_state_keeps_its_version_in_any_type(trained, client):
+    state, remote = hotrow.remote(trained[1], client).state_dict(), on_meta(client)
+    remote.load_state_dict({key: each.bfloat16() for key, each in state.items()})
+    assert versions_of(remote) == (1, 1)
+
+
+def test_loading_a_state_changes_no_other_model(trained, client):
+    model = copy.deepcopy(trained[1])
+    first, second = hotrow.remote(model, client), hotrow.remote(model, client)
+    for loaded in (second, hotrow.remote(first, client, exclude=["dense"])):
+        loaded.load_state_dict(trained[2].state_dict())
+        assert_same(loaded(IDS), trained[2](IDS))
+    for each in (first, model):
+        assert_same(each(IDS), trained[1](IDS))
+
+
+def test_a_graph_refuses_a_state_that_it_could_not_follow(trained, client):
+    state = hotrow.remote(trained[2], client).state_dict()
+    remote = hotrow.remote(trained[1], client)
+    for graph in (torch.fx.symbolic_trace(remote), torch.export.export(remote, (IDS,)).module()):
+        with pytest.raises(RuntimeError, match="hotrow_version"):
+            graph.load_state_dict(state)
 
 
 @pytest.mark.parametrize("mode", ["eager", "compiled", "exported"])

@@ -23,8 +23,8 @@ def remote(
 ) -> _Model:
     """Returns a copy of `model` in which every embedding module is a stand-in.
 
-    The copy shares the model's other parameters and buffers, and the model is not changed. All of
-    its stand-ins use one served version, which is the one that was made from the model's tables.
+    The copy has its own parameters and buffers, and the model is not changed. All of its stand-ins
+    use one served version, which is the one that was made from the model's tables.
 
     Args:
         model: An embedding module, a model that holds some, or a dict of either by name.
@@ -33,7 +33,7 @@ def remote(
         follow_latest: Use the server's default version, whichever that is at each call.
 
     Raises:
-        ValueError: The server would not give a module's answers, or has no version with its rows.
+        ValueError: The server would not give a module's answers.
         RpcError: The server did not answer.
     """
     from hotrow._remote import _swap  # It imports torch.

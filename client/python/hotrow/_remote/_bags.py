@@ -39,6 +39,8 @@ def part_for(lookup: Lookup, batch: Batch) -> Batch:
     if missing := lookup.inputs.difference(batch.features):
         raise KeyError(f"the batch lacks the features {sorted(missing)}")
     if len(batch.features) > len(lookup.inputs):
+        if repeated := sorted(name for name in lookup.inputs if batch.features.count(name) > 1):
+            raise ValueError(f"the batch has the features {repeated} more than once")
         batch = _only(batch, lookup.inputs)
     return _with_local_ids(batch, lookup.features)
 

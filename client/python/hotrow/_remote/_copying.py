@@ -1,20 +1,24 @@
-"""Copies a model's modules, but not its tensors, and puts other modules in place of some."""
+"""Copies a model's modules and their state, and puts other modules in place of some."""
 
 import contextlib
+import copy
 import functools
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from hotrow._remote._stand_in import StandIn
+from hotrow._remote._stand_in import Copy, StandIn
 
-# Makes the module that takes another's place. It is given a function that copies modules.
-Maker = Callable[[Callable[[torch.nn.Module], torch.nn.Module]], torch.nn.Module]
+# Makes the module that takes another's place.
+Maker = Callable[[Copy], torch.nn.Module]
+
+# The attributes in which every module keeps its children, parameters and hooks.
+_BOOKKEEPING = [name for name, each in vars(torch.nn.Module()).items() if hasattr(each, "copy")]
 
 
 class Undistributed(torch.nn.Module):
@@ -39,57 +43,72 @@ class Undistributed(torch.nn.Module):
 
 
 class Copier:
-    """Copies modules, and makes whatever referred to one of them refer to its copy.
+    """Copies modules, parameters and buffers, and makes whatever referred to one refer to its copy.
 
     `copy.deepcopy` will not do. It would fail on a model's locks and files, duplicate all of its
     plain data, and leave its closures looking up the local tables.
     """
 
-    def __init__(self, makers: Mapping[torch.nn.Module, Maker]) -> None:
+    def __init__(
+        self, kept: Sequence[torch.nn.Module], makers: Mapping[torch.nn.Module, Maker]
+    ) -> None:
+        """`kept` are all the modules that stay local, and `makers` replace the others."""
         self._makers = makers
         self._copies: dict[int, tuple[object, Any]] = {}  # The original is kept, to keep its id.
+        self._deep_copies: dict[int, Any] = {}
+        self._parts = {id(each) for each in makers}
+        for module in kept:
+            containers = [vars(module)[name] for name in _BOOKKEEPING if name in vars(module)]
+            self._parts.update(map(id, [module, *own_tensors(module), *containers]))
 
-    def module(self, original: torch.nn.Module) -> torch.nn.Module:
-        copy: torch.nn.Module = self._copy(original)
-        return copy
-
-    def _copy(self, value: object) -> Any:  # noqa: ANN401
-        """Returns `value` itself unless it is a module, or refers to one."""
+    def copy(self, value: Any) -> Any:  # noqa: ANN401
+        """Returns `value` itself unless it is a part of the model, or refers to one."""
+        if type(value) in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                # A proxy gives its object only as the owner of a method.
+                if id(target := getattr(value.__repr__, "__self__", None)) in self._parts:
+                    return weakref.proxy(self.copy(target))
+            return value
         if not isinstance(value, _MAY_REFER):
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = value, value  # In case it refers to itself.
-            is_module = isinstance(value, torch.nn.Module)
-            copy = self._copy_module(value) if is_module else self._copy_referrer(value)
-            self._copies[id(value)] = value, copy
+            if isinstance(value, torch.nn.Module):
+                new: object = self._copy_module(value)
+            elif isinstance(value, torch.Tensor):
+                new = self._copy_tensor(value)
+            else:
+                new = self._copy_referrer(value)
+            self._copies[id(value)] = value, new
         return self._copies[id(value)][1]
+
+    def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in self._parts:
+            return tensor
+        return copy.deepcopy(tensor if tensor.is_leaf else tensor.detach(), self._deep_copies)
 
     def _copy_module(self, original: Any) -> torch.nn.Module:  # noqa: ANN401
         if make := self._makers.get(original):
-            return make(self.module)
+            return make(self.copy)
         if isinstance(original, torch.jit.ScriptModule | StandIn):
-            return original
+            return copy.deepcopy(original, self._deep_copies)
         if isinstance(original, DistributedDataParallel):
-            return Undistributed(self.module(original.module), original.process_group.size())
-        copy: Any = object.__new__(type(original))
-        self._copies[id(original)] = original, copy
+            return Undistributed(self.copy(original.module), original.process_group.size())
+        new: Any = object.__new__(type(original))
+        self._copies[id(original)] = original, new
         state = dict(vars(original))
         is_compiled = "dynamo_ctx" in state  # The wrapper that torch.compile returns.
         for name in ("_compiled_call_impl", *(("forward", "_forward") if is_compiled else ())):
             state.pop(name, None)
-        for name, value in state.items():
-            # A module changes its own containers, such as those of its hooks and its parameters.
-            if self._copy(value) is value and isinstance(value, dict | list | set):
-                self._copies[id(value)] = value, value.copy()
-            vars(copy)[name] = self._copy(value)
+        vars(new).update({name: self.copy(value) for name, value in state.items()})
         if is_compiled:
-            copy._initialize()
-        copied: torch.nn.Module = copy
+            new._initialize()
+        copied: torch.nn.Module = new
         return copied
 
     def _copy_referrer(self, value: Any) -> object:  # noqa: ANN401
         if isinstance(value, types.MethodType):
-            function, owner = self._copy(value.__func__), self._copy(value.__self__)
+            function, owner = self.copy(value.__func__), self.copy(value.__self__)
             if isinstance(owner, StandIn):  # It is of another class.
                 return getattr(owner, function.__name__, value)
             is_same = function is value.__func__ and owner is value.__self__
@@ -98,50 +117,56 @@ class Copier:
             return self._copy_closure(value)
         if isinstance(value, functools.partial):
             parts = value.func, value.args, value.keywords
-            function, arguments, options = new = self._copy(parts)
+            function, arguments, options = new = self.copy(parts)
             return value if new is parts else type(value)(function, *arguments, **options)
-        if isinstance(value, _WrappedHook):
-            if not value.with_module:
-                return value
-            return _WrappedHook(self._copy(value.hook), self._copy(value.module()))
-        if isinstance(value, RemovableHandle):  # A lazy module removes its hooks with these.
-            handle = object.__new__(RemovableHandle)
-            vars(handle).update(vars(value))
-            if (hooks := value.hooks_dict_ref()) is not None:
-                handle.hooks_dict_ref = weakref.ref(self._copy(hooks))
-                handle.extra_dict_ref = ()
-            return handle
-        old = list(value.values() if isinstance(value, dict) else value)
-        items = list(map(self._copy, old))
+        if isinstance(value, weakref.ref):
+            return weakref.ref(self.copy(value())) if id(value()) in self._parts else value
+        if isinstance(value, _WrappedHook | RemovableHandle):  # A lazy module has such handles.
+            twin = object.__new__(type(value))
+            vars(twin).update({name: self.copy(each) for name, each in vars(value).items()})
+            return twin
+        return self._copy_container(value)
+
+    def _copy_container(self, container: Any) -> object:  # noqa: ANN401
+        old = list(dict.values(container) if isinstance(container, dict) else container)
+        items = list(map(self.copy, old))
         if all(a is b for a, b in zip(old, items, strict=True)):
-            return value
-        if isinstance(value, dict):
-            mapping = value.copy()
-            mapping.update(zip(value, items, strict=True))
-            return mapping
-        return getattr(type(value), "_make", type(value))(items)  # A named tuple has `_make`.
+            return copy.copy(container) if id(container) in self._parts else container
+        if not isinstance(container, dict):
+            return getattr(type(container), "_make", type(container))(items)  # A named tuple's.
+        mapping = copy.copy(container)
+        for key, item in zip(dict.keys(container), items, strict=True):
+            mapping[key] = item
+        return mapping
 
     def _copy_closure(self, function: types.FunctionType) -> types.FunctionType:
         cells = list(function.__closure__ or ())
         for index, cell in enumerate(cells):
             with contextlib.suppress(ValueError):  # The variable has no value.
-                if (new := self._copy(cell.cell_contents)) is not cell.cell_contents:
-                    cells[index] = types.CellType(new)
-        defaults = self._copy(function.__defaults__)
+                if (item := self.copy(cell.cell_contents)) is not cell.cell_contents:
+                    cells[index] = types.CellType(item)
+        old = function.__defaults__, function.__kwdefaults__
+        defaults, keyword_defaults = new = self.copy(old)
         is_same = all(a is b for a, b in zip(cells, function.__closure__ or (), strict=True))
-        if is_same and defaults is function.__defaults__:
+        if is_same and new is old:
             return function
-        copy = types.FunctionType(
+        twin = types.FunctionType(
             function.__code__, function.__globals__, function.__name__, defaults, tuple(cells)
         )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        vars(copy).update(self._copy(vars(function)))
-        return copy
+        twin.__kwdefaults__ = keyword_defaults
+        vars(twin).update(self.copy(vars(function)))
+        return twin
+
+
+def own_tensors(module: torch.nn.Module) -> list[torch.Tensor]:
+    return [*module.parameters(recurse=False), *module.buffers(recurse=False)]
 
 
 _WrappedHook = torch.nn.modules.module._WrappedHook
 _MAY_REFER = (
     torch.nn.Module,
+    torch.Tensor,
+    weakref.ref,
     dict,
     list,
     set,

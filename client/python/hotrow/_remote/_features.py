@@ -46,6 +46,7 @@ class LocalFeature:
     id_maps: Sequence[str] = ()
     unknown_ids: UnknownIds = "server"
     namesakes: Sequence[str] = ()
+    has_max_norm: bool = False
 
     def find_in(self, model: Model) -> Feature:
         """Returns the served feature that has this one's names, or raises a LookupError."""

@@ -4,8 +4,9 @@ import threading
 from collections.abc import Sequence
 
 import torch
+from torch.fx import _symbolic_trace
 
-from hotrow._remote import _kernels, _ops  # noqa: F401  (It registers the ops.)
+from hotrow._remote import _handles, _kernels, _ops  # noqa: F401  (It registers the ops.)
 
 
 class _Thread(threading.local):
@@ -16,6 +17,8 @@ class _Thread(threading.local):
 
 
 _THREAD = _Thread()
+
+_is_fx_tracing = getattr(_symbolic_trace, "is_fx_symbolic_tracing", _symbolic_trace.is_fx_tracing)
 
 
 def use_one_version_per_call(model: torch.nn.Module) -> None:
@@ -52,7 +55,7 @@ def pooled(
     """See `_kernels.pooled`."""
     inverse_keys, indices = (keys, None) if inverse is None else inverse
     needs_gradient = weights is not None and weights.requires_grad
-    is_direct = _is_unobserved(ids) and not needs_gradient
+    is_direct = _is_direct(handle, ids) and not needs_gradient
     run = _kernels.pooled if is_direct else torch.ops.hotrow.pooled
     bags = weights, ids, lengths, offsets, batch_sizes, indices, list(keys), list(inverse_keys)
     return run(handle, _current_call(), *bags, width, dtype)
@@ -62,13 +65,25 @@ def unpooled(
     handle: torch.Tensor, dim: int, dtype: torch.dtype, ids: list[torch.Tensor]
 ) -> list[torch.Tensor]:
     """See `_kernels.unpooled`."""
-    run = _kernels.unpooled if _is_unobserved(ids[0]) else torch.ops.hotrow.unpooled
+    run = _kernels.unpooled if _is_direct(handle, ids[0]) else torch.ops.hotrow.unpooled
     return run(handle, _current_call(), ids, dim, dtype)
 
 
-def _is_unobserved(ids: torch.Tensor) -> bool:
+def _is_direct(handle: torch.Tensor, ids: torch.Tensor) -> bool:
     """Returns whether nothing is recording ops, so the time of torch's dispatch can be saved."""
-    return not (
+    if _is_recorded(ids):
+        return False
+    if _is_fx_tracing():
+        raise ValueError(
+            f"the ids of {_handles.lookup_of(handle).features[0].table!r} do not depend on the "
+            "model's inputs, so torch.fx would store their rows as a constant; keep that module "
+            "local with hotrow.remote's exclude=, or use torch.export"
+        )
+    return True
+
+
+def _is_recorded(ids: torch.Tensor) -> bool:
+    return bool(
         torch.compiler.is_compiling()
         or type(ids) is not torch.Tensor
         or ids.is_meta

@@ -121,7 +121,7 @@ class Lookup:
         """Looks up a batch, and returns only a reply from a model that has been checked."""
         checked, client = self._checked, self.version.client
         if self.version.awaits_state:
-            raise no_version_has("model")
+            raise no_version_has("model", ", or load the state dict of a published model")
         asked, kept = checked.latest, checked.kept
         pins = self.version.pins(kept.model, call)
         for attempt in range(1, MAX_ATTEMPTS + 1):
@@ -223,10 +223,9 @@ def _check_takes_weights(binding: Binding, batch: Batch) -> None:
         )
 
 
-def no_version_has(source: str) -> ValueError:
+def no_version_has(source: str, advice: str = "") -> ValueError:
     return ValueError(
         f"none of the server's versions has the tables of this {source}, so its rows would not "
         "suit the model's other layers; publish the model, or name a version that does suit them "
-        "with the client's model_version. If the model is yet to load its trained state, build it "
-        "on the meta device"
+        f"with the client's model_version{advice}"
     )

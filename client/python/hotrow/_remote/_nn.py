@@ -1,17 +1,17 @@
 """Stand-ins for nn.Embedding and nn.EmbeddingBag."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from hotrow._packed import Table
-from hotrow._remote import _graph, _version_match
+from hotrow._remote import _graph
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
-from hotrow._remote._stand_in import Replacement, StandIn
+from hotrow._remote._stand_in import Copy, Replacement, StandIn
 from hotrow.export._layers import Untyped
 from hotrow.export._modules import find_layers
 from hotrow.export._paths import join
@@ -21,15 +21,22 @@ Local = torch.nn.Embedding | torch.nn.EmbeddingBag
 
 
 class _PlainStandIn(StandIn):
-    """It has the local module's attributes, and gives rows of the type that its weight would be."""
+    """It has the local module's class and attributes, and gives rows of its weight's type."""
 
     _TABLE_ATTRIBUTES = ("weight",)
 
-    def __init__(self, local: Local, lookup: Lookup) -> None:
-        super().__init__()
-        vars(self).update({name: each for name, each in vars(local).items() if name[0] != "_"})
+    def _set_up(self, local: Local, lookup: Lookup, copy: Copy) -> Self:
+        torch.nn.Module.__init__(self)
+        others = vars(local).keys() - vars(self).keys() - {"_compiled_call_impl"}
+        vars(self).update({name: copy(vars(local)[name]) for name in others})
+        self.training = local.training
         self._dtype = local.weight.dtype
         self._connect(lookup)
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Its class has no name that pickle could import."""
+        return _new_stand_in, (type(self).__bases__[1],), self.__getstate__()
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """`to`, `half` and their kin call this to convert a module's tensors."""
@@ -68,6 +75,17 @@ class RemoteEmbeddingBag(_PlainStandIn):
     ) -> torch.Tensor:
         settings = self.mode, self.include_last_offset, self.embedding_dim, self._dtype
         return embedding_bag(self._handle, input, offsets, per_sample_weights, *settings)
+
+
+@functools.cache
+def _stand_in_class(local: type) -> type[_PlainStandIn]:
+    """Returns a subclass of `local`, since a model may call its methods or test for it."""
+    base = RemoteEmbeddingBag if issubclass(local, torch.nn.EmbeddingBag) else RemoteEmbedding
+    return type(f"Remote{local.__name__}", (base, local), {})
+
+
+def _new_stand_in(local: type) -> _PlainStandIn:
+    return object.__new__(_stand_in_class(local))
 
 
 def embedding(handle: torch.Tensor, ids: Untyped, dim: int, dtype: torch.dtype) -> torch.Tensor:
@@ -116,12 +134,14 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
         raise ValueError(f"its forward is not {kind.__name__}'s")
     if is_bag and module.mode == "max":
         raise ValueError("the server has no max pooling")
-    stand_in = RemoteEmbeddingBag if is_bag else RemoteEmbedding
+    for name in [*module._parameters, *module._buffers, *module._modules]:
+        if name not in ("weight", "parametrizations"):
+            raise ValueError(f"it has {name!r} besides its weight, which a stand-in cannot hold")
+    local = type_before_parametrizations(module)
     return Replacement(
         module,
         [feature_of(module, path)],
-        lambda lookup, _: stand_in(module, lookup),
-        lambda tables: _is_trained(module, tables),
+        lambda lookup, copy: _new_stand_in(local)._set_up(module, lookup, copy),
     )
 
 
@@ -141,16 +161,5 @@ def feature_of(module: Untyped, path: str) -> LocalFeature:
         is_weighted=None,
         id_maps=("none",),
         unknown_ids="error",
+        has_max_norm=module.max_norm is not None,
     )
-
-
-def _is_trained(module: Local, tables: Sequence[Table]) -> bool:
-    """Returns whether the values are unlike the standard normal ones that PyTorch starts with."""
-    if module.max_norm is not None:  # Its tables have shortened rows.
-        return False
-    numbers, rows = _version_match.some_rows(tables[0])
-    values = rows[numbers != module.padding_idx].astype(np.float64)
-    if not values.size:
-        return False
-    allowed = 6 / math.sqrt(values.size)  # Six standard errors.
-    return bool(abs(values.mean()) > allowed or abs(values.std() - 1) > allowed)

@@ -11,8 +11,8 @@ from types import ModuleType
 
 
 def register_ops_with_torch() -> None:
-    if torch := sys.modules.get("torch"):
-        _register(torch)
+    if sys.modules.get("torch"):
+        _register(importlib.import_module("torch"))  # Waits, if another thread is importing it.
     else:
         sys.meta_path.insert(0, _TorchFinder())
 

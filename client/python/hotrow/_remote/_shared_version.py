@@ -22,6 +22,7 @@ class SharedVersion:
 
     Attributes:
         is_chosen_by_state: Whether loading a state dict moves them.
+        is_saved: Whether their state dicts record the version.
         awaits_state: Whether the model's tables were not those of any version, so that there can be
             no lookup until a state dict has been loaded.
     """
@@ -34,6 +35,7 @@ class SharedVersion:
         self.is_chosen_by_state = not (
             follows_latest or version or client.model_version or client.model_id
         )
+        self.is_saved = False
         self.awaits_state = False
         self.stand_ins: weakref.WeakSet[StandIn] = weakref.WeakSet()
         self._pins_of_calls: OrderedDict[int, Pins] = OrderedDict()

@@ -1,5 +1,6 @@
 """What every stand-in does: it has a lookup, can be copied, and follows the state dicts it sees."""
 
+import struct
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,11 +16,16 @@ from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup, no_version_has
 from hotrow._remote._shared_version import SharedVersion
 
-# In the metadata of a stand-in's state dict: the number and the id of the version that it used.
+# In a stand-in's state dict: the number and the id of its version, or zeros if it has none yet.
+# They are stored as bytes, which survive a conversion of all tensors to one type.
 _VERSION_KEY = "hotrow_version"
+_VERSION = struct.Struct("<QQ")
 
 # Added to the state that is being loaded, for each stand-in whose part of it has been followed.
 _FOLLOWED_KEY = "_hotrow_followed"
+
+# Returns what takes the place of a part of the local model in the copy that has stand-ins.
+Copy = Callable[[Any], Any]
 
 
 class StandIn(torch.nn.Module):
@@ -67,17 +73,17 @@ class StandIn(torch.nn.Module):
         self._connect(self._lookup)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:  # noqa: ANN401
-        """Notes the version in the metadata, so that the keys are all the trained model's."""
         super()._save_to_state_dict(destination, prefix, keep_vars)
         version, model = self._lookup.version, self._lookup.kept.model
-        is_known = version.keeps_to(model) and not version.awaits_state
-        if is_known and hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]][_VERSION_KEY] = model.version, model.id
+        if version.is_saved:
+            pins = (0, 0) if version.awaits_state else (model.version, model.id)
+            data = list(_VERSION.pack(*pins))
+            destination[prefix + _VERSION_KEY] = torch.tensor(data, dtype=torch.uint8, device="cpu")
 
     def _load_from_state_dict(
-        self, state: MutableMapping[str, Any], prefix: str, metadata: Mapping[str, Any], *_: object
+        self, state: MutableMapping[str, Any], prefix: str, *_: object
     ) -> None:
-        follow_state(self, state, prefix, metadata)
+        follow_state(self, state, prefix)
 
 
 @dataclass(frozen=True)
@@ -86,30 +92,24 @@ class Replacement:
 
     Attributes:
         module: The module that has the tables, without any feature processor.
-        make: Makes the stand-in. It is given a function that copies the parts that stay local.
-        is_trained: Whether these tables of the module differ from newly initialised ones.
+        make: Makes the stand-in.
+        has_key_maps: Whether the stand-in has its own copy of the tables' keys.
     """
 
     module: torch.nn.Module
     features: Sequence[LocalFeature]
-    make: Callable[[Lookup, Callable[[torch.nn.Module], torch.nn.Module]], StandIn]
-    is_trained: Callable[[Sequence[Table]], bool]
+    make: Callable[[Lookup, Copy], StandIn]
+    has_key_maps: bool = False
 
 
 def follow_state(
-    module: torch.nn.Module,
-    state: MutableMapping[str, Any],
-    prefix: str,
-    metadata: Mapping[str, Any],
-    *_: object,
+    module: torch.nn.Module, state: MutableMapping[str, Any], prefix: str, *_: object
 ) -> None:
     """Moves the stand-ins in `module` to the version that suits a state dict, or raises.
 
     As a hook of the modules around them, it sees all of their tables at once, before any parameter
     has been overwritten. The tables are not kept.
     """
-    # Only the module whose `load_state_dict` was called is given the metadata of the others.
-    all_metadata = {**getattr(state, "_metadata", {}), prefix[:-1]: metadata}
     evidence: dict[SharedVersion, _Evidence] = {}
     for path, each in module.named_modules(prefix=prefix[:-1], remove_duplicate=False):
         if not isinstance(each, StandIn) or not each._lookup.version.is_chosen_by_state:
@@ -118,28 +118,45 @@ def follow_state(
         own = {key[len(start) :]: value for key, value in state.items() if key.startswith(start)}
         if _FOLLOWED_KEY not in own:
             found = evidence.setdefault(each._lookup.version, _Evidence(each._lookup.kept.model))
-            if found.add(each, own, all_metadata.get(path, {})):
-                state[start + _FOLLOWED_KEY] = True
+            found.add(each, own, start)
+    has_dense_layers = any(prefix + name in state for name, _ in module.named_parameters())
     for version, found in evidence.items():
-        if (model := found.version_in(version)) is not found.current or version.awaits_state:
-            version.move_to(model)
+        if found:
+            state.update({start + _FOLLOWED_KEY: True for start in found.prefixes})
+            if (model := found.version_in(version)) is not found.current or version.awaits_state:
+                version.move_to(model)
+        elif has_dense_layers and version.is_saved:
+            _check_has_one_version(version, found.current.name)
+
+
+def _check_has_one_version(shared: SharedVersion, name: str) -> None:
+    numbers = sorted(each.version for each in shared.client.describe().models if each.name == name)
+    if len(numbers) > 1:
+        raise ValueError(
+            f"this state dict has neither tables nor a {_VERSION_KEY}, so it does not say which of "
+            f"the server's versions {numbers} it suits; name one with the client's model_version"
+        )
 
 
 class _Evidence:
-    """What a state dict says about the version that it suits."""
+    """What a state dict says about the version that it suits. It is false if that is nothing."""
 
     def __init__(self, current: Model) -> None:
         self.current = current
+        self.prefixes: list[str] = []
         self._samples: dict[StandIn, list[_version_match.Sample]] = {}
-        self._recorded: set[tuple[int, int]] = set()
+        self._recorded: set[tuple[int, ...]] = set()
 
-    def add(self, stand_in: StandIn, state: Mapping[str, Any], metadata: Mapping[str, Any]) -> bool:
-        """Takes a stand-in's part of the state dict, and returns whether that said anything."""
+    def __bool__(self) -> bool:
+        return bool(self._samples or self._recorded)
+
+    def add(self, stand_in: StandIn, state: Mapping[str, Any], prefix: str) -> None:
+        """Takes a stand-in's part of the state dict, whose keys have lost their `prefix`."""
+        self.prefixes.append(prefix)
         if tables := stand_in._tables_of_state(state):
             self._samples[stand_in] = _version_match.samples_of(tables, stand_in._lookup.features)
-        if recorded := metadata.get(_VERSION_KEY):
-            self._recorded.add(tuple(recorded))
-        return bool(tables or recorded)
+        if _VERSION_KEY in state and state[_VERSION_KEY].any():
+            self._recorded.add(_VERSION.unpack(bytes(state[_VERSION_KEY].byte().tolist())))
 
     @_reloads.restart_if_model_changes
     def version_in(self, shared: SharedVersion) -> Model:

@@ -42,14 +42,14 @@ def samples_of(
     samples = []
     for table in tables:
         feature = by_table[table.name] if features[0].input else features[0]
-        numbers, rows = some_rows(table)
+        numbers, rows = _some_rows(table)
         ids = numbers if table.keys is None else table.keys[numbers]
         if (used := (ids != NO_KEY) & (ids != feature.padding_id)).any():
             samples.append(Sample(table, feature, ids[used], rows[used], may_be_in_graph))
     return samples
 
 
-def some_rows(table: Table) -> tuple[Array, Array]:
+def _some_rows(table: Table) -> tuple[Array, Array]:
     """Returns the numbers and the values of rows from all parts of the table."""
     count = table.rows.count
     starts = range(0, count, max(_ROWS_IN_RUN, count // _RUNS))
@@ -93,8 +93,10 @@ def _distance(sample: Sample, client: Client, model: Model) -> float:
     errors = np.abs(answer[feature.name] - sample.rows).max(axis=1)
     magnitudes = np.abs(sample.rows).max(axis=1)
     allowed = conversion_error(sample.table, feature.precision, magnitudes, magnitudes.max())
-    if feature.precision != form.precision and form.precision in _ROUNDING:
-        allowed += _ROUNDING[form.precision] * magnitudes + 2**-24
+    # With max_norm, the row's norm is rounded too, and then the row again at each lookup.
+    roundings = (feature.precision != form.precision) + 3 * sample.feature.has_max_norm
+    if form.precision in _ROUNDING:
+        allowed += roundings * (_ROUNDING[form.precision] * magnitudes + 2**-24)
     changed = errors > allowed + 1e-6 * magnitudes
     # Rows of zeros do not count, because they match in unrelated tables too.
     may_change = (magnitudes > 0).sum() / 2 if answer.highest_delta else 0

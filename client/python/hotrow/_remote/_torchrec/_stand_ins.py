@@ -147,7 +147,7 @@ class RemoteEmbeddingBagCollection(CollectionStandIn, EmbeddingBagCollectionInte
         model = origin or version.described()
         lookup = Lookup(_collections.in_column_order(features, module), version, model)
         if tables and not origin and _collections.is_trained(tables, configs):
-            raise no_version_has("collection")
+            raise no_version_has("collection", ", or build it on the meta device to load it later")
         output_dtype = _collections.output_dtype_of(module)
         stand_in = cls(  # A subclass may have more to set up.
             client,

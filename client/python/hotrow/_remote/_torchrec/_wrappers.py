@@ -3,7 +3,7 @@
 The float feature-processed wrapper needs none, since its collection is a child of its own.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from torchrec.quant import embedding_modules as quantised
 from hotrow._packed import Table
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
-from hotrow._remote._stand_in import Replacement, StandIn
+from hotrow._remote._stand_in import Copy, Replacement, StandIn
 from hotrow._remote._torchrec import _collections
 from hotrow._remote._torchrec._key_maps import KeyMaps
 from hotrow._remote._torchrec._stand_ins import (
@@ -101,7 +101,6 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
     for each in (module, inner):
         _check_has_known_forward(each)
     is_managed, is_pooled = isinstance(module, _MANAGED), hasattr(inner, "embedding_bag_configs")
-    configs = inner.embedding_bag_configs() if is_pooled else inner.embedding_configs()
     holder = join(
         path,
         "" if inner is module else "_embedding_module",
@@ -113,7 +112,7 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
                 raise ValueError(f"table {name!r} hashes its ids, which the server cannot do")
     is_processed = isinstance(module, quantised.FeatureProcessedEmbeddingBagCollection)
 
-    def make(lookup: Lookup, copy: Callable[[torch.nn.Module], torch.nn.Module]) -> StandIn:
+    def make(lookup: Lookup, copy: Copy) -> StandIn:
         if is_managed:
             return _managed_stand_in(module, inner, lookup)
         if is_processed:
@@ -127,7 +126,7 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
         without_processor(module) if is_processed else module,
         _features_of(inner, holder, is_managed),
         make,
-        lambda tables: _collections.is_trained(tables, configs),
+        has_key_maps=is_managed and _needs_key_maps(module, inner),
     )
 
 
@@ -172,8 +171,17 @@ def _managed_stand_in(module: Untyped, inner: Untyped, lookup: Lookup) -> StandI
         stand_in = RemoteManagedCollisionEmbeddingBagCollection._of(inner, lookup)
     else:
         stand_in = RemoteManagedCollisionEmbeddingCollection._of(inner, lookup)
-    # The quantised classes, which have no inner collection, return the rows whatever they are told.
-    stand_in._returns_rows = inner is module or module._return_remapped_features
-    if stand_in._returns_rows or stand_in._need_indices:
+    stand_in._returns_rows = _returns_rows(module, inner)
+    if _needs_key_maps(module, inner):
         stand_in.add_module(KEY_MAPS, KeyMaps(getattr(module, KEY_MAPS)).train(module.training))
     return stand_in
+
+
+def _returns_rows(managed: Untyped, inner: Untyped) -> bool:
+    # The quantised classes, which have no inner collection, return the rows whatever they are told.
+    return inner is managed or bool(managed._return_remapped_features)
+
+
+def _needs_key_maps(managed: Untyped, inner: Untyped) -> bool:
+    needs_indices = not hasattr(inner, "embedding_bag_configs") and inner.need_indices()
+    return _returns_rows(managed, inner) or needs_indices
