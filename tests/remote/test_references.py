@@ -10,7 +10,7 @@ import weakref
 
 import pytest
 import torch
-from cases import DIM, ROWS, assert_same
+from cases import DIM, ROWS, assert_same, batch, trained
 from serving import serve
 from torch import nn
 
@@ -23,6 +23,12 @@ class Scaled(nn.Embedding):
     def __init__(self):
         super().__init__(ROWS, DIM)
         self._scale = 3
+
+    def get_extra_state(self):
+        return self._scale
+
+    def set_extra_state(self, state):
+        self._scale = state
 
     def scaled(self, ids):
         return self._scale * self(ids)
@@ -61,6 +67,21 @@ def test_a_stand_in_has_its_modules_class_and_methods(model, client):
         assert_same(each(IDS), model(IDS))
 
 
+def test_a_stand_in_loads_its_modules_extra_state(model, client):
+    remote = hotrow.remote(model, client)
+    model.item._scale = 5
+    remote.load_state_dict(model.state_dict())
+    assert_same(remote(IDS), model(IDS))
+
+
+def test_a_model_may_have_traced_and_exported_parts(model, client):
+    exported = torch.export.export(nn.Linear(2, 2), (torch.ones(4, 3, 2),)).module()
+    model.dense = nn.Sequential(torch.fx.symbolic_trace(model.dense), exported)
+    remote, expected = hotrow.remote(model, client), model(IDS)
+    trained(model)
+    assert_same(remote(IDS), expected)
+
+
 def test_whatever_referred_to_a_table_refers_to_its_stand_in(original, client):
     def with_references(model):
         model.lock = threading.Lock()
@@ -93,14 +114,14 @@ class Settings(dict):
     __getattr__ = dict.get
 
 
-def test_plain_data_keeps_its_type_and_is_shared(model, client):
+def test_plain_data_keeps_its_type_and_only_a_modules_own_is_copied(model, client):
     model.settings, model.parts = Settings(top=3), Settings(item=model.item)
-    model.outputs = outputs = []
+    model.cache, outputs = {}, []
     model.dense.register_forward_hook(lambda _module, _inputs, rows: outputs.append(rows))
     remote = hotrow.remote(model, client)
     remote(IDS)
     assert (remote.settings.top, remote.parts.item, len(outputs)) == (3, remote.item, 1)
-    assert remote.outputs is outputs
+    assert remote.cache is not model.cache
 
 
 @dataclasses.dataclass
@@ -122,6 +143,7 @@ def cycle(model):
         lambda model: Holder(model),
         lambda model: functools.partial(nn.functional.embedding, weight=model.item.weight),
         lambda model: [model.item.weight],
+        lambda model: model.item.weight.detach()[1:],
         cycle,
     ],
 )
@@ -131,14 +153,38 @@ def test_a_reference_that_cannot_be_redirected_is_named(model, client, reference
         hotrow.remote(model, client)
 
 
+def test_a_view_of_a_dense_weight_follows_the_copys(model, client):
+    model.transposed = model.dense.weight.data.t()
+    remote = trained(hotrow.remote(model, client))
+    assert_same(remote.transposed, remote.dense.weight.data.t())
+    assert not remote.transposed.equal(model.transposed)
+
+
+@pytest.mark.parametrize("kind", ["int8_bags", "int8_keyed_bags", "processed_together"])
+def test_an_excluded_collection_gives_its_answers(model, client, local, kind):
+    model.extra = local[kind].sparse
+    remote = hotrow.remote(model, client, exclude=["extra"])
+    assert_same(remote.extra(batch()), model.extra(batch()))
+
+
 def test_a_model_may_keep_its_optimiser(model, client):
     model.optimiser = torch.optim.SGD(model.parameters())
     assert_same(hotrow.remote(model, client)(IDS), model(IDS))
 
 
-def test_a_local_copy_of_a_table_cannot_follow_the_latest(model, client, local, clients):
+def test_a_tied_layer_loads_from_its_tables_key(model, client):
+    state, rows = model.state_dict(), torch.ones(DIM)
     model.output = nn.Linear(DIM, ROWS, bias=False)
     model.output.weight = model.item.weight
+    remote = trained(hotrow.remote(model, client))
+    remote.load_state_dict(state)
+    assert_same(remote.output(rows), model.output(rows))
+
+
+@pytest.mark.parametrize("tie", [lambda weight: weight, nn.Parameter])
+def test_a_local_copy_of_a_table_cannot_follow_the_latest(model, client, local, clients, tie):
+    model.output = nn.Linear(DIM, ROWS, bias=False)
+    model.output.weight = tie(model.item.weight)
     rows = torch.ones(DIM)
     assert_same(hotrow.remote(model, client).output(rows), model.output(rows))
     with pytest.raises(ValueError, match=r"^item: .*a local layer shares its weight"):

@@ -11,6 +11,7 @@ from cases import DIM, ROWS, assert_same
 from serving import start
 from torch import nn
 from torch._dynamo.testing import CompileCounter
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 import hotrow
 
@@ -126,11 +127,14 @@ def dense_layers_of(model):
     return {key: each for key, each in model.state_dict().items() if key.startswith("dense.")}
 
 
-def test_unpublished_tables_give_no_answer_until_a_state_names_a_version(trained, client):
-    remote = hotrow.remote(Ranker(), client)
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_there_is_no_answer_until_a_state_names_a_version(trained, client, device):
+    remote = hotrow.remote(Ranker().to(device), client).to_empty(device="cpu")
     remote.load_state_dict({}, strict=False)
+    with pytest.raises(ValueError, match="does not say"):
+        remote.load_state_dict(remote.state_dict() | dense_layers_of(trained[1]))
     for each in (remote, copy.deepcopy(remote)):
-        with pytest.raises(ValueError, match="has the tables of this model"):
+        with pytest.raises(ValueError, match="not known which version"):
             each(IDS)
     remote.load_state_dict(hotrow.remote(trained[1], client).state_dict())
     assert_same(remote(IDS), trained[1](IDS))
@@ -146,8 +150,15 @@ def test_a_state_that_names_no_version_is_refused_if_there_are_several(trained, 
 
 def test_a_state_keeps_its_version_in_any_type(trained, client):
     state, remote = hotrow.remote(trained[1], client).state_dict(), on_meta(client)
-    remote.load_state_dict({key: each.bfloat16() for key, each in state.items()})
+    remote.load_state_dict({key: each.bfloat16() for key, each in state.items()}, assign=True)
     assert versions_of(remote) == (1, 1)
+    assert remote(IDS).dtype == torch.bfloat16
+
+
+def test_a_distributed_checkpoints_state_keeps_its_version(trained, client):
+    remote = on_meta(client)
+    set_model_state_dict(remote, get_model_state_dict(hotrow.remote(trained[1], client)))
+    assert_same(remote(IDS), trained[1](IDS))
 
 
 def test_loading_a_state_changes_no_other_model(trained, client):
@@ -158,6 +169,11 @@ def test_loading_a_state_changes_no_other_model(trained, client):
         assert_same(loaded(IDS), trained[2](IDS))
     for each in (first, model):
         assert_same(each(IDS), trained[1](IDS))
+
+
+def test_a_table_cannot_be_put_in_a_stand_in(trained, client):
+    with pytest.raises(AttributeError, match="takes no weight"):
+        torch.func.functional_call(hotrow.remote(trained[1], client), trained[2].state_dict(), IDS)
 
 
 def test_a_graph_refuses_a_state_that_it_could_not_follow(trained, client):

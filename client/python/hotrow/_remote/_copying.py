@@ -17,9 +17,6 @@ from hotrow._remote._stand_in import Copy, StandIn
 # Makes the module that takes another's place.
 Maker = Callable[[Copy], torch.nn.Module]
 
-# The attributes in which every module keeps its children, parameters and hooks.
-_BOOKKEEPING = [name for name, each in vars(torch.nn.Module()).items() if hasattr(each, "copy")]
-
 
 class Undistributed(torch.nn.Module):
     """Takes the place of a DistributedDataParallel, so that the state dict keeps its keys.
@@ -56,9 +53,13 @@ class Copier:
         self._makers = makers
         self._copies: dict[int, tuple[object, Any]] = {}  # The original is kept, to keep its id.
         self._deep_copies: dict[int, Any] = {}
+        self._memory = {memory_of(tensor) for module in kept for tensor in own_tensors(module)}
         self._parts = {id(each) for each in makers}
         for module in kept:
-            containers = [vars(module)[name] for name in _BOOKKEEPING if name in vars(module)]
+            # A module changes its own containers, such as those of its hooks, or a cache.
+            containers = [
+                e for e in vars(module).values() if issubclass(type(e), dict | list | set)
+            ]
             self._parts.update(map(id, [module, *own_tensors(module), *containers]))
 
     def copy(self, value: Any) -> Any:  # noqa: ANN401
@@ -76,15 +77,16 @@ class Copier:
             if isinstance(value, torch.nn.Module):
                 new: object = self._copy_module(value)
             elif isinstance(value, torch.Tensor):
-                new = self._copy_tensor(value)
+                new = self._copy_tensor(value) if memory_of(value) in self._memory else value
             else:
                 new = self._copy_referrer(value)
             self._copies[id(value)] = value, new
         return self._copies[id(value)][1]
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) not in self._parts:
-            return tensor
+        """Tensors that shared their memory share it still, as a TBE's buffer and its tables do."""
+        if type(tensor) is torch.nn.Parameter:  # Its own deepcopy would clone it.
+            return torch.nn.Parameter(self._copy_tensor(tensor.data), tensor.requires_grad)
         return copy.deepcopy(tensor if tensor.is_leaf else tensor.detach(), self._deep_copies)
 
     def _copy_module(self, original: Any) -> torch.nn.Module:  # noqa: ANN401
@@ -94,7 +96,8 @@ class Copier:
             return copy.deepcopy(original, self._deep_copies)
         if isinstance(original, DistributedDataParallel):
             return Undistributed(self.copy(original.module), original.process_group.size())
-        new: Any = object.__new__(type(original))
+        is_graph = isinstance(original, torch.fx.GraphModule)  # Each has a class of its own.
+        new: Any = (torch.fx.GraphModule if is_graph else object).__new__(type(original))
         self._copies[id(original)] = original, new
         state = dict(vars(original))
         is_compiled = "dynamo_ctx" in state  # The wrapper that torch.compile returns.
@@ -103,6 +106,8 @@ class Copier:
         vars(new).update({name: self.copy(value) for name, value in state.items()})
         if is_compiled:
             new._initialize()
+        if is_graph:
+            new.graph = copy.deepcopy(original.graph)
         copied: torch.nn.Module = new
         return copied
 
@@ -156,6 +161,12 @@ class Copier:
         twin.__kwdefaults__ = keyword_defaults
         vars(twin).update(self.copy(vars(function)))
         return twin
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Returns a number that is the same for a tensor and its views."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return tensor.untyped_storage()._cdata if is_plain else id(tensor)
 
 
 def own_tensors(module: torch.nn.Module) -> list[torch.Tensor]:

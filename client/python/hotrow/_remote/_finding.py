@@ -2,15 +2,16 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from hotrow._protocol import Model
 from hotrow._remote import _nn
-from hotrow._remote._copying import own_tensors
+from hotrow._remote._copying import memory_of, own_tensors
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
 from hotrow._remote._stand_in import Replacement, StandIn
@@ -58,8 +59,7 @@ class Found:
     def check_is_all_served(self, kept: Sequence[torch.nn.Module]) -> None:
         """Refuses a table of which a part would stay local, and so could not follow the latest."""
         replacement = self.replacement()
-        tables = {id(each) for part in replacement.module.modules() for each in own_tensors(part)}
-        is_tied = any(id(each) in tables for module in kept for each in own_tensors(module))
+        is_tied = not _starts(replacement.module.modules()).isdisjoint(_starts(kept))
         if is_tied or replacement.has_key_maps:
             reason = "a local layer shares its weight" if is_tied else "it returns remapped ids"
             with self.named_in_errors():
@@ -93,6 +93,12 @@ class Found:
         except ValueError as error:
             label = ": ".join(filter(None, [self.path, type(self.module).__name__]))
             raise ValueError(f"{label}: {error}{_how_to_exclude(self.path)}") from None
+
+
+def _starts(modules: Iterable[torch.nn.Module]) -> set[tuple[int, int]]:
+    """Returns where the modules' tensors start. Those that were read from one file share memory."""
+    tensors = [each for module in modules for each in own_tensors(module) if not is_lazy(each)]
+    return {(memory_of(each), int(each.storage_offset())) for each in tensors}
 
 
 def _how_to_exclude(path: str) -> str:

@@ -121,7 +121,11 @@ class Lookup:
         """Looks up a batch, and returns only a reply from a model that has been checked."""
         checked, client = self._checked, self.version.client
         if self.version.awaits_state:
-            raise no_version_has("model", ", or load the state dict of a published model")
+            raise ValueError(
+                "it is not known which version suits this model, since it was not made with the "
+                "tables of any; load a published model's state dict, or publish the model, or name "
+                "a version with the client's model_version"
+            )
         asked, kept = checked.latest, checked.kept
         pins = self.version.pins(kept.model, call)
         for attempt in range(1, MAX_ATTEMPTS + 1):

@@ -1,7 +1,7 @@
 """Stand-ins for nn.Embedding and nn.EmbeddingBag."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, Self
 
 import torch
@@ -11,7 +11,7 @@ from hotrow._packed import Table
 from hotrow._remote import _graph
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
-from hotrow._remote._stand_in import Copy, Replacement, StandIn
+from hotrow._remote._stand_in import VERSION_KEY, Copy, Replacement, StandIn
 from hotrow.export._layers import Untyped
 from hotrow.export._modules import find_layers
 from hotrow.export._paths import join
@@ -34,6 +34,11 @@ class _PlainStandIn(StandIn):
         self._connect(lookup)
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
+        if name == "weight":  # As `torch.func.functional_call` does. It would be ignored.
+            raise AttributeError("a stand-in takes no weight, because its rows are on the server")
+        super().__setattr__(name, value)
+
     def __reduce__(self) -> tuple[object, ...]:
         """Its class has no name that pickle could import."""
         return _new_stand_in, (type(self).__bases__[1],), self.__getstate__()
@@ -42,6 +47,24 @@ class _PlainStandIn(StandIn):
         """`to`, `half` and their kin call this to convert a module's tensors."""
         self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
         return self
+
+    @property
+    def hotrow_version(self) -> torch.Tensor:
+        """It has the weight's type, so that a state dict records that too."""
+        return super().hotrow_version.to(self._dtype)
+
+    def _load_from_state_dict(
+        self,
+        state: MutableMapping[str, Any],
+        prefix: str,
+        *others: Any,  # noqa: ANN401
+    ) -> None:
+        super()._load_from_state_dict(state, prefix, *others)
+        saved = state.get(f"{prefix}weight", state.get(prefix + VERSION_KEY))
+        if saved is not None and others[0].get("assign_to_params_buffers"):  # From the metadata.
+            self._dtype = saved.dtype
+        extra = {key: each for key, each in state.items() if key == f"{prefix}_extra_state"}
+        torch.nn.Module._load_from_state_dict(self, extra, prefix, *others)
 
     def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
         if "weight" not in state and (other := [key for key in state if "weight" in key]):
@@ -137,6 +160,9 @@ def replacement_for(module: Untyped, path: str) -> Replacement:
     for name in [*module._parameters, *module._buffers, *module._modules]:
         if name not in ("weight", "parametrizations"):
             raise ValueError(f"it has {name!r} besides its weight, which a stand-in cannot hold")
+    for name in ("_lookup", "_handle", "_dtype"):
+        if hasattr(module, name):
+            raise ValueError(f"a stand-in would hide its attribute {name!r}")
     local = type_before_parametrizations(module)
     return Replacement(
         module,

@@ -3,14 +3,15 @@
 import gc
 import types
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 
-from hotrow._remote._copying import own_tensors
+from hotrow._remote._copying import memory_of, own_tensors
 from hotrow.export._paths import join
 
 # These lead to the whole program. An optimiser has every parameter, but computes no answer.
-_NOT_FOLLOWED = (type, types.ModuleType, types.FrameType, torch.Tensor, torch.optim.Optimizer)
+_NOT_FOLLOWED = (type, types.ModuleType, types.FrameType, torch.optim.Optimizer)
 
 
 def check_independent(
@@ -21,7 +22,7 @@ def check_independent(
     That would keep the local tables in memory, and mix two versions once a state dict is loaded.
     """
     tensors = {
-        id(tensor) for root in originals for m in root.modules() for tensor in own_tensors(m)
+        memory_of(tensor) for root in originals for m in root.modules() for tensor in own_tensors(m)
     }
     paths = {
         m: path for name, root in copies.items() for path, m in root.named_modules(prefix=name)
@@ -32,15 +33,18 @@ def check_independent(
             if _reaches(value, tensors, seen):
                 raise ValueError(
                     f"{join(path, name)} would still refer to the local model's weights; remove "
-                    "that attribute, or make it hold modules in a list, a dict or an nn.Module"
+                    "that attribute, or make it refer only to whole modules, through lists or dicts"
                 )
 
 
 def _reaches(start: object, targets: set[int], seen: set[int]) -> bool:
     pending = [start]
     while pending:
-        if id(value := pending.pop()) in targets:
-            return True
+        value: Any = pending.pop()
+        if issubclass(type(value), torch.Tensor):
+            if memory_of(value) in targets:
+                return True
+            continue
         if not gc.is_tracked(value) or id(value) in seen or issubclass(type(value), _NOT_FOLLOWED):
             continue
         seen.add(id(value))

@@ -23,8 +23,8 @@ class SharedVersion:
     Attributes:
         is_chosen_by_state: Whether loading a state dict moves them.
         is_saved: Whether their state dicts record the version.
-        awaits_state: Whether the model's tables were not those of any version, so that there can be
-            no lookup until a state dict has been loaded.
+        awaits_state: Whether nothing has yet shown which version suits the model, so that there can
+            be no lookup until a state dict has.
     """
 
     def __init__(self, client: Client, follows_latest: bool, version: int = 0) -> None:
@@ -51,6 +51,9 @@ class SharedVersion:
         client = self.client
         version = version or client.model_version
         return client.describe().model(client.model, version, client.model_id)
+
+    def loaded_versions(self, name: str) -> list[int]:
+        return sorted(each.version for each in self.client.describe().models if each.name == name)
 
     def keeps_to(self, model: Model) -> bool:
         """Returns False if the stand-ins follow the latest, or their client pins another model."""

@@ -18,7 +18,7 @@ from hotrow._remote._shared_version import SharedVersion
 
 # In a stand-in's state dict: the number and the id of its version, or zeros if it has none yet.
 # They are stored as bytes, which survive a conversion of all tensors to one type.
-_VERSION_KEY = "hotrow_version"
+VERSION_KEY = "hotrow_version"
 _VERSION = struct.Struct("<QQ")
 
 # Added to the state that is being loaded, for each stand-in whose part of it has been followed.
@@ -53,6 +53,13 @@ class StandIn(torch.nn.Module):
         """The version that this module last used."""
         return self._lookup.latest.model.version
 
+    @property
+    def hotrow_version(self) -> torch.Tensor:
+        """Its entry in a state dict. A distributed checkpoint needs an attribute for each key."""
+        model = self._lookup.kept.model
+        pins = (0, 0) if self._lookup.version.awaits_state else (model.version, model.id)
+        return torch.tensor(list(_VERSION.pack(*pins)), dtype=torch.uint8, device="cpu")
+
     def extra_repr(self) -> str:
         features = [feature.key for feature in self._lookup.features]
         return f"target={self._lookup.version.client.target!r}, features={features}"
@@ -74,14 +81,14 @@ class StandIn(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:  # noqa: ANN401
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        version, model = self._lookup.version, self._lookup.kept.model
-        if version.is_saved:
-            pins = (0, 0) if version.awaits_state else (model.version, model.id)
-            data = list(_VERSION.pack(*pins))
-            destination[prefix + _VERSION_KEY] = torch.tensor(data, dtype=torch.uint8, device="cpu")
+        if self._lookup.version.is_saved:
+            destination[prefix + VERSION_KEY] = self.hotrow_version
 
     def _load_from_state_dict(
-        self, state: MutableMapping[str, Any], prefix: str, *_: object
+        self,
+        state: MutableMapping[str, Any],
+        prefix: str,
+        *_: Any,  # noqa: ANN401
     ) -> None:
         follow_state(self, state, prefix)
 
@@ -126,14 +133,13 @@ def follow_state(
             if (model := found.version_in(version)) is not found.current or version.awaits_state:
                 version.move_to(model)
         elif has_dense_layers and version.is_saved:
-            _check_has_one_version(version, found.current.name)
+            _check_has_one_version(version.loaded_versions(found.current.name))
 
 
-def _check_has_one_version(shared: SharedVersion, name: str) -> None:
-    numbers = sorted(each.version for each in shared.client.describe().models if each.name == name)
+def _check_has_one_version(numbers: Sequence[int]) -> None:
     if len(numbers) > 1:
         raise ValueError(
-            f"this state dict has neither tables nor a {_VERSION_KEY}, so it does not say which of "
+            f"this state dict has neither tables nor a {VERSION_KEY}, so it does not say which of "
             f"the server's versions {numbers} it suits; name one with the client's model_version"
         )
 
@@ -155,8 +161,9 @@ class _Evidence:
         self.prefixes.append(prefix)
         if tables := stand_in._tables_of_state(state):
             self._samples[stand_in] = _version_match.samples_of(tables, stand_in._lookup.features)
-        if _VERSION_KEY in state and state[_VERSION_KEY].any():
-            self._recorded.add(_VERSION.unpack(bytes(state[_VERSION_KEY].byte().tolist())))
+        recorded = state.get(VERSION_KEY)
+        if recorded is not None and not recorded.is_meta and recorded.any():
+            self._recorded.add(_VERSION.unpack(bytes(map(round, recorded.tolist()))))
 
     @_reloads.restart_if_model_changes
     def version_in(self, shared: SharedVersion) -> Model:

@@ -44,7 +44,9 @@ def with_stand_ins(
     copies = {name: copier.copy(root) for name, root in roots.items()}
     check_independent(copies, roots.values())
 
-    for root in copies.values():
+    for name, root in copies.items():
+        if ties := _ties_to_tables(roots[name], root):
+            root.register_load_state_dict_pre_hook(partial(_load_tied_layers, ties))
         for module in root.modules():
             within = [each for each in module.modules() if each in version.stand_ins]
             if within and not isinstance(module, StandIn):
@@ -87,8 +89,10 @@ def _makers(
             if not (origin or are_paths_given):
                 each.check_is_unambiguous(lookup)
         makers[each.module] = partial(replacement.make, lookup)
-    # The model is either unpublished or yet to load its state, and its values cannot tell which.
-    version.awaits_state = bool(samples and not origin and any(tables[e.module] for e in swapped))
+    if version.is_chosen_by_state and not origin:
+        # Tables that match no version are either unpublished or yet to be loaded.
+        has_tables = bool(samples) and any(tables[each.module] for each in swapped)
+        version.awaits_state = has_tables or len(version.loaded_versions(model.name)) > 1
     return makers
 
 
@@ -98,6 +102,22 @@ def _tables_of(module: torch.nn.Module) -> Sequence[Table]:
     if any(getattr(tensor, "elem", tensor).is_meta for tensor in tensors):
         return []
     return find_layers(module)[0].tables
+
+
+def _ties_to_tables(original: torch.nn.Module, copy: torch.nn.Module) -> dict[str, str]:
+    """Maps the key of each of the copy's parameters that was also a table to the table's key."""
+    before, after = (dict(m.named_parameters(remove_duplicate=False)) for m in (original, copy))
+    tables = {before[key]: key for key in before if key not in after}
+    return {key: tables[before[key]] for key in after if before[key] in tables}
+
+
+def _load_tied_layers(
+    ties: Mapping[str, str], _module: object, state: dict[str, object], prefix: str, *_: object
+) -> None:
+    """A file may have a tied weight under only one of its keys, as safetensors does."""
+    for layer, table in ties.items():
+        if prefix + table in state:
+            state.setdefault(prefix + layer, state[prefix + table])
 
 
 def _unwrapped(root: torch.nn.Module) -> torch.nn.Module:
