@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include "base/status.h"
@@ -18,17 +19,27 @@ namespace {
 // How many records are looked at to see what the columns hold.
 constexpr size_t kHeadRecords = 1000;
 
-// Numbers sort by their values, and dates that begin with the year as text.
+// A number, or a date's digits up to its hour followed by the rest of it, which sorts as text.
 using Time = std::pair<long double, std::string_view>;
+
+std::optional<Time> ParseDate(std::string_view field) {
+  if (field.size() < 10 || field[4] != '-' || field[7] != '-') return std::nullopt;
+  if (field.ends_with("AM") || field.ends_with("PM")) return std::nullopt;
+  const auto day = ParseNumber<int>(
+      fmt::format("{}{}{}", field.substr(0, 4), field.substr(5, 2), field.substr(8, 2)));
+  if (!day) return std::nullopt;
+  // Spreadsheets write 9:00, which as text would come after 10:00.
+  const std::string_view time = field.substr(std::min<size_t>(11, field.size()));
+  const std::string_view hour = time.substr(0, time.find(':') == 1 ? 1 : 2);
+  return Time(*day * 100.0L + ParseNumber<int>(hour).value_or(0), time.substr(hour.size()));
+}
 
 absl::StatusOr<Time> TimeOf(std::string_view field) {
   // A copy, because for this type libstdc++ 12 reads on past "inf" or "nan" until it finds a NUL.
   const auto number = ParseNumber<long double>(std::string(field));
   if (number && std::isfinite(*number)) return Time(*number, "");
-  if (field.size() >= 10 && field[4] == '-' && field[7] == '-' &&
-      ParseNumber<int>(field.substr(0, 4)))
-    return Time(0, field);
-  return InvalidArgument("the time {} is neither a number nor a date such as 2026-01-31",
+  if (const std::optional<Time> date = ParseDate(field)) return *date;
+  return InvalidArgument("the time {} is neither a number nor a date such as 2026-01-31 18:00",
                          Quote(field));
 }
 

@@ -127,7 +127,9 @@ absl::Status Workload::PlanCandidates() {
 absl::Status Workload::PlanTrace(std::span<const ModelInput> inputs) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text,
                           ReadInflated(options_.trace.file, kMaxTraceBytes));
-  HOTROW_ASSIGN_OR_RETURN(trace_, ParseTrace(text, options_.trace, inputs));
+  TraceOptions options = options_.trace;
+  options.has_feature_order = !options_.features.empty();
+  HOTROW_ASSIGN_OR_RETURN(trace_, ParseTrace(text, options, inputs));
   for (const ModelInput& input : inputs) {
     if (!options_.score || input.unused || FindInput(trace_->inputs, input.name).ok()) continue;
     return InvalidArgument("{}: a score needs feature {}, which has no column; see --columns",

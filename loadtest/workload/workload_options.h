@@ -32,8 +32,9 @@ struct TraceOptions {
   // by their headings, or else in order.
   std::vector<std::string> columns;
   std::vector<std::string> hex_columns;  // A list of the columns whose ids are hex.
-  std::string time_column;  // The column to sort by. If empty, the file's order is kept.
-  bool wrap_ids = false;    // Whether to take ids modulo the table's rows.
+  std::string time_column;         // The column to sort by. If empty, the file's order is kept.
+  bool has_feature_order = false;  // Whether the user has put the features in order.
+  bool wrap_ids = false;           // Whether to take ids modulo the table's rows.
 };
 
 struct WorkloadOptions {

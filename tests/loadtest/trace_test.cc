@@ -37,6 +37,7 @@ TEST(Trace, EveryDialectReadsTheSame) {
         "user,item\n1,2\n3,4\n", "\xEF\xBB\xBFuser,item\r\n1,2\r\n3,4\r\n", "1,2\r3,4\r",
         "\n\n 1 , 2 \n  \n3,4\n\n", "\"user\", \"item\"\n\"1\",\"2\"\n3,4",
         "1,2,Up\n3,4,5\" disc\n", ",user,item\n0,1,2\n1,3,4",
+        "user;item;price, EUR\n1;2;3,5\n3;4;5", "1;2;Heat, The\n3;4;Up", "1,2,a;b;c;d\n3,4,e",
         "note,user,item\n\"a,\"\"b\"\"\nc::\",1,2\n,3,4\n"}) {
     EXPECT_EQ(Must(Parse(text)), "user=1/3 item=2/4") << text;
   }
@@ -66,6 +67,10 @@ TEST(Trace, ColumnsGoByHeaderOrByNumber) {
 TEST(Trace, SortsByTimeAndKeepsTiesInOrder) {
   EXPECT_EQ(Must(Parse("10,1\n9.5,2\n10,3", {.time_column = "1"})), "user=2/1/3");
   EXPECT_EQ(Must(Parse("at,user\n2026-02-01,1\n2026-01-31,2", {.time_column = "at"})), "user=2/1");
+  EXPECT_EQ(Must(Parse("2026-01-02 10:00,1\n2026-01-02 9:30,2\n2026-01-02T09:05,3\n2026-01-02,4",
+                       {.time_column = "1"})),
+            "user=4/3/2/1");
+  EXPECT_THAT(Parse("2026-01-02 1:00 PM,1", {.time_column = "1"}).status(), IsInvalid(":1", "PM"));
   EXPECT_EQ(Must(Parse("AT,user\n2,1\n1,2", {.time_column = "at"})), "user=2/1");
   EXPECT_THAT(Parse("at,user\n05/03/2024,1", {.time_column = "at"}).status(),
               IsInvalid(":2", "'05/03/2024'"));
@@ -170,6 +175,37 @@ TEST(Trace, AListGivesEachFeatureAColumn) {
               IsInvalid("feature 'user' the column headed 'item'"));
 }
 
+TEST(Trace, NumberedFeaturesTakeListedColumnsInTheOrderOfTheirNumbers) {
+  const std::vector<loadtest::ModelInput> inputs = {
+      {.name = "C1", .rows = 9}, {.name = "C10", .rows = 9}, {.name = "C2", .rows = 9}};
+  EXPECT_EQ(Must(Parse("1,2,3", {.hex_columns = {"1-3"}}, inputs)), "C1=1 C2=2 C10=3");
+  EXPECT_EQ(Must(Parse("1,2,3", {.columns = {"1-3"}}, inputs)), "C1=1 C2=2 C10=3");
+  EXPECT_EQ(Must(Parse("1,2,3", {.columns = {"1-3"}, .has_feature_order = true}, inputs)),
+            "C1=1 C10=2 C2=3");
+}
+
+TEST(Trace, AHeaderThatCouldBeASampleIsRefused) {
+  EXPECT_THAT(Parse(",0,1\n0,7,8").status(), IsInvalid("t.csv:1", "pandas"));
+  EXPECT_THAT(Parse("C1,C2\n1a,2b", {.hex_columns = {"1-2"}}, KeyedInputs(2)).status(),
+              IsInvalid("t.csv:1", "heading or a hex id"));
+}
+
+TEST(Trace, AStrayQuoteSwallowsNoRecords) {
+  for (const char* text : {"1,2,\"red\n3,4,x\n5,6,27\" screen", "1\t2\t\"red\n5\t6\t27\""})
+    EXPECT_THAT(Parse(text).status(), IsInvalid("t.csv:1", "never closed")) << text;
+}
+
+TEST(Trace, TotalsAreFoundNearEitherEnd) {
+  std::string samples;
+  for (int i = 0; i < 20; ++i) samples += "Mon,1,2\n";
+  const auto read = [](const std::string& text) {
+    return Parse("day,user,item\n" + text).status();
+  };
+  EXPECT_THAT(read("Total,20,40\n" + samples), IsInvalid("t.csv:2:", "'Total'"));
+  for (const char* end : {"Average,1,2\nMax,1,2", "All,20,40\nMedian,1,2", "Total Result,1,1"})
+    EXPECT_THAT(read(samples + end), IsInvalid("t.csv:22:")) << end;
+}
+
 TEST(Trace, TotalsAndNotesAreRefusedByLine) {
   for (const char* text :
        {"day,user,item\nMon,1,2\nTue,3,4\nTotal,4,6\n",
@@ -195,6 +231,7 @@ TEST(Trace, TotalsAndNotesAreRefusedByLine) {
 TEST(Trace, SamplesThatOnlyResembleTotalsAreKept) {
   for (const char* text :
        {"x,user,item\na,1,1\nb,2,2\nc,3,3", "x,user,item\nUp,1,1\nJaws,2,2\nTotal Recall,3,3",
+        "x,user,item\nUp,1,1\nJaws,2,2\nThe Count,3,3", "x,user,item\nUp,1,1\nIt,2,2\nSum 41,3,3",
         "x,user,item\n1,1,1\n2,2,2\nNaN,3,3", "x,user,item\nsum,1,1\nmax,2,2\nmin,3,3",
         "x,user,item\n12345678,1,1\n00000001,2,2\nabcdefab,3,3", "1,1\n2,2\n3,3"}) {
     EXPECT_EQ(Must(Parse(text)), "user=1/2/3 item=1/2/3") << text;
@@ -204,7 +241,7 @@ TEST(Trace, SamplesThatOnlyResembleTotalsAreKept) {
 
 TEST(Trace, ADecimalCommaNeverMakesTwoIds) {
   for (const char* text : {"\n1,0;2,0", "user;item\n1,0;2,0", "user;item\n1;2,5", "1\t2\n1,00\t2",
-                           "user,item\n\"1,0\",\"2,0\"", "1 2;3\n-1,0;3"}) {
+                           "user,item\n\"1,0\",\"2,0\"", "1 2;3\n-1,0;3", "1;2\n1,0;2\n1 23,0;4"}) {
     EXPECT_THAT(Parse(text).status(), IsInvalid("t.csv:2", "decimal comma")) << text;
   }
   EXPECT_EQ(Must(Parse("1;2;4,5\n3;4;1,0")), "user=1/3 item=2/4");

@@ -67,7 +67,8 @@ absl::Status BagParser::CheckCommas(Cell cell) {
   // Programs that write decimal commas seldom separate fields with commas too. In such a file, only
   // what would be a whole number is in doubt.
   const bool is_whole = cell.text.find_first_not_of('0', comma + 1) == std::string_view::npos;
-  if (!MayHaveDecimalComma(cell.text) || (options_.separator == "," && !is_whole)) {
+  const std::string_view last_group = cell.text.substr(cell.text.rfind(' ', comma) + 1);  // 1 234,0
+  if (!MayHaveDecimalComma(last_group) || (options_.separator == "," && !is_whole)) {
     has_comma_list_ = true;
   } else if (first_decimal_comma_.text.empty()) {
     first_decimal_comma_ = cell;

@@ -35,6 +35,32 @@ std::optional<Cell> FindCell(std::span<const Record> records, size_t column, aut
 
 bool IsFilled(std::string_view field) { return !field.empty(); }
 
+std::string_view WithoutNumber(std::string_view name) {
+  return name.substr(0, name.find_last_not_of("0123456789") + 1);
+}
+
+// Puts features such as C1 to C26 in the order of their numbers. A server may list C10 before C2.
+std::vector<ModelInput> InNumberOrder(std::span<const ModelInput> model) {
+  std::vector<ModelInput> inputs(model.begin(), model.end());
+  const auto has_first_stem = [&](const ModelInput& input) {
+    return WithoutNumber(input.name) == WithoutNumber(model[0].name);
+  };
+  if (!std::ranges::all_of(inputs, has_first_stem)) return inputs;
+  std::ranges::sort(inputs, {}, [](const ModelInput& input) {
+    return std::pair(input.name.size(), std::string_view(input.name));
+  });
+  return inputs;
+}
+
+// Whether the fields are `stem` followed by consecutive numbers from 0 or 1.
+bool AreNumbered(std::span<const std::string_view> fields, std::string_view stem) {
+  const size_t from = !fields.empty() && fields[0].ends_with('1') ? 1 : 0;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i] != fmt::format("{}{}", stem, from + i)) return false;
+  }
+  return fields.size() >= 2;
+}
+
 class ColumnFinder {
  public:
   ColumnFinder(std::span<const Record> head, std::span<const ModelInput> model)
@@ -43,6 +69,8 @@ class ColumnFinder {
   }
 
   absl::StatusOr<TraceColumns> Find(const TraceOptions& options) && {
+    listed_order_ = options.has_feature_order ? std::vector(model_.begin(), model_.end())
+                                              : InNumberOrder(model_);
     HOTROW_RETURN_IF_ERROR(AtLine(head_[0].line, Assign(options)));
     HOTROW_RETURN_IF_ERROR(CheckDecimalColumns());
     if (options.columns.empty() && !columns_.header)
@@ -116,7 +144,7 @@ class ColumnFinder {
 
   absl::Status AssignList(std::span<const std::string> entries) {
     HOTROW_ASSIGN_OR_RETURN(const std::vector<size_t> positions, LocateAll(entries));
-    if (positions.size() == model_.size()) return AddInOrder(positions);
+    if (positions.size() == model_.size()) return AddInOrder(listed_order_, positions);
     return InvalidArgument(
         "it lists {} for {}; list one for each, choose with --features, or write FEATURE=COLUMN",
         Plural(positions.size(), "column"), Plural(model_.size(), "feature"));
@@ -141,6 +169,9 @@ class ColumnFinder {
   }
 
   absl::StatusOr<bool> StartsWithHeadings() const {
+    const bool has_index = first_[0].empty() && head_.size() > 1 && head_[1].fields[0] == "0";
+    if (has_index && AreNumbered(first_.subspan(1), ""))
+      return InvalidArgument("it may be a sample, or pandas's default header; name the columns");
     const auto is_text = [&](size_t i) { return IsText(first_[i]); };
     if (!std::ranges::all_of(columns_.positions, is_text)) return false;
     const std::vector<size_t> named =
@@ -159,8 +190,10 @@ class ColumnFinder {
              (std::ranges::count(ids, i) > 0 || FindCell(head_.subspan(1), i, IsNumeric));
     };
     if (!Where(heads_ids).empty()) return true;
+    const bool are_numbered = AreNumbered(first_, WithoutNumber(first_[0]));
     for (const size_t i : ids) {
-      if (!is_text(i) || !FindCell(head_.subspan(1), i, LooksLikeHexIds)) continue;
+      if (!is_text(i) || !(are_numbered || FindCell(head_.subspan(1), i, LooksLikeHexIds)))
+        continue;
       return InvalidArgument(
           "{} may be a heading or a hex id; name the column by it in --hex, or put 0x before it",
           Quote(first_[i]));
@@ -206,8 +239,8 @@ class ColumnFinder {
   // Takes the hex columns if there are enough of them, and otherwise the first columns.
   absl::Status AssignInOrder() {
     const std::vector<size_t> hex = HexColumns();
-    if (hex.size() >= model_.size()) return AddInOrder(hex);
-    HOTROW_RETURN_IF_ERROR(AddInOrder(Where([&](size_t i) { return i != columns_.time; })));
+    if (hex.size() >= model_.size()) return AddInOrder(listed_order_, hex);
+    HOTROW_RETURN_IF_ERROR(AddInOrder(model_, Where([&](size_t i) { return i != columns_.time; })));
     if (std::ranges::all_of(hex, [&](size_t i) { return IsUsed(i); })) return absl::OkStatus();
     return InvalidArgument(
         "there is no header, and --hex names {} for {}; say which is which, as in --columns {}",
@@ -282,10 +315,10 @@ class ColumnFinder {
     return absl::OkStatus();
   }
 
-  absl::Status AddInOrder(std::span<const size_t> positions) {
+  absl::Status AddInOrder(std::span<const ModelInput> inputs, std::span<const size_t> positions) {
     if (positions.empty()) return InvalidArgument("there is no column but the time");
-    for (size_t i = 0; i < std::min(positions.size(), model_.size()); ++i)
-      HOTROW_RETURN_IF_ERROR(Add(model_[i], positions[i]));
+    for (size_t i = 0; i < std::min(positions.size(), inputs.size()); ++i)
+      HOTROW_RETURN_IF_ERROR(Add(inputs[i], positions[i]));
     return absl::OkStatus();
   }
 
@@ -317,6 +350,7 @@ class ColumnFinder {
   const std::span<const Record> head_;
   const std::span<const std::string_view> first_;
   const std::span<const ModelInput> model_;
+  std::vector<ModelInput> listed_order_;  // The order in which features take a flag's columns.
   TraceColumns columns_;
 };
 

@@ -33,7 +33,18 @@ std::string_view SeparatorOf(std::string_view record) {
   const auto has = [&](std::string_view part) { return record.find(part) != record.npos; };
   if (has("::")) return "::";
   if (has("\t")) return "\t";
-  return has(";") && std::ranges::all_of(Split(record, ';'), has_no_other_comma) ? ";" : ",";
+  if (!has(";")) return ",";
+  const bool semicolons_lead = record.find(';') < record.find(',') &&
+                               std::ranges::count(record, ';') > std::ranges::count(record, ',');
+  return semicolons_lead || std::ranges::all_of(Split(record, ';'), has_no_other_comma) ? ";" : ",";
+}
+
+// Logs that quote nothing may have a field that begins with a quote, and a later one with another.
+bool RunsOverRecords(std::string_view quoted_field, std::string_view separator) {
+  if (std::ranges::none_of(quoted_field, EndsLine)) return false;
+  const bool is_in_prose = separator == "," || separator == ";";
+  return !quoted_field.ends_with('"') ||
+         (!is_in_prose && quoted_field.find(separator) != std::string_view::npos);
 }
 
 }  // namespace
@@ -68,9 +79,9 @@ absl::StatusOr<bool> DelimitedReader::ReadField(Record& record) {
     if (may_quote && rest_[end] == '"') quoted = !quoted;
     if (!quoted && (EndsLine(rest_[end]) || rest_.substr(end).starts_with(separator_))) break;
   }
-  if (quoted) return AtLine(record.line, InvalidArgument("a quote is never closed"));
-
   std::string_view field = Trim(rest_.substr(0, end));
+  if (quoted || (may_quote && RunsOverRecords(field, separator_)))
+    return AtLine(record.line, InvalidArgument("a quote is never closed in its field"));
   if (may_quote && field.ends_with('"')) field = Trim(field.substr(1, field.size() - 2));
   record.fields.push_back(field);
   Consume(end);

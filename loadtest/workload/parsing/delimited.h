@@ -1,6 +1,6 @@
 // Reads CSV and similar text. The separator is the first of "::", tab, comma and semicolon that
-// occurs in the first record, but not the commas of a record such as 1,5;2,5. Fields may be quoted
-// as in RFC 4180. A DelimitedReader is not thread-safe.
+// occurs in the first record, but not the commas of a record such as 1,5;2,5 or 1;2;Heat, The.
+// Fields may be quoted as in RFC 4180. A DelimitedReader is not thread-safe.
 
 #pragma once
 

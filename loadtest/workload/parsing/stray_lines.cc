@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cmath>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/status.h"
@@ -15,18 +16,17 @@
 namespace hotrow::loadtest {
 namespace {
 
-// More odd lines than this are taken to be part of the data.
-constexpr size_t kMaxStrayLines = 5;
-
 // Small ids can be the sum of those above them by chance. A record is taken for totals only if they
 // add up this many numbers, or the lower count if it also has a label or a gap.
 constexpr size_t kAddendsAlone = 6;
 constexpr size_t kAddendsWithSign = 2;
 
+// The first few of these are labels within a phrase too.
+constexpr size_t kWordsInPhrases = 4;
 constexpr auto kTotalWords = std::to_array<std::string_view>(
-    {"total", "totals", "subtotal",       "sum",    "average", "avg",    "mean",  "count",
-     "summe", "gesamt", "gesamtergebnis", "totale", "totaal",  "totalt", "somme", "suma",
-     "Итого", "合计",   "总计",           "合計",   "総計",    "합계"});
+    {"total", "totals", "subtotal",       "average", "sum",    "avg",    "mean",  "count",
+     "summe", "gesamt", "gesamtergebnis", "totale",  "totaal", "totalt", "somme", "suma",
+     "Итого", "ИТОГО",  "合计",           "总计",    "合計",   "総計",   "합계"});
 
 // What programs write in a column of numbers where there is none.
 constexpr auto kMissingValues = std::to_array<std::string_view>(
@@ -36,17 +36,19 @@ bool IsMissingValue(std::string_view field) {
   return std::ranges::count(kMissingValues, Lowercase(field)) > 0;
 }
 
-// True of "TOTAL:", "Grand Total" and "Total for May", but not of a name such as "Total Recall".
+// True of "SUM:", "Grand Total" and "Total for May", but not of names such as "Total Recall" and
+// "The Count".
 bool IsTotalLabel(std::string_view field) {
   std::string spaced(field);
   std::ranges::replace_if(spaced, [](unsigned char c) { return std::ispunct(c) != 0; }, ' ');
   const std::vector<std::string_view> words = Split(Trim(spaced), ' ');
+  if (words.size() == 1) return std::ranges::count(kTotalWords, Lowercase(words[0])) > 0;
   const auto is_total = [](std::string_view word) {
-    return std::ranges::count(kTotalWords, Lowercase(word)) > 0;
+    return std::ranges::count(std::span(kTotalWords).first(kWordsInPhrases), Lowercase(word)) > 0;
   };
-  if (words.size() <= 2 && is_total(words.back())) return true;
-  return is_total(words[0]) &&
-         (words[1].empty() || std::isupper(static_cast<unsigned char>(words[1][0])) == 0);
+  if (words.size() == 2 && is_total(words[1])) return true;
+  return is_total(words[0]) && (words[1].empty() || words[1] == "Result" ||
+                                std::isupper(static_cast<unsigned char>(words[1][0])) == 0);
 }
 
 absl::Status NotASample(size_t line, std::string_view reason) {
@@ -88,8 +90,10 @@ StrayLineCheck::StrayLineCheck(const TraceColumns& columns) : columns_(columns.h
 absl::Status StrayLineCheck::Add(const Record& record) {
   const size_t addends = AddendsOf(record);
   if (addends >= kAddendsWithSign) HOTROW_RETURN_IF_ERROR(CheckNoTotalLabel(record));
-  last_is_sums_ = addends >= kAddendsAlone || (addends >= kAddendsWithSign && HasNewGap(record));
-  last_ = record;
+  if (count_ == 0) first_ = record;
+  Recent& recent = recent_[count_++ % recent_.size()];
+  recent.record = record;
+  recent.is_sums = addends >= kAddendsAlone || (addends >= kAddendsWithSign && HasNewGap(record));
   AddToSums(record);
   NoteText(record);
   return absl::OkStatus();
@@ -104,8 +108,15 @@ absl::Status StrayLineCheck::Finish() const {
                                                 i + 1, Quote(text->text)));
     }
   }
-  HOTROW_RETURN_IF_ERROR(CheckNoTotalLabel(last_));
-  if (last_is_sums_) return NotASample(last_.line, "its numbers are the sums of those above");
+  // Totals may come first, or be followed by other statistics. In a short trace, that would put
+  // every record in doubt.
+  const bool is_long = count_ > 2 * recent_.size();
+  if (is_long) HOTROW_RETURN_IF_ERROR(CheckNoTotalLabel(first_));
+  for (size_t i = count_ - (is_long ? recent_.size() : 1); i < count_; ++i) {
+    const auto& [record, is_sums] = recent_[i % recent_.size()];
+    HOTROW_RETURN_IF_ERROR(CheckNoTotalLabel(record));
+    if (is_sums) return NotASample(record.line, "its numbers are the sums of those above");
+  }
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,9 @@ class StrayLineCheck {
   absl::Status Finish() const;
 
  private:
+  // More odd lines than this are taken to be part of the data.
+  static constexpr size_t kMaxStrayLines = 5;
+
   // Follows a sequence of usual and odd items, to tell a few strays from a mixture of the two.
   class Outliers {
    public:
@@ -51,6 +55,11 @@ class StrayLineCheck {
     Outliers text;       // Among numbers.
   };
 
+  struct Recent {
+    Record record;
+    bool is_sums = false;
+  };
+
   size_t AddendsOf(const Record& record) const;
   bool HasNewGap(const Record& record) const;
   void AddToSums(const Record& record);
@@ -58,8 +67,9 @@ class StrayLineCheck {
 
   std::vector<Column> columns_;
   Outliers notes_;  // Records that have only text, among the others.
-  Record last_;
-  bool last_is_sums_ = false;
+  size_t count_ = 0;
+  Record first_;
+  std::array<Recent, kMaxStrayLines> recent_;  // A ring of the last records.
 };
 
 }  // namespace hotrow::loadtest
