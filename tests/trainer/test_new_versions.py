@@ -110,5 +110,5 @@ def test_bad_arguments_are_refused(folder):
         hotrow.Publisher(nn.Embedding(2, 2), "ftp://bucket/ranker")
     with pytest.raises(hotrow.ExportError, match="no embedding tables"):
         hotrow.Publisher(nn.Linear(2, 2), folder).publish()
-    with pytest.raises(TypeError, match="expected a module"):
+    with pytest.raises(TypeError, match="for a saved state dict"):
         hotrow.Publisher(nn.Embedding(2, 2).state_dict(), folder).publish()
