@@ -113,7 +113,7 @@ def find_modules(roots: Mapping[str, torch.nn.Module], exclude: Sequence[str]) -
 
         kinds += _wrappers.KINDS
     excluded = Exclusions(roots, exclude)
-    local = {each for root in roots.values() for each in _kept_local(root, excluded)}
+    local = {each for root in roots.values() for each in _never_swapped(root, excluded)}
     found: dict[torch.nn.Module, Found] = {}
     accounted_for = list(exclude)
 
@@ -162,7 +162,7 @@ def _short_name(source: str) -> str:
     return ".".join(source.split(".")[-2:])
 
 
-def _kept_local(root: torch.nn.Module, excluded: Exclusions) -> Iterator[torch.nn.Module]:
+def _never_swapped(root: torch.nn.Module, excluded: Exclusions) -> Iterator[torch.nn.Module]:
     """Yields the excluded modules, the feature processors, and all the modules within them."""
     for module in root.modules():
         if module in excluded:
