@@ -6,10 +6,9 @@ differ for a while, and a shard may answer with settings that it no longer descr
 sends no fingerprints has 0 in both places, so its replies always belong.
 """
 
-import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 import grpc
@@ -38,10 +37,20 @@ def identity_of(model: Model) -> Identity:
     return model.name, model.version, model.fingerprint
 
 
+def descriptions(client: Client) -> Iterator[Description]:
+    """Yields a description for each set of versions that a replica serves, calling as it goes."""
+    seen = set()
+    for _ in range(CALLS_TO_REACH_ALL):
+        description = client.describe()
+        if (versions := frozenset(map(identity_of, description.models))) not in seen:
+            seen.add(versions)
+            yield description
+
+
 def describe(client: Client, identity: Identity) -> Model:
     """Returns the description of the model that gave a reply, or raises a ModelChangedError."""
-    for _ in range(CALLS_TO_REACH_ALL):
-        for model in client.describe().models:
+    for description in descriptions(client):
+        for model in description.models:
             if identity_of(model) == identity:
                 return model
     raise ModelChangedError.of(client, identity[0])
@@ -54,15 +63,19 @@ def name_to_use(client: Client, description: Description, name: str) -> str:
 
 def find_on_any_replica(client: Client, name: str, version: int, model_id: int) -> Model:
     """Returns the description of that version, or raises a LookupError if no replica has it."""
+    errors = []
+    for description in descriptions(client):
+        try:
+            return description.model(name_to_use(client, description, name), version, model_id)
+        except LookupError as error:
+            errors.append(error)
+    raise errors[-1]
 
-    def find() -> Model:
-        description = client.describe()
-        return description.model(name_to_use(client, description, name), version, model_id)
 
-    for _ in range(CALLS_TO_REACH_ALL - 1):
-        with contextlib.suppress(LookupError):
-            return find()
-    return find()
+def find_clients_model(client: Client, version: int = 0) -> Model:
+    """Returns that version, or else the one that the client pins, or else the default one."""
+    version = version or client.model_version
+    return find_on_any_replica(client, client.model, version, client.model_id)
 
 
 def on_any_replica(lookup: Callable[[], _Result]) -> _Result:

@@ -13,7 +13,7 @@ from hotrow._client import CALLS_TO_REACH_ALL, Client, RpcError
 from hotrow._packed import ExportError, Table
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
-from hotrow._reloads import ModelChangedError, restart_if_model_changes
+from hotrow._reloads import ModelChangedError, find_clients_model, restart_if_model_changes
 from hotrow._scores import Scores
 from hotrow.export import _array_check, _gathering, _table
 from hotrow.export._graph_file import MAX_TABLE_BYTES
@@ -72,7 +72,7 @@ def verify_ids(
     ids: Mapping[str, Array] | None,
 ) -> int:
     """Does what `verify` does, and checks these ids of each table. None means all that it has."""
-    served = client.describe().model(client.model, client.model_version, client.model_id)
+    served = find_clients_model(client)
     arrays, modules = _gathering.split(model)
     if modules is None and (batches or example is not None):
         raise TypeError("batches or an example go with a module, and there are only Tables")

@@ -144,7 +144,7 @@ class Lookup:
                 rebound = self._rebind_after(error, asked.model.name, pins, kept)
                 if rebound is None or attempt == MAX_ATTEMPTS:
                     raise
-                asked = rebound
+                checked.add(asked := rebound)
             else:
                 if binding is asked or binding.columns == asked.columns:
                     _check_takes_weights(binding, batch)
@@ -209,10 +209,8 @@ class Lookup:
             return None
         client, (version, model_id) = self.version.client, pins
         try:
-            description = client.describe()
-            name = _reloads.name_to_use(client, description, name)
             # A version that has another id must be found too, so that it can be refused.
-            model = description.model(name, version, 0 if version else model_id)
+            model = _reloads.find_on_any_replica(client, name, version, 0 if version else model_id)
         except (RpcError, LookupError):
             return None
         rebound = self._check(model, kept)

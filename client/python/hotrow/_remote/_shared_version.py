@@ -4,6 +4,7 @@ import weakref
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
+from hotrow import _reloads
 from hotrow._client import Client
 from hotrow._protocol import Model
 
@@ -46,14 +47,10 @@ class SharedVersion:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, stand_ins=weakref.WeakSet())  # Each copied stand-in adds itself.
 
-    def described(self, version: int = 0) -> Model:
-        """Returns that version, or else the one that the client pins, or else the default one."""
-        client = self.client
-        version = version or client.model_version
-        return client.describe().model(client.model, version, client.model_id)
-
     def loaded_versions(self, name: str) -> list[int]:
-        return sorted(each.version for each in self.client.describe().models if each.name == name)
+        """Returns the numbers of the versions that any replica has."""
+        models = [model for each in _reloads.descriptions(self.client) for model in each.models]
+        return sorted({model.version for model in models if model.name == name})
 
     def keeps_to(self, model: Model) -> bool:
         """Returns False if the stand-ins follow the latest, or their client pins another model."""

@@ -8,7 +8,7 @@ import torch
 
 from hotrow._client import Client
 from hotrow._packed import Table
-from hotrow._reloads import restart_if_model_changes
+from hotrow._reloads import find_clients_model, restart_if_model_changes
 from hotrow._remote import _graph, _version_match
 from hotrow._remote._copying import Copier, Maker
 from hotrow._remote._finding import Found, find_modules, staying_local
@@ -60,7 +60,7 @@ def _makers(
     found: Sequence[Found], version: SharedVersion, are_paths_given: bool
 ) -> dict[torch.nn.Module, Maker]:
     """Chooses the version, and checks that it gives the answers of every module."""
-    described = version.described()
+    described = find_clients_model(version.client)
     replacements: dict[torch.nn.Module, Replacement] = {}
     tables: dict[torch.nn.Module, Sequence[Table]] = {}
     samples = []

@@ -61,19 +61,20 @@ def _some_rows(table: Table) -> tuple[Array, Array]:
 def find(
     samples: Sequence[Sample], client: Client, name: str = "", preferred_id: int = 0
 ) -> Model | None:
-    """Returns the loaded version that has the samples' rows, if there is one.
+    """Returns the version that has the samples' rows, if any replica has loaded one.
 
     It searches the model `name` if the server has it, and otherwise the client's model. A version
     with deltas matches if they have left most of each table's sample as it was. If several match,
     the closest wins. A tie goes to `preferred_id`, and then to the default version.
     """
-    description = client.describe()
-    if _reloads.name_to_use(client, description, name) != name or not name:
-        name = description.model(client.model).name
-    versions = [model for model in description.models if model.name == name]
-    versions.sort(key=lambda model: (model.id != preferred_id, not model.is_default))
-    distances = [sum(_distance(each, client, model) for each in samples) for model in versions]
-    return versions[int(np.argmin(distances))] if min(distances) < math.inf else None
+    for description in _reloads.descriptions(client):
+        searched = _reloads.name_to_use(client, description, name) or description.model().name
+        versions = [model for model in description.models if model.name == searched]
+        versions.sort(key=lambda model: (model.id != preferred_id, not model.is_default))
+        distances = [sum(_distance(each, client, model) for each in samples) for model in versions]
+        if min(distances, default=math.inf) < math.inf:
+            return versions[int(np.argmin(distances))]
+    return None
 
 
 def _distance(sample: Sample, client: Client, model: Model) -> float:

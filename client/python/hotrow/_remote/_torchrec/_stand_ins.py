@@ -21,7 +21,7 @@ from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 
 from hotrow._client import Client
 from hotrow._packed import ExportError, Table
-from hotrow._reloads import restart_if_model_changes
+from hotrow._reloads import find_clients_model, restart_if_model_changes
 from hotrow._remote import _graph, _version_match
 from hotrow._remote._features import REPLACE_THE_WRAPPER
 from hotrow._remote._kernels import DATA_TYPES
@@ -109,7 +109,7 @@ class RemoteEmbeddingBagCollection(CollectionStandIn, EmbeddingBagCollectionInte
     ) -> None:
         super().__init__()
         version = SharedVersion(client, follow_latest, model_version)
-        model = version.described(model_version)
+        model = find_clients_model(client, model_version)
         tables = _collections.pooled_tables_of(model) if tables is None else tables
         if not tables or not all(table.feature_names for table in tables):
             raise ValueError("a collection needs pooled tables, each with its feature_names")
@@ -144,7 +144,7 @@ class RemoteEmbeddingBagCollection(CollectionStandIn, EmbeddingBagCollectionInte
         tables = _readable_tables(module) if version.is_chosen_by_state else []
         samples = _version_match.samples_of(tables, features)
         origin = _version_match.find(samples, client) if tables else None
-        model = origin or version.described()
+        model = origin or find_clients_model(client)
         lookup = Lookup(_collections.in_column_order(features, module), version, model)
         if tables and not origin and _collections.is_trained(tables, configs):
             raise no_version_has("collection", ", or build it on the meta device to load it later")

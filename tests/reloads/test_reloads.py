@@ -1,13 +1,6 @@
 """Stand-ins and `verify` follow the default model, and notice new weights and settings."""
 
-import contextlib
 import copy
-import itertools
-import json
-import signal
-import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import models
@@ -15,146 +8,21 @@ import pytest
 import torch
 import torchrec
 from mock_server import messages, mock_server, services
-from peers import assert_agree
-from ports import reserved_address
+from reloading import (
+    BATCH,
+    HARMLESS,
+    RENAMED,
+    CountingClient,
+    assert_answers_as,
+    client_of,
+    tables,
+    wait_until,
+)
 from safetensors.torch import save_file
-from serving import BUILD
 
 import hotrow
 from hotrow import RemoteEmbeddingBagCollection
 from hotrow._remote import _lookup
-
-BATCH = models.batch()
-
-
-def tables(**changes):
-    return [{"name": name, **changes.get(name, {})} for name in ("narrow", "odd", "wide")]
-
-
-# "c" feeds two tables here, so the server calls the stand-in's feature "c@wide".
-RENAMED = {"tables": tables(narrow={"features": ["a", "shared", "c"]})}
-
-# This changes the fingerprint, and no answer to known ids.
-HARMLESS = {"tables": tables(wide={"unknown_ids": "zero"})}
-
-
-@pytest.fixture(scope="module")
-def trained():
-    torch.manual_seed(1)
-    return {
-        "first": models.bags(),
-        "second": models.bags(),
-        "weighted": models.bags(weighted=True),
-        "keyed": models.with_keys(),
-        "other_keyed": models.with_keys(),
-    }
-
-
-@pytest.fixture(scope="module")
-def entry(trained, tmp_path_factory):
-    """Gives a function that returns a model's entry in a config."""
-    paths = {name: hotrow.export(trained[name], tmp_path_factory.mktemp(name)) for name in trained}
-
-    def make(checkpoint="first", **settings):
-        return {"name": "ranker", "checkpoint": str(paths.get(checkpoint, checkpoint)), **settings}
-
-    return make
-
-
-class Server:
-    """A real server, which keeps its address across restarts."""
-
-    def __init__(self, config, address):
-        self.address, self.flags, self.keys = address, [], {}
-        self._config, self._process = config, None
-
-    def start(self, *entries, wait=True, **keys):
-        self._write(entries, keys)
-        command = [BUILD / "hotrow", "serve", "--config", self._config, "--device=cpu"]
-        command += [f"--listen={self.address}", "--metrics-listen=127.0.0.1:0", *self.flags]
-        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        if wait:
-            self.wait_for("msg=ready")
-
-    def reload(self, *entries, **keys):
-        self._write(entries, keys)
-        self.poll()
-        self.wait_for('msg="config applied"')
-
-    def poll(self):
-        self._process.send_signal(signal.SIGHUP)
-
-    def stop(self):
-        if self._process:
-            with self._process as process:
-                process.kill()
-
-    def wait_for(self, text):
-        log = ""
-        while text not in (line := self._process.stderr.readline()):
-            log += line
-            assert line, log
-            assert "config refused" not in line
-
-    def _write(self, entries, keys):
-        self._config.write_text(json.dumps({"models": entries, **self.keys, **keys}))
-
-
-class CountingClient(hotrow.Client):
-    lookups = describes = 0
-
-    def lookup(self, *arguments, **options):
-        self.lookups += 1
-        return super().lookup(*arguments, **options)
-
-    def describe(self):
-        self.describes += 1
-        return super().describe()
-
-
-@pytest.fixture
-def new_server(tmp_path):
-    numbers = itertools.count()
-    with contextlib.ExitStack() as stack:
-
-        def make():
-            address = stack.enter_context(reserved_address())
-            server = Server(tmp_path / f"{next(numbers)}.yaml", address)
-            stack.callback(server.stop)
-            return server
-
-        yield make
-
-
-@pytest.fixture
-def server(new_server, entry):
-    server = new_server()
-    server.start(entry())
-    return server
-
-
-@pytest.fixture
-def client(server):
-    with CountingClient(server.address, timeout=60) as client:
-        yield client
-
-
-def client_of(servers):
-    """Returns a client that calls the servers in turn."""
-    return CountingClient("ipv4:" + ",".join(server.address for server in servers), timeout=60)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def assert_answers_as(remote, module, batch=BATCH):
-    theirs = module(batch)
-    theirs = theirs[0] if isinstance(theirs, tuple) else theirs
-    assert_agree(remote(batch).values(), theirs.values().detach())
 
 
 def test_the_default_model_is_used_when_none_is_named(server, client, entry, trained):
@@ -258,7 +126,9 @@ def test_features_that_a_reload_renames_are_found_again(server, client, entry, t
     remote = RemoteEmbeddingBagCollection(client)
     for settings in (RENAMED, {}):
         server.reload(entry(**settings))
+        client.lookups = client.describes = 0
         assert_answers_as(remote, trained["first"])
+        assert (client.lookups, client.describes) == (2, 1)
 
 
 @pytest.mark.parametrize("output", [torch.float32, torch.bfloat16])
@@ -381,117 +251,6 @@ def test_a_model_is_recognised_after_deltas(server, client, entry, trained, tmp_
     hotrow.publish_delta({"wide": (range(10), rows)}, folder, 1)
     server.reload(entry(folder, **HARMLESS))
     assert_answers_as(remote, module)
-
-
-@pytest.mark.parametrize("change", [HARMLESS, RENAMED], ids=["settings", "names"])
-@pytest.mark.parametrize("count", [2, 3, 10])
-def test_no_call_fails_while_replicas_differ(new_server, entry, trained, count, change):
-    replicas, module = [new_server() for _ in range(count)], trained["first"]
-    for replica in replicas:
-        replica.start(entry())
-    with client_of(replicas) as client, ThreadPoolExecutor(3) as threads:
-        shared, *idle = (RemoteEmbeddingBagCollection(client) for _ in range(count + 1))
-        for replica, remote in zip(replicas, idle, strict=True):
-            replica.reload(entry(**change))
-            for _ in range(2 * count):
-                assert_answers_as(remote, module)
-            list(threads.map(assert_answers_as, [shared] * count, [module] * count))
-            assert_answers_as(RemoteEmbeddingBagCollection.like(module, client), module)
-            assert hotrow.verify(module, client) == 1
-
-
-def test_the_one_replica_that_has_the_weights_answers(new_server, entry, trained):
-    replicas, module = [new_server() for _ in range(8)], trained["first"]
-    for replica in replicas:
-        replica.start(entry())
-    with client_of(replicas) as client:
-        remote = RemoteEmbeddingBagCollection(client)
-        for replica in replicas[1:]:
-            replica.reload(entry("second"))
-            for _ in replicas:
-                assert_answers_as(remote, module)
-        replicas[0].reload(entry("second"))
-        with pytest.raises(ValueError, match="no longer has the rows"):
-            remote(BATCH)
-
-
-def by_row(change):
-    """Splits every table, so that each lookup needs both shards."""
-    return [table | {"sharding": "row"} for table in change.get("tables", tables())]
-
-
-def start_shards(new_server, entries, **keys):
-    shards = [new_server(), new_server()]
-    for rank, shard in enumerate(shards):
-        shard.flags = [f"--shard={rank}"]
-        shard.keys = {"shards": [each.address for each in shards], **keys}
-        shard.start(entries[rank], wait=False)
-    for shard in shards:
-        shard.wait_for("msg=ready")
-    return shards
-
-
-@pytest.fixture
-def shards(new_server, entry):
-    return start_shards(new_server, [entry(tables=by_row({}))] * 2)
-
-
-@pytest.mark.parametrize(("version", "delta"), [(1, 1), (2, 0)], ids=["delta", "version"])
-def test_a_wait_lasts_until_the_last_shard_has_polled(
-    new_server, entry, trained, tmp_path, version, delta
-):
-    def publish_and_poll(rank):
-        if delta:
-            hotrow.publish_delta({"narrow": ([0], torch.ones(1, 8))}, folders[rank], 1)
-        else:
-            hotrow.publish_version(trained["second"], folders[rank])
-        shards[rank].poll()
-
-    # Each has its own copy, because a shard polls at once when it sees that a peer is ahead.
-    folders = [tmp_path / "first", tmp_path / "last"]
-    for folder in folders:
-        hotrow.publish_version(trained["first"], folder)
-    entries = [entry(folder, tables=by_row({})) for folder in folders]
-    shards = start_shards(new_server, entries, poll_interval="600s")
-    with client_of(shards[:1]) as client:
-        publish_and_poll(0)
-        wait_until(lambda: (model := client.describe().model()).version + model.delta == 2)
-        seen = "a reply with delta 0" if delta else "version 2 .* not loaded"
-        with pytest.raises(hotrow.RpcError, match=f"DEADLINE_EXCEEDED.*{seen}"):
-            client.wait_for(version, delta, timeout=1.5)
-        publish_and_poll(1)
-        client.wait_for(version, delta)
-
-
-def test_a_wait_lasts_until_the_server_is_up(new_server, entry):
-    server = new_server()
-    with client_of([server]) as client, ThreadPoolExecutor(1) as threads:
-        waiting = threads.submit(client.wait_for, 1)
-        with pytest.raises(TimeoutError):
-            waiting.result(0.2)
-        server.start(entry())
-        waiting.result()
-
-
-@pytest.mark.parametrize(("change", "called"), [(HARMLESS, 1), (HARMLESS, 2), (RENAMED, 2)])
-def test_no_call_fails_while_shards_differ(shards, entry, trained, change, called):
-    with client_of(shards[:called]) as client:
-        remote = RemoteEmbeddingBagCollection(client)
-        for shard in shards:
-            shard.reload(entry(tables=by_row(change)))
-            for _ in range(6):
-                assert_answers_as(remote, trained["first"])
-
-
-def test_replies_that_no_description_matches_are_not_used(shards, entry, trained):
-    shards[0].reload(entry(tables=by_row(HARMLESS)))
-    with client_of(shards[:1]) as client:
-        following = RemoteEmbeddingBagCollection(client, follow_latest=True)
-        for use in (lambda: following(BATCH), lambda: hotrow.verify(trained["first"], client)):
-            with pytest.raises(hotrow.RpcError, match=r"UNAVAILABLE.*a reload may be in progress"):
-                use()
-        shards[1].reload(entry(tables=by_row(HARMLESS)))
-        assert_answers_as(following, trained["first"])
 
 
 def test_verify_starts_again_if_the_model_changes(server, client, entry, trained, monkeypatch):
