@@ -26,10 +26,11 @@ models:
       - {name: t4, sharding: replicated})");
   }
 
-  // Large enough that a replica is often killed halfway through a reply.
+  // Replies are large enough that a replica is often killed halfway through one. Bags are short,
+  // since their length adds nothing to a reply, and much to the time that verifying it takes.
   std::unique_ptr<Process> LoadAt(const Replica& entry) const {
     return StartLoad(entry.target(), Path("model.safetensors"),
-                     {"--samples=256", "--concurrency=6", "--weighted"});
+                     {"--samples=256", "--bag=3", "--concurrency=6", "--weighted"});
   }
 
   static void AwaitPeerCalls(const Replica& replica) {
