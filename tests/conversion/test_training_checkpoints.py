@@ -7,8 +7,6 @@ import enum
 import pickle
 import random
 import shutil
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
@@ -19,6 +17,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 import torchrec
 from converting import assert_serves, convert, convert_as_the_server_says, keys, refusal, vectors
+from ranks import run_on_ranks
 from safetensors.torch import save_file, save_model
 from serving import refusal as server_refusal
 from torch import nn
@@ -275,17 +274,7 @@ def test_a_file_is_named_for_what_it_is(save, message):
 
 # Three ranks save one table by rows, another by columns, and each has a copy of the third.
 SAVE_IN_SHARDS = """
-import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.filesystem import SerializationFormat
-from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-rank, children = 0, []
-for other in (1, 2):
-    if rank == 0:
-        children.append(os.fork())
-        rank = 0 if children[-1] else other
-dist.init_process_group("gloo", f"file://{os.getcwd()}/rendezvous", world_size=3, rank=rank)
-mesh = init_device_mesh("cpu", (3,))
 state = torch.load("whole.pt")
 for axis, key in enumerate(["rows.weight", "columns.weight"]):
     state[key] = distribute_tensor(state[key], mesh, [Shard(axis)])
@@ -297,8 +286,6 @@ dcp.save({"a.weight": torch.full([2, 2], float(rank))}, checkpoint_id="own", use
 dcp.save(state, storage_writer=Writer("shards", save_distributed=True))
 dcp.save(state, storage_writer=Writer("joined", save_distributed=True, enable_consolidation=True))
 torch.save(state, f"rank{rank}.pt")
-dist.destroy_process_group()
-sys.exit(rank == 0 and any(os.waitpid(child, 0)[1] for child in children))
 """
 
 
@@ -308,7 +295,7 @@ def sharded(tmp_path_factory):
     whole = {name: torch.randn(11, 7) for name in ["rows", "columns", "copied"]}
     state = {f"{name}.weight": rows for name, rows in whole.items()}
     torch.save(state, folder / "whole.pt")
-    subprocess.run([sys.executable, "-c", SAVE_IN_SHARDS], cwd=folder, check=True, timeout=300)
+    run_on_ranks(3, SAVE_IN_SHARDS, folder)
     dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(folder / "indexed"), no_dist=True)
     return folder, whole
 

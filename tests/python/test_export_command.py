@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from peers import quantise
+from ranks import run_on_ranks
 from safetensors.torch import save_file
 from serving import ROOT, run_python
 from torch import nn
@@ -32,18 +33,9 @@ SAVERS = {
 
 # Two ranks save one table by rows and another by columns, in uneven shards.
 SHARDED_SAVE = """
-import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
-from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-folder = sys.argv[1]
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-child = os.fork()
-dist.init_process_group("gloo", f"file://{folder}/rendezvous", world_size=2, rank=int(child == 0))
-mesh = init_device_mesh("cpu", (2,))
-whole = torch.load(f"{folder}/whole.pt").items()
+whole = torch.load("whole.pt").items()
 state = {key: distribute_tensor(t, mesh, [Shard(axis)]) for axis, (key, t) in enumerate(whole)}
-dcp.save(state, checkpoint_id=f"{folder}/saved")
-dist.destroy_process_group()
-sys.exit(child and os.waitpid(child, 0)[1] != 0)
+dcp.save(state, checkpoint_id="saved")
 """
 
 
@@ -82,7 +74,7 @@ def test_a_training_checkpoint(saver):
 def test_a_checkpoint_in_shards(tmp_path):
     model = {"rows": nn.Embedding(20_001, 128), "columns": nn.Embedding(9_000, 131)}
     torch.save({f"{name}.weight": each.weight.data for name, each in model.items()}, "whole.pt")
-    run_python("-c", SHARDED_SAVE, tmp_path)
+    run_on_ranks(2, SHARDED_SAVE)
     assert len(list(Path("saved").glob("*.distcp"))) == 2
     assert_same_as_module(exported("--pooling none --weights optional"), model)
 

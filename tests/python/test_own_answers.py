@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import torch
 import torchrec
+from ranks import run_on_ranks
 from safetensors.torch import save_file
-from serving import refusal, run_python, serve
+from serving import refusal, serve
 from torch import nn
 from torchrec.modules import mc_embedding_modules, mc_modules
 from torchrec.modules.feature_processor_ import PositionWeightedModule
@@ -154,22 +155,16 @@ def test_unsigned_ids_in_lookups_and_deltas(tmp_path):
         assert column(client, {"t": [813, 615, 197]}) == [-1, -1, 197]
 
 
-# Two ranks each save half of a table and of its managed-collision module, as TorchRec shards them.
-TWO_RANKS = """
-import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
-from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-child = os.fork()
-dist.init_process_group("gloo", f"file://{os.getcwd()}/meet", world_size=2, rank=int(child == 0))
-mesh = init_device_mesh("cpu", (2,))
+# Two ranks each take half of a table and of its managed-collision module, as TorchRec shards them.
+IN_HALVES = """
 state = {
     key: distribute_tensor(tensor, mesh, [Shard(0)]) if len(tensor) == 16 else tensor
     for key, tensor in torch.load("whole.pt").items()
 }
+"""
+AS_SAFETENSORS = """
 writer = dcp.HuggingFaceStorageWriter("shards", save_distributed=True, enable_consolidation=True)
-dcp.save(state, storage_writer=writer if sys.argv[1:] else dcp.FileSystemWriter("saved"))
-dist.destroy_process_group()
-sys.exit(child and os.waitpid(child, 0)[1] != 0)
+dcp.save(state, storage_writer=writer)
 """
 
 
@@ -181,7 +176,7 @@ def test_managed_collisions_from_two_ranks_need_a_rule_for_unseen_ids(capsys):
     state[prefix + "_mch_remapped_ids_mapping"][:] = torch.arange(16)
     state[prefix + "_output_segments_tensor"][:3] = torch.tensor([0, 8, 16])
     torch.save(state, "whole.pt")
-    run_python("-c", TWO_RANKS)
+    run_on_ranks(2, IN_HALVES + "dcp.save(state, checkpoint_id='saved')")
     assert main(["saved", "out", "--pooling=sum"]) == 1
     assert "several ranks" in capsys.readouterr().err
     assert main(["saved", "out", "--pooling=sum", "--unknown-ids=error"]) == 0
@@ -193,7 +188,7 @@ def test_managed_collisions_from_two_ranks_need_a_rule_for_unseen_ids(capsys):
 
 def test_one_shard_of_a_distributed_safetensors_checkpoint(tmp_path, capsys):
     torch.save({"t": counting()}, "whole.pt")
-    run_python("-c", TWO_RANKS, "safetensors")
+    run_on_ranks(2, IN_HALVES + AS_SAFETENSORS)
     shards = sorted(tmp_path.glob("shards/**/shard-*.safetensors"))
     assert len(shards) == 2
     for shard in shards:
