@@ -139,6 +139,9 @@ def start_shards(new_server, entries, **keys):
         shard.start(entries[rank], wait=False)
     for shard in shards:
         shard.wait_for("msg=ready")
+    for shard in shards:  # A shard is ready before it has reached its peers.
+        with client_of([shard]) as client:
+            client.wait_for(1)
     return shards
 
 
