@@ -177,7 +177,7 @@ conda_prefix() {
 need_s3() {
   need_packages busybox
   local server rclone
-  server=$(conda_prefix seaweedfs) && rclone=$(conda_prefix rclone=1.73.3) || return
+  server=$(conda_prefix seaweedfs=4.18) && rclone=$(conda_prefix rclone=1.73.3) || return
   PATH=$PATH:$server/bin:$rclone/bin
 }
 
