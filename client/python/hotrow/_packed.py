@@ -40,8 +40,8 @@ class IdMap:
 
 
 @dataclass(frozen=True)
-class Table:
-    """A table to export. Its settings have the names and values that the server's config uses.
+class PackedTable:
+    """A packed checkpoint's table. Its settings have the names and values of the server's config.
 
     If `features` is empty, the table has one feature, with the table's name. If `precision` is set,
     the server converts the rows to it as it loads them.
@@ -108,7 +108,7 @@ def distinct_names(names: Sequence[str], sources: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def encode(tables: Sequence[Table], dense: DenseRecord | None = None) -> Iterator[Bytes]:
+def encode(tables: Sequence[PackedTable], dense: DenseRecord | None = None) -> Iterator[Bytes]:
     """Returns the file's contents. It checks the tables at once, but reads their rows lazily."""
     _check(tables)
     tensors = []
@@ -123,7 +123,7 @@ def encode(tables: Sequence[Table], dense: DenseRecord | None = None) -> Iterato
     return _safetensors.encode(tensors, metadata, _DATA_ALIGNMENT)
 
 
-def finite_blocks(table: Table) -> Iterator[Array]:
+def finite_blocks(table: PackedTable) -> Iterator[Array]:
     first = 0
     for block in table.rows.blocks():
         if not (finite := table.rows.format.finite(block)).all():
@@ -135,7 +135,7 @@ def finite_blocks(table: Table) -> Iterator[Array]:
         yield block
 
 
-def _check(tables: Sequence[Table]) -> None:
+def _check(tables: Sequence[PackedTable]) -> None:
     if not tables:
         raise ExportError("there are no embedding tables to export")
     names = Counter(table.name for table in tables)
@@ -162,7 +162,7 @@ def _check(tables: Sequence[Table]) -> None:
                 )
 
 
-def describe(table: Table) -> dict[str, Any]:
+def describe(table: PackedTable) -> dict[str, Any]:
     is_converted = table.served_precision != table.rows.format.precision
     return {
         "name": table.name,

@@ -10,7 +10,7 @@ import numpy as np
 from hotrow._arrays import Array
 from hotrow._batch import Batch, Inputs, as_batch
 from hotrow._client import CALLS_TO_REACH_ALL, Client, RpcError
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError, PackedTable
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Embeddings, Feature, Model
 from hotrow._reloads import ModelChangedError, find_clients_model, restart_if_model_changes
@@ -89,7 +89,7 @@ def verify_ids(
 
 
 def _check_array(
-    table: Table, client: Client, served: Model, ids: Mapping[str, Array] | None
+    table: PackedTable, client: Client, served: Model, ids: Mapping[str, Array] | None
 ) -> None:
     def look_up(feature: Feature, bags: FlatBags) -> Array:
         return lookup_feature(client, served, feature, bags)[feature.name]
@@ -150,7 +150,7 @@ def _score_fault(
     if reason := served.scoring_error if served.outputs else "it has no dense half":
         return reason
 
-    def look_up(table: Table, name: str, bags: FlatBags) -> Array:
+    def look_up(table: PackedTable, name: str, bags: FlatBags) -> Array:
         feature = find_feature(served, table.name, name, table.source)
         return lookup_feature(client, served, feature, bags)[feature.name]
 
@@ -258,14 +258,14 @@ class _Server:
         served = {name: self._features[table.name, name].input for table, name in layer.features}
         return {name: bags[each] for name, each in served.items() if each in bags}
 
-    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array:
+    def lookup(self, table: PackedTable, name: str, bags: FlatBags) -> Array:
         feature = self._features[table.name, name]
         return lookup_feature(self._client, self._model, feature, bags)[feature.name]
 
-    def precision(self, table: Table, name: str) -> str:
+    def precision(self, table: PackedTable, name: str) -> str:
         return self._features[table.name, name].precision
 
-    def takes_weights(self, table: Table, name: str) -> bool:
+    def takes_weights(self, table: PackedTable, name: str) -> bool:
         return self._features[table.name, name].weights != "unstated"
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._remote import _graph
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
@@ -66,7 +66,7 @@ class _PlainStandIn(StandIn):
         extra = {key: each for key, each in state.items() if key == f"{prefix}_extra_state"}
         torch.nn.Module._load_from_state_dict(self, extra, prefix, *others)
 
-    def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
+    def _tables_of_state(self, state: Mapping[str, Any]) -> list[PackedTable]:
         if "weight" not in state and (other := [key for key in state if "weight" in key]):
             raise ValueError(
                 f"the server's table cannot be checked against {other[0]!r}, from which a weight "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 
 from hotrow import _reloads
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._protocol import Model
 from hotrow._remote import _handles, _version_match
 from hotrow._remote._binding import Binding
@@ -44,7 +44,7 @@ class StandIn(torch.nn.Module):
         self._lookup.keep_to(binding)
         _handles.update(self._handle, self._lookup)
 
-    def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
+    def _tables_of_state(self, state: Mapping[str, Any]) -> list[PackedTable]:
         """Returns the tables that the local module's state dict has values for."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from hotrow._client import Client
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._reloads import find_clients_model, restart_if_model_changes
 from hotrow._remote import _graph, _version_match
 from hotrow._remote._copying import Copier, Maker
@@ -62,7 +62,7 @@ def _makers(
     """Chooses the version, and checks that it gives the answers of every module."""
     described = find_clients_model(version.client)
     replacements: dict[torch.nn.Module, Replacement] = {}
-    tables: dict[torch.nn.Module, Sequence[Table]] = {}
+    tables: dict[torch.nn.Module, Sequence[PackedTable]] = {}
     samples = []
     for each in found:
         try:
@@ -96,7 +96,7 @@ def _makers(
     return makers
 
 
-def _tables_of(module: torch.nn.Module) -> Sequence[Table]:
+def _tables_of(module: torch.nn.Module) -> Sequence[PackedTable]:
     """Returns the module's tables, or none if it is on the meta device."""
     tensors = [*module.parameters(), *module.buffers()]
     if any(getattr(tensor, "elem", tensor).is_meta for tensor in tensors):

@@ -9,7 +9,7 @@ import numpy as np
 from hotrow import _reloads
 from hotrow._arrays import Array
 from hotrow._client import Client
-from hotrow._packed import NO_KEY, Table
+from hotrow._packed import NO_KEY, PackedTable
 from hotrow._protocol import Model
 from hotrow._remote._features import LocalFeature
 from hotrow._verify import lookup_feature
@@ -27,7 +27,7 @@ _ROUNDING = {"fp16": 2**-11, "bf16": 2**-8}
 class Sample:
     """Some of a table's rows. If it `may_be_in_graph`, a version with a dense half may lack it."""
 
-    table: Table
+    table: PackedTable
     feature: LocalFeature
     ids: Array
     rows: Array
@@ -35,7 +35,7 @@ class Sample:
 
 
 def samples_of(
-    tables: Sequence[Table], features: Sequence[LocalFeature], may_be_in_graph: bool = False
+    tables: Sequence[PackedTable], features: Sequence[LocalFeature], may_be_in_graph: bool = False
 ) -> list[Sample]:
     """Samples the tables of one module, which has these features."""
     by_table = {feature.table: feature for feature in features}
@@ -49,7 +49,7 @@ def samples_of(
     return samples
 
 
-def _some_rows(table: Table) -> tuple[Array, Array]:
+def _some_rows(table: PackedTable) -> tuple[Array, Array]:
     """Returns the numbers and the values of rows from all parts of the table."""
     count = table.rows.count
     starts = range(0, count, max(_ROWS_IN_RUN, count // _RUNS))

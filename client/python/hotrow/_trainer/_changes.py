@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 
 _ID_BYTES = 8
 
@@ -15,7 +15,7 @@ _ID_BYTES = 8
 class Change:
     """Some ids of a table, with their rows as the table stores them, or with none if evicted."""
 
-    table: Table
+    table: PackedTable
     ids: Array
     rows: Array | None = None
     row_numbers: Array | None = None

@@ -8,7 +8,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as xxh3
 
 from hotrow._arrays import Array
-from hotrow._packed import NO_KEY, Table, finite_blocks
+from hotrow._packed import NO_KEY, PackedTable, finite_blocks
 from hotrow._trainer._changes import Change
 
 _UNKNOWN = 0  # The digest of a row that the servers lack, or may have with any values.
@@ -28,10 +28,10 @@ class Ledger:
     evicted: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
-    def blank(cls, table: Table) -> Self:
+    def blank(cls, table: PackedTable) -> Self:
         return cls(np.full(table.rows.count, _UNKNOWN, np.uint64), table.keys)
 
-    def recording(self, table: Table) -> Table:
+    def recording(self, table: PackedTable) -> PackedTable:
         """Returns a table whose rows are entered here as they are read."""
 
         def read(rows: slice) -> Array:
@@ -41,7 +41,7 @@ class Ledger:
 
         return replace(table, rows=replace(table.rows, read=read))
 
-    def following(self, table: Table) -> Self:
+    def following(self, table: PackedTable) -> Self:
         """Returns this ledger with each digest in the row that its key has now."""
         if self.keys is None or table.keys is None:
             return self
@@ -55,7 +55,7 @@ class Ledger:
         evicted = np.setdiff1d(np.append(self.evicted, old), new, assume_unique=True)
         return type(self)(digests, table.keys, evicted)
 
-    def find_changed(self, table: Table) -> Array:
+    def find_changed(self, table: PackedTable) -> Array:
         """Returns, for each row, whether it must be published.
 
         Raises:
@@ -85,7 +85,7 @@ class Ledger:
         return self
 
 
-def read_changes(table: Table, changed: Array) -> Iterator[Change]:
+def read_changes(table: PackedTable, changed: Array) -> Iterator[Change]:
     """Reads the changed rows again, a block at a time."""
     ids = _ids_of_rows(table)
     for span in table.rows.spans():
@@ -94,7 +94,7 @@ def read_changes(table: Table, changed: Array) -> Iterator[Change]:
             yield Change(table, ids[numbers], table.rows.read(span)[within], numbers)
 
 
-def _ids_of_rows(table: Table) -> Array:
+def _ids_of_rows(table: PackedTable) -> Array:
     """Returns an id by which a delta can name each row, or _NO_ID if no lookup reaches it."""
     if table.id_map is None:
         return np.arange(table.rows.count)

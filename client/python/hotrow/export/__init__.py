@@ -118,7 +118,7 @@ def _replace(contents: Contents, checkpoint: Path, graph: Path) -> None:
     _files.sync(folder)
 
 
-def _config(model: str, checkpoint: str, tables: Sequence[_packed.Table]) -> str:
+def _config(model: str, checkpoint: str, tables: Sequence[_packed.PackedTable]) -> str:
     def quoted(text: str) -> str:
         return json.dumps(text, ensure_ascii=False)
 

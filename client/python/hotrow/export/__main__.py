@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from hotrow._packed import CHOICES, FILE_NAME, Table
+from hotrow._packed import CHOICES, FILE_NAME, PackedTable
 from hotrow._publish import _storage, add_version
 from hotrow._rows import BITS, RowFormat
 from hotrow.export import _options, _sources, local_path, write
@@ -133,7 +133,7 @@ def _check_output(flags: argparse.Namespace) -> None:
                 raise ValueError(f"the output would replace its source, {each}")
 
 
-def _summary(table: Table) -> str:
+def _summary(table: PackedTable) -> str:
     return (
         f"{table.name}: {table.rows.count} x {table.rows.format.dim} {table.rows.format.precision}"
         + (f", served as {table.precision}" if table.precision else "")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._packed_lookup import FlatBags
 from hotrow._protocol import Feature
 from hotrow.export._rounding import MismatchError, conversion_error
@@ -14,7 +14,7 @@ _SAMPLED_ROWS = 512
 
 
 def check_table(
-    table: Table, feature: Feature, look_up: Callable[[FlatBags], Array], ids: Array | None
+    table: PackedTable, feature: Feature, look_up: Callable[[FlatBags], Array], ids: Array | None
 ) -> None:
     """Checks a sample of the rows, and those of `ids`. If that is None, it checks every row."""
     where = f"feature {feature.name!r} of table {table.name!r}"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._packed_lookup import PADDING, FlatBags
 from hotrow.export import _samples
 from hotrow.export._layers import Inputs, Layer
@@ -22,9 +22,9 @@ _FP32_ROUNDING = 2**-24
 class LookupSource(Protocol):
     """A file or a server that should give a layer's answers."""
 
-    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array: ...
-    def precision(self, table: Table, name: str) -> str: ...
-    def takes_weights(self, table: Table, name: str) -> bool: ...
+    def lookup(self, table: PackedTable, name: str, bags: FlatBags) -> Array: ...
+    def precision(self, table: PackedTable, name: str) -> str: ...
+    def takes_weights(self, table: PackedTable, name: str) -> bool: ...
 
 
 def needs_weights(layer: Layer) -> bool:
@@ -71,7 +71,7 @@ class Comparison:
             _compare_bags(table, name, inputs[name], expected, self._served, ids.ids, errors)
 
     def _check_alone(
-        self, table: Table, name: str, ids: FlatBags, rows: Array, rounding: torch.finfo
+        self, table: PackedTable, name: str, ids: FlatBags, rows: Array, rounding: torch.finfo
     ) -> Array:
         """Compares the ids one by one, and returns the error to allow for each in a bag."""
         magnitudes = np.abs(rows).max(axis=1, keepdims=True)
@@ -88,7 +88,7 @@ class Comparison:
 
 
 def _compare_bags(
-    table: Table,
+    table: PackedTable,
     name: str,
     bags: FlatBags,
     expected: Array,
@@ -111,7 +111,7 @@ def _compare_bags(
     _check(table, name, bags, expected, actual, allowed)
 
 
-def _answers(layer: Layer, inputs: Inputs) -> Iterator[tuple[Table, str, Array, torch.finfo]]:
+def _answers(layer: Layer, inputs: Inputs) -> Iterator[tuple[PackedTable, str, Array, torch.finfo]]:
     """Yields the module's matrix for each feature of `inputs`, and its coarsest float type."""
     try:
         matrices = layer.answers(_as_module_takes(layer, inputs))
@@ -140,7 +140,7 @@ def _as_module_takes(layer: Layer, inputs: Inputs) -> Mapping[str, FlatBags]:
 
 
 def _check(
-    table: Table, name: str, bags: FlatBags, expected: Array, actual: Array, allowed: Array
+    table: PackedTable, name: str, bags: FlatBags, expected: Array, actual: Array, allowed: Array
 ) -> None:
     where = f"feature {name!r} of table {table.name!r}"
     if expected.shape != actual.shape:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hotrow import _packed
-from hotrow._packed import DenseRecord, Table
+from hotrow._packed import DenseRecord, PackedTable
 from hotrow._wire import Bytes
 from hotrow.export._graph_file import Graph
 
@@ -19,7 +19,7 @@ Check = Callable[[Path, Path | None], None]
 
 @dataclass(frozen=True)
 class Contents:
-    tables: Sequence[Table]
+    tables: Sequence[PackedTable]
     graph: Graph | None = None
     check: Check = lambda checkpoint, graph: None
     layers: Sequence["Layer"] = ()  # The modules that have the tables, if the model is a live one.

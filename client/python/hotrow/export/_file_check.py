@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hotrow._arrays import Array
-from hotrow._packed import FILE_NAME, ExportError, Table, encode
+from hotrow._packed import FILE_NAME, ExportError, PackedTable, encode
 from hotrow._packed_lookup import FlatBags, PackedLookup
 from hotrow.export import _comparison, _samples
 from hotrow.export._layers import Layer, is_customised
@@ -16,13 +16,13 @@ class _File:
     def __init__(self, path: Path) -> None:
         self._tables = PackedLookup(path)
 
-    def lookup(self, table: Table, name: str, bags: FlatBags) -> Array:
+    def lookup(self, table: PackedTable, name: str, bags: FlatBags) -> Array:
         return self._tables.lookup(table.name, bags)
 
-    def precision(self, table: Table, name: str) -> str:
+    def precision(self, table: PackedTable, name: str) -> str:
         return table.rows.format.precision
 
-    def takes_weights(self, table: Table, name: str) -> bool:
+    def takes_weights(self, table: PackedTable, name: str) -> bool:
         return True
 
 

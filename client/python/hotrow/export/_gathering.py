@@ -69,11 +69,11 @@ def _of_modules(model: Any, example: object, exclude: Collection[str], stated: S
     return _dense.contents_of(model, layers, example)
 
 
-def _as_checked(table: _packed.Table, stated: Stated) -> _packed.Table:
+def _as_checked(table: _packed.PackedTable, stated: Stated) -> _packed.PackedTable:
     """If the user has chosen what unknown ids get, the module is no guide to that."""
     is_own = options_for(table.name, stated).unknown_ids in (None, table.unknown_ids)
     return table if is_own else replace(table, unknown_ids="error")
 
 
-def _with_aliases(table: _packed.Table, layer: "Layer") -> _packed.Table:
+def _with_aliases(table: _packed.PackedTable, layer: "Layer") -> _packed.PackedTable:
     return replace(table, features=[table.name, *layer.aliases]) if layer.aliases else table

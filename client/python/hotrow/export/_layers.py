@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._packed_lookup import FlatBags
 from hotrow.export import _max_norm
 
@@ -23,7 +23,7 @@ Untyped: TypeAlias = Any
 Inputs: TypeAlias = Mapping[str, FlatBags]
 
 # Calls a module, and returns a matrix for each input of each table, in the tables' order.
-Forward: TypeAlias = Callable[[Untyped, Sequence[Table], Inputs], Sequence[torch.Tensor]]
+Forward: TypeAlias = Callable[[Untyped, Sequence[PackedTable], Inputs], Sequence[torch.Tensor]]
 
 _SILENT_BOUNDS_CHECKS = {1: 2, 5: 4}  # FBGEMM's BoundsCheckMode: IGNORE for WARNING.
 
@@ -32,7 +32,7 @@ _SILENT_BOUNDS_CHECKS = {1: 2, 5: 4}  # FBGEMM's BoundsCheckMode: IGNORE for WAR
 class Layer:
     module: torch.nn.Module
     path: str
-    tables: Sequence[Table]
+    tables: Sequence[PackedTable]
     forward: Forward
     aliases: Sequence[str] = ()  # The other paths at which the model has this same module.
 
@@ -46,7 +46,7 @@ class Layer:
         return self.forward in (run_embedding, run_bag)
 
     @property
-    def features(self) -> list[tuple[Table, str]]:
+    def features(self) -> list[tuple[PackedTable, str]]:
         return [(table, name) for table in self.tables for name in table.inputs]
 
     def answers(self, inputs: Inputs) -> Sequence[torch.Tensor]:
@@ -106,7 +106,9 @@ def _joined(
     )
 
 
-def run_embedding(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_embedding(
+    module: Untyped, tables: Sequence[PackedTable], inputs: Inputs
+) -> list[torch.Tensor]:
     ids = torch.tensor(inputs[tables[0].name].ids, device=module.weight.device)
     rows = module(ids)
     if not torch.equal(module(ids[None]), rows[None]):
@@ -114,14 +116,16 @@ def run_embedding(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> l
     return [rows]
 
 
-def run_bag(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_bag(module: Untyped, tables: Sequence[PackedTable], inputs: Inputs) -> list[torch.Tensor]:
     bags = inputs[tables[0].name]
     ids, offsets, weights = _joined([bags], module.weight.device, module.weight.dtype)
     offsets = offsets if module.include_last_offset else offsets[:-1]
     return [module(ids, offsets, weights if module.mode == "sum" else None)]
 
 
-def run_collection(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_collection(
+    module: Untyped, tables: Sequence[PackedTable], inputs: Inputs
+) -> list[torch.Tensor]:
     from torchrec import KeyedJaggedTensor
 
     inner: Untyped = getattr(module, "_embedding_module", module)
@@ -145,7 +149,7 @@ def run_collection(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> 
     return [matrices[key] if pooled else matrices[key].values() for key in keys]
 
 
-def run_tbe(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[torch.Tensor]:
+def run_tbe(module: Untyped, tables: Sequence[PackedTable], inputs: Inputs) -> list[torch.Tensor]:
     features = list(_tbe_features(module.feature_table_map, tables))
     bags = [inputs[name] for _, name in features]
     ids, offsets, weights = _joined(bags, module.current_device, torch.float32)
@@ -158,7 +162,9 @@ def run_tbe(module: Untyped, tables: Sequence[Table], inputs: Inputs) -> list[to
     return [matrices[index, name] for index, table in enumerate(tables) for name in table.inputs]
 
 
-def _tbe_features(table_map: Sequence[int], tables: Sequence[Table]) -> Iterator[tuple[int, str]]:
+def _tbe_features(
+    table_map: Sequence[int], tables: Sequence[PackedTable]
+) -> Iterator[tuple[int, str]]:
     """Yields the table index and the input of each of a TBE's features, in the TBE's order."""
     uses: Counter[int] = Counter()
     for index in table_map:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 
-from hotrow._packed import ExportError, Table, distinct_names
+from hotrow._packed import ExportError, PackedTable, distinct_names
 from hotrow._rows import SCALE_BIAS_BYTES, RowFormat, Rows
 from hotrow.export import _layers, _max_norm, _reasons
 from hotrow.export._graph_file import MAX_TABLE_BYTES
@@ -127,7 +127,7 @@ def _suits_graph(module: torch.nn.Module) -> bool:
     )
 
 
-def _tables_in(module: torch.nn.Module, path: str) -> list[Table]:
+def _tables_in(module: torch.nn.Module, path: str) -> list[PackedTable]:
     search = _Search(Exclusions({}, ()))
     search.visit(module, path)
     return [table for layer in search.layers.values() for table in layer.tables]
@@ -191,9 +191,9 @@ def _rows_of(module: Untyped, source: str) -> Rows:
     return float_rows(module.weight, source, module.max_norm, module.norm_type)
 
 
-def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) -> list[Table]:
+def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) -> list[PackedTable]:
     source = join(path, "weight")
-    table = Table(path or "embedding", source, _rows_of(module, source), pooling="none")
+    table = PackedTable(path or "embedding", source, _rows_of(module, source), pooling="none")
     if isinstance(module, torch.nn.Embedding):
         return [table]
 
@@ -203,7 +203,7 @@ def _embedding(module: torch.nn.Embedding | torch.nn.EmbeddingBag, path: str) ->
     return [replace(table, pooling=module.mode, weights=weights, padding_id=module.padding_idx)]
 
 
-def _collection(module: Untyped, path: str) -> list[Table]:
+def _collection(module: Untyped, path: str) -> list[PackedTable]:
     """Returns the tables of a TorchRec collection: pooled or not, and float or quantised."""
     if pooled := hasattr(module, "embedding_bag_configs"):
         holder, configs = "embedding_bags", module.embedding_bag_configs()
@@ -217,7 +217,7 @@ def _collection(module: Untyped, path: str) -> list[Table]:
     tables = []
     for config in configs:
         source = join(path, holder, config.name, "weight")
-        table = quantised.get(config.name) or Table(
+        table = quantised.get(config.name) or PackedTable(
             config.name,
             source,
             _rows_of(getattr(module, holder)[config.name], source),
@@ -228,7 +228,7 @@ def _collection(module: Untyped, path: str) -> list[Table]:
     return tables
 
 
-def _managed_collection(module: Untyped, path: str) -> list[Table]:
+def _managed_collection(module: Untyped, path: str) -> list[PackedTable]:
     """Returns the tables of a managed-collision collection, with their keys.
 
     The float class wraps a collection, and the quantised class is a collection itself.
@@ -241,7 +241,7 @@ def _managed_collection(module: Untyped, path: str) -> list[Table]:
     return [_with_managed_keys(table, maps[table.name]) for table in tables]
 
 
-def _with_managed_keys(table: Table, keys: Untyped) -> Table:
+def _with_managed_keys(table: PackedTable, keys: Untyped) -> PackedTable:
     if _name_of(type(keys)) != "torchrec.modules.mc_modules.MCHManagedCollisionModule":
         raise _refusal(keys, table.source, _reasons.UNSORTED_COLLISIONS)
     if keys._input_hash_func is not None:
@@ -249,7 +249,7 @@ def _with_managed_keys(table: Table, keys: Untyped) -> Table:
     return with_sorted_keys(table, keys._mch_sorted_raw_ids, keys._mch_remapped_ids_mapping)
 
 
-def _tbe(module: Untyped, path: str) -> list[Table]:
+def _tbe(module: Untyped, path: str) -> list[PackedTable]:
     """Returns the tables of FBGEMM's table-batched embedding (TBE) for inference."""
     if not module.weight_initialized:
         raise _refusal(module, path, "its weights are not initialised")
@@ -262,7 +262,7 @@ def _tbe(module: Untyped, path: str) -> list[Table]:
         name, _, dim, precision, _ = module.embedding_specs[index]
         name = name or f"t{index}"
         source = join(path, name)
-        table = Table(
+        table = PackedTable(
             name,
             source,
             tbe_rows(weight, RowFormat(precision.value, dim), source),
@@ -309,7 +309,7 @@ _TBE = "fbgemm_gpu.split_table_batched_embeddings_ops"
 _COLLECTION = _collection, _layers.run_collection
 _MANAGED = _managed_collection, _layers.run_collection
 
-_READERS: dict[str, tuple[Callable[[Untyped, str], list[Table]], Forward]] = {
+_READERS: dict[str, tuple[Callable[[Untyped, str], list[PackedTable]], Forward]] = {
     "torch.nn.modules.sparse.Embedding": (_embedding, _layers.run_embedding),
     "torch.nn.modules.sparse.EmbeddingBag": (_embedding, _layers.run_bag),
     f"{_FLOAT}.embedding_modules.EmbeddingBagCollection": _COLLECTION,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError, PackedTable
 from hotrow._rows import RowFormat
 
 # An argument's value for every table, or for some tables by name.
@@ -34,7 +34,7 @@ class TableOptions:
     def over(self, defaults: "TableOptions") -> "TableOptions":
         return replace(defaults, **self.given())
 
-    def applied_to(self, table: Table) -> Table:
+    def applied_to(self, table: PackedTable) -> PackedTable:
         settings = self.given().keys() & {field.name for field in fields(table)}
         return replace(table, **{key: getattr(self, key) for key in settings})
 

@@ -1,7 +1,7 @@
 """How far a served value may be from the model's own, before it counts as a mismatch."""
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 
 # For each precision, the most that converting to it changes a value: a fraction of the row's
 # magnitude, plus an absolute amount that covers very small rows.
@@ -21,7 +21,7 @@ class MismatchError(Exception):
 
 
 def conversion_error(
-    table: Table, precision: str, magnitudes: Array, largest: float
+    table: PackedTable, precision: str, magnitudes: Array, largest: float
 ) -> Array | float:
     """Returns how much converting to `precision` may change a value in rows of these magnitudes.
 

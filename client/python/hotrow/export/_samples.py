@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from hotrow._arrays import Array
-from hotrow._packed import NO_KEY, Table
+from hotrow._packed import NO_KEY, PackedTable
 from hotrow._packed_lookup import PADDING, FlatBags
 from hotrow.export._layers import Inputs, Layer
 
@@ -59,14 +59,14 @@ def one_per_bag(ids: Array, weighted: bool) -> FlatBags:
     return FlatBags(ids, np.ones(len(ids), np.int64), np.ones(len(ids)) if weighted else None)
 
 
-def _tables_by_input(layer: Layer) -> dict[str, list[Table]]:
-    tables: dict[str, list[Table]] = {}
+def _tables_by_input(layer: Layer) -> dict[str, list[PackedTable]]:
+    tables: dict[str, list[PackedTable]] = {}
     for table, name in layer.features:
         tables.setdefault(name, []).append(table)
     return tables
 
 
-def _known_ids(tables: Sequence[Table]) -> range | Array:
+def _known_ids(tables: Sequence[PackedTable]) -> range | Array:
     """Returns the ids that all of an input's tables have an answer for."""
     keyed = [table.keys for table in tables if table.keys is not None]
     if keyed:
@@ -75,7 +75,7 @@ def _known_ids(tables: Sequence[Table]) -> range | Array:
     return range(min(table.id_count or 0 for table in tables))
 
 
-def sample_ids(tables: Sequence[Table], random: np.random.Generator) -> Array:
+def sample_ids(tables: Sequence[PackedTable], random: np.random.Generator) -> Array:
     known = _known_ids(tables)
     ids: list[int] = []
     if all(table.unknown_ids != "error" for table in tables):

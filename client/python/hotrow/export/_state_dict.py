@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hotrow._packed import ExportError, IdMap, Table
+from hotrow._packed import ExportError, IdMap, PackedTable
 from hotrow._rows import Rows
 from hotrow.export import _discovery, _reasons
 from hotrow.export._discovery import FoundTable, State
@@ -28,7 +28,7 @@ def read_tables(
     stated: Stated,
     containers: Mapping[str, str] | None = None,
     lists: Mapping[str, SavedList] | None = None,
-) -> list[Table]:
+) -> list[PackedTable]:
     """Returns the tables that `chosen` names, or all of them if it is None.
 
     `containers` has the prefix of each key that is no part of a table's name. `lists` has the
@@ -79,7 +79,7 @@ def read_tables(
 
 
 def other_matrices(
-    state: State, tables: Sequence[Table], containers: Mapping[str, str]
+    state: State, tables: Sequence[PackedTable], containers: Mapping[str, str]
 ) -> list[str]:
     """Returns the names by which a flag can add the matrices that none of `tables` uses."""
     used = {key for table in tables for key in _parts(state, FoundTable(table.source))}
@@ -127,7 +127,9 @@ def _settings(tables: Mapping[str, FoundTable], stated: Stated) -> dict[str, Tab
     return settings
 
 
-def _with_ids(table: Table, key: str, state: State, lists: Mapping[str, SavedList]) -> Table:
+def _with_ids(
+    table: PackedTable, key: str, state: State, lists: Mapping[str, SavedList]
+) -> PackedTable:
     if table.id_map:
         raise ExportError(f"--ids: table {table.name!r} has keys of its own")
     if key not in state and key not in lists:
@@ -139,7 +141,7 @@ def _with_ids(table: Table, key: str, state: State, lists: Mapping[str, SavedLis
     return replace(table, id_map=IdMap("keys", keys))
 
 
-def _check_no_ids(table: Table, lists: Mapping[str, SavedList]) -> None:
+def _check_no_ids(table: PackedTable, lists: Mapping[str, SavedList]) -> None:
     """A module takes row numbers whatever is saved beside it, but a bare matrix may have ids."""
     for key, saved in lists.items():
         if any(is_about_a_row_each(length, table.rows.count) for length in saved.lengths):
@@ -205,8 +207,8 @@ def _check_no_unexpected_tensor(
     raise ExportError(f"{key!r} may change the answers of table {table.name!r}: {reason}")
 
 
-def _read(state: State, name: str, found: FoundTable, stated: TableOptions) -> Table:
-    table = Table(name, found.key, _rows(state, name, found.key, stated), pooling="")
+def _read(state: State, name: str, found: FoundTable, stated: TableOptions) -> PackedTable:
+    table = PackedTable(name, found.key, _rows(state, name, found.key, stated), pooling="")
     if prefix := _collisions(state, found):
         raw_ids = state[f"{prefix}_mch_sorted_raw_ids"]
         table = with_sorted_keys(table, raw_ids, state[f"{prefix}_mch_remapped_ids_mapping"])

@@ -64,14 +64,14 @@ def options_of(table: Table) -> TableOptions:
     )
 
 
-def read_table(name: str, table: Table) -> _packed.Table:
+def read_table(name: str, table: Table) -> _packed.PackedTable:
     try:
         rows = _rows(_as_matrix(table.vectors))
         ids = _index_of(table.vectors) if table.ids is None else table.ids
         keys = None if ids is None else IdMap("keys", as_keys(ids, rows.count))
     except (TypeError, ValueError) as error:
         raise ExportError(f"table {name!r}: {error}") from None
-    return options_of(table).applied_to(_packed.Table(name, name, rows, "", id_map=keys))
+    return options_of(table).applied_to(_packed.PackedTable(name, name, rows, "", id_map=keys))
 
 
 def as_keys(ids: object, rows: int) -> Array:

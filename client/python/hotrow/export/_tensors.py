@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import NO_KEY, ExportError, IdMap, Table
+from hotrow._packed import NO_KEY, ExportError, IdMap, PackedTable
 from hotrow._rows import BITS, SCALE_BIAS_BYTES, RowFormat, Rows, round_up
 from hotrow.export import _max_norm, _reasons
 
@@ -76,7 +76,7 @@ def tbe_rows(
     return Rows(form, weight.shape[0], read)
 
 
-def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Table:
+def with_sorted_keys(table: PackedTable, raw_ids: TensorLike, slots: TensorLike) -> PackedTable:
     """Adds the keys of TorchRec's MCHManagedCollisionModule: `raw_ids[i]` has row `slots[i]`."""
     raw, rows = raw_ids[:].numpy(force=True), slots[:].numpy(force=True)
     if raw.shape != rows.shape or not np.array_equal(np.sort(rows), np.arange(table.rows.count)):
@@ -93,7 +93,7 @@ def with_sorted_keys(table: Table, raw_ids: TensorLike, slots: TensorLike) -> Ta
     return replace(table, id_map=IdMap("keys", keys), unknown_ids="last_row")
 
 
-def with_remap(table: Table, remap: torch.Tensor) -> Table:
+def with_remap(table: PackedTable, remap: torch.Tensor) -> PackedTable:
     """Adds a pruning map. `remap` has each original id's stored row, or -1 if it was pruned."""
     rows = remap.numpy(force=True).astype("<i8")
     if not -1 <= rows.min() <= rows.max() < table.rows.count:

@@ -9,7 +9,7 @@ from torchrec.modules.embedding_configs import BaseEmbeddingConfig
 from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError, PackedTable
 from hotrow._protocol import Feature, Model
 from hotrow._remote._features import LocalFeature
 from hotrow._rows import RowFormat
@@ -93,7 +93,7 @@ def check_is_plain(module: Untyped) -> None:
             )
 
 
-def is_trained(tables: Sequence[Table], configs: Sequence[BaseEmbeddingConfig]) -> bool:
+def is_trained(tables: Sequence[PackedTable], configs: Sequence[BaseEmbeddingConfig]) -> bool:
     """Returns whether any value is outside the range that TorchRec initialises it in."""
     for table, config in zip(tables, configs, strict=True):
         limit = max(abs(config.get_weight_init_min()), abs(config.get_weight_init_max()))
@@ -105,7 +105,7 @@ def is_trained(tables: Sequence[Table], configs: Sequence[BaseEmbeddingConfig]) 
 
 def tables_of_state(
     state: Mapping[str, object], configs: Sequence[BaseEmbeddingConfig], served: Sequence[Feature]
-) -> list[Table]:
+) -> list[PackedTable]:
     """Returns the tables of a collection that its state dict has values for."""
     tensors = {
         key: value

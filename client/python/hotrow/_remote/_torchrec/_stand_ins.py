@@ -20,7 +20,7 @@ from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingC
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 
 from hotrow._client import Client
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError, PackedTable
 from hotrow._reloads import find_clients_model, restart_if_model_changes
 from hotrow._remote import _graph, _version_match
 from hotrow._remote._features import REPLACE_THE_WRAPPER
@@ -74,7 +74,7 @@ class CollectionStandIn(StandIn):
     def output_dtype(self) -> torch.dtype:
         return self._output_dtype
 
-    def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
+    def _tables_of_state(self, state: Mapping[str, Any]) -> list[PackedTable]:
         return _collections.tables_of_state(state, self._tables, self._lookup.latest.features)
 
 
@@ -263,7 +263,7 @@ torch.fx.wrap(collection)
 KEY_MAPS = "_managed_collision_collection"
 
 
-def _readable_tables(module: torch.nn.Module) -> Sequence[Table]:
+def _readable_tables(module: torch.nn.Module) -> Sequence[PackedTable]:
     """Returns the module's tables, or none if its values cannot be read, as on the meta device."""
     try:
         return find_layers(module)[0].tables

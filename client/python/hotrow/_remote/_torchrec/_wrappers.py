@@ -14,7 +14,7 @@ from torchrec.modules.mc_embedding_modules import BaseManagedCollisionEmbeddingC
 from torchrec.modules.mc_modules import MCHManagedCollisionModule
 from torchrec.quant import embedding_modules as quantised
 
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._remote._features import LocalFeature
 from hotrow._remote._lookup import Lookup
 from hotrow._remote._stand_in import Copy, Replacement, StandIn
@@ -73,7 +73,7 @@ class RemoteFeatureProcessedEmbeddingBagCollection(RemoteEmbeddingBagCollection)
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         return super().forward(self.feature_processor(features))
 
-    def _tables_of_state(self, state: Mapping[str, Any]) -> list[Table]:
+    def _tables_of_state(self, state: Mapping[str, Any]) -> list[PackedTable]:
         return super()._tables_of_state(
             {key: each for key, each in state.items() if not key.startswith("feature_processor.")}
         )

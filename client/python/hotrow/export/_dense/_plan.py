@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from hotrow._packed import ExportError, Table
+from hotrow._packed import ExportError, PackedTable
 from hotrow.export import _max_norm, _reasons
 from hotrow.export._dense._arguments import Batch
 from hotrow.export._dense._sources import Origin, Source, origin_of, source_of, width_of
@@ -22,7 +22,7 @@ _SHARED = "it shares its weights with a module of another kind, which a delta wo
 class Feature:
     """A lookup that the server does for the graph. Requests name it `input`."""
 
-    table: Table = field(compare=False)
+    table: PackedTable = field(compare=False)
     table_name: str
     input: str
     source: Source
@@ -99,7 +99,7 @@ class Plan:
     def _served_name(self, name: str, table: str) -> str:
         return name if self._tables_fed[name] == 1 else f"{name}@{table}"
 
-    def _with_features(self, table: Table, sharers: Sequence[str]) -> Table:
+    def _with_features(self, table: PackedTable, sharers: Sequence[str]) -> PackedTable:
         names = [*table.inputs, *sharers]
         names += [each.input for each in self.features if each.table_name == table.name]
         return replace(table, features=list(dict.fromkeys(names)))
@@ -195,7 +195,7 @@ def _collection_lookup(call: CollectionCall) -> Lookup:
 
 
 def _plain_lookups(
-    table: Table, calls: Sequence[tuple[Call, Origin]], batch: Batch
+    table: PackedTable, calls: Sequence[tuple[Call, Origin]], batch: Batch
 ) -> list[Lookup]:
     """Gives a module one feature for each argument that it looks up."""
     sources = [source for _, origin in calls for source in origin.sources]

@@ -43,14 +43,14 @@ class Request:
     def options(self, table: str) -> TableOptions:
         return options_for(table, self.stated)
 
-    def table(self, name: str, found: Table) -> _packed.Table:
+    def table(self, name: str, found: Table) -> _packed.PackedTable:
         """Returns a table that was found, with the settings that the flags give it."""
         return self.options(name).applied_to(read_table(name, found))
 
 
 @dataclass(frozen=True)
 class Found:
-    tables: list[_packed.Table]
+    tables: list[_packed.PackedTable]
     left_out: list[str] = field(default_factory=list)  # The matrices that a flag could add.
     notes: list[str] = field(default_factory=list)  # Lines about whatever else was passed over.
 

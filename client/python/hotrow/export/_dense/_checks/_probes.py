@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow.export import _samples
 from hotrow.export._dense._arguments import Arguments, Batch, Field
 from hotrow.export._dense._plan import Plan
@@ -85,7 +85,7 @@ class Prober:
                 self._pad(ids, tables[0].padding_id or 0, all_padding)
         return batch
 
-    def _valid_ids(self, tables: list[Table], dtype: torch.dtype) -> Array:
+    def _valid_ids(self, tables: list[PackedTable], dtype: torch.dtype) -> Array:
         # FBGEMM takes an id that is out of range for the first, but says so on the terminal.
         tables = [each if each.id_map else replace(each, unknown_ids="error") for each in tables]
         ids = _samples.sample_ids(tables, self._random)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hotrow._arrays import Array
-from hotrow._packed import Table
+from hotrow._packed import PackedTable
 from hotrow._packed_lookup import FlatBags
 from hotrow.export._dense._arguments import Arguments
 from hotrow.export._dense._checks._agreement import Outputs, disagreement, rounding_noise
@@ -21,7 +21,7 @@ from hotrow.export._dense._plan import Plan
 from hotrow.export._dense._resampling import whole_example
 from hotrow.export._dense._stand_ins import DenseModule
 
-LookUp = Callable[[Table, str, FlatBags], Array]  # The string is the name of the input.
+LookUp = Callable[[PackedTable, str, FlatBags], Array]  # The string is the name of the input.
 Score = Callable[[Request], Outputs]
 
 
