@@ -119,11 +119,83 @@ def test_a_version_that_few_replicas_have_is_found_by_its_number(rollout, traine
 
 
 def test_no_version_is_guessed_while_any_replica_has_another(rollout, trained):
-    empty = copy.deepcopy(trained["second"]).to("meta")
-    with RandomlyBalanced(*rollout, share=0.2) as client:
+    assert_no_version_is_guessed(rollout, trained["second"])
+
+
+def assert_no_version_is_guessed(replicas, module):
+    empty = copy.deepcopy(module).to("meta")
+    with RandomlyBalanced(*replicas, share=0.2) as client:
         for _ in range(10):
             with pytest.raises(ValueError, match="not known which version suits"):
                 hotrow.remote(empty, client)(BATCH)
+
+
+def start_pair(new_server, first, second):
+    """Starts two replicas. Each argument has the keys of one's config."""
+    replicas = [new_server(), new_server()]
+    for replica, config in zip(replicas, [first, second], strict=True):
+        replica.start(**config)
+    return replicas
+
+
+def test_the_closest_version_of_any_replica_wins(new_server, entry, trained, tmp_path):
+    first, second = trained["first"], copy.deepcopy(trained["first"])
+    second.embedding_bags["wide"].weight.data[:10] += 1
+    for folder in (behind := tmp_path / "behind", ahead := tmp_path / "ahead"):
+        hotrow.publish_version(first, folder)
+        # With a delta, version 1 matches tables that differ in a minority of their rows.
+        hotrow.publish_delta({"narrow": ([0], torch.ones(1, 8))}, folder, 1)
+    hotrow.publish_version(second, ahead)
+    replicas = start_pair(new_server, {"models": [entry(behind)]}, {"models": [entry(ahead)]})
+    with RandomlyBalanced(*replicas, share=0.2) as client:
+        for _ in range(5):
+            assert_answers_as(hotrow.remote(second, client), second)
+
+
+def test_a_number_that_replicas_give_to_different_weights(new_server, entry, trained):
+    old, new = {"models": [entry()]}, {"models": [entry("second")]}
+    replicas = start_pair(new_server, old, new)
+    assert_no_version_is_guessed(replicas, trained["first"])
+    with RandomlyBalanced(*replicas, share=0.5) as client:
+        for module in 3 * [trained["first"], trained["second"]]:
+            assert_answers_as(hotrow.remote(module, client), module)
+
+
+def test_a_rename_while_a_replica_has_other_weights(new_server, entry, trained):
+    replicas, module = [new_server() for _ in range(3)], trained["first"]
+    for replica in replicas:
+        replica.start(entry())
+    with client_of(replicas) as client:
+        remotes = [RemoteEmbeddingBagCollection(client) for _ in range(6)]
+        for replica, checkpoint in zip(replicas, ["first", "second", "first"], strict=True):
+            replica.reload(entry(checkpoint, **RENAMED))
+        for calls, remote in enumerate(remotes):
+            for _ in range(calls):  # So that they do not all begin at one replica.
+                client.describe()
+            assert_answers_as(remote, module)
+
+
+@pytest.mark.parametrize("old_default", ["ranker", None])
+def test_replicas_that_differ_in_their_default_model(new_server, entry, trained, old_default):
+    both, module = {"models": [entry(), entry("second", name="new")]}, trained["second"]
+    old = both | ({"default_model": old_default} if old_default else {})
+    replicas = start_pair(new_server, old, both | {"default_model": "new"})
+    if old_default:
+        assert_no_version_is_guessed(replicas, module)
+    with RandomlyBalanced(*replicas, share=0.2) as client:
+        for _ in range(5):
+            assert_answers_as(hotrow.remote(module, client), module)
+
+
+@pytest.mark.parametrize("follow_latest", [False, True])
+def test_a_model_that_one_replica_lacks_is_not_removed(new_server, entry, trained, follow_latest):
+    new = {"models": [entry(), entry("second", name="new")], "default_model": "new"}
+    replicas = start_pair(new_server, new, new)
+    with RandomlyBalanced(*replicas, share=0.3) as client:
+        remote = RemoteEmbeddingBagCollection(client, follow_latest=follow_latest)
+        replicas[1].reload(entry())
+        for _ in range(30):
+            assert_answers_as(remote, trained["second"])
 
 
 def by_row(change):
@@ -195,6 +267,8 @@ def test_no_call_fails_while_shards_differ(shards, entry, trained, change, calle
             shard.reload(entry(tables=by_row(change)))
             for _ in range(6):
                 assert_answers_as(remote, trained["first"])
+            if called == len(shards):
+                assert_answers_as(hotrow.remote(trained["first"], client), trained["first"])
 
 
 def test_replies_that_no_description_matches_are_not_used(shards, entry, trained):

@@ -7,8 +7,9 @@ sends no fingerprints has 0 in both places, so its replies always belong.
 """
 
 import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ParamSpec, TypeVar
 
 import grpc
@@ -37,39 +38,80 @@ def identity_of(model: Model) -> Identity:
     return model.name, model.version, model.fingerprint
 
 
-def descriptions(client: Client) -> Iterator[Description]:
-    """Yields a description for each set of versions that a replica serves, calling as it goes."""
+def weights_of(models: Iterable[Model]) -> set[tuple[int, int]]:
+    """Returns the number and the id of each version, however many configs serve it."""
+    return {(model.version, model.id) for model in models}
+
+
+def _descriptions(client: Client) -> Iterator[Description]:
+    """Yields what the replicas describe, and makes no more calls than its caller needs.
+
+    It leaves out a description that differs from an earlier one only in its deltas.
+    """
     seen = set()
     for _ in range(CALLS_TO_REACH_ALL):
         description = client.describe()
-        if (versions := frozenset(map(identity_of, description.models))) not in seen:
-            seen.add(versions)
+        versions = frozenset((identity_of(each), each.is_default) for each in description.models)
+        if (served := (description.default_model, versions)) not in seen:
+            seen.add(served)
             yield description
 
 
 def describe(client: Client, identity: Identity) -> Model:
     """Returns the description of the model that gave a reply, or raises a ModelChangedError."""
-    for description in descriptions(client):
+    for description in _descriptions(client):
         for model in description.models:
             if identity_of(model) == identity:
                 return model
     raise ModelChangedError.of(client, identity[0])
 
 
-def name_to_use(client: Client, description: Description, name: str) -> str:
-    """Returns `name` if the server has that model, or else the client's. "" is the default one."""
-    return name if any(model.name == name for model in description.models) else client.model
+def _has_model(descriptions: Iterable[Description], name: str) -> bool:
+    return any(model.name == name for each in descriptions for model in each.models)
+
+
+def _fitting(
+    descriptions: Iterable[Description], name: str, version: int = 0, model_id: int = 0
+) -> Iterator[Model]:
+    """Yields the version that each replica would use. Raises a LookupError if none has one."""
+    errors, is_found = [], False
+    for description in descriptions:
+        try:
+            yield description.model(name, version, model_id)
+            is_found = True
+        except LookupError as error:
+            errors.append(error)
+    if not is_found:
+        raise errors[-1]
 
 
 def find_on_any_replica(client: Client, name: str, version: int, model_id: int) -> Model:
-    """Returns the description of that version, or raises a LookupError if no replica has it."""
-    errors = []
-    for description in descriptions(client):
-        try:
-            return description.model(name_to_use(client, description, name), version, model_id)
-        except LookupError as error:
-            errors.append(error)
-    raise errors[-1]
+    """Returns the description of that version, or raises a LookupError if no replica has it.
+
+    If no replica has the model `name`, the client's model takes its place.
+    """
+    descriptions, again = itertools.tee(_descriptions(client))
+    try:
+        return next(_fitting(descriptions, name, version, model_id))
+    except LookupError:
+        if _has_model(described := list(again), name):
+            raise
+    return next(_fitting(described, client.model, version, model_id))
+
+
+def versions_on_all_replicas(client: Client, name: str = "") -> list[Model]:
+    """Returns each version of `name`, or else of the client's model, in each config that has it.
+
+    The default versions come first, and otherwise the newest.
+    """
+    descriptions = list(_descriptions(client))
+    if _has_model(descriptions, name := name or client.model):
+        names = {name}
+    else:  # If the client names no model, the replicas may differ in their default one.
+        names = {model.name for model in _fitting(descriptions, client.model)}
+    models = [model for each in descriptions for model in each.models if model.name in names]
+    models.sort(key=lambda model: (model.is_default, model.version), reverse=True)
+    return list({identity_of(model): model for model in models}.values())
 
 
 def find_clients_model(client: Client, version: int = 0) -> Model:

@@ -1,5 +1,6 @@
 """Sends a stand-in's batches, and uses only replies from a served model that it has checked."""
 
+import contextlib
 import copy
 import time
 from collections.abc import Callable, Sequence
@@ -207,10 +208,14 @@ class Lookup:
         """
         if error.code not in _REFUSALS:
             return None
-        client, (version, model_id) = self.version.client, pins
+        version, model_id = pins
+        find = partial(_reloads.find_on_any_replica, self.version.client, version=version)
         try:
             # A version that has another id must be found too, so that it can be refused.
-            model = _reloads.find_on_any_replica(client, name, version, 0 if version else model_id)
+            model = find(name, model_id=0 if version else model_id)
+            if model_id not in (0, model.id):
+                with contextlib.suppress(LookupError):  # Another replica may still have the id.
+                    model = find(model.name, model_id=model_id)
         except (RpcError, LookupError):
             return None
         rebound = self._check(model, kept)

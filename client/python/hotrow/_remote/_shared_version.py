@@ -47,10 +47,10 @@ class SharedVersion:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, stand_ins=weakref.WeakSet())  # Each copied stand-in adds itself.
 
-    def loaded_versions(self, name: str) -> list[int]:
-        """Returns the numbers of the versions that any replica has."""
-        models = [model for each in _reloads.descriptions(self.client) for model in each.models]
-        return sorted({model.version for model in models if model.name == name})
+    def loaded_versions(self, name: str = "") -> list[int]:
+        """Returns the versions' numbers. One is there twice if replicas give it different ids."""
+        versions = _reloads.versions_on_all_replicas(self.client, name)
+        return sorted(number for number, _ in _reloads.weights_of(versions))
 
     def keeps_to(self, model: Model) -> bool:
         """Returns False if the stand-ins follow the latest, or their client pins another model."""

@@ -92,7 +92,7 @@ def _makers(
     if version.is_chosen_by_state and not origin:
         # Tables that match no version are either unpublished or yet to be loaded.
         has_tables = bool(samples) and any(tables[each.module] for each in swapped)
-        version.awaits_state = has_tables or len(version.loaded_versions(model.name)) > 1
+        version.awaits_state = has_tables or len(version.loaded_versions()) > 1
     return makers
 
 

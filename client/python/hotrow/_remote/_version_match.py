@@ -1,5 +1,6 @@
 """Finds which of a server's versions was made from some tables, by comparing sample rows."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,18 +64,21 @@ def find(
 ) -> Model | None:
     """Returns the version that has the samples' rows, if any replica has loaded one.
 
-    It searches the model `name` if the server has it, and otherwise the client's model. A version
+    It searches the model `name` if a replica has it, and otherwise the client's model. A version
     with deltas matches if they have left most of each table's sample as it was. If several match,
     the closest wins. A tie goes to `preferred_id`, and then to the default version.
     """
-    for description in _reloads.descriptions(client):
-        searched = _reloads.name_to_use(client, description, name) or description.model().name
-        versions = [model for model in description.models if model.name == searched]
-        versions.sort(key=lambda model: (model.id != preferred_id, not model.is_default))
-        distances = [sum(_distance(each, client, model) for each in samples) for model in versions]
-        if min(distances, default=math.inf) < math.inf:
-            return versions[int(np.argmin(distances))]
-    return None
+    versions = _reloads.versions_on_all_replicas(client, name)
+    versions.sort(key=lambda model: model.id != preferred_id)
+    distances: dict[Model, float] = {}
+    for model in versions:
+        # A shard that has reloaded cannot answer with its new config until its peers have too.
+        with contextlib.suppress(_reloads.ModelChangedError):
+            distances[model] = sum(_distance(each, client, model) for each in samples)
+    if _reloads.weights_of(distances) != _reloads.weights_of(versions):
+        raise _reloads.ModelChangedError.of(client, versions[0].name)
+    closest = min(distances, key=distances.__getitem__)
+    return closest if distances[closest] < math.inf else None
 
 
 def _distance(sample: Sample, client: Client, model: Model) -> float:
