@@ -77,12 +77,19 @@ class RandomlyBalanced(hotrow.Client):
         super().close()
 
 
+def start_pair(new_server, first, second):
+    """Starts two replicas. Each argument has the keys of one's config."""
+    replicas = [new_server(), new_server()]
+    for replica, config in zip(replicas, [first, second], strict=True):
+        replica.start(**config)
+    return replicas
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
 def test_a_rename_fails_no_call_however_calls_fall(new_server, entry, trained, share):
-    unchanged, changed, module = new_server(), new_server(), trained["first"]
-    unchanged.start(entry())
-    changed.start(entry(**RENAMED))
-    with RandomlyBalanced(unchanged, changed, share) as client:
+    module = trained["first"]
+    replicas = start_pair(new_server, {"models": [entry()]}, {"models": [entry(**RENAMED)]})
+    with RandomlyBalanced(*replicas, share) as client:
         for _ in range(20):
             assert_answers_as(RemoteEmbeddingBagCollection.like(module, client), module)
 
@@ -90,12 +97,10 @@ def test_a_rename_fails_no_call_however_calls_fall(new_server, entry, trained, s
 @pytest.fixture
 def rollout(new_server, entry, trained, tmp_path):
     """Two replicas, of which one has version 1 only, and the other has version 2 as well."""
-    replicas = [new_server(), new_server()]
-    for replica, names in zip(replicas, [["first"], ["first", "second"]], strict=True):
-        for name in names:
-            hotrow.publish_version(trained[name], folder := tmp_path / f"{len(names)}-versions")
-        replica.start(entry(folder))
-    return replicas
+    for folder in (behind := tmp_path / "behind", ahead := tmp_path / "ahead"):
+        hotrow.publish_version(trained["first"], folder)
+    hotrow.publish_version(trained["second"], ahead)
+    return start_pair(new_server, {"models": [entry(behind)]}, {"models": [entry(ahead)]})
 
 
 def test_a_version_that_few_replicas_have_is_found_by_its_rows(rollout, trained):
@@ -128,14 +133,6 @@ def assert_no_version_is_guessed(replicas, module):
         for _ in range(10):
             with pytest.raises(ValueError, match="not known which version suits"):
                 hotrow.remote(empty, client)(BATCH)
-
-
-def start_pair(new_server, first, second):
-    """Starts two replicas. Each argument has the keys of one's config."""
-    replicas = [new_server(), new_server()]
-    for replica, config in zip(replicas, [first, second], strict=True):
-        replica.start(**config)
-    return replicas
 
 
 def test_the_closest_version_of_any_replica_wins(new_server, entry, trained, tmp_path):
