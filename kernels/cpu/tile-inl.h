@@ -155,11 +155,14 @@ class TileSummer {
 
   // A row that is narrower than a vector is loaded with its neighbour, which a cache may be
   // writing. Those lanes are thrown away, but ThreadSanitizer cannot know that, so for it the row
-  // is copied.
+  // is copied. (Highway's own HWY_IS_TSAN is always 0 under GCC 12.)
   HWY_INLINE const std::byte* Readable(const std::byte* row) const {
-    if (!HWY_IS_TSAN || units_ >= kLanes) return row;
+#ifdef __SANITIZE_THREAD__
     thread_local std::byte copy[kRowOverread];
-    return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
+    if (units_ < kLanes)
+      return static_cast<const std::byte*>(std::memcpy(copy, row, units_ * kUnitBytes));
+#endif
+    return row;
   }
 
   const uintptr_t no_row_;

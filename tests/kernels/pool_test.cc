@@ -4,7 +4,9 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 #include "base/system/pages.h"
@@ -51,6 +53,36 @@ TEST_P(Pool, ReadsNoFurtherThanAllowedAndWritesOnlyItsColumns) {
       ASSERT_TRUE(Matches(output.data(), item, DecodedRows(table))) << p << " x " << dim;
       output.erase(output.begin() + 64, output.end() - 64);
       ASSERT_EQ(output, std::vector(128, std::byte{0xAA})) << p << " x " << dim;
+    }
+  }
+}
+
+// A cache may fill the slots beside a row while that row is pooled. The flag is relaxed, so that
+// ThreadSanitizer sees no order between the two, and reports any load that reaches past the row.
+TEST_P(Pool, IgnoresNeighboursThatAnotherThreadWrites) {
+  Random random(1);
+  const std::vector<int64_t> rows = {1};
+  for (uint32_t dim = 1; dim <= 70; ++dim) {
+    const TestTensor tensor = RandomMatrix("t", 2, dim, random);
+    for (size_t p = 0; p < NamesOf(Precision{}).size(); ++p) {
+      const TableSource table = SourceOf(tensor, static_cast<Precision>(p));
+      const size_t stride = table.format().stride();
+      std::vector<std::byte> slots(2 * stride + kRowOverread);
+      Must(table.Read({0, 2}, slots.data()));
+      std::atomic<bool> written = false;
+      const std::jthread writer([&] {
+        std::memset(slots.data(), 0xFF, stride);
+        std::memset(&slots[2 * stride], 0xFF, kRowOverread);
+        written.store(true, std::memory_order_relaxed);
+      });
+      while (!written.load(std::memory_order_relaxed)) std::this_thread::yield();
+
+      const TableView view{table.format(), reinterpret_cast<uintptr_t>(slots.data()), stride};
+      std::vector<float> output(dim);
+      const WorkItem item{
+          .operation = Operation::kGather, .rows = rows, .output = Into(output.data())};
+      cpu::Pool({&view, 1}, {&item, 1});
+      ASSERT_TRUE(Matches(item.output.buffer, item, DecodedRows(table))) << p << " x " << dim;
     }
   }
 }
