@@ -227,18 +227,23 @@ absl::Status Client::WaitFor(const std::string& model, uint64_t version, uint64_
   request.set_model_version(version);
   request.set_all_shards(true);
   const auto deadline = std::chrono::steady_clock::now() + timeout;
+  std::string last_seen;
   for (int good = 0; good < kConsecutiveReplies;) {
     const auto left = deadline - std::chrono::steady_clock::now();
     const Result reply = Lookup(request, std::max<std::chrono::nanoseconds>(left, kPause));
     if (absl::IsNotFound(reply.status()) || absl::IsInvalidArgument(reply.status()))
       return reply.status();
     good = reply.ok() && reply->delta() >= delta ? good + 1 : 0;
-    if (good == 0 && std::chrono::steady_clock::now() + kPause >= deadline) {
-      return absl::DeadlineExceededError("not every server has delta " + std::to_string(delta) +
-                                         " of version " + std::to_string(version) + ": " +
-                                         (reply.ok()
-                                              ? "one is at delta " + std::to_string(reply->delta())
-                                              : std::string(reply.status().message())));
+    const bool is_last = good == 0 && std::chrono::steady_clock::now() + kPause >= deadline;
+    // The wait's own deadline may have ended its last call, and then an earlier one says more.
+    if (reply.ok()) {
+      if (good == 0) last_seen = absl::StrCat("one is at delta ", reply->delta());
+    } else if (!is_last || last_seen.empty()) {
+      last_seen = std::string(reply.status().message());
+    }
+    if (is_last) {
+      return absl::DeadlineExceededError(absl::StrCat("not every server has delta ", delta,
+                                                      " of version ", version, ": ", last_seen));
     }
     std::this_thread::sleep_for(good > 0 ? kSpacing : kPause);
   }

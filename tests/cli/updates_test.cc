@@ -1,5 +1,6 @@
 // New versions and deltas, in real processes under load.
 
+#include <future>
 #include <numeric>
 
 #include "hotrow/client.h"
@@ -84,6 +85,21 @@ TEST_F(Updates, WaitForReturnsOnceEveryShardHasTheDelta) {
   replicas_[1].process->Signal(SIGHUP);  // The other shard hears of the delta from this one.
   Must(client.WaitFor("m", 1, 1));
   EXPECT_EQ(replicas_[0].Metric(R"(hotrow_last_delta{model="m"})"), 1);
+}
+
+TEST_F(Updates, WaitForSaysWhatItSawBeforeItsLastCallRanOutOfTime) {
+  using namespace std::chrono_literals;
+  Publish(1);
+  const std::string config =
+      fmt::format("models: [{{name: m, checkpoint: {}}}]", folder_.path().native());
+  const Process server(Serve({"--config", folder_.Write("c.yaml", config)}));
+  const auto client = Must(client::Client::Connect(fmt::format("127.0.0.1:{}", server.Port()),
+                                                   {.channel = {.ping_timeout = 1min}}));
+  auto waited = std::async(std::launch::async, [&] { return client.WaitFor("m", 1, 1, 2s); });
+  const std::string served = R"(hotrow_requests_total{code="OK",model="m",origin="client"})";
+  ASSERT_TRUE(Eventually([&] { return Metric(server.Port("metrics"), served) >= 2; }));
+  server.Signal(SIGSTOP);
+  EXPECT_THAT(waited.get(), IsError(Code::kDeadlineExceeded, "at delta 0"));
 }
 
 TEST_F(Updates, VerifyingNoticesADeltaThatTheServerHasWrong) {
