@@ -27,17 +27,18 @@ class CuttingRelay {
     });
   }
 
-  // The client must have hung up.
+  // This also ends the current connection, which gRPC may keep for seconds after its client ends.
   ~CuttingRelay() { shutdown(port_.socket(), SHUT_RDWR); }
 
   std::string target() const { return fmt::format("127.0.0.1:{}", port_.number()); }
 
  private:
-  static void Relay(const Descriptor& client, const Descriptor& server, size_t most_bytes) {
-    std::array<pollfd, 2> ends = {{{client.get(), POLLIN}, {server.get(), POLLIN}}};
+  void Relay(const Descriptor& client, const Descriptor& server, size_t most_bytes) const {
+    std::array<pollfd, 3> ends = {
+        {{client.get(), POLLIN}, {server.get(), POLLIN}, {port_.socket(), POLLHUP}}};
     std::array<char, 4096> buffer{};
     std::array<size_t, 2> sent{};
-    while (sent[1] < most_bytes && poll(ends.data(), ends.size(), -1) > 0) {
+    while (sent[1] < most_bytes && poll(ends.data(), ends.size(), -1) > 0 && ends[2].revents == 0) {
       const size_t from = ends[0].revents != 0 ? 0 : 1;
       const ssize_t bytes = read(ends[from].fd, buffer.data(), buffer.size());
       if (bytes <= 0) return;
