@@ -75,7 +75,7 @@ TEST_F(FileTables, AnOverwrittenRowIsNeverServedEvenIfTheSizeAndTimeAreKept) {
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {RowsFrom(0, kRows), {kRows}});
     scenario.Add(0, Operation::kSum, OutputType::kFloat32, {{1, 2}, {2}});
     const auto time = last_write_time(path_);
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // A tick of an old kernel's clock.
+    WaitForNewFileTime();
     dir_.Write("packed", whole_.substr(0, whole_.size() - 4) + std::string(4, '\0'));
     last_write_time(path_, time);
     EXPECT_THAT(RunBatch(*backend_, scenario.batch()).statuses,

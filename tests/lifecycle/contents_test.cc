@@ -1,7 +1,6 @@
 // What is served depends on what the files hold, and not on their numbers, times or inodes.
 
 #include <array>
-#include <thread>
 
 #include "base/checksum.h"
 #include "tests/lifecycle/managed_model.h"
@@ -59,6 +58,7 @@ TEST_F(Contents, AVersionIsNotServedUntilItsFileIsAsItsManifestSays) {
     EXPECT_FALSE(IsReady());
     EXPECT_THAT(engine_.Send(Bag({1}))->status(), IsError(Code::kUnavailable, "version 1"));
   }
+  WaitForNewFileTime();
   folder_.Write("1/model.safetensors", one);
   model.Poll();
   EXPECT_TRUE(IsReady());
@@ -73,6 +73,7 @@ TEST_F(Contents, AVersionIsNotServedUntilItsFileIsAsItsManifestSays) {
     EXPECT_THAT(Rows(), ElementsAre(1));
     EXPECT_EQ(model.snapshot().version_set.newer, 1);
   }
+  WaitForNewFileTime();
   folder_.Write("2/model.safetensors", Filled(2));
   model.Poll();
   EXPECT_THAT(Rows(), ElementsAre(2));
@@ -85,7 +86,7 @@ TEST_F(Contents, AVersionMadeByHandIsLoadedAgainWhenItsBytesChange) {
   Request pinned = Bag({1});
   pinned.model_id = model.snapshot().version->id();
   Must(engine_.Send(pinned)->status());
-  std::this_thread::sleep_for(20ms);  // A tick of an old kernel's clock.
+  WaitForNewFileTime();
   folder_.Write("1/model.safetensors", Filled(5));
   Settle(model);
   EXPECT_THAT(Rows(), ElementsAre(5));
@@ -125,7 +126,7 @@ TEST_F(Contents, AServerIsNotReadyWhileAFileThatItReadsIsDamaged) {
   PublishWithoutRows(1, one, one.size());
   ManagedModel model(engine_, folder_, mapped_);
   Must(model.Start());
-  std::this_thread::sleep_for(20ms);
+  WaitForNewFileTime();
   folder_.Write("1/model.safetensors", Filled(666));
   Settle(model);
   EXPECT_FALSE(IsReady());

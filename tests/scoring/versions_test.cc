@@ -134,6 +134,7 @@ TEST_F(DenseVersions, CheckTheGraphAgainstTheManifestEvenFromASnapshot) {
   WriteGraph(1, SumPlusX(2));
   Must(manager_.Start());
   EXPECT_THAT(manager_.numbers(), ElementsAre());
+  WaitForNewFileTime();
   WriteGraph(1, SumPlusX());
   manager_.Poll();
   EXPECT_EQ(Score(), 20);

@@ -1,8 +1,10 @@
 #include "tests/support/files.h"
 
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <thread>
 #include <utility>
 
 #include "tables/formats/packed.h"
@@ -52,6 +54,8 @@ std::string Safetensors(const std::vector<TestTensor>& tensors, const Metadata& 
 std::filesystem::path BuildFolder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
 }
+
+void WaitForNewFileTime() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
 
 TempDir::TempDir() {
   std::string pattern = std::filesystem::temp_directory_path() / "hotrow-test-XXXXXX";

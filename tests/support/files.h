@@ -41,6 +41,10 @@ std::string Safetensors(const std::vector<TestTensor>& tensors, const Metadata& 
 // Where the hotrow program and its plug-ins are: above the folder of the running test.
 std::filesystem::path BuildFolder();
 
+// Call this before writing a file again at the same size. Before Linux 6.13, two writes within one
+// tick of the kernel's clock leave a file with the same times.
+void WaitForNewFileTime();
+
 class TempDir {
  public:
   TempDir();
