@@ -11,6 +11,9 @@ namespace {
 
 using testing::HasSubstr;
 
+constexpr const char* kRequestsServed =
+    R"(hotrow_requests_total{code="OK",model="m",origin="client"})";
+
 class Updates : public ClusterCommands {
  protected:
   void Publish(uint64_t version) const {
@@ -32,9 +35,8 @@ class Updates : public ClusterCommands {
     ASSERT_TRUE(Eventually([&] {
       return replica.Metric(gauge + R"({model="m"})") == static_cast<double>(value);
     })) << gauge;
-    const std::string served = R"(hotrow_requests_total{code="OK",model="m",origin="client"})";
-    const double before = replica.Metric(served);
-    ASSERT_TRUE(Eventually([&] { return replica.Metric(served) > before + 5; }));
+    const double before = replica.Metric(kRequestsServed);
+    ASSERT_TRUE(Eventually([&] { return replica.Metric(kRequestsServed) > before + 5; }));
   }
 
   VersionsDir folder_;
@@ -96,8 +98,7 @@ TEST_F(Updates, WaitForSaysWhatItSawBeforeItsLastCallRanOutOfTime) {
   const auto client = Must(client::Client::Connect(fmt::format("127.0.0.1:{}", server.Port()),
                                                    {.channel = {.ping_timeout = 1min}}));
   auto waited = std::async(std::launch::async, [&] { return client.WaitFor("m", 1, 1, 2s); });
-  const std::string served = R"(hotrow_requests_total{code="OK",model="m",origin="client"})";
-  ASSERT_TRUE(Eventually([&] { return Metric(server.Port("metrics"), served) >= 2; }));
+  ASSERT_TRUE(Eventually([&] { return Metric(server.Port("metrics"), kRequestsServed) >= 2; }));
   server.Signal(SIGSTOP);
   EXPECT_THAT(waited.get(), IsError(Code::kDeadlineExceeded, "at delta 0"));
 }
