@@ -9,8 +9,8 @@ target_compile_options(hotrow_emulator PRIVATE -O2)
 hotrow_plugin(emulator SOURCES emulator/plugin.cc LIBRARIES hotrow::emulator)
 
 hotrow_library(test_support
-  SOURCES support/devices.cc support/files.cc support/graphs.cc support/reference.cc
-          support/test_engine.cc
+  SOURCES support/devices.cc support/files.cc support/graphs.cc support/instrumented_status.cc
+          support/reference.cc support/test_engine.cc
   PUBLIC hotrow::lifecycle hotrow::scoring GTest::gmock hwy::hwy)
 add_dependencies(hotrow_test_support hotrow_plugins)
 

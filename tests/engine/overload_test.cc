@@ -1,5 +1,6 @@
 // What is shed, and who is served, when there is more work than room.
 
+#include <atomic>
 #include <latch>
 #include <thread>
 
@@ -161,6 +162,21 @@ TEST_F(Overload, TheThreadThatChangesRowsRunsNoBatch) {
   });
   EXPECT_NE(answered_on.get_future().get(), std::this_thread::get_id());
   engine.engine().Drain();
+}
+
+// The parts of one call to a shard all get the same error. The flag is relaxed, so only the error's
+// count of references orders the reader before the thread that frees it.
+TEST(Overloaded, IsReadOnOneThreadAndFreedOnAnother) {
+  absl::Status error = Overloaded("the queue is full");
+  std::atomic<bool> dropped = false;
+  const std::jthread reader([&dropped, copy = error]() mutable {
+    EXPECT_TRUE(IsOverloaded(copy));
+    EXPECT_EQ(Message(copy), "the queue is full");
+    copy = absl::OkStatus();
+    dropped.store(true, std::memory_order_relaxed);
+  });
+  while (!dropped.load(std::memory_order_relaxed)) std::this_thread::yield();
+  error = absl::OkStatus();
 }
 
 TEST(ThroughputEstimator, OneSmallBatchThatStallsChangesItLittle) {
