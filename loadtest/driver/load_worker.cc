@@ -132,7 +132,7 @@ void LoadWorker::SendAtRate(grpc::CompletionQueue& queue, const Load& load,
                             const std::stop_token& stop) {
   prctl(PR_SET_TIMERSLACK, 1);  // By default a sleep may overrun by 50 us.
   std::exponential_distribution<double> gap(*load.rate);
-  TimePoint due = SystemClock().Now();
+  TimePoint due = window_.warm_up_begin;
   std::optional<Duration> cpu_at_end;
   const auto may_go_on = [&] {
     if (SystemClock().Now() < window_.end) return true;

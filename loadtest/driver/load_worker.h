@@ -24,10 +24,11 @@
 
 namespace hotrow::loadtest {
 
-// The part of a run that is measured. Requests are also sent before `begin`, as a warm-up.
+// The part of a run that is measured. Requests are also sent from `warm_up_begin` until `begin`.
 struct MeasurementWindow {
   bool Contains(TimePoint time) const { return time >= begin && time < end; }
 
+  TimePoint warm_up_begin;
   TimePoint begin;
   TimePoint end;
 };

@@ -107,9 +107,15 @@ Runner::Runner(const client::Client& server, const GeneratorOptions& generator, 
 }
 
 Run Runner::Measure(const Load& load, const std::stop_token& stop) {
+  // The server's counters are read as the window begins. With no warm-up, that must be before any
+  // request is sent, or a slow answer would leave the first ones out.
+  const bool warms_up = options_.warm_up > Duration::zero();
+  absl::StatusOr<v1::StatsResponse> before;
+  if (!warms_up) before = server_.Stats(kStatsTimeout);
+
   const TimePoint start = SystemClock().Now();
   const Duration cpu_at_start = ProcessCpuTime();
-  const MeasurementWindow window{start + options_.warm_up,
+  const MeasurementWindow window{start, start + options_.warm_up,
                                  start + options_.warm_up + options_.duration};
   const size_t workers = std::min(workers_.size(), load.concurrency);
   std::vector<std::future<LoadWorker::Result>> running;
@@ -123,7 +129,7 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
 
   Run run{.load = load};
   ReportProgress(run, window, window.begin, stop);
-  const auto before = server_.Stats(kStatsTimeout);
+  if (warms_up) before = server_.Stats(kStatsTimeout);
   const bool whole = ReportProgress(run, window, window.end, stop);
   const TimePoint now = SystemClock().Now();
   run.length = whole ? options_.duration

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -13,6 +14,7 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_builder.h"
 #include "hotrow/v1/embeddings.grpc.pb.h"
+#include "loadtest/driver/load_worker.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -52,6 +54,19 @@ class MockService final : public v1::Embeddings::Service {
     requests.insert(in->SerializeAsString());
     return tamper(calls++, *out);
   }
+
+  grpc::Status Stats(grpc::ServerContext*, const v1::StatsRequest*,
+                     v1::StatsResponse* out) override {
+    if (!stats_delay) return {grpc::UNIMPLEMENTED, ""};
+    std::this_thread::sleep_for(*stats_delay);
+    v1::ModelStats& model = *out->add_models();
+    model.set_name("m");
+    model.set_batches(std::min(calls.load(), 1));  // As if the first batch took every call.
+    model.set_batch_requests(calls);
+    return grpc::Status::OK;
+  }
+
+  std::optional<Duration> stats_delay;  // If it is not set, there are no statistics.
 
   // Runs for one call at a time.
   std::function<grpc::Status(int call, v1::LookupResponse&)> tamper = [](int, auto&) {
@@ -118,6 +133,21 @@ TEST_F(LoadTest, TheWarmUpIsNotCountedAndRequestsCanBeReused) {
   EXPECT_EQ(stats.errors, 0);
   EXPECT_LT(stats.requests(), service_.calls);
   EXPECT_EQ(service_.requests.size(), 2);
+}
+
+TEST_F(LoadTest, WithNoWarmUpASlowServersCountsIncludeTheFirstRequest) {
+  service_.stats_delay = 100ms;
+  EXPECT_THAT(Go().runs.at(0).server.requests_per_batch, testing::Optional(testing::Ge(1)));
+}
+
+TEST_F(LoadTest, AnOpenLoopThatStartsLateSendsWhatFellDueBefore) {
+  v1::DescribeResponse description;
+  service_.Describe(nullptr, nullptr, &description);
+  const auto workload = Must(loadtest::Workload::Create(description.models(0), {}));
+  loadtest::LoadWorker worker(options_.generator, 1, workload->NewStream(), /*seed=*/0);
+  const TimePoint now = SystemClock().Now();
+  const auto result = worker.Run({50, 1000}, {now - 1s, now - 1s, now}, 0, {});
+  EXPECT_NEAR(double(result.stats.requests()), 50, 4 * std::sqrt(50));
 }
 
 // A closed loop would send nothing during the stall, and so see only one slow request.
