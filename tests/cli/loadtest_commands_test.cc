@@ -155,7 +155,8 @@ TEST_F(LoadTestCommands, ASecondCtrlCEndsOneThatIsStuck) {
   Process test(Against(server, {"--trace", Path("pipe")}));
   const std::ofstream never_written(Path("pipe"));
   test.Signal(SIGTERM);
-  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  // While both signals were pending, SIGINT would be taken first.
+  ASSERT_TRUE(Eventually([&] { return !test.HasPendingSignal(); }));
   test.Signal(SIGINT);
   EXPECT_EQ(test.Wait(), 128 + SIGINT);
 }

@@ -79,9 +79,9 @@ size_t Process::Threads() const {
   return threads;
 }
 
-size_t Process::Status(const std::string& key) const {
+size_t Process::Status(const std::string& key, int base) const {
   const std::string status = Must(ReadFile(fmt::format("/proc/{}/status", pid_), kMiB));
-  return std::stoul(status.substr(status.find(key + ":") + key.size() + 1));
+  return std::stoul(status.substr(status.find(key + ":") + key.size() + 1), nullptr, base);
 }
 
 Finished Hotrow(std::vector<std::string> arguments) {

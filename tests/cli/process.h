@@ -20,6 +20,7 @@ class Process {
   ~Process();  // Kills it if it still runs.
 
   void Signal(int signal) const;
+  bool HasPendingSignal() const { return Status("ShdPnd", /*base=*/16) != 0; }
   void LimitDescriptors(size_t count) const;
 
   // The exit code, or 128 plus the signal that ended it.
@@ -40,7 +41,7 @@ class Process {
 
  private:
   // A number from /proc/PID/status.
-  size_t Status(const std::string& key) const;
+  size_t Status(const std::string& key, int base = 10) const;
 
   TempDir dir_;
   pid_t pid_ = 0;
