@@ -108,7 +108,7 @@ Runner::Runner(const client::Client& server, const GeneratorOptions& generator, 
 
 Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   // The server's counters are read as the window begins. With no warm-up, that must be before any
-  // request is sent, or a slow answer would leave the first ones out.
+  // request is sent, or a slow reply to Stats would leave out the first requests.
   const bool warms_up = options_.warm_up > Duration::zero();
   absl::StatusOr<v1::StatsResponse> before;
   if (!warms_up) before = server_.Stats(kStatsTimeout);
@@ -148,7 +148,9 @@ Run Runner::Measure(const Load& load, const std::stop_token& stop) {
   }
   if (verifiers_.lookups) run.verification = VerifyLookups(samples, stop);
   if (verifiers_.scores) run.verification = VerifyScores(samples);
-  run.bottleneck = Bottleneck(run.stats, busiest, cpus / static_cast<double>(UsableCpus()));
+  // A run that was stopped as it began spent all of its time starting, which looks like being busy.
+  if (whole || run.stats.requests() > 0)
+    run.bottleneck = Bottleneck(run.stats, busiest, cpus / static_cast<double>(UsableCpus()));
   return run;
 }
 

@@ -146,7 +146,8 @@ TEST_F(LoadTest, AnOpenLoopThatStartsLateSendsWhatFellDueBefore) {
   const auto workload = Must(loadtest::Workload::Create(description.models(0), {}));
   loadtest::LoadWorker worker(options_.generator, 1, workload->NewStream(), /*seed=*/0);
   const TimePoint now = SystemClock().Now();
-  const auto result = worker.Run({50, 1000}, {now - 1s, now - 1s, now}, 0, {});
+  const loadtest::MeasurementWindow past{.warm_up_begin = now - 1s, .begin = now - 1s, .end = now};
+  const auto result = worker.Run({.rate = 50, .concurrency = 1000}, past, /*max_samples=*/0, {});
   EXPECT_NEAR(double(result.stats.requests()), 50, 4 * std::sqrt(50));
 }
 
@@ -194,6 +195,13 @@ TEST_F(LoadTest, AStopEndsALongTestAndKeepsItsFigures) {
   ASSERT_EQ(report.runs.size(), 1);
   EXPECT_EQ(report.runs[0].stats.requests(), 20);
   EXPECT_LT(report.runs[0].length, 1min);
+}
+
+TEST_F(LoadTest, AStopBeforeTheFirstRequestDoesNotBlameTheGenerator) {
+  stop_.request_stop();
+  const loadtest::Run run = Go().runs.at(0);
+  EXPECT_EQ(run.stats.requests(), 0);
+  EXPECT_EQ(run.bottleneck, std::nullopt);
 }
 
 TEST_F(LoadTest, ASearchStopsBelowWhatTheServerCanDo) {
