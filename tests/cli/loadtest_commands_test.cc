@@ -155,7 +155,7 @@ TEST_F(LoadTestCommands, ASecondCtrlCEndsOneThatIsStuck) {
   Process test(Against(server, {"--trace", Path("pipe")}));
   const std::ofstream never_written(Path("pipe"));
   test.Signal(SIGTERM);
-  // While both signals were pending, SIGINT would be taken first.
+  // If both signals were pending at once, SIGINT would be taken first.
   ASSERT_TRUE(Eventually([&] { return !test.HasPendingSignal(); }));
   test.Signal(SIGINT);
   EXPECT_EQ(test.Wait(), 128 + SIGINT);

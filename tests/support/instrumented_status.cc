@@ -1,7 +1,7 @@
 // Lets ThreadSanitizer see a Status drop a reference. The packaged Abseil does that in code that is
 // not instrumented, so the last owner's delete would seem to race with the other owners' reads. A
-// program's own definition of a function takes the place of a shared library's, and does so for
-// plug-ins too if it is visible.
+// program's own definition of a function takes the place of a shared library's. Plug-ins use it
+// too, because it is exported.
 //
 // A suppression would not do: the report often has no frame that names Abseil.
 
@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 
-#if ABSL_LTS_RELEASE_VERSION >= 20240116
+#if ABSL_LTS_RELEASE_VERSION >= 20240116  // Abseil moved the function in this release.
 
 [[gnu::visibility("default")]] void absl::status_internal::StatusRep::Unref() const {
   if (--ref_ == 0) delete this;
